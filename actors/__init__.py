@@ -1,0 +1,45 @@
+"""An Erlang-style actor runtime on asyncio. It knows nothing of jobs; see docs/actors.md.
+
+`threads` and `peer` are imported by their own names, since pykka and aiohttp are slow to load.
+"""
+
+from actorsched.actors.actor import Actor, System
+from actorsched.actors.pid import Monitor, Pid
+from actorsched.actors.port import Data, Port, ProgramEnded
+from actorsched.actors.signals import (
+    AlreadyStarted,
+    Call,
+    CallFailed,
+    Down,
+    Exit,
+    Reason,
+    Shutdown,
+    StartFailed,
+    UnknownName,
+)
+from actorsched.actors.supervisor import Child, Restart, Strategy, Supervisor
+from actorsched.actors.timers import Timer
+
+__all__ = [
+    "Actor",
+    "AlreadyStarted",
+    "Call",
+    "CallFailed",
+    "Child",
+    "Data",
+    "Down",
+    "Exit",
+    "Monitor",
+    "Pid",
+    "Port",
+    "ProgramEnded",
+    "Reason",
+    "Restart",
+    "Shutdown",
+    "StartFailed",
+    "Strategy",
+    "Supervisor",
+    "System",
+    "Timer",
+    "UnknownName",
+]

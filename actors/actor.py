@@ -1,0 +1,312 @@
+"""Actors, and the system that runs each of them in one receive loop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from typing import Any
+
+from actorsched.actors.pid import Monitor, Pid
+from actorsched.actors.signals import (
+    AlreadyStarted,
+    Call,
+    CallFailed,
+    Down,
+    Exit,
+    Reason,
+    StartFailed,
+    UnknownName,
+    is_orderly,
+)
+from actorsched.actors.timers import Timer, Timers
+
+log = logging.getLogger("actorsched.actors")
+
+BATCH = 128  # Messages that an actor handles before the others get a turn.
+CALL_TIMEOUT = 5.0
+_PING = object()
+
+
+class Actor:
+    """Subclass it and override the callbacks. They run one at a time, in the actor's own task."""
+
+    trap_exits = False  # At the start; `self.pid.traps` changes it later.
+    pid: Pid
+    system: System
+    _parent: Pid | None = None
+    _stopping = False
+    _stop_reason: object = None
+    _task: asyncio.Task[None]
+
+    # Callbacks
+
+    async def init(self) -> None:
+        """Runs first. `start` returns after it, and fails if it raises or stops."""
+
+    async def handle(self, message: Any) -> None:
+        """Runs for each message. An exception is a crash, and becomes the exit reason."""
+        raise TypeError(f"{self.pid} does not expect {message!r}")
+
+    async def flush(self) -> None:
+        """Runs when the mailbox has emptied, or after a full batch: the place to act once for many."""
+
+    async def terminate(self, reason: object) -> None:
+        """Runs after `stop`, a crash, or the parent's trapped exit. Not after a kill or a failed `init`."""
+
+    def release(self) -> None:
+        """Runs at death whatever the cause, before anyone hears of it. For what the OS must get back."""
+
+    # Messages
+
+    def send(self, to: Pid | str, message: object) -> None:
+        if self.pid.alive:
+            self.system.send(to, message)
+
+    def cast(self, to: Pid | str, message: object) -> None:
+        if self.pid.alive:
+            self.system.cast(to, message)
+
+    def ask(self, to: Pid | str, request: object) -> None:
+        """Calls without waiting: the reply arrives as a message, or never if `to` dies."""
+        self.cast(to, Call(request, self.pid.deliver))
+
+    async def call(self, to: Pid | str, request: object, timeout: float | None = CALL_TIMEOUT) -> Any:
+        if self.system.whereis(to) is self.pid:
+            raise CallFailed(to, Reason.CALLING_SELF)
+        if not self.pid.alive:
+            raise asyncio.CancelledError
+        return await self.system.call(to, request, timeout)
+
+    def send_after(self, delay: float, message: object, to: Pid | str | None = None) -> Timer:
+        return self.system.timers.start(delay, to or self.pid, message)
+
+    # Other actors
+
+    def spawn_link(self, actor: Actor, name: str | None = None) -> Pid:
+        return self.system.spawn(actor, name, parent=self.pid)
+
+    async def start_link(self, actor: Actor, name: str | None = None, timeout: float | None = None) -> Pid:
+        return await self.system.start(actor, name, timeout, parent=self.pid)
+
+    def link(self, other: Pid) -> None:
+        self.pid.link(other)
+
+    def unlink(self, other: Pid, flush: bool = False) -> None:
+        self.pid.unlink(other)
+        if flush:
+            self.pid.discard(lambda message: isinstance(message, Exit) and message.sender is other)
+
+    def monitor(self, target: Pid | str) -> Monitor:
+        pid = self.system.whereis(target)
+        monitor = Monitor(self.pid, pid)
+        if pid is None:
+            self.pid.deliver(Down(monitor, target, Reason.NOPROC))
+        elif self.pid.alive:
+            pid.monitors[monitor] = self.pid.monitors[monitor] = None
+        return monitor
+
+    def demonitor(self, monitor: Monitor, flush: bool = False) -> None:
+        monitor.detach()
+        if flush:
+            self.pid.discard(lambda message: isinstance(message, Down) and message.monitor is monitor)
+
+    def exit(self, target: Pid, reason: object) -> None:
+        """Sends an exit signal, as `exit/2` does."""
+        if self.pid.alive:
+            self.system.exit(target, reason, sender=self.pid)
+
+    def stop(self, reason: object = Reason.NORMAL) -> None:
+        """Ends this actor, through `terminate`, when the running callback returns."""
+        if not self._stopping:
+            self._stopping, self._stop_reason = True, reason
+
+    # The loop
+
+    async def _live(self, started: asyncio.Future[None] | None) -> None:
+        pid = self.pid
+        try:
+            await self.init()
+        except Exception as error:
+            self.stop(error)
+            if started is None:
+                self.system.report_crash(pid, error)
+        if not self._stopping:
+            if started is not None and not started.done():
+                started.set_result(None)
+            try:
+                await self._receive()
+            except Exception as error:
+                self._stopping, self._stop_reason = True, error
+            if not pid.alive:
+                return
+            try:
+                await self.terminate(self._stop_reason)
+            except Exception as error:
+                self._stop_reason = error
+            if not is_orderly(self._stop_reason):
+                self.system.report_crash(pid, self._stop_reason)
+        pid.die(self._stop_reason)
+
+    async def _receive(self) -> None:
+        pid, mailbox, loop = self.pid, self.pid.mailbox, self.system.loop
+        while pid.alive and not self._stopping:
+            if not mailbox:
+                pid.waker = waker = loop.create_future()
+                await waker
+            handled = 0
+            while mailbox and handled < BATCH:
+                message = mailbox.popleft()
+                handled += 1
+                if type(message) is Exit and message.sender is self._parent:
+                    self.stop(message.reason)
+                elif type(message) is Call and message.request is _PING:
+                    message.reply(None)
+                else:
+                    await self.handle(message)
+                if self._stopping or not pid.alive:
+                    return
+            await self.flush()
+            if mailbox:
+                await asyncio.sleep(0)
+
+    def _on_death(self) -> None:
+        task = self._task
+        if task is not asyncio.current_task(self.system.loop):
+            _cancel_until_done(task)
+        elif not self._stopping:  # It ended itself in mid-callback, and must not go on from its next await.
+            self.system.loop.call_soon(_cancel_until_done, task)
+        self.release()
+
+
+def _cancel_until_done(task: asyncio.Task[None]) -> None:
+    # Once is not enough, since a handler can swallow its cancellation.
+    if task.cancel():
+        task.get_loop().call_later(0.05, _cancel_until_done, task)
+
+
+class System:
+    """The actors of one event loop, and the way to reach them from code that is not an actor."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.names: dict[str, Pid] = {}
+        self.timers = Timers(self.loop, self.cast)
+        self.dying: deque[Pid] = deque()
+        self._tasks: dict[asyncio.Task[None], Pid] = {}  # The loop holds tasks only weakly.
+
+    @property
+    def actors(self) -> list[Pid]:
+        return [pid for pid in self._tasks.values() if pid.alive]
+
+    def whereis(self, target: Pid | str) -> Pid | None:
+        if isinstance(target, str):
+            return self.names.get(target)
+        return target if target.alive else None
+
+    def spawn(self, actor: Actor, name: str | None = None, parent: Pid | None = None) -> Pid:
+        """Creates the actor, linked to `parent` if there is one, without waiting for its `init`."""
+        return self._spawn(actor, name, parent, None)
+
+    async def start(
+        self, actor: Actor, name: str | None = None, timeout: float | None = None, parent: Pid | None = None
+    ) -> Pid:
+        """Spawns the actor and waits for its `init`. Raises StartFailed, by which time the actor is gone."""
+        started = self.loop.create_future()
+        pid = self._spawn(actor, name, parent, started)
+        try:
+            async with asyncio.timeout(timeout):
+                if pid.alive and await pid.outlive(started) is None:
+                    return pid
+        except TimeoutError:
+            if parent is not None:
+                parent.unlink(pid)
+            pid.die(Reason.KILLED)
+            raise StartFailed(name or pid.kind, Reason.TIMEOUT) from None
+        if parent is not None:
+            parent.discard(lambda message: isinstance(message, Exit) and message.sender is pid)
+        cause = pid.reason if isinstance(pid.reason, BaseException) else None
+        raise StartFailed(name or pid.kind, pid.reason) from cause
+
+    def send(self, to: Pid | str, message: object) -> None:
+        """A message to a dead pid is dropped; one to an unknown name raises UnknownName."""
+        if isinstance(to, str):
+            if to not in self.names:
+                raise UnknownName(to)
+            to = self.names[to]
+        to.deliver(message)
+
+    def cast(self, to: Pid | str, message: object) -> None:
+        """Like `send`, but never fails."""
+        if (pid := self.whereis(to)) is not None:
+            pid.deliver(message)
+
+    async def call(self, to: Pid | str, request: object, timeout: float | None = CALL_TIMEOUT) -> Any:
+        """Sends `Call(request)` and returns the reply. Raises CallFailed."""
+        if (pid := self.whereis(to)) is None:
+            raise CallFailed(to, Reason.NOPROC)
+        future: asyncio.Future[Any] = self.loop.create_future()
+
+        def reply(value: object) -> None:
+            if not future.done():
+                future.set_result((value,))
+
+        pid.deliver(Call(request, reply))
+        try:
+            async with asyncio.timeout(timeout):
+                answer = await pid.outlive(future)
+        except TimeoutError:
+            raise CallFailed(to, Reason.TIMEOUT) from None
+        if answer is pid:
+            raise CallFailed(to, pid.reason)
+        return answer[0]
+
+    async def catch_up(self, pid: Pid) -> None:
+        """Returns when `pid` has handled all that it was sent so far: back-pressure for a fast sender."""
+        await self.call(pid, _PING, None)
+
+    def exit(self, target: Pid, reason: object, sender: Pid | None = None) -> None:
+        if reason is Reason.KILL:
+            target.die(Reason.KILLED)
+        else:
+            target.signal(sender, reason)
+
+    async def stop(self, pid: Pid, timeout: float | None = None, sender: Pid | None = None) -> object:
+        """Sends `shutdown` as its parent, kills it after `timeout`, and returns the reason of its death."""
+        if not pid.alive:
+            return Reason.NOPROC
+        self.exit(pid, Reason.KILL if timeout == 0 else Reason.SHUTDOWN, sender)
+        try:
+            async with asyncio.timeout(timeout):
+                return await pid.exited()
+        except TimeoutError:
+            self.exit(pid, Reason.KILL)
+            return pid.reason
+
+    def report_crash(self, pid: Pid, reason: object) -> None:
+        error = reason if isinstance(reason, BaseException) else None
+        log.error("%s crashed: %r", pid.name or pid.kind, reason, exc_info=error)
+
+    def _spawn(
+        self, actor: Actor, name: str | None, parent: Pid | None, started: asyncio.Future[None] | None
+    ) -> Pid:
+        if name is not None and name in self.names:
+            raise AlreadyStarted(self.names[name])
+        actor.pid = pid = Pid(self, type(actor).__name__, actor._on_death)
+        actor.system, actor._parent = self, parent
+        pid.traps = actor.trap_exits
+        actor._task = task = self.loop.create_task(actor._live(started))
+        self._tasks[task] = pid
+        task.add_done_callback(self._forget)
+        if name is not None:
+            pid.name = name
+            self.names[name] = pid
+        if parent is not None and not parent.alive:
+            pid.die(Reason.NOPROC)
+        elif parent is not None:
+            pid.link(parent)
+        return pid
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        # A task that is cancelled from outside, perhaps before its first step, has not said goodbye.
+        self._tasks.pop(task).die(Reason.KILLED if task.cancelled() else task.exception())

@@ -1,0 +1,116 @@
+"""The peer: an actor that stands for a remote node, over a WebSocket."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+from msgspec import Struct
+
+from actorsched.actors import codec
+from actorsched.actors.actor import Actor
+from actorsched.actors.pid import Pid
+from actorsched.actors.signals import Call, CallFailed, Reason, Shutdown
+
+if TYPE_CHECKING:
+    from aiohttp.web import WebSocketResponse
+
+OWNER_BACKLOG = 256  # With more than this in its owner's mailbox, a peer stops reading.
+
+
+class Received(Struct, frozen=True):
+    """What the remote node sent together, in order. Its calls are `Call`s."""
+
+    peer: Pid
+    messages: list[Any]
+
+
+class _Reply(Struct, frozen=True):
+    number: int
+    value: object
+
+
+class Peer(Actor):
+    """What is sent to a peer, or asked of it, reaches the owner of the peer at the other end.
+
+    It exits with `noconnection` when the connection ends, and drops the connection when it exits.
+    `accepts` is the union of tagged msgspec structs that may arrive; anything else ends the peer.
+
+    A frame is a msgpack list of `[number, message]`: 0 for a plain message, n for a call, -n for its reply.
+    """
+
+    def __init__(
+        self,
+        socket: aiohttp.ClientWebSocketResponse[Any] | WebSocketResponse[Any],
+        drop: Callable[[], None],
+        owner: Pid,
+        accepts: Any,
+    ) -> None:
+        self._socket, self._drop, self._owner = socket, drop, owner
+        self._frame = list[tuple[int, accepts]]
+        self._outgoing: list[tuple[int, object]] = []
+        self._numbers = itertools.count(1)
+        self._calls: dict[int, Call] = {}
+        self._reader: asyncio.Task[None] | None = None
+
+    async def init(self) -> None:
+        self._reader = asyncio.create_task(self._read())
+
+    async def handle(self, message: object) -> None:
+        if type(message) is Call:
+            self._calls[number := next(self._numbers)] = message
+            self._outgoing.append((number, message.request))
+        elif type(message) is _Reply:
+            self._outgoing.append((-message.number, message.value))
+        else:
+            self._outgoing.append((0, message))
+
+    async def flush(self) -> None:
+        if self._outgoing:
+            frame, self._outgoing = codec.encode(self._outgoing), []
+            try:
+                await self._socket.send_bytes(frame)
+            except (OSError, aiohttp.ClientError):
+                self.pid.die(Reason.NOCONNECTION)
+
+    def release(self) -> None:
+        if self._reader is not None:
+            self._reader.cancel()
+        self._drop()
+
+    async def _read(self) -> None:
+        reason: object = Reason.NOCONNECTION
+        try:
+            while (frame := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
+                self._pass_on(codec.decode(frame.data, self._frame))
+                if self._owner.backlog > OWNER_BACKLOG:
+                    await self.system.catch_up(self._owner)
+        except codec.Malformed as error:
+            reason = Shutdown(error)
+        except (OSError, aiohttp.ClientError, CallFailed):
+            pass
+        except Exception as error:
+            self.system.report_crash(self.pid, reason := error)
+        self.pid.die(reason)
+
+    def _pass_on(self, frame: list[tuple[int, object]]) -> None:
+        messages: list[object] = []
+        for number, message in frame:
+            if number == 0:
+                messages.append(message)
+            elif number > 0:
+                messages.append(Call(message, partial(self._reply, number)))
+            elif call := self._calls.pop(-number, None):
+                if messages:  # A reply must not overtake what was sent before it.
+                    self.send(self._owner, Received(self.pid, messages))
+                    messages = []
+                call.reply(message)
+        if messages:
+            self.send(self._owner, Received(self.pid, messages))
+
+    def _reply(self, number: int, value: object) -> None:
+        self.pid.deliver(_Reply(number, value))

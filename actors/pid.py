@@ -1,0 +1,147 @@
+"""The handle of an actor or port: its mailbox, links and monitors, and the one way out of life."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from actorsched.actors.signals import Down, Exit, Reason
+
+if TYPE_CHECKING:
+    from actorsched.actors.actor import System
+    from actorsched.actors.timers import Timer
+
+_serials = itertools.count(1)
+
+
+class Monitor:
+    """Identifies one monitor, in `Down` and for `demonitor`."""
+
+    __slots__ = ("target", "watcher")
+
+    def __init__(self, watcher: Pid, target: Pid | None) -> None:
+        self.watcher = watcher
+        self.target = target
+
+    def detach(self) -> None:
+        self.watcher.monitors.pop(self, None)
+        if self.target is not None:
+            self.target.monitors.pop(self, None)
+
+
+class Pid:
+    """Users read `alive`, `reason`, `name` and `backlog`, and await `exited()`. The rest is the runtime's.
+
+    Dicts stand in for sets, so that signals go out in the same order in every run.
+    """
+
+    __slots__ = (
+        "alive", "kind", "links", "mailbox", "monitors", "name", "reason", "release", "serial", "system",
+        "timers", "traps", "waiters", "waker",
+    )  # fmt: skip
+
+    def __init__(self, system: System, kind: str, release: Callable[[], None]) -> None:
+        self.system = system
+        self.kind = kind
+        self.serial = next(_serials)
+        self.name: str | None = None
+        self.alive = True
+        self.reason: object = None
+        self.traps = False
+        self.release: Callable[[], None] | None = release
+        self.mailbox: deque[object] = deque()
+        self.waker: asyncio.Future[None] | None = None
+        self.links: dict[Pid, None] = {}
+        self.monitors: dict[Monitor, None] = {}  # Both those on this actor and those that it holds.
+        self.timers: dict[Timer, None] = {}
+        self.waiters: dict[asyncio.Future[Any], None] = {}  # Each gets this pid as its result, at death.
+
+    def __repr__(self) -> str:
+        return f"<{self.name or self.kind} {self.serial}>"
+
+    @property
+    def backlog(self) -> int:
+        return len(self.mailbox)
+
+    async def exited(self) -> object:
+        """Waits for the death and returns its reason."""
+        if self.alive:
+            await self.outlive(self.system.loop.create_future())
+        return self.reason
+
+    async def outlive(self, future: asyncio.Future[Any]) -> Any:
+        """The result of `future`, or this pid if it dies first."""
+        self.waiters[future] = None
+        try:
+            return await future
+        finally:
+            self.waiters.pop(future, None)
+
+    def deliver(self, message: object) -> None:
+        if self.alive:
+            self.mailbox.append(message)
+            if (waker := self.waker) is not None:
+                self.waker = None
+                if not waker.done():
+                    waker.set_result(None)
+
+    def discard(self, unwanted: Callable[[object], bool]) -> None:
+        kept = [message for message in self.mailbox if not unwanted(message)]
+        self.mailbox.clear()
+        self.mailbox.extend(kept)
+
+    def link(self, other: Pid) -> None:
+        if other is self or not self.alive:
+            return
+        if other.alive:
+            self.links[other] = other.links[self] = None
+        else:
+            self.signal(other, Reason.NOPROC)
+
+    def unlink(self, other: Pid) -> None:
+        self.links.pop(other, None)
+        other.links.pop(self, None)
+
+    def signal(self, sender: Pid | None, reason: object) -> None:
+        if self.traps:
+            self.deliver(Exit(sender, reason))
+        elif reason is not Reason.NORMAL or sender is self:
+            self.die(reason)
+
+    def die(self, reason: object) -> None:
+        if not self.alive:
+            return
+        self.alive = False
+        self.reason = reason
+        if self.name is not None:
+            del self.system.names[self.name]
+        # A work queue, because a long chain of links would overflow the stack.
+        dying = self.system.dying
+        dying.append(self)
+        if len(dying) == 1:
+            while dying:
+                dying[0]._announce_death()
+                dying.popleft()
+
+    def _announce_death(self) -> None:
+        self.mailbox.clear()
+        release, self.release = self.release, None
+        try:
+            assert release is not None
+            release()
+        except Exception as error:
+            self.system.report_crash(self, error)
+        for timer in list(self.timers):
+            timer.cancel()
+        for other in list(self.links):
+            self.unlink(other)
+            other.signal(self, self.reason)
+        for monitor in list(self.monitors):
+            monitor.detach()
+            monitor.watcher.deliver(Down(monitor, self, self.reason))
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(self)

@@ -1,0 +1,205 @@
+"""A port: an OS process that is linked to an actor, so that they end together."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import signal
+import threading
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from actorsched.actors.actor import Actor
+from actorsched.actors.lifeline import Lifeline
+from actorsched.actors.pid import Pid
+from actorsched.actors.signals import Reason
+
+STDOUT, STDERR = 1, 2
+_READ_SIZE = 1 << 16
+_LARGEST_PIPE = 1 << 20
+_ALL_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
+
+
+class Data(Struct, frozen=True):
+    port: Port
+    stream: int
+    data: bytes
+
+
+class ProgramEnded(Struct, frozen=True):
+    """The reason in a port's exit signal."""
+
+    status: int  # The exit code, or minus the signal.
+    cpu_seconds: float
+    max_rss: int  # In bytes. Linux starts it at the peak of the process that spawned the program.
+    left_something: bool  # Its group has other members, or someone still holds its pipes.
+
+
+class Port(Pid):
+    """Runs a program in a session of its own, with default signal handling and no signal blocked.
+
+    The owner gets `Data` for its output and an exit signal when it ends. The port itself stays open, for
+    what descendants still write, until the owner ends or closes it; then the process group is killed.
+    `redirect` maps STDOUT or STDERR to a descriptor to use instead of a pipe. Raises OSError.
+    """
+
+    __slots__ = ("_exit_fd", "_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
+
+    def __init__(
+        self,
+        owner: Actor,
+        program: bytes | str,
+        argv: Sequence[bytes | str],
+        env: Mapping[bytes, bytes],
+        stdin: str = os.devnull,
+        redirect: Mapping[int, int] | None = None,
+    ) -> None:
+        super().__init__(owner.system, "Port", self._close)
+        self._owner = owner.pid
+        self._pipes: dict[int, int] = {}
+        self._reading = False
+        self._lifeline: Lifeline | None = Lifeline.take()
+        try:
+            self.os_pid = self._spawn(program, argv, env, stdin, redirect or {})
+        except BaseException:
+            self._lifeline.put_back()
+            for pipe in self._pipes:
+                os.close(pipe)
+            raise
+        self.running = True
+        self._lifeline.tie(self.os_pid)
+        self._exit_fd = _readable_at_exit(self.os_pid)
+        self.system.loop.add_reader(self._exit_fd, self._reap)
+        self.resume()
+        self.link(owner.pid)
+
+    def kill(self, number: int = signal.SIGKILL) -> None:
+        """Signals the process group, unless the program has ended and its number may be another's."""
+        if self.running:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.os_pid, number)
+
+    def pause(self) -> None:
+        """Stops reading, so that the program waits once its pipes are full."""
+        if self._reading:
+            self._reading = False
+            for pipe in self._pipes:
+                self.system.loop.remove_reader(pipe)
+
+    def resume(self) -> None:
+        if not self._reading:
+            self._reading = True
+            for pipe in self._pipes:
+                self.system.loop.add_reader(pipe, self._read, pipe)
+
+    def drain(self) -> None:
+        """Sends the owner what the pipes hold now, even when paused."""
+        for pipe in list(self._pipes):
+            for _ in range(_LARGEST_PIPE // _READ_SIZE + 1):  # Bounded, as a descendant may be writing.
+                if not self._read(pipe):
+                    break
+
+    def close(self) -> None:
+        self.unlink(self._owner)
+        self.die(Reason.NORMAL)
+
+    def deliver(self, message: object) -> None:
+        """A port takes no messages."""
+
+    def signal(self, sender: Pid | None, reason: object) -> None:
+        if sender is self._owner or reason is not Reason.NORMAL:
+            self.die(reason)
+
+    def _spawn(
+        self,
+        program: bytes | str,
+        argv: Sequence[bytes | str],
+        env: Mapping[bytes, bytes],
+        stdin: str,
+        redirect: Mapping[int, int],
+    ) -> int:
+        actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
+        write_ends = []
+        try:
+            for stream in STDOUT, STDERR:
+                if (target := redirect.get(stream)) is None:
+                    pipe, target = os.pipe()
+                    self._pipes[pipe] = stream
+                    write_ends.append(target)
+                    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK)
+                actions.append((os.POSIX_SPAWN_DUP2, target, stream))
+            return os.posix_spawn(
+                program, list(argv), env, file_actions=actions,
+                setsid=True, setsigmask=(), setsigdef=_ALL_SIGNALS,
+            )  # fmt: skip
+        finally:
+            for end in write_ends:
+                os.close(end)
+
+    def _read(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _READ_SIZE)
+        except BlockingIOError:
+            return False
+        if data:
+            self._owner.deliver(Data(self, self._pipes[pipe], data))
+        else:
+            self._close_pipe(pipe)
+        return bool(data)
+
+    def _close_pipe(self, pipe: int) -> None:
+        if self._reading:
+            self.system.loop.remove_reader(pipe)
+        del self._pipes[pipe]
+        os.close(pipe)
+
+    def _reap(self) -> None:
+        self.system.loop.remove_reader(self._exit_fd)
+        os.close(self._exit_fd)
+        _, status, usage = os.wait4(self.os_pid, 0)
+        self.running = False
+        if not self.alive:
+            return
+        self.drain()
+        if self._lifeline is not None and not _group_exists(self.os_pid):
+            self._lifeline.put_back()
+            self._lifeline = None
+        ended = ProgramEnded(
+            os.waitstatus_to_exitcode(status),
+            usage.ru_utime + usage.ru_stime,
+            usage.ru_maxrss * 1024,
+            left_something=bool(self._pipes or self._lifeline),
+        )
+        self._owner.signal(self, ended)
+
+    def _close(self) -> None:
+        self.kill()
+        if self._lifeline is not None:
+            self._lifeline.cut()
+        for pipe in list(self._pipes):
+            self._close_pipe(pipe)
+
+
+def _group_exists(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError as error:
+        return error.errno != errno.ESRCH
+    return True
+
+
+def _readable_at_exit(child: int) -> int:
+    try:
+        return os.pidfd_open(child)
+    except (OSError, AttributeError):  # Many clusters run kernels from before 5.3.
+        readable, held = os.pipe()
+
+        def wait() -> None:
+            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+            os.close(held)
+
+        threading.Thread(target=wait, daemon=True).start()
+        return readable

@@ -1,0 +1,158 @@
+"""Supervisors: ordinary actors that start, restart and stop their children."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from time import monotonic
+
+from actorsched.actors.actor import Actor
+from actorsched.actors.pid import Pid
+from actorsched.actors.signals import Exit, Reason, StartFailed, is_orderly
+
+log = logging.getLogger("actorsched.actors")
+
+FIRST_DELAY, LONGEST_DELAY = 0.1, 30.0
+
+
+class Strategy(Enum):
+    ONE_FOR_ONE = auto()
+    ONE_FOR_ALL = auto()
+    REST_FOR_ONE = auto()
+
+
+class Restart(Enum):
+    PERMANENT = auto()
+    TRANSIENT = auto()
+    TEMPORARY = auto()
+
+
+@dataclass(frozen=True)
+class Child:
+    """`name` is both the child's id and its registered name.
+
+    `shutdown` is the seconds from `shutdown` to `kill`: 0 kills at once, None waits for ever. A child with
+    `backoff` is one that the others can do without: it is restarted alone, ever more slowly while it keeps
+    failing, and never counts toward the intensity.
+    """
+
+    name: str
+    create: Callable[[], Actor]
+    restart: Restart = Restart.PERMANENT
+    shutdown: float | None = 5.0
+    backoff: bool = False
+
+
+@dataclass(eq=False)
+class _Slot:
+    child: Child
+    pid: Pid | None = None
+    started: float = 0.0
+    delay: float = 0.0
+
+
+class Supervisor(Actor):
+    """Gives up, and exits with `shutdown`, after more than `intensity` restarts within `period` seconds."""
+
+    trap_exits = True
+
+    def __init__(
+        self, strategy: Strategy, children: Sequence[Child], intensity: int = 1, period: float = 5.0
+    ) -> None:
+        names = [child.name for child in children]
+        if len(set(names)) < len(names):
+            raise ValueError(f"children need different names, not {names}")
+        if intensity < 0 or period <= 0 or any((child.shutdown or 0) < 0 for child in children):
+            raise ValueError("period must be positive; intensity and shutdown cannot be negative")
+        self._strategy, self._intensity, self._period = strategy, intensity, period
+        self._slots = [_Slot(child) for child in children]
+        self._restarts: deque[float] = deque()
+
+    async def init(self) -> None:
+        for slot in self._slots:
+            try:
+                await self._start(slot)
+            except StartFailed:
+                await self._stop(self._slots)
+                raise
+
+    async def handle(self, message: object) -> None:
+        match message:
+            case Exit(sender=sender, reason=reason):
+                if slot := next((slot for slot in self._slots if slot.pid is sender), None):
+                    slot.pid = None
+                    await self._child_exited(slot, reason)
+            case _Slot(pid=None) if message in self._slots:  # A restart that was put off.
+                await self._restart(message)
+
+    async def terminate(self, reason: object) -> None:
+        await self._stop(self._slots)
+
+    async def _child_exited(self, slot: _Slot, reason: object) -> None:
+        child = slot.child
+        if child.restart is Restart.TEMPORARY:
+            self._slots.remove(slot)
+        elif child.restart is Restart.PERMANENT or not is_orderly(reason):
+            log.warning("restarting %s, which exited with %r", child.name, reason)
+            if child.backoff:
+                self._restart_later(slot)
+            else:
+                await self._restart(slot)
+
+    async def _restart(self, failed: _Slot) -> None:
+        if not failed.child.backoff and self._too_many_restarts():
+            log.error("giving up: %s failed too often within %g s", failed.child.name, self._period)
+            self.stop(Reason.SHUTDOWN)
+            return
+        group = self._group(failed)
+        await self._stop(group)
+        for slot in group:
+            if slot.child.restart is Restart.TEMPORARY:
+                self._slots.remove(slot)
+        for slot in group:
+            if slot in self._slots:
+                try:
+                    await self._start(slot)
+                except StartFailed as failure:
+                    log.error("%s", failure)
+                    self.send(self.pid, slot)
+                    return
+
+    def _restart_later(self, slot: _Slot) -> None:
+        if monotonic() - slot.started > LONGEST_DELAY:
+            slot.delay = 0.0
+        slot.delay = min(LONGEST_DELAY, max(FIRST_DELAY, 2 * slot.delay))
+        self.send_after(slot.delay, slot)
+
+    def _group(self, failed: _Slot) -> list[_Slot]:
+        if self._strategy is Strategy.ONE_FOR_ONE or failed.child.backoff:
+            return [failed]
+        return self._slots[self._slots.index(failed) if self._strategy is Strategy.REST_FOR_ONE else 0 :]
+
+    def _too_many_restarts(self) -> bool:
+        self._restarts.append(now := monotonic())
+        while self._restarts[0] < now - self._period:
+            self._restarts.popleft()
+        return len(self._restarts) > self._intensity
+
+    async def _start(self, slot: _Slot) -> None:
+        child = slot.child
+        slot.started = monotonic()
+        try:
+            if child.backoff:  # Its failure, even at the first start, arrives as an exit.
+                slot.pid = self.spawn_link(child.create(), child.name)
+            else:
+                slot.pid = await self.start_link(child.create(), child.name)
+        except StartFailed:
+            raise
+        except Exception as error:
+            raise StartFailed(child.name, error) from error
+
+    async def _stop(self, slots: list[_Slot]) -> None:
+        for slot in reversed(slots):
+            if (pid := slot.pid) is not None:
+                slot.pid = None  # From here on its exit is a stranger's, and restarts nothing.
+                await self.system.stop(pid, slot.child.shutdown, sender=self.pid)

@@ -1,0 +1,1 @@
+"""A job scheduler that never loses a job. Start with `Client`."""
