@@ -34,10 +34,8 @@ class Actor:
     trap_exits = False  # At the start; `self.pid.traps` changes it later.
     pid: Pid
     system: System
-    _parent: Pid | None = None
-    _stopping = False
-    _stop_reason: object = None
-    _task: asyncio.Task[None]
+    __stopping = False  # Mangled, so that a subclass can have a `_stopping` of its own.
+    __reason: object = None
 
     # Callbacks
 
@@ -72,14 +70,20 @@ class Actor:
         self.cast(to, Call(request, self.pid.deliver))
 
     async def call(self, to: Pid | str, request: object, timeout: float | None = CALL_TIMEOUT) -> Any:
-        if self.system.whereis(to) is self.pid:
+        if (callee := self.system.whereis(to)) is self.pid:
             raise CallFailed(to, Reason.CALLING_SELF)
         if not self.pid.alive:
             raise asyncio.CancelledError
-        return await self.system.call(to, request, timeout)
+        self.pid.calling = callee
+        try:
+            return await self.system.call(to, request, timeout)
+        finally:
+            self.pid.calling = None
 
     def send_after(self, delay: float, message: object, to: Pid | str | None = None) -> Timer:
-        return self.system.timers.start(delay, to or self.pid, message)
+        if to is None or not self.pid.alive:  # A timer aimed at the dead is born cancelled.
+            to = self.pid
+        return self.system.timers.start(delay, to, message)
 
     # Other actors
 
@@ -118,8 +122,9 @@ class Actor:
 
     def stop(self, reason: object = Reason.NORMAL) -> None:
         """Ends this actor, through `terminate`, when the running callback returns."""
-        if not self._stopping:
-            self._stopping, self._stop_reason = True, reason
+        if not self.__stopping:
+            self.__stopping, self.__reason = True, reason
+            self.pid.wake()
 
     # The loop
 
@@ -128,61 +133,55 @@ class Actor:
         try:
             await self.init()
         except Exception as error:
-            self.stop(error)
-            if started is None:
-                self.system.report_crash(pid, error)
-        if not self._stopping:
-            if started is not None and not started.done():
-                started.set_result(None)
+            self.__stopping, self.__reason = True, error
+        starter = None if started is None or started.done() else started
+        if self.__stopping:
+            if starter is None:  # Otherwise StartFailed tells.
+                self.__report()
+        else:
+            if starter is not None:
+                starter.set_result(None)
             try:
-                await self._receive()
+                await self.__receive()
             except Exception as error:
-                self._stopping, self._stop_reason = True, error
+                self.__stopping, self.__reason = True, error
             if not pid.alive:
                 return
+            self.__report()
             try:
-                await self.terminate(self._stop_reason)
+                await self.terminate(self.__reason)
             except Exception as error:
-                self._stop_reason = error
-            if not is_orderly(self._stop_reason):
-                self.system.report_crash(pid, self._stop_reason)
-        pid.die(self._stop_reason)
+                self.__reason = error
+                self.__report()
+        pid.task = None  # It ends here, and needs no cancelling.
+        pid.die(self.__reason)
 
-    async def _receive(self) -> None:
+    async def __receive(self) -> None:
         pid, mailbox, loop = self.pid, self.pid.mailbox, self.system.loop
-        while pid.alive and not self._stopping:
+        while pid.alive and not self.__stopping:
             if not mailbox:
                 pid.waker = waker = loop.create_future()
                 await waker
+                continue
             handled = 0
             while mailbox and handled < BATCH:
                 message = mailbox.popleft()
                 handled += 1
-                if type(message) is Exit and message.sender is self._parent:
+                if type(message) is Exit and message.sender is pid.parent:
                     self.stop(message.reason)
                 elif type(message) is Call and message.request is _PING:
                     message.reply(None)
                 else:
                     await self.handle(message)
-                if self._stopping or not pid.alive:
+                if self.__stopping or not pid.alive:
                     return
             await self.flush()
             if mailbox:
                 await asyncio.sleep(0)
 
-    def _on_death(self) -> None:
-        task = self._task
-        if task is not asyncio.current_task(self.system.loop):
-            _cancel_until_done(task)
-        elif not self._stopping:  # It ended itself in mid-callback, and must not go on from its next await.
-            self.system.loop.call_soon(_cancel_until_done, task)
-        self.release()
-
-
-def _cancel_until_done(task: asyncio.Task[None]) -> None:
-    # Once is not enough, since a handler can swallow its cancellation.
-    if task.cancel():
-        task.get_loop().call_later(0.05, _cancel_until_done, task)
+    def __report(self) -> None:
+        if not is_orderly(self.__reason):
+            self.system.report_crash(self.pid, self.__reason)
 
 
 class System:
@@ -218,15 +217,15 @@ class System:
             async with asyncio.timeout(timeout):
                 if pid.alive and await pid.outlive(started) is None:
                     return pid
+            reason = pid.reason
         except TimeoutError:
+            reason = Reason.TIMEOUT if pid.alive else pid.reason
             if parent is not None:
                 parent.unlink(pid)
             pid.die(Reason.KILLED)
-            raise StartFailed(name or pid.kind, Reason.TIMEOUT) from None
         if parent is not None:
             parent.discard(lambda message: isinstance(message, Exit) and message.sender is pid)
-        cause = pid.reason if isinstance(pid.reason, BaseException) else None
-        raise StartFailed(name or pid.kind, pid.reason) from cause
+        raise StartFailed(name or pid.kind, reason) from reason if isinstance(reason, BaseException) else None
 
     def send(self, to: Pid | str, message: object) -> None:
         """A message to a dead pid is dropped; one to an unknown name raises UnknownName."""
@@ -275,7 +274,7 @@ class System:
         """Sends `shutdown` as its parent, kills it after `timeout`, and returns the reason of its death."""
         if not pid.alive:
             return Reason.NOPROC
-        self.exit(pid, Reason.KILL if timeout == 0 else Reason.SHUTDOWN, sender)
+        self.exit(pid, Reason.KILL if timeout == 0 else Reason.SHUTDOWN, sender or pid.parent)
         try:
             async with asyncio.timeout(timeout):
                 return await pid.exited()
@@ -292,10 +291,10 @@ class System:
     ) -> Pid:
         if name is not None and name in self.names:
             raise AlreadyStarted(self.names[name])
-        actor.pid = pid = Pid(self, type(actor).__name__, actor._on_death)
-        actor.system, actor._parent = self, parent
-        pid.traps = actor.trap_exits
-        actor._task = task = self.loop.create_task(actor._live(started))
+        actor.pid = pid = Pid(self, type(actor).__name__, actor.release)
+        actor.system = self
+        pid.parent, pid.traps = parent, actor.trap_exits
+        pid.task = task = self.loop.create_task(actor._live(started))
         self._tasks[task] = pid
         task.add_done_callback(self._forget)
         if name is not None:
@@ -308,5 +307,12 @@ class System:
         return pid
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        # A task that is cancelled from outside, perhaps before its first step, has not said goodbye.
-        self._tasks.pop(task).die(Reason.KILLED if task.cancelled() else task.exception())
+        pid = self._tasks.pop(task)
+        try:
+            task.result()
+        except BaseException as error:
+            if task.cancelling():  # Perhaps from outside, or before its first step.
+                pid.die(Reason.KILLED)
+            else:  # Such as a handler that awaited something which another had cancelled.
+                self.report_crash(pid, error)
+                pid.die(error)

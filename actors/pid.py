@@ -39,8 +39,8 @@ class Pid:
     """
 
     __slots__ = (
-        "alive", "kind", "links", "mailbox", "monitors", "name", "reason", "release", "serial", "system",
-        "timers", "traps", "waiters", "waker",
+        "alive", "calling", "kind", "links", "mailbox", "monitors", "name", "parent", "reason", "release",
+        "serial", "system", "task", "timers", "traps", "waiters", "waker",
     )  # fmt: skip
 
     def __init__(self, system: System, kind: str, release: Callable[[], None]) -> None:
@@ -51,6 +51,9 @@ class Pid:
         self.alive = True
         self.reason: object = None
         self.traps = False
+        self.parent: Pid | None = None
+        self.calling: Pid | None = None
+        self.task: asyncio.Task[None] | None = None  # To cancel at death.
         self.release: Callable[[], None] | None = release
         self.mailbox: deque[object] = deque()
         self.waker: asyncio.Future[None] | None = None
@@ -83,10 +86,13 @@ class Pid:
     def deliver(self, message: object) -> None:
         if self.alive:
             self.mailbox.append(message)
-            if (waker := self.waker) is not None:
-                self.waker = None
-                if not waker.done():
-                    waker.set_result(None)
+            if self.waker is not None:
+                self.wake()
+
+    def wake(self) -> None:
+        waker, self.waker = self.waker, None
+        if waker is not None and not waker.done():
+            waker.set_result(None)
 
     def discard(self, unwanted: Callable[[object], bool]) -> None:
         kept = [message for message in self.mailbox if not unwanted(message)]
@@ -128,7 +134,10 @@ class Pid:
 
     def _announce_death(self) -> None:
         self.mailbox.clear()
-        release, self.release = self.release, None
+        if self.task is not None:
+            _cancel_until_done(self.task)
+        release = self.release
+        self.release = self.task = self.parent = None
         try:
             assert release is not None
             release()
@@ -145,3 +154,9 @@ class Pid:
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(self)
+
+
+def _cancel_until_done(task: asyncio.Task[None]) -> None:
+    # Once is not enough, since a handler can swallow its cancellation.
+    if task.cancel():
+        task.get_loop().call_later(0.05, _cancel_until_done, task)
