@@ -52,6 +52,14 @@ class _Slot:
     pid: Pid | None = None
     started: float = 0.0
     delay: float = 0.0
+    retry: _Retry | None = None
+
+
+@dataclass(eq=False)
+class _Retry:
+    """A restart that was put off. It is void if a sibling's restart starts the child first."""
+
+    slot: _Slot
 
 
 class Supervisor(Actor):
@@ -72,7 +80,7 @@ class Supervisor(Actor):
         self._restarts: deque[float] = deque()
 
     async def init(self) -> None:
-        for slot in self._slots:
+        for slot in list(self._slots):
             try:
                 await self._start(slot)
             except StartFailed:
@@ -81,12 +89,12 @@ class Supervisor(Actor):
 
     async def handle(self, message: object) -> None:
         match message:
-            case Exit(sender=sender, reason=reason):
+            case Exit(sender=Pid() as sender, reason=reason):
                 if slot := next((slot for slot in self._slots if slot.pid is sender), None):
                     slot.pid = None
                     await self._child_exited(slot, reason)
-            case _Slot(pid=None) if message in self._slots:  # A restart that was put off.
-                await self._restart(message)
+            case _Retry(slot=waiting) if waiting.retry is message:
+                await self._restart(waiting)
 
     async def terminate(self, reason: object) -> None:
         await self._stop(self._slots)
@@ -118,14 +126,16 @@ class Supervisor(Actor):
                     await self._start(slot)
                 except StartFailed as failure:
                     log.error("%s", failure)
-                    self.send(self.pid, slot)
+                    slot.retry = _Retry(slot)
+                    self.send(self.pid, slot.retry)
                     return
 
     def _restart_later(self, slot: _Slot) -> None:
         if monotonic() - slot.started > LONGEST_DELAY:
             slot.delay = 0.0
         slot.delay = min(LONGEST_DELAY, max(FIRST_DELAY, 2 * slot.delay))
-        self.send_after(slot.delay, slot)
+        slot.retry = _Retry(slot)
+        self.send_after(slot.delay, slot.retry)
 
     def _group(self, failed: _Slot) -> list[_Slot]:
         if self._strategy is Strategy.ONE_FOR_ONE or failed.child.backoff:
@@ -140,16 +150,20 @@ class Supervisor(Actor):
 
     async def _start(self, slot: _Slot) -> None:
         child = slot.child
-        slot.started = monotonic()
+        slot.started, slot.retry = monotonic(), None
         try:
             if child.backoff:  # Its failure, even at the first start, arrives as an exit.
                 slot.pid = self.spawn_link(child.create(), child.name)
             else:
                 slot.pid = await self.start_link(child.create(), child.name)
-        except StartFailed:
-            raise
         except Exception as error:
-            raise StartFailed(child.name, error) from error
+            if child.backoff:
+                log.error("%s failed to start", child.name, exc_info=error)
+                await self._child_exited(slot, error)
+            elif isinstance(error, StartFailed):
+                raise
+            else:
+                raise StartFailed(child.name, error) from error
 
     async def _stop(self, slots: list[_Slot]) -> None:
         for slot in reversed(slots):
