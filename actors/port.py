@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from actorsched.actors.actor import Actor
+from actorsched.actors.actor import Actor, log
 from actorsched.actors.lifeline import Lifeline
 from actorsched.actors.pid import Pid
 from actorsched.actors.signals import Reason
@@ -20,6 +20,7 @@ from actorsched.actors.signals import Reason
 STDOUT, STDERR = 1, 2
 _READ_SIZE = 1 << 16
 _LARGEST_PIPE = 1 << 20
+_STATUS_LOST = 255
 _ALL_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
@@ -70,8 +71,13 @@ class Port(Pid):
                 os.close(pipe)
             raise
         self.running = True
-        self._lifeline.tie(self.os_pid)
-        self._exit_fd = _readable_at_exit(self.os_pid)
+        try:
+            self._lifeline.tie(self.os_pid)
+            self._exit_fd = _readable_at_exit(self.os_pid)
+        except BaseException:  # Nobody could wait for the program, so it must not run.
+            self._close()
+            os.waitpid(self.os_pid, 0)
+            raise
         self.system.loop.add_reader(self._exit_fd, self._reap)
         self.resume()
         self.link(owner.pid)
@@ -159,7 +165,13 @@ class Port(Pid):
     def _reap(self) -> None:
         self.system.loop.remove_reader(self._exit_fd)
         os.close(self._exit_fd)
-        _, status, usage = os.wait4(self.os_pid, 0)
+        try:
+            _, status, usage = os.wait4(self.os_pid, 0)
+            code = os.waitstatus_to_exitcode(status)
+            cpu_seconds, max_rss = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+        except ChildProcessError:
+            log.error("the status of process %d is lost: is SIGCHLD ignored?", self.os_pid)
+            code, cpu_seconds, max_rss = _STATUS_LOST, 0.0, 0
         self.running = False
         if not self.alive:
             return
@@ -167,13 +179,9 @@ class Port(Pid):
         if self._lifeline is not None and not _group_exists(self.os_pid):
             self._lifeline.put_back()
             self._lifeline = None
-        ended = ProgramEnded(
-            os.waitstatus_to_exitcode(status),
-            usage.ru_utime + usage.ru_stime,
-            usage.ru_maxrss * 1024,
-            left_something=bool(self._pipes or self._lifeline),
-        )
-        self._owner.signal(self, ended)
+        if self._owner in self.links:
+            left_something = bool(self._pipes or self._lifeline)
+            self._owner.signal(self, ProgramEnded(code, cpu_seconds, max_rss, left_something))
 
     def _close(self) -> None:
         self.kill()
@@ -198,8 +206,14 @@ def _readable_at_exit(child: int) -> int:
         readable, held = os.pipe()
 
         def wait() -> None:
-            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
             os.close(held)
 
-        threading.Thread(target=wait, daemon=True).start()
+        try:
+            threading.Thread(target=wait, daemon=True).start()
+        except RuntimeError as error:
+            os.close(readable)
+            os.close(held)
+            raise OSError(errno.EAGAIN, f"cannot watch the program: {error}") from error
         return readable
