@@ -4,12 +4,13 @@ The msgpack library does the bytes because, unlike msgspec's encoder, it can car
 argument that is not valid UTF-8.
 """
 
+from functools import cache
 from typing import Any
 
 import msgpack
 import msgspec
 
-_AS_THEY_ARE = (bytes,)
+_AS_THEY_ARE = (bytes, bytearray, memoryview)  # msgspec would turn them into base64.
 
 
 class Malformed(ValueError):
@@ -22,8 +23,19 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes, kind: Any) -> Any:
+    """Raises Malformed for bad data. A TypeError means that msgspec does not support `kind`."""
     try:
-        plain = msgpack.unpackb(data, unicode_errors="surrogateescape", use_list=False)
-        return msgspec.convert(plain, kind, builtin_types=_AS_THEY_ARE)
-    except (ValueError, TypeError, msgpack.UnpackException, msgspec.ValidationError) as error:
-        raise Malformed(f"malformed message: {error}") from error
+        plain = msgpack.unpackb(data, unicode_errors="surrogateescape", use_list=False, strict_map_key=False)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise Malformed(f"malformed message: {error!r}") from error
+    try:
+        return msgspec.convert((plain,), _box(kind), builtin_types=_AS_THEY_ARE).value
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        problem = str(error).replace("`$[0]", "`$")  # The box is no part of the message.
+        raise Malformed(f"malformed message: {problem}") from error
+
+
+@cache
+def _box(kind: Any) -> Any:
+    # msgspec remembers its analysis of a struct, but repeats that of a union or list on every call.
+    return msgspec.defstruct("Box", [("value", kind)], array_like=True)
