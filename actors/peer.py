@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +15,7 @@ from msgspec import Struct
 from actorsched.actors import codec
 from actorsched.actors.actor import Actor
 from actorsched.actors.pid import Pid
-from actorsched.actors.signals import Call, CallFailed, Reason, Shutdown
+from actorsched.actors.signals import Call, CallFailed, Down, Reason, Shutdown
 
 if TYPE_CHECKING:
     from aiohttp.web import WebSocketResponse
@@ -37,7 +38,7 @@ class _Reply(Struct, frozen=True):
 class Peer(Actor):
     """What is sent to a peer, or asked of it, reaches the owner of the peer at the other end.
 
-    It exits with `noconnection` when the connection ends, and drops the connection when it exits.
+    It exits with `noconnection` when the connection or its owner ends, and drops the connection at its exit.
     `accepts` is the union of tagged msgspec structs that may arrive; anything else ends the peer.
 
     A frame is a msgpack list of `[number, message]`: 0 for a plain message, n for a call, -n for its reply.
@@ -56,16 +57,23 @@ class Peer(Actor):
         self._numbers = itertools.count(1)
         self._calls: dict[int, Call] = {}
         self._reader: asyncio.Task[None] | None = None
+        self._pause: asyncio.Task[None] | None = None
 
     async def init(self) -> None:
+        self.monitor(self._owner)
         self._reader = asyncio.create_task(self._read())
 
     async def handle(self, message: object) -> None:
         if type(message) is Call:
             self._calls[number := next(self._numbers)] = message
             self._outgoing.append((number, message.request))
+            if self._pause is not None and self._owner.calling is self.pid:
+                self._pause.cancel()
         elif type(message) is _Reply:
             self._outgoing.append((-message.number, message.value))
+        elif type(message) is Down:
+            await self.flush()
+            self.pid.die(Reason.NOCONNECTION)
         else:
             self._outgoing.append((0, message))
 
@@ -87,15 +95,28 @@ class Peer(Actor):
         try:
             while (frame := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
                 self._pass_on(codec.decode(frame.data, self._frame))
-                if self._owner.backlog > OWNER_BACKLOG:
-                    await self.system.catch_up(self._owner)
+                # An owner that is in a call to this peer cannot catch up until the reply has been read.
+                if self._owner.backlog > OWNER_BACKLOG and self._owner.calling is not self.pid:
+                    await self._wait_for_owner()
         except codec.Malformed as error:
             reason = Shutdown(error)
-        except (OSError, aiohttp.ClientError, CallFailed):
+        except (OSError, aiohttp.ClientError):
             pass
         except Exception as error:
             self.system.report_crash(self.pid, reason := error)
         self.pid.die(reason)
+
+    async def _wait_for_owner(self) -> None:
+        async def catch_up() -> None:
+            with contextlib.suppress(CallFailed):
+                await self.system.catch_up(self._owner)
+
+        self._pause = pause = asyncio.create_task(catch_up())
+        try:
+            await asyncio.wait([pause])
+        finally:
+            self._pause = None
+            pause.cancel()
 
     def _pass_on(self, frame: list[tuple[int, object]]) -> None:
         messages: list[object] = []
