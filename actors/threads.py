@@ -126,9 +126,11 @@ class ThreadActor(Actor):
 
     def _thread_finished(self, reason: object) -> None:
         self._ended.set()
-        if reason is not Reason.SHUTDOWN:
-            if self._opened.done():  # Otherwise it is for the starter to report.
-                self.system.report_crash(self.pid, reason)
+        if not self._opened.done():  # So `init` fails, as any actor's would.
+            self.stop(reason)
+            self._opened.set_result(None)
+        elif reason is not Reason.SHUTDOWN:
+            self.system.report_crash(self.pid, reason)
             self.pid.die(reason)
 
 
