@@ -3,22 +3,26 @@
 `threads` and `peer` are imported by their own names, since pykka and aiohttp are slow to load.
 """
 
-from actorsched.actors.actor import Actor, System
-from actorsched.actors.pid import Monitor, Pid
-from actorsched.actors.port import Data, Port, ProgramEnded
-from actorsched.actors.signals import (
-    AlreadyStarted,
-    Call,
-    CallFailed,
-    Down,
-    Exit,
-    Reason,
-    Shutdown,
-    StartFailed,
-    UnknownName,
-)
-from actorsched.actors.supervisor import Child, Restart, Strategy, Supervisor
-from actorsched.actors.timers import Timer
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from actorsched.actors.actor import Actor, System
+    from actorsched.actors.pid import Monitor, Pid
+    from actorsched.actors.port import Data, Port, ProgramEnded
+    from actorsched.actors.signals import (
+        AlreadyStarted,
+        Call,
+        CallFailed,
+        Down,
+        Exit,
+        Reason,
+        Shutdown,
+        StartFailed,
+        UnknownName,
+    )
+    from actorsched.actors.supervisor import Child, Restart, Strategy, Supervisor
+    from actorsched.actors.timers import Timer
 
 __all__ = [
     "Actor",
@@ -43,3 +47,13 @@ __all__ = [
     "Timer",
     "UnknownName",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        # On first use, so that a one-shot command can have `codec` without waiting for asyncio to load.
+        if name in __all__:
+            for part in "signals", "pid", "timers", "actor", "port", "supervisor":
+                if hasattr(module := import_module(f"{__name__}.{part}"), name):
+                    return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import fcntl
@@ -47,7 +48,7 @@ class Port(Pid):
     `redirect` maps STDOUT or STDERR to a descriptor to use instead of a pipe. Raises OSError.
     """
 
-    __slots__ = ("_exit_fd", "_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
+    __slots__ = ("_ended", "_exit_fd", "_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
 
     def __init__(
         self,
@@ -62,6 +63,7 @@ class Port(Pid):
         self._owner = owner.pid
         self._pipes: dict[int, int] = {}
         self._reading = False
+        self._ended: asyncio.Event | None = None
         self._lifeline: Lifeline | None = Lifeline.take()
         try:
             self.os_pid = self._spawn(program, argv, env, stdin, redirect or {})
@@ -87,6 +89,12 @@ class Port(Pid):
         if self.running:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.os_pid, number)
+
+    async def wait(self) -> None:
+        """Returns when the program has ended. For `terminate`, where no exit signal can be received."""
+        if self.running:
+            self._ended = self._ended or asyncio.Event()
+            await self._ended.wait()
 
     def pause(self) -> None:
         """Stops reading, so that the program waits once its pipes are full."""
@@ -173,6 +181,8 @@ class Port(Pid):
             log.error("the status of process %d is lost: is SIGCHLD ignored?", self.os_pid)
             code, cpu_seconds, max_rss = _STATUS_LOST, 0.0, 0
         self.running = False
+        if self._ended is not None:
+            self._ended.set()
         if not self.alive:
             return
         self.drain()

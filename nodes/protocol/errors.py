@@ -1,0 +1,27 @@
+"""Errors that are meant for the user: each message names the cause and the next step."""
+
+
+class ActorschedError(Exception):
+    exit_code = 1
+
+
+class BadInput(ActorschedError, ValueError):
+    """An option, file or job id is wrong. Nothing was changed."""
+
+    exit_code = 2
+
+
+class NoDistributor(ActorschedError, ConnectionError):
+    exit_code = 3
+
+
+class AccessRefused(ActorschedError, PermissionError):
+    """The token or the protocol version is not the distributor's."""
+
+    exit_code = 3
+
+
+class DiskFull(ActorschedError, OSError):
+    """The distributor cannot save more jobs. Nothing was submitted."""
+
+    exit_code = 3

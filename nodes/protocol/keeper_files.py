@@ -1,0 +1,21 @@
+"""What a keeper leaves in the state folder for those who start and stop it."""
+
+import os
+import sys
+
+import msgspec
+
+from actorsched.nodes.protocol.work import ProcessId
+
+KEEPER_FILE = "up.json"
+LOG_FILE = "up.log"
+COMMAND = sys.executable, "-P", "-m", "actorsched"  # -P: the user's files must not stand in for our imports.
+
+
+def recorded_keeper(folder: str) -> ProcessId | None:
+    """It may have died since."""
+    try:
+        with open(os.path.join(folder, KEEPER_FILE), "rb") as file:
+            return msgspec.json.decode(file.read(), type=ProcessId)
+    except (OSError, msgspec.MsgspecError):
+        return None

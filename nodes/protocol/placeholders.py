@@ -1,0 +1,82 @@
+"""Turns a spec and a member's values into the command, paths and variables of one attempt."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from actorsched.nodes.protocol import ids, shell
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.specs import Spec, Values
+
+SHELL = ("/bin/sh", "-c")
+_NUMBERS = frozenset({"index", "id", "attempt"})  # These are safe anywhere, even in arithmetic.
+
+Parts = list[str | tuple[str, shell.Quote]]
+
+
+class Template:
+    def __init__(self, spec: Spec, is_member: bool) -> None:
+        """Raises BadInput if a placeholder stands where no quoting is safe."""
+        self.spec = spec
+        self._names = ("index", *spec.columns) if is_member else ()
+        script = shell.script_position(spec.argv) if is_member else None
+        self._argv = [_split(word, self._names, at == script) for at, word in enumerate(spec.argv)]
+        self._env = [(name, _split(value, self._names)) for name, value in spec.env]
+        self.paths = [
+            None if path is None else _split(path, (*self._names, "id", "attempt"))
+            for path in (spec.output, spec.error)
+        ]
+
+    def fields(self, job: int, attempt: int, values: Values) -> dict[str, str]:
+        fields = {"id": ids.show(job), "attempt": str(attempt)}
+        if self._names:
+            fields.update(zip(self._names, (str(job & ids.SINGLE), *values), strict=True))
+        return fields
+
+    def command(self, fields: Mapping[str, str]) -> list[str]:
+        if not self._argv:
+            return [*SHELL, fields["command"]]
+        return [fill(parts, fields) for parts in self._argv]
+
+    def variables(self, fields: Mapping[str, str]) -> dict[str, str]:
+        variables = {name: fill(parts, fields) for name, parts in self._env}
+        for name in self._names:
+            if name != "command":
+                variables[variable(name)] = fields[name]
+        return variables
+
+
+@lru_cache(maxsize=256)
+def template(spec: Spec, is_member: bool) -> Template:
+    return Template(spec, is_member)
+
+
+def variable(name: str) -> str:
+    return f"ACTORSCHED_{name.upper()}"
+
+
+def fill(parts: Parts, fields: Mapping[str, str]) -> str:
+    return "".join([part if isinstance(part, str) else part[1](fields[part[0]]) for part in parts])
+
+
+def names_in(parts: Parts) -> set[str]:
+    return {part[0] for part in parts if not isinstance(part, str)}
+
+
+def _split(text: str, names: tuple[str, ...], is_script: bool = False) -> Parts:
+    if not names or "{" not in text:
+        return [text]
+    pattern = re.compile(r"(?<!\$)\{(" + "|".join(map(re.escape, names)) + r")\}")
+    places: Iterable[tuple[re.Match[str], shell.Quote | shell.CannotQuote]]
+    places = shell.quoting(text, pattern) if is_script else ((match, str) for match in pattern.finditer(text))
+    parts: Parts = []
+    done = 0
+    for match, quote in places:
+        name = match[1]
+        if name in _NUMBERS:
+            quote = str
+        elif isinstance(quote, shell.CannotQuote):
+            raise BadInput(f"{match[0]} cannot be quoted safely in {quote}; write ${variable(name)} there")
+        parts += text[done : match.start()], (name, quote)
+        done = match.end()
+    return [*parts, text[done:]]

@@ -1,0 +1,242 @@
+"""What clients ask of the distributor, and its answers. Any request may be answered with `Refused`."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput, DiskFull
+from actorsched.nodes.protocol.specs import Options, Outcome, Seconds, Spec, State, Submission, Values
+from actorsched.nodes.protocol.work import Ended, Gone, Load, Message, Output, Size
+
+LONGEST_POLL = 20.0
+LARGEST_REQUEST = 1 << 30  # Bytes.
+
+JobId = Annotated[int, Meta(ge=0, le=ids.EVERYTHING[1])]
+Interval = tuple[JobId, JobId]
+
+
+class Selection(Struct, frozen=True, array_like=True):
+    """The jobs in any of the intervals that pass both filters. An interval without jobs is refused."""
+
+    intervals: tuple[Interval, ...] = (ids.EVERYTHING,)
+    states: tuple[State, ...] = ()
+    name: str | None = None  # A glob, in which only * and ? are special.
+
+
+class Refused(Message, frozen=True):
+    message: str
+    disk_full: bool = False
+
+    def error(self) -> ActorschedError:
+        return (DiskFull if self.disk_full else BadInput)(self.message)
+
+
+class Done(Message, frozen=True):
+    pass
+
+
+# Changing the queue
+
+
+class Submit(Message, frozen=True):
+    """All or nothing. The submissions get consecutive numbers."""
+
+    key: bytes  # Random, so that sending it again makes no second job.
+    environment: bytes  # A msgpack map of bytes to bytes.
+    submissions: Annotated[list[Submission], Meta(min_length=1)]
+    follow: bool = False  # Push `Finished` for each, on this connection.
+    resent: bool = False
+
+
+class Submitted(Message, frozen=True):
+    first_number: int
+
+
+class Verb(StrEnum):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    UPDATE = "update"
+
+
+class Change(Message, frozen=True):
+    verb: Verb
+    selection: Selection
+    options: dict[str, int | float | None] = {}  # noqa: RUF012  # For UPDATE; msgspec copies the default.
+
+
+class Changed(Message, frozen=True):
+    jobs: int
+    running: int = 0  # Of a cancel, those that are being stopped; otherwise those that were left alone.
+
+
+class Forget(Message, frozen=True):
+    """Deletes some of the finished jobs of the selection. Ask again for the rest."""
+
+    selection: Selection
+    older_than: Seconds = 0.0
+    after: int | None = None  # The `Forgotten.after` of the previous answer.
+
+
+class Forgotten(Message, frozen=True):
+    jobs: int
+    after: int | None  # None when there is no more.
+
+
+# Waiting
+
+
+class Wait(Message, frozen=True):
+    """Answered with `Finished` when the jobs selected now have finished, or with `Done` at the timeout."""
+
+    selection: Selection
+    timeout: Seconds = LONGEST_POLL
+
+
+class Follow(Message, frozen=True):
+    """Push `Finished` for each of these, on this connection."""
+
+    intervals: list[Interval]
+
+
+class Finished(Message, frozen=True, gc=False):
+    """With the last three when it is of one job that has just ended, which saves the client asking."""
+
+    interval: Interval
+    state: State | None = None
+    reason: str | None = None
+    ended: Ended | None = None
+
+
+# Reading
+
+
+class CountJobs(Message, frozen=True):
+    selection: Selection
+
+
+class Counts(Message, frozen=True):
+    jobs: dict[State, int]
+
+
+class ListJobs(Message, frozen=True):
+    selection: Selection
+    after: int = -1  # The `JobPage.after` of the previous page.
+
+
+class JobInfo(Struct, frozen=True, array_like=True, gc=False):
+    """One job, or a stretch of an array whose members have not run and are all alike."""
+
+    first: int
+    last: int
+    step: int
+    name: str
+    state: State
+    reason: str | None
+    worker: str | None
+    status: int | None
+    run_time: float | None
+    dropped: int
+
+    @property
+    def jobs(self) -> range:
+        return range(self.first, self.last + 1, self.step)
+
+
+class JobPage(Message, frozen=True):
+    jobs: list[JobInfo]
+    after: int | None  # None on the last page.
+
+
+class ShowJob(Message, frozen=True):
+    """Of the first job in the interval."""
+
+    interval: Interval
+
+
+class AttemptInfo(Struct, frozen=True, array_like=True, gc=False):
+    """As `Ended` has it. There is no outcome while it runs."""
+
+    job: int
+    attempt: int
+    worker: str
+    started: float | None
+    ended: float | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    status: int | None = None
+    run_time: float | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    peak_memory_below: int | None = None
+    stdout_size: int = 0
+    stderr_size: int = 0
+    dropped: int = 0
+
+
+class JobDetail(Message, frozen=True):
+    info: JobInfo
+    spec: Spec
+    options: Options
+    values: Values
+    submitted: float
+    attempts: list[AttemptInfo]
+
+
+class Cursor(Struct, frozen=True, array_like=True):
+    job: JobId
+    attempt: Size = 0  # 0 is the job's latest.
+    offsets: tuple[Size, Size] = (0, 0)  # Of stdout and stderr.
+
+
+class ReadOutput(Message, frozen=True):
+    """The output of the jobs from the cursor to `last`, one job after another."""
+
+    cursor: Cursor
+    last: JobId
+    streams: tuple[Annotated[int, Meta(ge=1, le=2)], ...]
+    follow: bool = False  # Do not go past a job that is unfinished; wait if there is nothing new.
+    attempt: Size = 0  # Only this attempt of each job.
+    tail: Size = 0  # Start this many bytes before the end.
+    timeout: Seconds = LONGEST_POLL
+
+
+class OutputPage(Message, frozen=True):
+    chunks: list[Output]
+    cursor: Cursor | None  # None at the end.
+    caught_up: bool  # Nothing more is there yet.
+    commit: int = 0  # The last one that the page reflects.
+
+
+class ListWorkers(Message, frozen=True):
+    pass
+
+
+class WorkerInfo(Struct, frozen=True, array_like=True):
+    name: str
+    state: Literal["ready", "draining", "drained", "lost"]
+    slots: int
+    slots_used: int
+    running: int
+    host: str
+    pid: int
+    allocation: str | None
+    reason: str | None
+    load: Load
+
+
+class Workers(Message, frozen=True):
+    workers: list[WorkerInfo]
+
+
+StoreRequest = CountJobs | ListJobs | ShowJob | ReadOutput | Forget
+Request = Submit | Change | Wait | ListWorkers | Gone | StoreRequest
+Reply = (
+    Refused | Done | Submitted | Changed | Forgotten | Finished | Counts | JobPage | JobDetail | OutputPage
+) | Workers
+
+# On a client's WebSocket, which carries what must be quick.
+FromClient = Submit | Follow
+ToClient = Submitted | Refused | Finished

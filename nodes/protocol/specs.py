@@ -1,0 +1,140 @@
+"""What a job is. These structs are also stored, so a new field goes last and has a default."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import lru_cache
+from itertools import islice
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from actorsched.actors import codec
+from actorsched.nodes.protocol import ids
+
+MOST_MEMBERS = 10_000_000
+LARGEST_COUNT = 1_000_000_000
+LONGEST_TIME = 1e9
+PAGE = 1000
+
+Count = Annotated[int, Meta(ge=1, le=LARGEST_COUNT)]
+Seconds = Annotated[float, Meta(ge=0, le=LONGEST_TIME)]
+Values = tuple[str, ...]
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    QUEUED = "queued"
+    SENT = "sent"  # With a worker, but not known to have started. Users see it as queued.
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+    @property
+    def public(self) -> State:
+        return State.QUEUED if self is State.SENT else self
+
+
+PUBLIC_STATES = tuple(state for state in State if state is not State.SENT)
+FINISHED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.SKIPPED})
+
+
+class Outcome(StrEnum):
+    """How an attempt ended. Only a failure uses up a retry."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    EVICTED = "evicted"
+    LOST = "lost"
+
+
+class Options(Struct, frozen=True, array_like=True, gc=False):
+    """How a job is scheduled. `update` changes these."""
+
+    slots: Count = 1
+    time: Seconds | None = None
+    priority: Annotated[int, Meta(ge=-LARGEST_COUNT, le=LARGEST_COUNT)] = 0
+    retries: Annotated[int, Meta(ge=0, le=LARGEST_COUNT)] = 0
+    once: bool = False
+    max_running: Count | None = None
+    grace: Seconds = 30.0
+    evict_signal: Annotated[int, Meta(ge=1, le=64)] = 15
+
+
+class Spec(Struct, frozen=True, array_like=True, gc=False):
+    """What a job runs. With no `argv`, each member's first value is its shell command."""
+
+    name: str
+    argv: tuple[str, ...]
+    cwd: str
+    env: tuple[tuple[str, str], ...] = ()  # On top of the submitter's environment.
+    output: str | None = None
+    error: str | None = None
+    columns: tuple[str, ...] = ()  # The placeholders that each member has values for.
+
+
+class Members(Struct, frozen=True, array_like=True):
+    """An array: its indices as `(first, last, step)`, and, if it has columns, a row of values for each.
+
+    Rows count from 1 and stay packed in pages, so that a million of them are cheap to move and to hold.
+    """
+
+    ranges: tuple[tuple[int, int, int], ...]
+    pages: tuple[bytes, ...] = ()
+
+    def __post_init__(self) -> None:
+        previous = -1
+        for first, last, step in self.ranges:
+            if not (
+                previous < first <= last <= ids.LAST_INDEX
+                and 1 <= step <= ids.LAST_INDEX
+                and (last - first) % step == 0
+            ):
+                raise ValueError("index ranges must ascend and be apart")
+            previous = last
+        if not 1 <= self.count <= MOST_MEMBERS:
+            raise ValueError(f"a submission holds 1 to {MOST_MEMBERS:,} jobs")
+        if self.pages and (self.ranges[0][0] < 1 or previous > len(self.pages) * PAGE):
+            raise ValueError("a member has no values")
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[Values]) -> Members:
+        pages, count, rows = [], 0, iter(rows)
+        while page := list(islice(rows, PAGE)):
+            pages.append(codec.encode(page))
+            count += len(page)
+        return cls(((1, count, 1),), tuple(pages))
+
+    @property
+    def count(self) -> int:
+        return sum((last - first) // step + 1 for first, last, step in self.ranges)
+
+    def values(self, index: int) -> Values:
+        return values_in(self.pages[(index - 1) // PAGE], index) if self.pages else ()
+
+
+def values_in(page: bytes, index: int) -> Values:
+    """A damaged page gives no values: that fails its own jobs on the worker, and nothing else."""
+    rows = _rows(page)
+    return rows[row] if (row := (index - 1) % PAGE) < len(rows) else ()
+
+
+@lru_cache(maxsize=32)
+def _rows(page: bytes) -> tuple[Values, ...]:
+    try:
+        rows: tuple[Values, ...] = codec.decode(page, tuple[Values, ...])
+    except ValueError:
+        return ()
+    return rows
+
+
+class Submission(Struct, frozen=True, array_like=True, gc=False):
+    spec: Spec
+    options: Options
+    members: Members | None = None
+    hold: bool = False

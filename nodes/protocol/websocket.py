@@ -1,0 +1,73 @@
+"""The lasting way to reach the distributor: a WebSocket with a peer actor on it."""
+
+import asyncio
+import random
+import socket
+from typing import Any
+
+import aiohttp
+
+from actorsched.actors import Actor, Pid
+from actorsched.actors.peer import Peer
+from actorsched.nodes.protocol import VERSION_HEADER
+from actorsched.nodes.protocol.access import WRONG_CERTIFICATE, Access, Locator, refusal
+from actorsched.nodes.protocol.https import CONNECT_TIMEOUT
+
+_closing: set[asyncio.Task[None]] = set()
+
+
+async def connect(
+    parent: Actor, locator: Locator, access: Access, path: str, owner: Pid, accepts: Any
+) -> Pid:
+    """Returns a peer that is linked to `parent`. Raises NoDistributor or AccessRefused."""
+    connector = aiohttp.TCPConnector(ssl=aiohttp.Fingerprint(bytes.fromhex(access.fingerprint)))
+    session = aiohttp.ClientSession(connector=connector, headers=access.headers)
+    try:
+        websocket = await _dial(session, locator, access, path)
+    except BaseException:
+        await session.close()
+        raise
+    _notice_dead_hosts(websocket.get_extra_info("socket"))
+
+    def drop() -> None:
+        _closing.add(task := asyncio.create_task(session.close()))
+        task.add_done_callback(_closing.discard)
+
+    return parent.spawn_link(Peer(websocket, drop, owner, accepts))
+
+
+async def closed() -> None:
+    """Returns when the dropped connections have been closed."""
+    await asyncio.gather(*(task for task in list(_closing) if task.get_loop() is asyncio.get_running_loop()))
+
+
+def pause_after(failures: int, longest: float) -> float:
+    """Jittered, so that a thousand nodes do not come back in step."""
+    return min(longest, 0.02 * 1.3 ** min(failures, 50)) * random.uniform(0.5, 1.0)
+
+
+async def _dial(
+    session: aiohttp.ClientSession, locator: Locator, access: Access, path: str
+) -> aiohttp.ClientWebSocketResponse[Any]:
+    problems = []
+    for host in access.hosts:
+        address = f"[{host}]" if ":" in host else host
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                return await session.ws_connect(f"wss://{address}:{access.port}{path}", max_msg_size=0)
+        except aiohttp.WSServerHandshakeError as error:
+            version = error.headers.get(VERSION_HEADER) if error.headers else None
+            raise refusal(access, error.status, version) or locator.unreachable(access, str(error)) from None
+        except aiohttp.ServerFingerprintMismatch:
+            problems.append(WRONG_CERTIFICATE)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            problems.append(getattr(error, "strerror", None) or type(error).__name__)
+    raise locator.unreachable(access, problems[0])
+
+
+def _notice_dead_hosts(connection: socket.socket | None) -> None:
+    """A host that loses power closes nothing; have the kernel find that out in about 20 s."""
+    if connection is not None and hasattr(socket, "TCP_KEEPIDLE"):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in (socket.TCP_KEEPIDLE, 5), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 3):
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)

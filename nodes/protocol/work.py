@@ -1,0 +1,204 @@
+"""The messages between a worker and the distributor. Each one about a job names its attempt.
+
+Times that are called `sent_at` are on the worker's own clock, and are only echoed.
+"""
+
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from actorsched.nodes.protocol.specs import Count, Options, Outcome, Seconds, Spec, Values
+
+STDOUT: Final = 1
+STDERR: Final = 2
+LONGEST_LEASE = 300.0
+PULSES_PER_LEASE = 8  # Heartbeats and pulses come this many times in the shortest lease.
+
+# In pulse periods. A distributor acts only for BROKEN_AFTER from the start of its last pulse, so whoever has
+# seen the pulse stand still for STILL_AFTER knows that it is not acting.
+BROKEN_AFTER = 2.0
+STILL_AFTER = 2.5
+
+Attempt = tuple[int, int]  # The job, and the attempt's number.
+Size = Annotated[int, Meta(ge=0, le=1 << 62)]
+
+
+class Message(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class ProcessId(Struct, frozen=True, array_like=True):
+    """Names a process for good: a pid alone means nothing after it is reused, or after a reboot."""
+
+    host: str
+    machine: str
+    boot: str
+    pid_namespace: int
+    pid: int
+    start_ticks: int
+
+
+class Identity(Struct, frozen=True, array_like=True):
+    """A worker. It is also stored, so a new field goes last and has a default."""
+
+    id: Annotated[str, Meta(pattern="^[0-9a-z-]+$")]  # Random for each start; the name is only a label.
+    name: str
+    slots: Count
+    process: ProcessId
+    allocation: str | None = None  # Its Slurm job.
+
+
+class Pulse(Struct, frozen=True, array_like=True):
+    """What the distributor keeps rewriting in the state folder."""
+
+    epoch: int
+    count: int
+    period: float
+
+
+class Load(Struct, frozen=True, array_like=True):
+    """Of the worker's whole machine."""
+
+    cpu_percent: float = 0.0
+    memory_used: int = 0
+    memory_total: int = 0
+
+
+# From the worker
+
+
+class Hello(Message, frozen=True):
+    worker: Identity
+    connection: int  # Counts up, so that a greeting that was delayed cannot undo a newer one.
+    holds: list[Attempt]  # Running, or ended and not yet acknowledged.
+    lease_left: Seconds
+    heartbeat: "Heartbeat"
+
+
+class Heartbeat(Message, frozen=True):
+    sent_at: float
+    oldest_job_age: Seconds
+    load: Load
+
+
+class Started(Message, frozen=True, gc=False):
+    job: int
+    attempt: int
+    at: float  # Unix time.
+
+
+class Output(Message, frozen=True, gc=False):
+    job: int
+    attempt: int
+    stream: int
+    offset: Size
+    data: bytes
+    head: Size | None = None  # Past the limit on kept output: this replaces all after the first `head` bytes.
+
+
+class Ended(Message, frozen=True, gc=False):
+    job: int
+    attempt: int
+    outcome: Outcome
+    reason: str | None = None
+    status: int | None = None  # The exit code, or minus the signal.
+    started: float | None = None
+    run_time: float | None = None
+    cpu_time: float | None = None
+    peak_memory: Size | None = None
+    peak_memory_below: Size | None = None  # All that is known of a job that was too brief and small to see.
+    stdout_size: Size = 0
+    stderr_size: Size = 0
+    dropped: Size = 0  # Bytes of output that were not kept.
+    stdout: bytes = b""  # The end of each stream, as far as no `Output` has carried it.
+    stderr: bytes = b""
+    hopeless: bool = False  # Another try cannot help.
+
+
+Item = Started | Output | Ended
+
+
+class Report(Message, frozen=True):
+    """Kept, and sent again on each new connection, until it is acknowledged."""
+
+    number: int
+    items: list[Item]
+
+
+class Returned(Message, frozen=True):
+    """These never started here, and never will."""
+
+    attempts: list[Attempt]
+
+
+class Leaving(Message, frozen=True):
+    pass
+
+
+class Gone(Message, frozen=True):
+    """This worker is dead, and so is everything that it started."""
+
+    worker: str
+    reason: str
+
+
+# From the distributor
+
+
+class Lease(Message, frozen=True):
+    sent_at: float
+    seconds: float
+
+
+class Welcome(Message, frozen=True):
+    epoch: int
+    shortest_lease: float
+    lease: Lease
+    replaced: list[Attempt]  # The worker must kill these.
+
+
+class Environment(Message, frozen=True):
+    """A submitter's variables, sent once and then referred to."""
+
+    digest: bytes
+    variables: bytes
+    forget_others: bool
+
+
+class Start(Message, frozen=True, gc=False):
+    job: int
+    attempt: int
+    spec: Spec
+    options: Options
+    environment: bytes
+    values: Values
+
+
+class Recall(Message, frozen=True):
+    """Give these back, unless they have started."""
+
+    attempts: list[Attempt]
+
+
+class Cancel(Message, frozen=True):
+    job: int
+    attempt: int
+
+
+class Ack(Message, frozen=True):
+    report: int
+
+
+class Check(Message, frozen=True):
+    """A worker of your machine has gone quiet. If it is dead, clean up after it and say `Gone`."""
+
+    worker: str
+    process: ProcessId
+
+
+class Farewell(Message, frozen=True):
+    """The answer to `Leaving`, once all that the worker held is accounted for."""
+
+
+FromWorker = Hello | Heartbeat | Report | Returned | Leaving | Gone
+ToWorker = Welcome | Lease | Environment | Start | Recall | Cancel | Ack | Check | Farewell
