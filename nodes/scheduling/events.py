@@ -1,0 +1,85 @@
+"""What the scheduler is told, and what it asks for in return.
+
+Connections and reply handles are opaque here: they come in with events and go out with instructions.
+"""
+
+from collections.abc import Hashable
+
+from msgspec import Struct
+
+from actorsched.nodes.scheduling.records import Changes
+
+
+class Heard(Struct, frozen=True, gc=False):
+    """A message from a worker or client. `reply` is there if it wants an answer."""
+
+    connection: Hashable
+    message: object
+    reply: object = None
+
+
+class AwaitChange(Struct, frozen=True):
+    """A request, answered once the submission differs from how that commit left it."""
+
+    number: int
+    commit: int
+
+
+class Closed(Struct, frozen=True):
+    connection: Hashable
+
+
+class SubmittedBefore(Struct, frozen=True):
+    """What the store knows of a submit that is being sent again."""
+
+    key: bytes
+    first_number: int
+
+
+class Pulsed(Struct, frozen=True):
+    """The distributor has shown that it is alive, and found that it still owns the folder."""
+
+    owner_until: float
+    unbroken_since: float
+    wall_offset: float  # Unix time less `now`.
+
+
+class Committed(Struct, frozen=True):
+    pass
+
+
+class DiskFreed(Struct, frozen=True):
+    pass
+
+
+class Flush(Struct, frozen=True):
+    """No more events are waiting: place jobs, and commit."""
+
+
+Event = Heard | Closed | SubmittedBefore | Pulsed | Committed | DiskFreed | Flush
+
+
+class Send(Struct, frozen=True, gc=False):
+    to: object  # A connection or a reply handle.
+    message: object
+
+
+class Commit(Struct, frozen=True):
+    """Save these in one transaction, then say `Committed`."""
+
+    changes: Changes
+
+
+class Disconnect(Struct, frozen=True):
+    connection: Hashable
+
+
+class PulseNow(Struct, frozen=True):
+    """So that a new worker sees the pulse move without waiting for it."""
+
+
+class Log(Struct, frozen=True):
+    text: str
+
+
+Instruction = Send | Commit | Disconnect | PulseNow | Log

@@ -1,0 +1,111 @@
+"""Unfinished jobs, and the table of a job's life."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from actorsched.nodes.protocol.specs import PAGE, Options, State, Values, values_in
+from actorsched.nodes.scheduling.order import SortKey
+from actorsched.nodes.scheduling.records import Intent, JobRow, SubmissionRow
+
+if TYPE_CHECKING:
+    from actorsched.nodes.scheduling.queue import Entry
+
+LOSSES_BEFORE_ALONE = 2
+MOST_LOSSES = 5
+
+_ENDINGS = {State.SUCCEEDED, State.FAILED, State.CANCELLED}
+TRANSITIONS: dict[State, set[State]] = {
+    # A waiting job goes straight to RUNNING when its lost worker comes back with the attempt.
+    State.QUEUED: {State.SENT, State.HELD, State.CANCELLED, State.RUNNING},
+    State.HELD: {State.QUEUED, State.CANCELLED, State.RUNNING},
+    # A brief job is reported only once, when it has ended.
+    State.SENT: {State.RUNNING, State.QUEUED, State.HELD, *_ENDINGS},
+    State.RUNNING: {State.QUEUED, State.HELD, *_ENDINGS},
+}
+WITH_A_WORKER = frozenset({State.SENT, State.RUNNING})
+
+Urgency = tuple[int, SortKey]  # Less is more urgent.
+
+
+class Needs(Struct, frozen=True, gc=False):
+    slots: int
+    time: float | None
+    may_go_ahead: bool
+    alone: bool
+
+
+class Submission:
+    """A job or an array, for as long as any of it is unfinished."""
+
+    __slots__ = ("active", "changed_in", "jobs", "row", "throttled")
+
+    def __init__(self, row: SubmissionRow) -> None:
+        self.row = row
+        self.jobs: list[Job] = []  # In order.
+        self.active = 0  # Members with a worker.
+        self.throttled: list[Job] | None = None  # Out of the queue until fewer are active.
+        self.changed_in = 0  # A commit's number.
+
+    def values(self, index: int) -> Values:
+        pages = self.row.pages
+        return values_in(pages[(index - 1) // PAGE], index) if pages else ()
+
+
+class Job:
+    """One job, or a span of members that are all alike. A span is split when part of it is treated apart."""
+
+    __slots__ = (
+        "attempt", "careful", "entry", "failures", "finished", "first", "intent", "key", "last", "losses",
+        "options", "reason", "state", "step", "submission", "worker",
+    )  # fmt: skip
+
+    def __init__(
+        self, submission: Submission, jobs: range, state: State, options: Options, key: SortKey
+    ) -> None:
+        self.submission = submission
+        self.first, self.last, self.step = jobs.start, jobs[-1], jobs.step
+        self.state = state
+        self.options = options
+        self.key = key
+        self.attempt = 0  # The latest that was sent out. One that is returned unstarted is not counted.
+        self.worker: str | None = None  # Holds that attempt or, if the job is waiting, was lost with it.
+        self.failures = 0
+        self.losses = 0
+        self.careful = False  # A lost worker held it, so it goes only to a free slot.
+        self.intent: Intent | None = None
+        self.reason: str | None = None
+        self.finished: float | None = None
+        self.entry: Entry | None = None
+
+    @property
+    def ids(self) -> range:
+        return range(self.first, self.last + 1, self.step)
+
+    @property
+    def count(self) -> int:
+        return (self.last - self.first) // self.step + 1
+
+    @property
+    def urgency(self) -> Urgency:
+        return -self.options.priority, self.key
+
+    @property
+    def needs(self) -> Needs:
+        options = self.options
+        # A wider job would block the worker's backlog, and a throttled one use its quota while it waited.
+        ahead = options.slots == 1 and not (self.careful or options.once or options.max_running)
+        return Needs(options.slots, options.time, ahead, self.losses >= LOSSES_BEFORE_ALONE)
+
+    def row(self) -> JobRow:
+        options = None if self.options is self.submission.row.options else self.options
+        return JobRow(
+            self.first, self.last, self.step, self.state, self.attempt, self.worker, self.failures,
+            self.losses, self.careful, self.intent, self.reason, self.finished, options,
+        )  # fmt: skip
+
+    def restore(self, row: JobRow) -> None:
+        self.attempt, self.worker, self.intent, self.reason = row.attempt, row.worker, row.intent, row.reason
+        self.failures, self.losses, self.careful = row.failures, row.losses, row.careful

@@ -1,0 +1,45 @@
+"""Group commit: nobody hears of a decision before it is saved.
+
+What is decided while one commit runs goes into the next.
+"""
+
+from actorsched.nodes.scheduling.events import Commit, Instruction, Send
+from actorsched.nodes.scheduling.records import Changes
+
+
+class Journal:
+    def __init__(self, committed: int) -> None:
+        self.committed = committed
+        self.changes = Changes(committed + 1)
+        self.ready: list[Instruction] = []  # To be carried out now.
+        self.now = 0.0
+        self.wall_offset = 0.0
+        self._after_next: list[Instruction] = []
+        self._after_this: list[Instruction] | None = None
+
+    @property
+    def committing(self) -> bool:
+        return self._after_this is not None
+
+    @property
+    def wall_time(self) -> float:
+        return self.now + self.wall_offset
+
+    def send(self, to: object, message: object) -> None:
+        """Sends once everything decided so far is saved."""
+        self._after_next.append(Send(to, message))
+
+    def commit(self) -> None:
+        held, self._after_next = self._after_next, []
+        if self.changes:
+            self._after_this = held
+            self.ready.append(Commit(self.changes))
+            self.changes = Changes(self.changes.number + 1)
+        else:
+            self.ready += held
+
+    def on_committed(self) -> None:
+        assert self._after_this is not None
+        self.ready += self._after_this
+        self._after_this = None
+        self.committed += 1

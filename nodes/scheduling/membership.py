@@ -1,0 +1,195 @@
+"""Workers joining, leaving and being lost, and the leases that say when it is safe to call one lost."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from actorsched.nodes.protocol.requests import WorkerInfo
+from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.protocol.work import (
+    LONGEST_LEASE,
+    PULSES_PER_LEASE,
+    Cancel,
+    Check,
+    Farewell,
+    Heartbeat,
+    Hello,
+    Lease,
+    Welcome,
+)
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.events import Disconnect, Log, Send
+from actorsched.nodes.scheduling.fleet import Booking, Fleet, Worker
+from actorsched.nodes.scheduling.jobs import WITH_A_WORKER
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.records import Intent, Saved
+from actorsched.nodes.scheduling.table import Table
+
+LEASE_SHARE = 0.1  # Of the age of the worker's oldest job: the more work at risk, the longer we wait.
+WAIT_FOR_LOST = 3600.0  # A lost worker is listed, and its --once jobs wait for it, this long.
+QUIET_AFTER = 2.5  # Heartbeat periods.
+
+
+class Membership:
+    def __init__(
+        self, table: Table, fleet: Fleet, attempts: Attempts, journal: Journal, epoch: int, lease: float
+    ) -> None:
+        self._table, self._fleet, self._attempts, self._journal = table, fleet, attempts, journal
+        self._epoch, self._shortest_lease = epoch, lease
+
+    def restore(self, saved: Saved) -> None:
+        for identity in saved.workers:
+            self._fleet.add(identity)
+        for row in saved.jobs:
+            if row.state in WITH_A_WORKER:
+                job = self._table.find(row.first)
+                assert job is not None and row.worker is not None
+                booking = Booking(job, job.options.slots, ahead=True, started=saved.started.get(row.first))
+                self._fleet.book(self._fleet.workers[row.worker], booking)
+
+    def on_hello(self, connection: Hashable, hello: Hello) -> None:
+        journal = self._journal
+        worker = self._fleet.workers.get(hello.worker.id)
+        if connection in self._fleet.by_connection or (
+            worker and hello.connection <= worker.connection_number
+        ):
+            journal.ready.append(Disconnect(connection))
+            return
+        if worker is None:
+            worker = self._fleet.add(hello.worker)
+            journal.changes.workers[hello.worker.id] = worker.identity
+            self._log(worker, f"joined with {hello.worker.slots} slot{'s' * (hello.worker.slots != 1)}")
+        else:
+            self._log(worker, "is back")
+        self._disconnect(worker)
+        worker.connection, worker.connection_number, worker.lost_at = connection, hello.connection, None
+        worker.lease_ends = max(worker.lease_ends, journal.now + hello.lease_left)
+        self._fleet.by_connection[connection] = worker
+        self._fleet.changed(worker)
+        self._table.queue.open_all()
+
+        lease = self._grant(worker, hello.heartbeat)
+        welcome = Welcome(self._epoch, self._shortest_lease, lease, self._reconcile(worker, hello))
+        if worker.adopted_in > journal.committed:  # It will thaw a job that the store still has as queued.
+            journal.send(connection, welcome)
+        else:  # A lease must not wait for a slow or full disk.
+            journal.ready.append(Send(connection, welcome))
+        for booking in worker.bookings.values():
+            if booking.job.intent is Intent.CANCEL:
+                journal.send(connection, Cancel(booking.job.first, booking.job.attempt))
+        self.ask_neighbours()
+
+    def on_heartbeat(self, worker: Worker, heartbeat: Heartbeat) -> None:
+        self._journal.ready.append(Send(worker.connection, self._grant(worker, heartbeat)))
+
+    def on_leaving(self, worker: Worker) -> None:
+        worker.leaving = True
+        self._fleet.changed(worker)
+
+    def let_go_if_done(self, worker: Worker) -> None:
+        if worker.leaving and not worker.bookings and not worker.unsaved:
+            self._log(worker, "left")
+            self._journal.send(worker.connection, Farewell())
+            self._forget_connection(worker)
+            self._remove(worker)
+
+    def on_closed(self, worker: Worker) -> None:
+        self._forget_connection(worker)
+        self._log(worker, "lost its connection")
+        self.ask_neighbours()
+
+    def on_gone(self, worker_id: str, reason: str) -> None:
+        if (worker := self._fleet.workers.get(worker_id)) is not None:
+            self._disconnect(worker)
+            self._lose(worker, list(worker.bookings.values()), reason)
+            self._remove(worker)
+
+    def expire_leases(self, unbroken_since: float) -> None:
+        """While our pulse stood still, workers that share the folder renewed their own leases."""
+        now = self._journal.now
+        for worker in list(self._fleet.workers.values()):
+            if worker.lost_at is not None:
+                if now >= worker.lost_at + WAIT_FOR_LOST:
+                    self.on_gone(worker.identity.id, "did not come back within an hour")
+            elif now >= max(worker.lease_ends, unbroken_since + worker.lease_seconds):
+                worker.lost_at = now
+                self._disconnect(worker)
+                movable = [
+                    booking
+                    for booking in worker.bookings.values()
+                    if not booking.job.options.once or booking.job.intent is Intent.CANCEL
+                ]
+                self._lose(worker, movable, "fell silent")
+
+    def ask_neighbours(self) -> None:
+        """A worker on the same machine can tell that a quiet one is dead, long before its lease ends."""
+        since = self._journal.now - QUIET_AFTER * self._shortest_lease / PULSES_PER_LEASE
+        workers = self._fleet.workers.values()
+        quiet = [worker for worker in workers if worker.connection is None or worker.last_heard < since]
+        if not quiet:
+            return
+        neighbours = {
+            _machine(worker): worker for worker in workers if worker.connection and worker.last_heard >= since
+        }
+        for worker in quiet:
+            if neighbour := neighbours.get(_machine(worker)):
+                self._journal.send(neighbour.connection, Check(worker.identity.id, worker.identity.process))
+
+    def describe(self, worker: Worker) -> WorkerInfo:
+        running = [booking for booking in worker.bookings.values() if booking.job.state is State.RUNNING]
+        who, used = worker.identity, min(worker.identity.slots, sum(booking.slots for booking in running))
+        facts = who.slots, used, len(running), who.process.host, who.process.pid, who.allocation
+        if worker.lost_at is not None:
+            return WorkerInfo(who.name, "lost", *facts, "its lease ran out", worker.load)
+        if worker.connection is None:
+            return WorkerInfo(who.name, "lost", *facts, "not connected; its lease still runs", worker.load)
+        if worker.leaving:
+            return WorkerInfo(who.name, "draining", *facts, "it is leaving", worker.load)
+        return WorkerInfo(who.name, "ready", *facts, None, worker.load)
+
+    def _reconcile(self, worker: Worker, hello: Hello) -> list[tuple[int, int]]:
+        """Takes back what the worker does not hold, and returns what it holds that is no longer its own."""
+        holds = set(hello.holds)
+        for booking in list(worker.bookings.values()):
+            if (booking.job.first, booking.job.attempt) not in holds:
+                self._attempts.on_returned(worker, booking)
+        return [
+            attempt
+            for attempt in dict.fromkeys(hello.holds)
+            if not self._attempts.booking(worker, *attempt) and not self._attempts.adopt(worker, attempt)
+        ]
+
+    def _grant(self, worker: Worker, heartbeat: Heartbeat) -> Lease:
+        seconds = min(LONGEST_LEASE, max(self._shortest_lease, LEASE_SHARE * heartbeat.oldest_job_age))
+        worker.last_heard, worker.lease_seconds, worker.load = self._journal.now, seconds, heartbeat.load
+        worker.lease_ends = max(worker.lease_ends, self._journal.now + seconds)
+        return Lease(heartbeat.sent_at, seconds)
+
+    def _lose(self, worker: Worker, bookings: list[Booking], what_happened: str) -> None:
+        if bookings or worker.lost_at in (None, self._journal.now):
+            self._log(worker, f"{what_happened}; it held {len(bookings)} job{'s' * (len(bookings) != 1)}")
+        for booking in bookings:
+            self._attempts.lose(worker, booking, f"worker {worker.identity.name} {what_happened}")
+
+    def _disconnect(self, worker: Worker) -> None:
+        if worker.connection is not None:
+            self._journal.ready.append(Disconnect(worker.connection))
+            self._forget_connection(worker)
+
+    def _forget_connection(self, worker: Worker) -> None:
+        del self._fleet.by_connection[worker.connection]
+        worker.connection = None
+        worker.environments.clear()
+        worker.unsaved.clear()
+        self._fleet.changed(worker)
+
+    def _remove(self, worker: Worker) -> None:
+        del self._fleet.workers[worker.identity.id]
+        self._journal.changes.workers[worker.identity.id] = None
+
+    def _log(self, worker: Worker, text: str) -> None:
+        self._journal.ready.append(Log(f"worker {worker.identity.name} {text}"))
+
+
+def _machine(worker: Worker) -> tuple[str, str]:
+    return worker.identity.process.host, worker.identity.process.machine

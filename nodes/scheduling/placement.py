@@ -1,0 +1,143 @@
+"""One round of placement: the most urgent job first, on the least busy worker that has room for it.
+
+A round costs in proportion to the jobs that it places and the workers that have room, not to the queue.
+"""
+
+from __future__ import annotations
+
+import math
+from heapq import heapify, heappop, heapreplace
+
+from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.backfill import Reservation
+from actorsched.nodes.scheduling.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.jobs import Job, Needs
+from actorsched.nodes.scheduling.queue import Line
+from actorsched.nodes.scheduling.table import Table
+
+BACKFILL_DEPTH = 100  # Lines that are tried in vain for the reserved workers, before a round gives up.
+
+_Candidate = tuple[float, int, float, int, int, Worker]
+
+
+class Round:
+    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, now: float) -> None:
+        self._table, self._fleet, self._attempts, self._now = table, fleet, attempts, now
+        self._open = dict.fromkeys(fleet.open())  # Less those that fill up or are reserved.
+        self._candidates: dict[Line, list[_Candidate]] = {}
+        self._reservations: list[Reservation] = []  # Those with a free slot.
+        self._provided_for: list[Job] = []
+        self._passed_over: list[Line] = []
+
+    def run(self) -> None:
+        queue = self._table.queue
+        self._recall_less_urgent()
+        patience = BACKFILL_DEPTH
+        while (self._open or (self._reservations and patience)) and (first := queue.first()):
+            job, line = first
+            if _quota(job) <= 0:
+                self._table.throttle(job)
+            elif worker := self._choose(line):
+                self._attempts.dispatch(job, worker, _slots_on(worker, line.needs))
+                if worker.room_ahead <= 0:
+                    self._open.pop(worker, None)
+            else:
+                patience -= not self._open
+                self._reserve(job, line)
+        for line in self._passed_over:
+            queue.open(line)
+        for job in self._provided_for:
+            queue.add(job)
+        queue.most_urgent_arrival = None
+        self._recall_for_idle_workers()
+
+    def _choose(self, line: Line) -> Worker | None:
+        worker = self._least_busy(line)
+        slots, time = line.needs.slots, line.needs.time
+        if self._reservations and not line.needs.alone and (worker is None or worker.free < slots):
+            ends_by = math.inf if time is None else self._now + time
+            for reservation in self._reservations:
+                if reservation.admit(slots, ends_by):
+                    return reservation.worker
+        return worker
+
+    def _least_busy(self, line: Line) -> Worker | None:
+        needs = line.needs
+        if (heap := self._candidates.get(line)) is None:
+            heap = self._candidates[line] = [_candidate(worker) for worker in self._open]
+            heapify(heap)
+        while heap:  # A worker only gets busier in a round, so a stale entry is never too low in the heap.
+            booked, worker = heap[0][4:]
+            if worker not in self._open or not _has_room(worker, needs):
+                heappop(heap)
+            elif booked != worker.booked:
+                heapreplace(heap, _candidate(worker))
+            else:
+                return worker
+        return None
+
+    def _reserve(self, job: Job, line: Line) -> None:
+        """Reserves a worker for each member of the span, and passes the line over if there are too few."""
+        queue, slots = self._table.queue, line.needs.slots
+        options = [
+            Reservation(worker, _slots_on(worker, line.needs))
+            for worker in self._open
+            if worker.identity.slots >= slots
+        ]
+        # The choice is made afresh each round. It can only move to a worker that is nearer to fitting,
+        # so the wait is bounded.
+        options.sort(key=lambda it: (it.starts_by, _slots_on(it.worker, line.needs) - it.worker.free))
+        wanted = min(job.count, _quota(job))
+        for reservation in options[:wanted]:
+            del self._open[reservation.worker]
+            if reservation.worker.free > 0:
+                self._reservations.append(reservation)
+        if len(options) > wanted:
+            queue.remove(job)
+            self._provided_for.append(job)
+            return
+        queue.close(line)
+        if options or any(
+            worker.ready and worker.identity.slots >= slots for worker in self._fleet.workers.values()
+        ):
+            self._passed_over.append(line)  # Otherwise no worker could ever fit it; it opens when one joins.
+
+    def _recall_less_urgent(self) -> None:
+        if (arrival := self._table.queue.most_urgent_arrival) is None:
+            return
+        for worker in self._fleet.overbooked():
+            if worker.least_urgent_ahead is not None and worker.least_urgent_ahead > arrival:
+                worker.least_urgent_ahead = arrival
+                bookings = worker.bookings.values()
+                self._attempts.recall(
+                    worker, [it for it in bookings if it.ahead and it.job.urgency > arrival]
+                )
+
+    def _recall_for_idle_workers(self) -> None:
+        idle = sum(worker.free > 0 for worker in self._open)
+        if not idle or not (overbooked := self._fleet.overbooked()):
+            return
+        idle -= sum(worker.recalls > 0 for worker in overbooked)
+        holders = sorted((worker for worker in overbooked if not worker.recalls), key=lambda it: it.free)
+        for worker in holders[: max(0, idle)]:
+            waiting = [booking for booking in worker.bookings.values() if booking.job.state is State.SENT]
+            self._attempts.recall(worker, waiting[worker.free // 2 :])  # The later half of its surplus.
+
+
+def _quota(job: Job) -> int:
+    limit = job.options.max_running
+    return job.count if limit is None else limit - job.submission.active
+
+
+def _slots_on(worker: Worker, needs: Needs) -> int:
+    return max(needs.slots, worker.identity.slots) if needs.alone else needs.slots
+
+
+def _has_room(worker: Worker, needs: Needs) -> bool:
+    return worker.free >= _slots_on(worker, needs) or (needs.may_go_ahead and worker.room_ahead > 0)
+
+
+def _candidate(worker: Worker) -> _Candidate:
+    share = worker.booked / worker.identity.slots
+    return share, -worker.free, worker.load.cpu_percent, worker.serial, worker.booked, worker

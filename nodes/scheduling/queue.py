@@ -1,0 +1,97 @@
+"""The queued jobs, most urgent first.
+
+Jobs with equal needs share a heap, a line, so that one look settles all of them when the first cannot run.
+"""
+
+from __future__ import annotations
+
+from heapq import heapify, heappop, heappush
+
+from actorsched.nodes.scheduling.jobs import Job, Needs, Urgency
+from actorsched.nodes.scheduling.order import SortKey
+
+
+class Line:
+    __slots__ = ("closed", "front", "heap", "needs")
+
+    def __init__(self, needs: Needs) -> None:
+        self.needs = needs
+        self.heap: list[Entry] = []
+        self.front: Entry | None = None  # The entry that stands for this line among the fronts.
+        self.closed = False
+
+
+# A span is ranked by its last id, which stays the same while members are taken off its front.
+# An entry counts only while it is its job's `entry`; the others are dropped when they come up.
+Entry = tuple[int, SortKey, int, int, Job, Line]
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.most_urgent_arrival: Urgency | None = None  # Since placement last looked.
+        self._lines: dict[Needs, Line] = {}
+        self._fronts: list[Entry] = []
+        self._serial = 0
+        self._size = 0
+        self._removals = 0
+
+    def add(self, job: Job) -> None:
+        needs, urgency = job.needs, job.urgency
+        if (line := self._lines.get(needs)) is None:
+            line = self._lines[needs] = Line(needs)
+        self._serial += 1
+        self._size += 1
+        job.entry = entry = (*urgency, job.last, self._serial, job, line)
+        heappush(line.heap, entry)
+        if line.heap[0] is entry and not line.closed:
+            line.front = entry
+            heappush(self._fronts, entry)
+        if self.most_urgent_arrival is None or urgency < self.most_urgent_arrival:
+            self.most_urgent_arrival = urgency
+
+    def remove(self, job: Job) -> None:
+        if job.entry is not None:
+            job.entry = None
+            self._size -= 1
+            self._removals += 1
+            if self._removals > self._size + 1000:
+                self._compact()
+
+    def first(self) -> tuple[Job, Line] | None:
+        """The most urgent job of the open lines."""
+        while fronts := self._fronts:
+            entry = fronts[0]
+            job, line = entry[4], entry[5]
+            if line.front is entry and job.entry is entry:
+                return job, line
+            heappop(fronts)
+            if line.front is entry:
+                self.open(line)
+        return None
+
+    def close(self, line: Line) -> None:
+        """Has `first` pass the line over."""
+        line.closed, line.front = True, None
+
+    def open(self, line: Line) -> None:
+        heap = line.heap
+        while heap and heap[0][4].entry is not heap[0]:
+            heappop(heap)
+        line.closed, line.front = False, heap[0] if heap else None
+        if heap:
+            heappush(self._fronts, heap[0])
+        elif self._lines.get(line.needs) is line:
+            del self._lines[line.needs]
+
+    def open_all(self) -> None:
+        for line in [line for line in self._lines.values() if line.closed]:
+            self.open(line)
+
+    def _compact(self) -> None:
+        self._removals = 0
+        self._fronts = []
+        for line in list(self._lines.values()):
+            line.heap = [entry for entry in line.heap if entry[4].entry is entry]
+            heapify(line.heap)
+            if not (line.closed and line.heap):
+                self.open(line)

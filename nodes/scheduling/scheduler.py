@@ -1,0 +1,187 @@
+"""The scheduler: `handle(event, now)` returns instructions. `now` is in seconds, on a steady clock."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.requests import (
+    Change,
+    Done,
+    Follow,
+    ListWorkers,
+    Submit,
+    Submitted,
+    Wait,
+    Workers,
+)
+from actorsched.nodes.protocol.work import (
+    Ack,
+    Ended,
+    Gone,
+    Heartbeat,
+    Hello,
+    Leaving,
+    Output,
+    Report,
+    Returned,
+    Started,
+)
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.commands import Commands
+from actorsched.nodes.scheduling.events import (
+    AwaitChange,
+    Closed,
+    Committed,
+    DiskFreed,
+    Event,
+    Flush,
+    Heard,
+    Instruction,
+    Pulsed,
+    PulseNow,
+    SubmittedBefore,
+)
+from actorsched.nodes.scheduling.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.membership import Membership
+from actorsched.nodes.scheduling.order import Order
+from actorsched.nodes.scheduling.placement import Round
+from actorsched.nodes.scheduling.records import Saved
+from actorsched.nodes.scheduling.table import Table
+from actorsched.nodes.scheduling.watches import Watches
+
+OUTPUT_ON_A_FULL_DISK = 4096  # A report with more bytes of output than this waits for room.
+
+
+class Scheduler:
+    def __init__(self, saved: Saved, epoch: int, lease: float, order: Order | None = None) -> None:
+        self.journal = journal = Journal(saved.commit)
+        self.table = table = Table(saved, journal, order)
+        self.fleet = fleet = Fleet()
+        self._attempts = attempts = Attempts(table, fleet, journal)
+        self._commands = Commands(table, fleet, attempts, journal)
+        self._watches = Watches(table, journal)
+        self._membership = Membership(table, fleet, attempts, journal, epoch, lease)
+        self._membership.restore(saved)
+        self._disk_full = saved.disk_full
+        self._owner_until = -math.inf
+        self._wants_pulse = False
+
+    def handle(self, event: Event, now: float) -> list[Instruction]:
+        """Returns nothing while it cannot be sure that no successor has taken over; it is kept for later."""
+        journal = self.journal
+        journal.now = now
+        match event:
+            case Heard(connection, message, reply):
+                if (worker := self.fleet.by_connection.get(connection)) is not None:
+                    self._from_worker(worker, message)
+                else:
+                    self._from_client(connection, message, reply)
+            case Flush():
+                self._flush()
+            case Committed():
+                journal.on_committed()
+            case Closed(connection):
+                self._watches.on_closed(connection)
+                if (worker := self.fleet.by_connection.get(connection)) is not None:
+                    self._membership.on_closed(worker)
+            case Pulsed(owner_until, unbroken_since, wall_offset):
+                self._owner_until, journal.wall_offset = owner_until, wall_offset
+                if now < owner_until:
+                    self._membership.expire_leases(unbroken_since)
+                    self._membership.ask_neighbours()
+            case SubmittedBefore(key, first_number):
+                self._commands.remember(key, first_number)
+            case DiskFreed():
+                self._disk_full = False
+                for worker in list(self.fleet.by_connection.values()):
+                    self._save_reports(worker)
+                    self._membership.let_go_if_done(worker)
+        if now >= self._owner_until:
+            return []
+        ready, journal.ready = journal.ready, []
+        return ready
+
+    def _from_worker(self, worker: Worker, message: object) -> None:
+        match message:
+            case Report():
+                worker.unsaved.append(message)
+                self._save_reports(worker)
+            case Heartbeat():
+                self._membership.on_heartbeat(worker, message)
+            case Returned(attempts):
+                for attempt in attempts:
+                    if booking := self._attempts.booking(worker, *attempt):
+                        self._attempts.on_returned(worker, booking)
+            case Leaving():
+                self._membership.on_leaving(worker)
+            case Gone(other, reason) if other != worker.identity.id:
+                self._membership.on_gone(other, reason)
+        self._membership.let_go_if_done(worker)
+
+    def _save_reports(self, worker: Worker) -> None:
+        attempts = self._attempts
+        while worker.unsaved and not (self._disk_full and _is_bulky(worker.unsaved[0])):
+            report = worker.unsaved.pop(0)
+            for item in report.items:
+                if (booking := attempts.booking(worker, item.job, item.attempt)) is None:
+                    continue
+                if isinstance(item, Ended):
+                    attempts.on_ended(worker, booking, item)
+                elif isinstance(item, Started):
+                    attempts.on_started(worker, booking, item)
+                else:
+                    attempts.on_output(booking, item)
+            self.journal.send(worker.connection, Ack(report.number))
+
+    def _from_client(self, connection: Hashable, message: object, reply: object) -> None:
+        send = self.journal.send
+        match message:
+            case Submit():
+                send(reply, answer := self._commands.submit(message, self._disk_full))
+                if message.follow and isinstance(answer, Submitted):
+                    for number, submission in enumerate(message.submissions, answer.first_number):
+                        self._watches.follow(connection, ids.of_submission(number, bool(submission.members)))
+            case Follow(intervals):
+                for interval in intervals:
+                    self._watches.follow(connection, interval)
+            case Change():
+                send(reply, self._commands.change(message))
+            case Wait(selection):
+                self._watches.until_finished(connection, reply, selection)
+            case AwaitChange(number, commit):
+                self._watches.until_changed(connection, reply, number, commit)
+            case ListWorkers():
+                send(reply, Workers([self._membership.describe(it) for it in self.fleet.workers.values()]))
+            case Gone(worker, reason):
+                self._membership.on_gone(worker, reason)
+                send(reply, Done())
+            case Hello():
+                self._membership.on_hello(connection, message)
+                self._wants_pulse = True
+
+    def _flush(self) -> None:
+        journal, table = self.journal, self.table
+        if self._wants_pulse:
+            self._wants_pulse = False
+            journal.ready.append(PulseNow())
+        if journal.committing or journal.now >= self._owner_until:
+            return
+        if not self._disk_full:
+            Round(table, self.fleet, self._attempts, journal.now).run()
+        self._watches.notify(table.changed, self._attempts.just_ended)
+        journal.changes.jobs = [job.row() for job in table.changed]
+        table.changed.clear()
+        self._attempts.just_ended.clear()
+        journal.commit()
+
+
+def _is_bulky(report: Report) -> bool:
+    size = sum(
+        len(item.data) if isinstance(item, Output) else len(item.stdout) + len(item.stderr)
+        for item in report.items
+        if not isinstance(item, Started)
+    )
+    return size > OUTPUT_ON_A_FULL_DISK

@@ -1,0 +1,180 @@
+"""All unfinished jobs. Every change of state goes through here, which keeps queue and journal in step."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from operator import attrgetter
+
+from actorsched.nodes.protocol import ids, specs
+from actorsched.nodes.protocol.requests import Selection
+from actorsched.nodes.protocol.specs import FINISHED, Options, State
+from actorsched.nodes.scheduling.jobs import TRANSITIONS, WITH_A_WORKER, Job, Submission
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.order import Order, QueuedJob, SortKey
+from actorsched.nodes.scheduling.queue import Queue
+from actorsched.nodes.scheduling.records import Saved, SubmissionRow, environment_digest
+
+_last = attrgetter("last")
+
+
+class Table:
+    def __init__(self, saved: Saved, journal: Journal, order: Order | None) -> None:
+        self.queue = Queue()
+        self.submissions: dict[int, Submission] = {}
+        self.environments = saved.environments
+        self.next_number = saved.next_number
+        self.changed: dict[Job, None] = {}  # Since the last commit began.
+        self._journal, self._order = journal, order
+        self._environment_users: Counter[bytes] = Counter()
+        for submission_row in saved.submissions:
+            self._admit(submission_row)
+        for row in saved.jobs:
+            submission = self.submissions[row.first >> ids.BITS]
+            options = row.options or submission.row.options
+            job = Job(submission, row.ids, row.state, options, self._sort_key(submission.row, options))
+            job.restore(row)
+            self._append(job)
+
+    def add(self, key: bytes, environment: bytes, submissions: list[specs.Submission]) -> None:
+        changes, now = self._journal.changes, self._journal.wall_time
+        digest = environment_digest(environment)
+        if digest not in self.environments:
+            self.environments[digest] = changes.environments[digest] = environment
+        for position, new in enumerate(submissions):
+            number, members, options = self.next_number, new.members, new.options
+            self.next_number += 1
+            pages = members.pages if members else ()
+            row = SubmissionRow(number, now, digest, new.spec, options, pages, None if position else key)
+            changes.submissions.append(row)
+            submission, base, sort_key = self._admit(row), number << ids.BITS, self._sort_key(row, options)
+            state = State.HELD if new.hold else State.QUEUED
+            for first, last, step in members.ranges if members else ((ids.SINGLE, ids.SINGLE, 1),):
+                job = Job(submission, range(base + first, base + last + 1, step), state, options, sort_key)
+                self._append(job)
+                self.touch(job)
+                changes.counts[state] += job.count
+
+    def move(self, job: Job, state: State) -> None:
+        old, submission = job.state, job.submission
+        if state not in TRANSITIONS[old]:
+            raise AssertionError(f"job {ids.show(job.first)} cannot go from {old} to {state}")
+        counts, count = self._journal.changes.counts, job.count
+        counts[old] -= count
+        counts[state] += count
+        job.state = state
+        self.touch(job)
+        self.queue.remove(job)
+        submission.active += (state in WITH_A_WORKER) - (old in WITH_A_WORKER)
+        if state is State.QUEUED:
+            self.queue.add(job)
+        elif state in FINISHED:
+            job.finished = self._journal.wall_time
+            self._drop(job)
+        if submission.throttled and old in WITH_A_WORKER and state not in WITH_A_WORKER:
+            self._unthrottle(submission)
+
+    def set_options(self, job: Job, options: Options) -> None:
+        job.options, job.key = options, self._sort_key(job.submission.row, options)
+        self.touch(job)
+        if job.state is State.QUEUED:
+            self.queue.remove(job)
+            self.queue.add(job)
+
+    def touch(self, job: Job) -> None:
+        self.changed[job] = None
+        job.submission.changed_in = self._journal.changes.number
+
+    def throttle(self, job: Job) -> None:
+        """Takes a job out of the queue until one of its array's active members ends."""
+        self.queue.remove(job)
+        if job.submission.throttled is None:
+            job.submission.throttled = []
+        job.submission.throttled.append(job)
+
+    def split(self, job: Job, count: int) -> Job:
+        """Takes the first `count` members off a span, as a span that is not yet in the queue."""
+        head = Job(job.submission, job.ids[:count], job.state, job.options, job.key)
+        head.reason = job.reason
+        job.first += count * job.step
+        siblings = job.submission.jobs
+        siblings.insert(bisect_left(siblings, job.last, key=_last), head)
+        self.touch(head)
+        self.touch(job)
+        return head
+
+    def find(self, job_id: int) -> Job | None:
+        return next(self.overlapping((job_id, job_id)), None)
+
+    def overlapping(self, interval: ids.Interval) -> Iterator[Job]:
+        """The spans that have a member in the interval. The table must not change meanwhile."""
+        first, last = interval
+        numbers = range(first >> ids.BITS, (last >> ids.BITS) + 1)
+        live = self.submissions
+        for number in numbers if len(numbers) <= len(live) else (n for n in live if n in numbers):
+            if (submission := live.get(number)) is not None:
+                jobs = submission.jobs
+                for at in range(bisect_left(jobs, first, key=_last), len(jobs)):
+                    if jobs[at].first > last:
+                        break
+                    if jobs[at].step == 1 or ids.clip(jobs[at].ids, interval):
+                        yield jobs[at]
+
+    def matching(self, selection: Selection) -> Iterator[tuple[Job, ids.Interval]]:
+        name = None if selection.name is None else selection.name.replace("[", "[[]")
+        for interval in ids.merge(list(selection.intervals)):
+            for job in list(self.overlapping(interval)):
+                if (not selection.states or job.state.public in selection.states) and (
+                    name is None or fnmatchcase(job.submission.row.spec.name, name)
+                ):
+                    yield job, interval
+
+    def isolate(self, job: Job, interval: ids.Interval) -> Job:
+        """The part of a span that lies in the interval, as a span of its own."""
+        inside = ids.clip(job.ids, interval)
+        if before := (inside.start - job.first) // job.step:
+            self._enqueue_if_queued(self.split(job, before))
+        if len(inside) < job.count:
+            self._enqueue_if_queued(job := self.split(job, len(inside)))
+        return job
+
+    def _admit(self, row: SubmissionRow) -> Submission:
+        self._environment_users[row.environment] += 1
+        submission = self.submissions[row.number] = Submission(row)
+        return submission
+
+    def _append(self, job: Job) -> None:
+        job.submission.jobs.append(job)
+        job.submission.active += job.state in WITH_A_WORKER
+        self._enqueue_if_queued(job)
+
+    def _enqueue_if_queued(self, job: Job) -> None:
+        if job.state is State.QUEUED and job.entry is None:
+            self.queue.add(job)
+
+    def _unthrottle(self, submission: Submission) -> None:
+        jobs, submission.throttled = submission.throttled or [], None
+        for job in jobs:
+            self._enqueue_if_queued(job)
+
+    def _drop(self, job: Job) -> None:
+        siblings, row = job.submission.jobs, job.submission.row
+        del siblings[bisect_left(siblings, job.last, key=_last)]
+        if not siblings:
+            del self.submissions[row.number]
+            self._environment_users[row.environment] -= 1
+            if not self._environment_users[row.environment]:
+                del self._environment_users[row.environment], self.environments[row.environment]
+
+    def _sort_key(self, row: SubmissionRow, options: Options) -> SortKey:
+        if self._order is None:
+            return ()
+        spec = row.spec
+        return self._order(
+            QueuedJob(
+                row.number, spec.name, spec.argv, spec.cwd,
+                options.slots, options.time, options.priority, row.submitted,
+            )
+        )  # fmt: skip

@@ -1,0 +1,91 @@
+"""Clients that wait for jobs to finish or change. They are told with the commit that makes it so."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.requests import Done, Finished, Selection
+from actorsched.nodes.protocol.specs import FINISHED
+from actorsched.nodes.protocol.work import Ended
+from actorsched.nodes.scheduling.jobs import Job
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.table import Table
+
+
+@dataclass(slots=True, eq=False)
+class _Watch:
+    """It looks at one submission at a time, so its cost does not grow with the jobs that it waits for."""
+
+    connection: Hashable
+    to: object
+    interval: ids.Interval  # What the answer calls it.
+    pending: list[ids.Interval] | None  # Each within one submission. None: any change will do.
+    number: int = 0
+
+
+_Index = dict[Hashable, dict[_Watch, None]]
+
+
+class Watches:
+    def __init__(self, table: Table, journal: Journal) -> None:
+        self._table, self._journal = table, journal
+        self._by_submission: _Index = {}
+        self._by_connection: _Index = {}
+
+    def until_finished(self, connection: Hashable, to: object, selection: Selection) -> None:
+        pending = [
+            (max(job.first, first), min(job.last, last))
+            for job, (first, last) in self._table.matching(selection)
+        ]
+        self._advance(_Watch(connection, to, ids.EVERYTHING, pending), None, None)
+
+    def follow(self, connection: Hashable, interval: ids.Interval) -> None:
+        """The interval lies within one submission."""
+        self._advance(_Watch(connection, connection, interval, [interval]), None, None)
+
+    def until_changed(self, connection: Hashable, to: object, number: int, commit: int) -> None:
+        submission = self._table.submissions.get(number)
+        if submission is None or submission.changed_in > commit:
+            self._journal.send(to, Done())
+        else:
+            self._attach(_Watch(connection, to, ids.whole(number), None), number)
+
+    def on_closed(self, connection: Hashable) -> None:
+        for watch in self._by_connection.pop(connection, ()):
+            _discard(self._by_submission, watch.number, watch)
+
+    def notify(self, changed: dict[Job, None], just_ended: dict[int, Ended]) -> None:
+        if not self._by_submission:
+            return
+        for number, job in {job.first >> ids.BITS: job for job in changed}.items():
+            for watch in self._by_submission.pop(number, ()):
+                _discard(self._by_connection, watch.connection, watch)
+                self._advance(watch, job, just_ended.get(job.first))
+
+    def _advance(self, watch: _Watch, changed: Job | None, ended: Ended | None) -> None:
+        if (pending := watch.pending) is None:
+            self._journal.send(watch.to, Done())
+            return
+        while pending:
+            number = pending[-1][0] >> ids.BITS
+            if number in self._table.submissions and next(self._table.overlapping(pending[-1]), None):
+                self._attach(watch, number)
+                return
+            pending.pop()
+        if changed and changed.state in FINISHED and watch.interval == (changed.first, changed.first):
+            self._journal.send(watch.to, Finished(watch.interval, changed.state, changed.reason, ended))
+        else:
+            self._journal.send(watch.to, Finished(watch.interval))
+
+    def _attach(self, watch: _Watch, number: int) -> None:
+        watch.number = number
+        self._by_submission.setdefault(number, {})[watch] = None
+        self._by_connection.setdefault(watch.connection, {})[watch] = None
+
+
+def _discard(index: _Index, key: Hashable, watch: _Watch) -> None:
+    del index[key][watch]
+    if not index[key]:
+        del index[key]
