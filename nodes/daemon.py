@@ -1,0 +1,86 @@
+"""What every long-running process needs: a clean start, a bounded log, and a tree that runs until told."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+import time
+from collections import OrderedDict
+
+from actorsched.actors import Actor, StartFailed, System
+from actorsched.nodes.protocol.errors import ActorschedError
+from actorsched.nodes.protocol.os_text import printable
+
+STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+
+
+def prepare_process() -> None:
+    """Undoes what a parent may have left us: blocked signals, unreapable children, stray descriptors."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Or a pipe could become someone's stdout.
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2:
+            with contextlib.suppress(OSError):  # The listing's own.
+                os.set_inheritable(descriptor, False)
+
+
+def allow_descriptors(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Without SIGHUP under `nohup`."""
+    ignored = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [number for number in STOP_SIGNALS if not (ignored and number is signal.SIGHUP)]
+
+
+def log_to(handler: logging.Handler) -> None:
+    handler.addFilter(Repeats())
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[handler]
+    )
+
+
+class Repeats(logging.Filter):
+    """Lets a line through 8 times, then the 16th, the 32nd and so on, until an hour passes without it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: OrderedDict[str, tuple[int, float]] = OrderedDict()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        line, now = record.getMessage(), time.monotonic()
+        count, last = self._seen.pop(line, (0, now))
+        count = 1 if now - last > 3600 else count + 1
+        self._seen[line] = count, now
+        if len(self._seen) > 4096:
+            self._seen.popitem(last=False)
+        line = printable(line)
+        record.msg, record.args = line if count <= 8 else f"{line} ({count} times)", None
+        return count <= 8 or count.bit_count() == 1
+
+
+async def run_tree(system: System, tree: Actor, until: asyncio.Future[None]) -> None:
+    """Raises the error that `until` is given, or the one that kept a child from starting."""
+    try:
+        root = await system.start(tree)
+    except StartFailed as failure:
+        if isinstance(failure.cause, ActorschedError):
+            raise failure.cause from None
+        raise
+    try:
+        if not root.alive or await root.outlive(until) is root:
+            raise ActorschedError("stopped after repeated crashes, which the lines above describe")
+    finally:
+        await system.stop(root)
+
+
+def settle(future: asyncio.Future[None], error: Exception | None = None) -> None:
+    if not future.done():
+        future.set_exception(error) if error else future.set_result(None)

@@ -1,0 +1,1 @@
+"""The distributor node: the actors around the scheduler. Start at `tree.py`."""

@@ -1,0 +1,51 @@
+"""Answers one-shot requests. Reads go to the store, so that nobody sees what a crash could take back."""
+
+from actorsched.actors import CallFailed, Reason, System
+from actorsched.nodes.distributor.store.store import Verify
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.requests import (
+    LONGEST_POLL,
+    Change,
+    Done,
+    OutputPage,
+    ReadOutput,
+    Refused,
+    Request,
+    StoreRequest,
+    Wait,
+)
+from actorsched.nodes.scheduling.events import AwaitChange, Closed, Heard
+
+
+async def answer(system: System, request: Request) -> object:
+    if isinstance(request, ReadOutput):
+        return await _read_output(system, request)
+    if isinstance(request, StoreRequest):
+        return await system.call("store", request, None)
+    if isinstance(request, Change | Wait):
+        verdict = await system.call("store", Verify(request.selection), None)
+        if isinstance(verdict, Refused):
+            return verdict
+    return await _ask_distributor(system, request, request.timeout if isinstance(request, Wait) else None)
+
+
+async def _read_output(system: System, request: ReadOutput) -> object:
+    page = await system.call("store", request, None)
+    if isinstance(page, OutputPage) and page.cursor is not None and page.caught_up and not page.chunks:
+        await _ask_distributor(system, AwaitChange(page.cursor.job >> ids.BITS, page.commit), request.timeout)
+        return await system.call("store", request, None)
+    return page
+
+
+async def _ask_distributor(system: System, message: object, patience: float | None) -> object:
+    connection = object()
+    try:
+        timeout = None if patience is None else min(patience, LONGEST_POLL)
+        return await system.call("distributor", Heard(connection, message), timeout)
+    except CallFailed as failure:
+        if failure.reason is Reason.TIMEOUT:
+            return Done()
+        raise
+    finally:
+        if patience is not None:
+            system.cast("distributor", Closed(connection))

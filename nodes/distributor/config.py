@@ -1,0 +1,18 @@
+from dataclasses import dataclass
+
+from actorsched.nodes.protocol.work import PULSES_PER_LEASE
+from actorsched.nodes.scheduling.order import Order
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: str
+    host: str | None = None  # None is every interface.
+    port: int | None = None  # None is the last one used.
+    order: Order | None = None
+    lease: float = 8.0
+    standby: bool = False
+
+    @property
+    def pulse_period(self) -> float:
+        return self.lease / PULSES_PER_LEASE

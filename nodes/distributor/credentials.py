@@ -1,0 +1,62 @@
+"""The cluster's certificate and token: made at the first start, kept from then on."""
+
+import datetime
+import hashlib
+import os
+import re
+import secrets
+import ssl
+from dataclasses import dataclass
+
+from actorsched.nodes.distributor import files
+from actorsched.nodes.protocol.errors import ActorschedError
+
+SECRETS_FILE = "secrets.pem"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    context: ssl.SSLContext
+    fingerprint: str
+    token: str
+
+
+def load(folder: str) -> Credentials:
+    path = os.path.join(folder, SECRETS_FILE)
+    if not os.path.exists(path):
+        files.write(path, _create())
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.num_tickets = 0
+    try:
+        with open(path) as file:
+            found = re.match(r"token (\S{32,})\n(.*?-----END CERTIFICATE-----)", file.read(), re.DOTALL)
+        if found is None:
+            raise ValueError("it has no token or no certificate")
+        context.load_cert_chain(path)
+        return Credentials(context, hashlib.sha256(ssl.PEM_cert_to_DER_cert(found[2])).hexdigest(), found[1])
+    except (OSError, ValueError) as error:
+        raise ActorschedError(f"cannot use {path} ({error}); delete it to get a new token") from None
+
+
+def _create() -> bytes:
+    # Loaded here, since only the first start needs it.
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "actorsched")])
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(datetime.datetime(2020, 1, 1))  # Peers pin it; its dates and name play no part.
+        .not_valid_after(datetime.datetime(9999, 12, 31))
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return f"token {secrets.token_urlsafe(32)}\n".encode() + certificate.public_bytes(pem) + private

@@ -1,0 +1,104 @@
+"""The distributor actor: it feeds events to the scheduler, and carries out its instructions."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
+from actorsched.actors.peer import Received
+from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.ownership import LostOwnership
+from actorsched.nodes.distributor.store.store import FindSubmit, Load, NoRoom, TryReserve
+from actorsched.nodes.protocol.processes import clock
+from actorsched.nodes.protocol.requests import Submit
+from actorsched.nodes.scheduling.events import (
+    Closed,
+    Commit,
+    Disconnect,
+    DiskFreed,
+    Event,
+    Flush,
+    Heard,
+    Log,
+    PulseNow,
+    Send,
+    SubmittedBefore,
+)
+from actorsched.nodes.scheduling.scheduler import Scheduler
+
+log = logging.getLogger("actorsched.distributor")
+
+# Longer than clients take to send a submit again, so that one which did not fit is refused, not retried.
+DISK_RETRY = 5.0
+_FLUSH = Flush()
+
+
+class Distributor(Actor):
+    trap_exits = True  # A peer's exit is how we learn that a connection has ended.
+
+    def __init__(self, config: Config, epoch: int, on_deposed: Callable[[], None]) -> None:
+        self._config, self._epoch, self._on_deposed = config, epoch, on_deposed
+
+    async def init(self) -> None:
+        saved = await self.call("store", Load(), timeout=None)
+        self._scheduler = Scheduler(saved, self._epoch, self._config.lease, self._config.order)
+        if saved.jobs:
+            log.info("inherited %d unfinished jobs", sum(len(row.ids) for row in saved.jobs))
+        if saved.disk_full:
+            log.error("the disk is full: submits are refused and no job starts until there is room")
+            self.send_after(DISK_RETRY, TryReserve())
+        await self.handle(await self.call("pulse", None, timeout=None))
+
+    async def handle(self, message: Any) -> None:
+        match message:
+            case Received(peer, messages):
+                self.link(peer)
+                for each in messages:
+                    if isinstance(each, Call):
+                        await self._hear(Heard(peer, each.request, each))
+                    else:
+                        await self._hear(Heard(peer, each))
+            case Call(request):  # From the HTTP API, where each request is a connection of its own.
+                await self._hear(Heard(request.connection, request.message, message))
+            case Exit(peer, reason):
+                if isinstance(reason, Shutdown):
+                    log.warning("dropped a connection: %s", reason.detail)
+                self._feed(Closed(peer))
+            case LostOwnership():
+                self._on_deposed()
+            case NoRoom(changes):
+                self.send_after(1.0, Call(changes, self.pid.deliver), to="store")
+            case TryReserve():
+                if await self.call("store", message, timeout=None):
+                    log.info("the disk has room again")
+                    self._feed(DiskFreed())
+                else:
+                    self.send_after(1.0, message)
+            case _:
+                self._feed(message)
+
+    async def flush(self) -> None:
+        self._feed(_FLUSH)
+
+    async def _hear(self, heard: Heard) -> None:
+        if isinstance(submit := heard.message, Submit) and submit.resent:
+            first_number = await self.call("store", FindSubmit(submit.key), timeout=None)
+            if first_number is not None:
+                self._feed(SubmittedBefore(submit.key, first_number))
+        self._feed(heard)
+
+    def _feed(self, event: Event) -> None:
+        for instruction in self._scheduler.handle(event, clock()):
+            match instruction:
+                case Send(Pid() as peer, message):
+                    peer.deliver(message)
+                case Send(Call() as call, message):
+                    call.reply(message)
+                case Commit(changes):
+                    self.ask("store", changes)
+                case Disconnect(Pid() as peer):
+                    self.exit(peer, Reason.NOCONNECTION)
+                case PulseNow():
+                    self.ask("pulse", None)
+                case Log(text):
+                    log.info("%s", text)

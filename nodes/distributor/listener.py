@@ -1,0 +1,98 @@
+"""The listener actor: it owns the port, publishes the access file, and starts a peer for each WebSocket."""
+
+import asyncio
+import contextlib
+import logging
+import os
+
+import msgspec
+from aiohttp import web
+
+from actorsched.actors import Actor, CallFailed, codec
+from actorsched.actors.peer import Peer
+from actorsched.nodes.distributor import addresses, api, credentials, files
+from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.gate import GREETING_TIMEOUT, Gate
+from actorsched.nodes.protocol import VERSION, VERSION_HEADER
+from actorsched.nodes.protocol.access import ACCESS_FILE, Access, Locator
+from actorsched.nodes.protocol.errors import NoDistributor
+from actorsched.nodes.protocol.requests import LARGEST_REQUEST, FromClient, Request
+from actorsched.nodes.protocol.work import FromWorker
+
+log = logging.getLogger("actorsched.distributor")
+
+_SOCKETS = {"/worker": FromWorker, "/client": FromClient}
+
+
+class Listener(Actor):
+    trap_exits = True  # Its peers end all the time.
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._server: asyncio.Server | None = None
+
+    async def init(self) -> None:
+        config = self._config
+        secrets = credentials.load(config.folder)
+        previous = None
+        with contextlib.suppress(NoDistributor):
+            previous = Locator(config.folder).read()
+        port = addresses.listen(config.host, config.port, previous.port if previous else None)
+        access = Access(
+            addresses.hosts(config.host), port.getsockname()[1], secrets.fingerprint, secrets.token
+        )
+        self._http = web.Server(self._route, access_log=None, handler_cancellation=True)
+        self._server = await self.system.loop.create_server(
+            lambda: Gate(secrets.token, self._http),
+            sock=port,
+            ssl=secrets.context,
+            backlog=4096,
+            ssl_handshake_timeout=GREETING_TIMEOUT,
+        )
+        if access != previous:
+            files.write(os.path.join(config.folder, ACCESS_FILE), msgspec.json.encode(access))
+        log.info("listening on %s with state in %s", access.address, config.folder)
+
+    async def handle(self, message: object) -> None:
+        """Only peers' exits arrive, and the distributor acts on those."""
+
+    def release(self) -> None:
+        if self._server is not None:
+            self._server.close()
+            for connection in self._http.connections:
+                if connection.transport is not None:
+                    connection.transport.abort()
+
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.headers.get(VERSION_HEADER) != str(VERSION):
+            text = f"this distributor speaks protocol version {VERSION}"
+            return web.Response(status=426, text=text, headers={VERSION_HEADER: str(VERSION)})
+        if request.path in _SOCKETS:
+            return await self._serve_socket(request)
+        if request.path != "/api":
+            return web.Response(status=404, text="no such path")
+        return web.Response() if request.method == "GET" else await self._serve_request(request)
+
+    async def _serve_socket(self, request: web.BaseRequest) -> web.StreamResponse:
+        distributor, transport = self.system.whereis("distributor"), request.transport
+        if distributor is None or transport is None:
+            return web.Response(status=503)
+        socket = web.WebSocketResponse(compress=False, max_msg_size=LARGEST_REQUEST)
+        await socket.prepare(request)
+        await self.spawn_link(Peer(socket, transport.abort, distributor, _SOCKETS[request.path])).exited()
+        return socket
+
+    async def _serve_request(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.content_length is None or request.content_length > LARGEST_REQUEST:
+            return web.Response(
+                status=413, text=f"a request needs a length of at most {LARGEST_REQUEST} bytes"
+            )
+        try:
+            message = codec.decode(await request.content.read(), Request)
+        except ValueError as error:
+            return web.Response(status=400, text=ascii(str(error)))
+        try:
+            reply = await api.answer(self.system, message)
+        except CallFailed:  # It is being restarted, and the client asks again.
+            return web.Response(status=503)
+        return web.Response(body=codec.encode(reply), content_type="application/msgpack")

@@ -1,0 +1,132 @@
+"""Which distributor may act on a state folder. Locks on network filesystems lapse or lie; this does not.
+
+The owner is whoever created the file `owner.EPOCH` with the highest epoch. A successor deletes the older
+files, and an owner acts only while it has lately pulsed and then still found its own.
+"""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from actorsched.actors.threads import Resource
+from actorsched.nodes.distributor import files
+from actorsched.nodes.protocol import pulse
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput
+from actorsched.nodes.protocol.processes import clock, is_alive, this_process
+from actorsched.nodes.protocol.work import BROKEN_AFTER, STILL_AFTER, ProcessId, Pulse
+from actorsched.nodes.scheduling.events import Pulsed
+from actorsched.nodes.scheduling.tenure import Tenure
+
+log = logging.getLogger("actorsched.distributor")
+
+TAKE_OVER_AFTER = 2 * STILL_AFTER  # Pulse periods.
+
+
+class Deposed(ActorschedError):
+    pass
+
+
+class Owner(msgspec.Struct, frozen=True):
+    process: ProcessId
+    period: float
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    epoch: int
+    owner: Owner | None  # None if its file cannot be read.
+    resigned: bool
+    pulse: Pulse | None
+
+
+def claim(folder: str, period: float, standby: bool) -> int:
+    """Returns our epoch, once nobody else can be acting. Only a standby waits for a live owner to stop."""
+    while True:
+        seen, surely_gone = _wait_for_vacancy(folder, period, standby)
+        epoch = seen.epoch + 1
+        try:
+            files.write(_path(folder, epoch), msgspec.json.encode(Owner(this_process(), period)), os.link)
+        except FileExistsError:
+            continue
+        epochs = _epochs(folder)
+        for older in epochs[:-1]:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(_path(folder, older))
+        if epochs[-1] != epoch:
+            continue
+        # If the old owner woke in time to find its file, it had pulsed first, and may still be acting.
+        if not surely_gone and pulse.read(folder) != seen.pulse:
+            time.sleep(STILL_AFTER * (seen.owner.period if seen.owner else period))
+        return epoch
+
+
+def resign(folder: str, epoch: int) -> None:
+    """Emptying the file lets a successor on another host start at once."""
+    with contextlib.suppress(OSError):
+        os.truncate(_path(folder, epoch), 0)
+
+
+def _wait_for_vacancy(folder: str, period: float, standby: bool) -> tuple[_Sighting, bool]:
+    seen, since, announced = _look(folder), clock(), False
+    while True:
+        began, latest = clock(), _look(folder)
+        owner = latest.owner
+        alive = is_alive(owner.process) if owner else None
+        if latest.resigned or alive is False:
+            return latest, True
+        where = f"on {owner.process.host} (pid {owner.process.pid})" if owner else "somewhere"
+        if not standby and (alive or latest != seen):
+            raise BadInput(f"a distributor is already running in {folder}, {where}; use it, or another --dir")
+        if not announced:
+            announced = True
+            log.info("%s the distributor %s", "standing by for" if standby else "checking on", where)
+        its_period = owner.period if owner else period
+        if latest != seen:
+            seen, since = latest, clock()
+        elif began - since >= TAKE_OVER_AFTER * its_period:
+            return latest, False
+        time.sleep(min(0.25, its_period / 4))
+
+
+def _look(folder: str) -> _Sighting:
+    if not (epochs := _epochs(folder)):
+        last = pulse.read(folder)  # There is one if the owner file was deleted by hand.
+        return _Sighting(last.epoch if last else 0, None, last is None, last)
+    owner, resigned = None, False
+    with contextlib.suppress(OSError, msgspec.MsgspecError), open(_path(folder, epochs[-1]), "rb") as file:
+        resigned = not (content := file.read())
+        owner = msgspec.json.decode(content, type=Owner)
+    return _Sighting(epochs[-1], owner, resigned, pulse.read(folder))
+
+
+def _epochs(folder: str) -> list[int]:
+    return sorted(int(it[1]) for name in os.listdir(folder) if (it := re.fullmatch(r"owner\.([0-9]+)", name)))
+
+
+def _path(folder: str, epoch: int) -> str:
+    return os.path.join(folder, f"owner.{epoch}")
+
+
+class LostOwnership(msgspec.Struct, frozen=True):
+    pass
+
+
+class Pulser(Resource):
+    def __init__(self, folder: str, epoch: int, period: float) -> None:
+        self._folder, self._epoch, self._period = folder, epoch, period
+        self._tenure = Tenure(BROKEN_AFTER * period)
+
+    def handle(self, request: None) -> Pulsed | LostOwnership:
+        began = clock()
+        try:
+            pulse.write(self._folder, Pulse(self._epoch, time.monotonic_ns(), self._period))
+            written = clock()
+            os.close(os.open(_path(self._folder, self._epoch), os.O_RDONLY))
+        except FileNotFoundError:
+            return LostOwnership()
+        return self._tenure.pulsed(began, written, wall_offset=time.time() - clock())

@@ -1,0 +1,123 @@
+"""Opening the state file. One that is damaged, or from a newer release, is named and left as it is."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from actorsched.nodes.distributor.store import reserve, schema
+from actorsched.nodes.protocol.access import ACCESS_FILE
+from actorsched.nodes.protocol.errors import ActorschedError
+
+STATE_FILE = "state.db"
+CHECKED_WHOLE = 256 << 20  # In a larger file, kept output is checked only when it is read.
+
+
+class Locked(ActorschedError):
+    pass
+
+
+class Damaged(ActorschedError):
+    def __init__(self, folder: str, problem: object) -> None:
+        super().__init__(
+            f"{os.path.join(folder, STATE_FILE)} is damaged ({problem}) and was left as it is; restore it "
+            "from a backup, or keep what can still be read with `actorsched salvage`"
+        )
+
+
+def open_database(folder: str, check_all: bool = False) -> sqlite3.Connection:
+    path = os.path.join(folder, STATE_FILE)
+    try:
+        if os.path.exists(path):
+            _inspect(folder, check_all)
+        elif os.path.exists(os.path.join(folder, ACCESS_FILE)):
+            raise ActorschedError(f"{path} is missing; put it back, or delete the folder to start afresh")
+        else:
+            reserve.take(folder)
+            create(path + ".new").close()
+            os.replace(path + ".new", path)
+        return _connect(path)
+    except sqlite3.Error as error:
+        raise _explain(folder, error) from None
+
+
+def create(path: str) -> sqlite3.Connection:
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))  # It will hold environments.
+    database = sqlite3.connect(path, isolation_level=None)
+    database.executescript(
+        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = OFF;"
+        f"BEGIN; {schema.TABLES} PRAGMA user_version = {schema.FORMAT}; COMMIT;"
+    )
+    return database
+
+
+def read_only(path: str) -> sqlite3.Connection:
+    """It takes no lock, and leaves file and log untouched, which an ordinary connection does not."""
+    database = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=ro&vfs=unix-none", uri=True)
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return database
+
+
+@contextlib.contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    database.execute("BEGIN")
+    with database:
+        yield
+
+
+def is_out_of_space(error: sqlite3.Error) -> bool:
+    # SQLite knows ENOSPC; a quota shows as a failed write.
+    return getattr(error, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=2.0, isolation_level=None, cached_statements=512)
+    try:
+        # Before the first access, so that WAL needs no shared memory and works on NFS.
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        if database.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+            raise sqlite3.OperationalError("this filesystem cannot hold a write-ahead log")
+        database.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;"
+            f"PRAGMA journal_size_limit = {32 << 20}; PRAGMA cache_size = -16384; BEGIN EXCLUSIVE; COMMIT;"
+        )
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _inspect(folder: str, check_all: bool) -> None:
+    path = os.path.join(folder, STATE_FILE)
+    if not os.path.getsize(path):  # SQLite would take it for a new one, and delete its log.
+        raise Damaged(folder, "it is empty")
+    with contextlib.closing(read_only(path)) as database:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > schema.FORMAT:
+            raise ActorschedError(
+                f"{path} has format {version}, from a newer release; this one reads format {schema.FORMAT} "
+                "and left it as it is. Upgrade actorsched"
+            )
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        if version < 1 or not tables >= set(schema.NAMES):
+            raise Damaged(folder, "it is not a state file of actorsched")
+        by_table = (
+            not check_all and os.path.getsize(path) > CHECKED_WHOLE and sqlite3.sqlite_version_info >= (3, 33)
+        )
+        for part in [name for name in schema.NAMES if name != "output"] if by_table else [1]:
+            (verdict,) = database.execute(f"PRAGMA quick_check({part})").fetchone()
+            if verdict != "ok":
+                raise Damaged(folder, verdict.splitlines()[-1])
+
+
+def _explain(folder: str, error: sqlite3.Error) -> ActorschedError:
+    path, name = os.path.join(folder, STATE_FILE), getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return Damaged(folder, error)
+    if name.startswith("SQLITE_BUSY") or name.endswith("LOCK"):  # SQLite reports ENOLCK as "busy".
+        return Locked(
+            f"cannot lock {path}: either another program has it open, and must end first, or this filesystem "
+            "has no working locks (on Lustre, mount with `flock`), and --dir must be on one that has"
+        )
+    return ActorschedError(f"cannot open {path}: {error}")

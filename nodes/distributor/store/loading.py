@@ -1,0 +1,78 @@
+"""Reads back all that is unfinished. Raises ValueError if the rows do not fit together."""
+
+import sqlite3
+from collections import defaultdict
+from functools import cache
+
+from actorsched.actors import codec
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.specs import Options, Spec, State
+from actorsched.nodes.protocol.work import Identity
+from actorsched.nodes.scheduling.jobs import WITH_A_WORKER
+from actorsched.nodes.scheduling.records import (
+    Intent,
+    JobRow,
+    Saved,
+    SubmissionRow,
+    environment_digest,
+)
+
+_UNFINISHED = f"SELECT first >> {ids.BITS} FROM jobs WHERE finished IS NULL"
+
+
+def load(database: sqlite3.Connection) -> Saved:
+    @cache  # Also so that equal options are one object.
+    def options(packed: bytes | None) -> Options | None:
+        return None if packed is None else codec.decode(packed, Options)
+
+    saved = Saved(next_number(database))
+    saved.jobs = [
+        JobRow(
+            first, last, step, State(state), attempt, worker, failures, losses,
+            bool(careful), intent and Intent(intent), reason, None, options(packed),
+        )
+        for first, last, step, state, attempt, worker, failures, losses, careful, intent, reason, _, packed
+        in database.execute("SELECT * FROM jobs WHERE finished IS NULL ORDER BY first")
+    ]  # fmt: skip
+
+    pages = defaultdict(list)
+    if database.execute("SELECT 1 FROM pages LIMIT 1").fetchone():
+        query = f"SELECT number, rows FROM pages WHERE number IN ({_UNFINISHED}) ORDER BY number, page"
+        for number, rows in database.execute(query):
+            pages[number].append(rows)
+    digests: dict[bytes, bytes] = {}
+    for number, submitted, digest, packed, spec in database.execute(
+        "SELECT number, submitted, environment, options, spec FROM submissions"
+        f" WHERE number IN ({_UNFINISHED})"
+    ):
+        saved.submissions.append(
+            SubmissionRow(
+                number, submitted, digests.setdefault(digest, digest), codec.decode(spec, Spec),
+                options(packed) or Options(), tuple(pages.get(number, ())),
+            )
+        )  # fmt: skip
+    for digest in digests:
+        found = database.execute("SELECT variables FROM environments WHERE digest = ?", [digest]).fetchone()
+        if not found or environment_digest(found[0]) != digest:
+            raise ValueError("a job's environment is lost")
+        saved.environments[digest] = found[0]
+
+    saved.workers = [codec.decode(it, Identity) for (it,) in database.execute("SELECT identity FROM workers")]
+    held = [row for row in saved.jobs if row.state in WITH_A_WORKER]
+    for row in held:
+        query = "SELECT started FROM attempts WHERE job = ? AND attempt = ?"
+        saved.started.update((row.first, at) for (at,) in database.execute(query, [row.first, row.attempt]))
+    if len({row.first >> ids.BITS for row in saved.jobs}) != len(saved.submissions):
+        raise ValueError("a job's command is lost")
+    if not {row.worker for row in held} <= {worker.id for worker in saved.workers}:
+        raise ValueError("a job's worker is lost")
+    return saved
+
+
+def next_number(database: sqlite3.Connection) -> int:
+    """Ids are never used twice, so `forget` notes the highest before it deletes it."""
+    (highest,) = database.execute(
+        "SELECT max(coalesce((SELECT max(number) FROM submissions), 0),"
+        " coalesce((SELECT value FROM counters WHERE name = 'highest number'), 0))"
+    ).fetchone()
+    return int(highest) + 1

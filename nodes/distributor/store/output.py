@@ -1,0 +1,69 @@
+"""Reads kept output from a cursor on: job after job, and for a follower attempt after attempt."""
+
+import heapq
+import sqlite3
+from itertools import islice
+
+from actorsched.nodes.distributor.store import queries
+from actorsched.nodes.protocol.requests import Cursor, OutputPage, ReadOutput, Selection
+from actorsched.nodes.protocol.work import Output
+
+PAGE_OF_BYTES = 2 << 20
+
+_COLUMNS = """
+    finished IS NOT NULL, jobs.attempt, outcome IS NULL OR outcome = 'lost' OR stdout_size + stderr_size > 0
+    FROM jobs LEFT JOIN attempts ON job = first AND attempts.attempt = jobs.attempt
+"""
+_STREAM = "FROM output WHERE job = ? AND attempt = ? AND stream = ?"
+
+
+def read(database: sqlite3.Connection, request: ReadOutput, commit: int) -> OutputPage:
+    reader, cursor = _Reader(database, request), request.cursor
+    found = queries.spans(database, Selection(((cursor.job, request.last),)), _COLUMNS)
+    seen = 0
+    for jobs, (finished, latest, may_have_output) in islice(found, queries.PAGE_OF_JOBS):
+        seen += 1
+        if jobs.start != cursor.job:
+            cursor = Cursor(jobs.start)
+        attempt = cursor.attempt or request.attempt or latest
+        while attempt and (may_have_output or attempt != latest):
+            cursor = reader.read(Cursor(cursor.job, attempt, cursor.offsets))
+            if reader.room <= 0:
+                return OutputPage(reader.chunks, cursor, caught_up=False)
+            if request.attempt or not request.follow or attempt >= latest:
+                break
+            cursor = Cursor(cursor.job, attempt := attempt + 1)
+        if request.follow and not finished and not 0 < request.attempt < latest:
+            return OutputPage(reader.chunks, cursor, caught_up=True, commit=commit)
+        cursor = Cursor(min(jobs[-1] + 1, request.last))
+        if jobs[-1] == request.last:
+            return OutputPage(reader.chunks, None, caught_up=True)
+    more = seen == queries.PAGE_OF_JOBS
+    return OutputPage(reader.chunks, cursor if more else None, caught_up=not more)
+
+
+class _Reader:
+    def __init__(self, database: sqlite3.Connection, request: ReadOutput) -> None:
+        self._database, self._request = database, request
+        self.chunks: list[Output] = []
+        self.room = PAGE_OF_BYTES
+
+    def read(self, cursor: Cursor) -> Cursor:
+        """Takes chunks of both streams in the order that they arrived, while there is room."""
+        offsets = list(cursor.offsets)
+        found = []
+        for stream in self._request.streams:
+            key = cursor.job, cursor.attempt, stream
+            if self._request.tail:
+                (size,) = self._database.execute(f"SELECT max(reaches) {_STREAM}", key).fetchone()
+                offsets[stream - 1] = max(offsets[stream - 1], (size or 0) - self._request.tail)
+            query = f"SELECT rowid, stream, reaches, data {_STREAM} AND reaches > ? ORDER BY reaches"
+            found.append(self._database.execute(query, (*key, offsets[stream - 1])))
+        for _, stream, reaches, data in heapq.merge(*found):
+            data = data[max(0, offsets[stream - 1] - reaches + len(data)) :]
+            self.chunks.append(Output(cursor.job, cursor.attempt, stream, reaches - len(data), data))
+            offsets[stream - 1] = reaches
+            self.room -= len(data) + 32
+            if self.room <= 0:
+                break
+        return Cursor(cursor.job, cursor.attempt, (offsets[0], offsets[1]))

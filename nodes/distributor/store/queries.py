@@ -1,0 +1,118 @@
+"""Counting, listing and showing jobs. These raise BadInput for an id that names no job."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from actorsched.actors import codec
+from actorsched.nodes.distributor.store.saving import escaped
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.requests import AttemptInfo, JobDetail, JobInfo, JobPage, ListJobs, Selection
+from actorsched.nodes.protocol.specs import PAGE, PUBLIC_STATES, Options, Spec, State, values_in
+
+PAGE_OF_JOBS = 2000  # So that a long listing never holds up a commit for long.
+
+# A span that reaches into the interval may begin before it.
+IN_INTERVAL = """
+    first BETWEEN coalesce((SELECT max(first) FROM jobs WHERE first <= :first), :first) AND :last
+    AND last >= :first
+"""
+_MEMBERS_INSIDE = "(min(last, :last) - first) / step - (max(0, :first - first) + step - 1) / step + 1"
+_SUBMISSION = f"submissions WHERE number = first >> {ids.BITS}"
+_INFO = f"""
+    (SELECT name FROM {_SUBMISSION}), state, jobs.reason, attempts.worker, status, run_time, dropped
+    FROM jobs LEFT JOIN attempts ON job = first AND attempts.attempt = jobs.attempt
+"""
+_PUBLIC = {str(state): state.public for state in State}
+
+
+def verify(database: sqlite3.Connection, selection: Selection) -> None:
+    for interval in selection.intervals:
+        if interval != ids.EVERYTHING and not any(spans(database, Selection((interval,)), "1 FROM jobs")):
+            raise BadInput(f"there is no job {ids.show_interval(interval)}; `actorsched jobs` lists them")
+
+
+def spans(
+    database: sqlite3.Connection, selection: Selection, columns_from: str, after: int = -1
+) -> Iterator[tuple[range, tuple[Any, ...]]]:
+    """In order, the selected part of each row that lies beyond `after`, and the columns asked for."""
+    where, values = _filters(selection)
+    for first, last in ids.merge(list(selection.intervals)):
+        if (first := max(first, after + 1)) <= last:
+            query = f"SELECT first, last, step, {columns_from} WHERE {where} ORDER BY first"
+            for row in database.execute(query, {"first": first, "last": last, **values}):
+                jobs = range(row[0], row[1] + 1, row[2])
+                if jobs := jobs if first <= row[0] <= row[1] <= last else ids.clip(jobs, (first, last)):
+                    yield jobs, row[3:]
+
+
+def count(database: sqlite3.Connection, selection: Selection) -> Counter[State]:
+    where, values = _filters(selection)
+    counts: Counter[State] = Counter()
+    query = f"SELECT state, sum({_MEMBERS_INSIDE}) FROM jobs WHERE {where} GROUP BY state"
+    for first, last in ids.merge(list(selection.intervals)):
+        for state, members in database.execute(query, {"first": first, "last": last, **values}):
+            counts[State(state)] += members
+    return counts
+
+
+def public_counts(counts: Counter[State]) -> dict[State, int]:
+    public: dict[State, int] = dict.fromkeys(PUBLIC_STATES, 0)
+    for state, members in counts.items():
+        public[state.public] += members
+    return public
+
+
+def list_jobs(database: sqlite3.Connection, request: ListJobs) -> JobPage:
+    if request.after < 0:
+        verify(database, request.selection)
+    found = islice(spans(database, request.selection, _INFO, request.after), PAGE_OF_JOBS)
+    jobs = [_info(*span) for span in found]
+    return JobPage(jobs, jobs[-1].last if len(jobs) == PAGE_OF_JOBS else None)
+
+
+def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
+    selection = Selection((interval,))
+    verify(database, selection)
+    if (found := next(spans(database, selection, f"options, {_INFO}"), None)) is None:
+        raise BadInput("there are no jobs")
+    jobs, (own_options, *columns) = found
+    number, index = divmod(jobs.start, 1 << ids.BITS)
+    query = "SELECT submitted, spec, options FROM submissions WHERE number = ?"
+    submitted, spec, options = database.execute(query, [number]).fetchone()
+    query = "SELECT rows FROM pages WHERE number = ? AND page = ?"
+    page = database.execute(query, [number, (index - 1) // PAGE]).fetchone()
+    attempts = database.execute("SELECT * FROM attempts WHERE job = ? ORDER BY attempt", [jobs.start])
+    return JobDetail(
+        _info(jobs[:1], tuple(columns)),
+        codec.decode(spec, Spec),
+        codec.decode(own_options or options, Options),
+        values_in(page[0], index) if page else (),
+        submitted,
+        msgspec.convert(attempts.fetchall(), list[AttemptInfo]),
+    )
+
+
+def _info(jobs: range, columns: tuple[Any, ...]) -> JobInfo:
+    name, stored, reason, worker, status, run_time, dropped = columns
+    if (state := _PUBLIC[stored]) in (State.QUEUED, State.HELD):  # The last attempt is history.
+        worker = status = run_time = dropped = None
+    return JobInfo(
+        jobs.start, jobs[-1], jobs.step, name, state, reason, worker, status, run_time, dropped or 0
+    )
+
+
+def _filters(selection: Selection) -> tuple[str, dict[str, str]]:
+    where, values = IN_INTERVAL, {}
+    if selection.states:
+        stored = [f"'{state}'" for state in State if state.public in selection.states]
+        where += f" AND state IN ({','.join(stored)})"
+    if selection.name is not None:
+        where += f" AND (SELECT name GLOB :name FROM {_SUBMISSION})"
+        values["name"] = escaped(selection.name).replace("[", "[[]")  # Only * and ? are special.
+    return where, values

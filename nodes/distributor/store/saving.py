@@ -1,0 +1,88 @@
+"""Writes one batch of the scheduler's changes in one transaction."""
+
+import sqlite3
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+
+from msgspec.structs import astuple
+
+from actorsched.actors import codec
+from actorsched.nodes.distributor.store.database import transaction
+from actorsched.nodes.protocol.os_text import to_os
+from actorsched.nodes.scheduling.records import Changes, JobRow, SubmissionRow
+
+ROWS_IN_A_STATEMENT = 512
+
+_encode_options = lru_cache(maxsize=256)(codec.encode)
+
+
+def save(database: sqlite3.Connection, changes: Changes) -> None:
+    with transaction(database):
+        insert(database, "OR IGNORE INTO environments", list(changes.environments.items()))
+        insert(database, "INTO submissions", [_submission(row) for row in changes.submissions])
+        pages = [(row.number, *page) for row in changes.submissions for page in enumerate(row.pages)]
+        insert(database, "INTO pages", pages)
+        insert(database, "OR REPLACE INTO jobs", [_job(row) for row in changes.jobs])
+        insert(database, "OR REPLACE INTO attempts", [astuple(row) for row in changes.attempts])
+        _save_output(database, changes)
+        for worker_id, worker in changes.workers.items():
+            if worker is None:
+                database.execute("DELETE FROM workers WHERE id = ?", [worker_id])
+            else:
+                insert(database, "OR REPLACE INTO workers", [(worker.id, codec.encode(worker))])
+
+
+def insert(database: sqlite3.Connection, into: str, rows: Sequence[tuple[object, ...]]) -> None:
+    """Many rows to a statement: `executemany` gives up the GIL for each, and waits to get it back."""
+    if not rows:
+        return
+    width = len(rows[0])
+    most = min(ROWS_IN_A_STATEMENT, database.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+    done = 0
+    while left := len(rows) - done:
+        count = min(most, left if left <= 32 else 1 << left.bit_length() - 1)  # Few shapes, all cached.
+        statement, values = (
+            _statement(into, width, count),
+            list(chain.from_iterable(rows[done : done + count])),
+        )
+        try:
+            database.execute(statement, values)
+        except UnicodeEncodeError:  # A name or reason quotes a file name that is not UTF-8.
+            database.execute(statement, [escaped(it) if isinstance(it, str) else it for it in values])
+        done += count
+
+
+def escaped(text: str) -> str:
+    return to_os(text).decode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=512)
+def _statement(into: str, width: int, count: int) -> str:
+    row = f"({','.join('?' * width)})"
+    return f"INSERT {into} VALUES {','.join([row] * count)}"
+
+
+def _submission(row: SubmissionRow) -> tuple[object, ...]:
+    options, spec = _encode_options(row.options), codec.encode(row.spec)
+    return row.number, row.submitted, row.spec.name, row.environment, row.key, options, spec
+
+
+def _job(row: JobRow) -> tuple[object, ...]:
+    values = astuple(row)
+    return values if row.options is None else (*values[:-1], _encode_options(row.options))
+
+
+def _save_output(database: sqlite3.Connection, changes: Changes) -> None:
+    rows: list[tuple[object, ...]] = []
+    for chunk in changes.output:
+        stream = chunk.job, chunk.attempt, chunk.stream
+        if chunk.head is not None:
+            insert(database, "OR IGNORE INTO output", rows)
+            rows = []
+            database.execute(
+                "DELETE FROM output WHERE job = ? AND attempt = ? AND stream = ? AND reaches > ?",
+                [*stream, chunk.head],
+            )
+        rows.append((*stream, chunk.offset + len(chunk.data), chunk.data))
+    insert(database, "OR IGNORE INTO output", rows)

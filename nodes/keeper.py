@@ -1,0 +1,133 @@
+"""The keeper runs a distributor and a worker on one machine, and restarts either if it dies.
+
+It is behind `actorsched up`, and behind the temporary clusters of `run --local` and `Client.local`.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+import uvloop
+
+from actorsched.actors import Actor, Child, Exit, Port, ProgramEnded, Shutdown, Strategy, Supervisor, System
+from actorsched.nodes import daemon
+from actorsched.nodes.protocol.access import make_state_folder
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput
+from actorsched.nodes.protocol.keeper_files import COMMAND, KEEPER_FILE, LOG_FILE
+from actorsched.nodes.protocol.processes import this_process
+
+STARTING = 30.0  # A program that gives up this soon after we began was set up wrongly; restarts cannot help.
+LARGEST_LOG = 10 << 20
+
+
+class NodeRefused(ActorschedError):
+    """The node has already said why."""
+
+    def __init__(self, exit_code: int) -> None:
+        super().__init__("")
+        self.exit_code = exit_code
+
+
+class Node(Actor):
+    trap_exits = True
+
+    def __init__(self, arguments: list[str], on_refusal: Callable[[int], None], in_a_hurry: bool) -> None:
+        self._argv, self._on_refusal, self._in_a_hurry = [*COMMAND, *arguments], on_refusal, in_a_hurry
+        self.port: Port | None = None
+
+    async def init(self) -> None:
+        self.port = Port(self, self._argv[0], self._argv, dict(os.environb), redirect={1: 2, 2: 2})
+
+    async def handle(self, message: Exit) -> None:
+        if isinstance(message.reason, ProgramEnded):
+            if message.reason.status > 0:
+                self._on_refusal(message.reason.status)
+            self.stop(Shutdown(f"status {message.reason.status}"))
+
+    async def terminate(self, reason: object) -> None:
+        assert self.port is not None
+        self.port.kill(signal.SIGTERM)
+        if self._in_a_hurry:
+            self.port.kill(signal.SIGINT)
+        await self.port.wait()
+
+
+class LogTrimmer(Actor):
+    """Three processes append to the log, so it is copied and cut, not renamed."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    async def init(self) -> None:
+        await self.handle(None)
+
+    async def handle(self, message: None) -> None:
+        with contextlib.suppress(OSError):
+            if os.path.getsize(self._path) > LARGEST_LOG:
+                shutil.copy(self._path, self._path + ".1")
+                os.truncate(self._path, 0)
+        self.send_after(600, None)
+
+
+def run(folder: str, distributor: list[str], worker: list[str], temporary: bool) -> None:
+    """A temporary keeper ends, and deletes the folder, when its stdin is closed."""
+    daemon.prepare_process()
+    daemon.log_to(logging.StreamHandler())
+    make_state_folder(folder)
+    with open(os.open(os.path.join(folder, KEEPER_FILE), os.O_RDWR | os.O_CREAT, 0o600), "wb", 0) as record:
+        try:
+            fcntl.lockf(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise BadInput(f"{folder} is up already; `actorsched down` stops it") from None
+        except OSError as error:
+            raise BadInput(f"cannot lock a file in {folder}: {error.strerror}; give another --dir") from None
+        record.write(msgspec.json.encode(this_process()).ljust(400))
+        try:
+            uvloop.run(_keep(folder, distributor, worker, temporary))
+        finally:
+            record.truncate(0)
+            if temporary:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+async def _keep(folder: str, distributor: list[str], worker: list[str], temporary: bool) -> None:
+    system, began = System(), time.monotonic()
+    end = system.loop.create_future()
+    nodes: dict[str, Node] = {}
+
+    def on_refusal(exit_code: int) -> None:
+        if time.monotonic() - began < STARTING:
+            daemon.settle(end, NodeRefused(exit_code))
+
+    def create(arguments: list[str]) -> Node:
+        nodes[arguments[0]] = Node([*arguments, "--dir", folder], on_refusal, in_a_hurry=temporary)
+        return nodes[arguments[0]]
+
+    def on_signal(number: int) -> None:
+        if end.done() and number == signal.SIGINT and (port := nodes["worker"].port):
+            port.kill(number)
+        daemon.settle(end)
+
+    def on_closed_stdin() -> None:
+        system.loop.remove_reader(sys.stdin.fileno())
+        daemon.settle(end)
+
+    for number in daemon.stop_signals():
+        system.loop.add_signal_handler(number, on_signal, number)
+    if temporary:
+        system.loop.add_reader(sys.stdin.fileno(), on_closed_stdin)
+    children = [
+        Child("log trimmer", partial(LogTrimmer, os.path.join(folder, LOG_FILE))),
+        Child("distributor", partial(create, distributor), shutdown=0 if temporary else 90, backoff=True),
+        # Last to start is first to stop: it can still report the jobs that it evicts.
+        Child("worker", partial(create, worker), shutdown=None, backoff=True),
+    ]
+    await daemon.run_tree(system, Supervisor(Strategy.ONE_FOR_ONE, children), end)

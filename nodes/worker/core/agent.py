@@ -1,0 +1,263 @@
+"""The agent: `handle(event, now)` returns instructions, and wants a `Flush` by `wake_at`."""
+
+import math
+
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import (
+    Ack,
+    Attempt,
+    Cancel,
+    Check,
+    Ended,
+    Environment,
+    Farewell,
+    FromWorker,
+    Gone,
+    Heartbeat,
+    Hello,
+    Identity,
+    Leaving,
+    Load,
+    Recall,
+    Returned,
+    Start,
+    Welcome,
+)
+from actorsched.nodes.protocol.work import Lease as Granted
+from actorsched.nodes.worker.core.events import (
+    Connected,
+    Disconnected,
+    Event,
+    Flush,
+    Freeze,
+    FrozenByWarden,
+    Guard,
+    HangUp,
+    Instruction,
+    Launch,
+    Leave,
+    Log,
+    NotLaunched,
+    PulseRead,
+    Quit,
+    ReadPulse,
+    Resume,
+    Tell,
+    Thaw,
+    Wrote,
+)
+from actorsched.nodes.worker.core.lease import Lease
+from actorsched.nodes.worker.core.outbox import Outbox, Spool
+from actorsched.nodes.worker.core.slots import SIGKILL, Slots
+
+HOLD_REPORTS = 0.01  # At most, and only while there is plenty of work in hand.
+HANG_UP_AFTER = 5.0  # Heartbeat periods without an answer.
+GOODBYE_PATIENCE, HURRIED_PATIENCE = 10.0, 1.0
+
+
+class Agent:
+    def __init__(self, identity: Identity, spool: Spool) -> None:
+        self.identity = identity
+        self.wake_at = math.inf
+        self.lease = Lease()
+        self.outbox = Outbox(spool)
+        self._out: list[Instruction] = []
+        self.slots = Slots(identity.slots, self.outbox, self._out)
+        self._environments: dict[bytes, bytes] = {}
+        self._writers: list[object] = []
+        self._load = Load()
+        self._connections = 0
+        self._connected = self._welcomed = self._reading_pulse = self._shares_folder = False
+        self._cluster, self._epoch = "", 0
+        self._unanswered_since = math.inf
+        self._next_beat = self._next_pulse_read = self._guarded_until = -math.inf
+        self._leave: Leave | None = None
+        self._give_up_at = math.inf
+
+    def handle(self, event: Event, now: float) -> list[Instruction]:
+        if now >= self.lease.freeze_at:  # First, since we may have been asleep.
+            self._freeze(self.lease.freeze_at)
+        match event:
+            case Flush(wall_time):
+                self._flush(now, wall_time)
+            case Ended():
+                self.slots.on_ended(event, now)
+            case Start():
+                self.slots.accept(Launch(event, self._environments[event.environment]), now)
+            case Wrote(chunks, writer):
+                for chunk in chunks:
+                    self.outbox.add(chunk, now)
+                self._writers.append(writer)
+            case NotLaunched(attempt):
+                self.slots.remove(attempt)
+                self._tell(Returned([attempt]))
+                self._guarded_until = -math.inf
+            case Connected():
+                self._on_connected(event, now)
+            case Disconnected():
+                self._on_disconnected()
+            case PulseRead(pulse, began):
+                self._reading_pulse = False
+                self.lease.see_pulse(pulse, began, now)
+            case FrozenByWarden(at):
+                self._freeze(at)
+                self._guarded_until = -math.inf
+            case Load():
+                self._load = event
+            case Gone():
+                self._tell(event)
+            case Leave():
+                self._on_leave(event, now)
+            case _:
+                self._from_distributor(event, now)
+        instructions = self._out.copy()
+        self._out.clear()
+        return instructions
+
+    def _from_distributor(self, message: Event, now: float) -> None:
+        self._unanswered_since = math.inf
+        match message:
+            case Ack(report):
+                self.outbox.acknowledge(report)
+                self._give_up_at = math.inf
+            case Granted(sent_at, seconds):
+                self.lease.grant(sent_at, seconds)
+            case Environment(digest, variables, forget_others):
+                if forget_others:
+                    self._environments.clear()
+                self._environments[digest] = variables
+            case Recall(attempts):
+                self._give_back(attempts)
+            case Cancel(job, attempt):
+                self._give_back([(job, attempt)])
+                self.slots.stop((job, attempt), Outcome.CANCELLED, "cancelled by the user")
+            case Welcome():
+                self._on_welcome(message, now)
+            case Check():
+                self._out.append(message)
+            case Farewell():
+                self._out.append(Quit(said_goodbye=True))
+
+    def _on_connected(self, event: Connected, now: float) -> None:
+        if event.cluster != self._cluster:
+            self._cluster, self._epoch = event.cluster, 0
+        self.lease.see_pulse(event.pulse, -math.inf, now)
+        self._shares_folder |= event.pulse is not None
+        self._connected, self._unanswered_since = True, now
+        self._connections += 1
+        self._environments.clear()
+        self.slots.backlog.clear()  # The distributor takes back whatever we do not say that we hold.
+        holds = [*self.slots.running, *self.slots.unjudged, *self.outbox.ended]
+        left = max(0.0, self.lease.ends - now)
+        self._tell(Hello(self.identity, self._connections, holds, left, self._beat(now)))
+        if self._leave:
+            self._tell(Leaving())
+
+    def _on_welcome(self, welcome: Welcome, now: float) -> None:
+        if welcome.epoch < self._epoch:
+            self._hang_up("refused a distributor that has been replaced")
+            return
+        self._welcomed, self._epoch, self.lease.shortest = True, welcome.epoch, welcome.shortest_lease
+        self._next_beat = now + self.lease.period
+        for attempt in welcome.replaced:
+            if attempt in self.slots.running:
+                self.slots.replaced.add(attempt)
+                self.slots.stop(attempt, Outcome.LOST, "it was given to another worker", SIGKILL)
+        self.lease.grant(welcome.lease.sent_at, welcome.lease.seconds)
+        self.slots.report_starts_again()  # The distributor may have recorded them as lost.
+        for report in self.outbox.unacknowledged():
+            self._tell(report)
+
+    def _on_disconnected(self) -> None:
+        self._connected = self._welcomed = False
+        self._unanswered_since = math.inf
+
+    def _on_leave(self, leave: Leave, now: float) -> None:
+        if self._leave is None:
+            self._tell(Leaving())
+        if self._leave is None or leave.at_once:
+            self._leave, self._give_up_at = leave, math.inf
+            reason = f"worker {self.identity.name} {leave.reason}"
+            self.slots.evict_all(leave.outcome, reason, leave.at_once, now)
+
+    def _flush(self, now: float, wall_time: float) -> None:
+        slots, outbox, lease = self.slots, self.outbox, self.lease
+        may_run = now < lease.freeze_at and not slots.replaced
+        if may_run and lease.freeze_at != self._guarded_until:
+            self._guarded_until = lease.freeze_at
+            self._out.append(Guard(lease.freeze_at))
+        if may_run and slots.frozen_since is not None:
+            slots.thaw(now)
+            self._out += Thaw(lease.freeze_at), Log("the lease is renewed; jobs go on")
+        if may_run and not self._leave and not outbox.spool.full:
+            slots.launch_what_fits(now, wall_time)
+        if self._leave or slots.is_stuck(now):
+            self._give_back(list(slots.backlog))
+        self.wake_at = min(slots.attend(now), self._report(now), self._keep_lease(now), self._depart(now))
+
+    def _report(self, now: float) -> float:
+        outbox = self.outbox
+        if outbox.gathered and (
+            len(outbox.gathered) >= len(self.slots.backlog) or now >= outbox.gathering_since + HOLD_REPORTS
+        ):
+            outbox.seal()
+        if self._welcomed:
+            for report in outbox.take_sendable():
+                self._tell(report)
+        # With a distributor to take it, output flows at its pace. Without one, it piles up in the spool.
+        if self._writers and not (outbox.spool if self._welcomed else outbox.spool.full):
+            self._out += map(Resume, self._writers)
+            self._writers.clear()
+        return outbox.gathering_since + HOLD_REPORTS
+
+    def _keep_lease(self, now: float) -> float:
+        lease, period = self.lease, self.lease.period
+        if now >= self._unanswered_since + HANG_UP_AFTER * period:
+            self._hang_up("the distributor does not answer")
+        if self._welcomed and now >= self._next_beat:
+            self._next_beat, self._unanswered_since = now + period, min(now, self._unanswered_since)
+            self._tell(self._beat(now))
+        wake_at = self._next_beat if self._welcomed else self._unanswered_since + HANG_UP_AFTER * period
+        if now >= lease.freeze_at:
+            return wake_at
+        if self._shares_folder and not self._reading_pulse:
+            overdue_at = self._unanswered_since + period / 2 if self._welcomed else -math.inf
+            if now >= (read_at := max(overdue_at, self._next_pulse_read)):
+                self._reading_pulse, self._next_pulse_read = True, now + period / 2
+                self._out.append(ReadPulse())
+            else:
+                wake_at = min(wake_at, read_at)
+        return min(wake_at, lease.freeze_at)
+
+    def _depart(self, now: float) -> float:
+        if self._leave is None or self.slots.running:
+            return math.inf
+        patience = HURRIED_PATIENCE if self._leave.at_once else GOODBYE_PATIENCE
+        self._give_up_at = min(self._give_up_at, now + patience)
+        if now >= self._give_up_at or not (self._connected or self.outbox.ended):
+            if self.outbox.ended:
+                self._out.append(Log(f"leaving with {len(self.outbox.ended)} attempts unreported"))
+            self._out.append(Quit(said_goodbye=False))
+            return math.inf
+        return self._give_up_at
+
+    def _freeze(self, since: float) -> None:
+        if self.slots.running and self.slots.frozen_since is None:
+            self.slots.frozen_since = since
+            self._out += Freeze(), Log("jobs are frozen until the distributor renews the lease")
+
+    def _beat(self, now: float) -> Heartbeat:
+        oldest = next(iter(self.slots.running.values()), None)
+        return Heartbeat(now, now - oldest.since if oldest else 0.0, self._load)
+
+    def _give_back(self, attempts: list[Attempt]) -> None:
+        if unstarted := [attempt for attempt in attempts if self.slots.backlog.pop(attempt, None)]:
+            self._tell(Returned(unstarted))
+
+    def _hang_up(self, why: str) -> None:
+        self._on_disconnected()
+        self._out += HangUp(), Log(why)
+
+    def _tell(self, message: FromWorker) -> None:
+        if self._connected:
+            self._out.append(Tell(message))

@@ -1,0 +1,121 @@
+"""What a worker's agent is told, besides the distributor's messages, and what it asks for in return."""
+
+from msgspec import Struct
+
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import (
+    Attempt,
+    Check,
+    Ended,
+    FromWorker,
+    Gone,
+    Load,
+    Output,
+    Pulse,
+    Start,
+    ToWorker,
+)
+
+
+class Connected(Struct, frozen=True):
+    cluster: str  # Epochs compare only within one.
+    pulse: Pulse | None  # As it was just before.
+
+
+class Disconnected(Struct, frozen=True):
+    pass
+
+
+class Wrote(Struct, frozen=True):
+    """The writer waits for `Resume` before it sends more."""
+
+    chunks: list[Output]
+    writer: object
+
+
+class NotLaunched(Struct, frozen=True):
+    """The lease lapsed between the decision and the launch."""
+
+    attempt: Attempt
+
+
+class PulseRead(Struct, frozen=True):
+    pulse: Pulse | None
+    began: float
+
+
+class FrozenByWarden(Struct, frozen=True):
+    at: float
+
+
+class Leave(Struct, frozen=True):
+    reason: str
+    at_once: bool = False
+    outcome: Outcome = Outcome.EVICTED
+
+
+class Flush(Struct, frozen=True, gc=False):
+    """No more events are waiting, or `wake_at` has come."""
+
+    wall_time: float
+
+
+FromJobs = Ended | Wrote | NotLaunched
+FromSensors = Load | PulseRead | Gone
+Event = ToWorker | FromJobs | FromSensors | Connected | Disconnected | FrozenByWarden | Leave | Flush
+
+
+class Tell(Struct, frozen=True, gc=False):
+    message: FromWorker
+
+
+class HangUp(Struct, frozen=True):
+    pass
+
+
+class Launch(Struct, frozen=True, gc=False):
+    start: Start
+    environment: bytes
+
+
+class Stop(Struct, frozen=True):
+    """Signal all its processes, and kill them after the grace. It ends so unless it had ended by itself."""
+
+    attempt: Attempt
+    outcome: Outcome
+    reason: str
+    signal: int
+    grace: float
+
+
+class Resume(Struct, frozen=True):
+    writer: object
+
+
+class Guard(Struct, frozen=True):
+    """Jobs may start and run until then; the warden is to freeze them if we have not."""
+
+    until: float
+
+
+class Freeze(Struct, frozen=True):
+    pass
+
+
+class Thaw(Struct, frozen=True):
+    until: float
+
+
+class ReadPulse(Struct, frozen=True):
+    pass
+
+
+class Quit(Struct, frozen=True):
+    said_goodbye: bool
+
+
+class Log(Struct, frozen=True):
+    text: str
+
+
+Instruction = Tell | HangUp | Launch | Stop | Resume | Guard | Freeze | Thaw | ReadPulse | Check | Quit | Log

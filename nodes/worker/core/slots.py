@@ -1,0 +1,141 @@
+"""The attempts on this worker: those that wait for a slot, those that run, and how their ends are judged."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import Attempt, Ended, Start, Started
+from actorsched.nodes.worker.core.events import Instruction, Launch, Stop
+from actorsched.nodes.worker.core.outbox import Outbox
+
+SIGKILL, SIGTERM = 9, 15
+REPORT_START_AFTER = 0.01  # A job that ends sooner is reported only once.
+STUCK_AFTER = 1.0  # A backlog that has not moved for this long goes back, for others to run.
+THAW_EFFECT = 5.0  # A job's own timers may have run out while it was frozen.
+JUDGE_AFTER = 1.0  # A shutdown signals job and worker together, in either order.
+_KILLED = {-SIGKILL, -SIGTERM, 128 + SIGKILL, 128 + SIGTERM}
+
+
+@dataclass(slots=True, eq=False)
+class Running:
+    start: Start
+    since: float
+    wall_time: float
+    frozen_for: float = 0.0
+    thawed_at: float = -math.inf
+    stop: Stop | None = None
+
+
+class Slots:
+    def __init__(self, count: int, outbox: Outbox, out: list[Instruction]) -> None:
+        self.free = count
+        self.backlog: OrderedDict[Attempt, Launch] = OrderedDict()
+        self.running: dict[Attempt, Running] = {}  # Oldest first.
+        self.unjudged: dict[Attempt, tuple[Ended, float]] = {}
+        self.replaced: set[Attempt] = set()  # Being killed. Until they are gone, nothing thaws or starts.
+        self.frozen_since: float | None = None
+        self._outbox, self._out = outbox, out
+        self._unreported: dict[Attempt, Running] = {}
+        self._limited: dict[Attempt, Running] = {}
+        self._backlog_moved = 0.0
+
+    def accept(self, launch: Launch, now: float) -> None:
+        if not self.backlog:
+            self._backlog_moved = now
+        self.backlog[launch.start.job, launch.start.attempt] = launch
+
+    def launch_what_fits(self, now: float, wall_time: float) -> None:
+        while self.backlog and self.free:
+            attempt, launch = next(iter(self.backlog.items()))
+            if (slots := launch.start.options.slots) > self.free:
+                return
+            del self.backlog[attempt]
+            self.free -= slots
+            self._backlog_moved = now
+            self.running[attempt] = self._unreported[attempt] = job = Running(launch.start, now, wall_time)
+            if launch.start.options.time is not None:
+                self._limited[attempt] = job
+            self._out.append(launch)
+
+    def is_stuck(self, now: float) -> bool:
+        return bool(self.backlog) and now >= self._backlog_moved + STUCK_AFTER
+
+    def stop(self, attempt: Attempt, outcome: Outcome, reason: str, signal: int = SIGTERM) -> None:
+        if (job := self.running.get(attempt)) is None:
+            return
+        if self.frozen_since is not None:  # It could not act on a warning.
+            signal = SIGKILL
+        if job.stop is None or (signal == SIGKILL != job.stop.signal):
+            grace = 0.0 if signal == SIGKILL else job.start.options.grace
+            job.stop = Stop(attempt, outcome, reason, signal, grace)
+            self._limited.pop(attempt, None)
+            self._out.append(job.stop)
+
+    def evict_all(self, outcome: Outcome, reason: str, at_once: bool, now: float) -> None:
+        for attempt, job in self.running.items():
+            self.stop(attempt, outcome, reason, SIGKILL if at_once else job.start.options.evict_signal)
+        for ended, _ in self.unjudged.values():
+            self._outbox.add(replace(ended, outcome=outcome, reason=reason), now)
+        self.unjudged.clear()
+
+    def remove(self, attempt: Attempt) -> Running:
+        job = self.running.pop(attempt)
+        self.free += job.start.options.slots
+        self._unreported.pop(attempt, None)
+        self._limited.pop(attempt, None)
+        self.replaced.discard(attempt)
+        return job
+
+    def on_ended(self, ended: Ended, now: float) -> None:
+        job = self.remove(attempt := (ended.job, ended.attempt))
+        if job.frozen_for and ended.run_time is not None:
+            ended = replace(ended, run_time=max(0.0, ended.run_time - job.frozen_for))
+        if ended.outcome is Outcome.FAILED and ended.status is not None:
+            if job.stop is not None:
+                if ended.status in _KILLED:  # Perhaps by the shutdown that we are stopping it for.
+                    ended = replace(ended, outcome=job.stop.outcome, reason=job.stop.reason)
+            elif self.frozen_since is not None or now < job.thawed_at + THAW_EFFECT:
+                ended = replace(ended, outcome=Outcome.LOST, reason=f"{ended.reason} just after being frozen")
+            elif ended.status in _KILLED:
+                self.unjudged[attempt] = ended, now + JUDGE_AFTER
+                return
+        self._outbox.add(ended, now)
+
+    def thaw(self, now: float) -> None:
+        assert self.frozen_since is not None
+        for job in self.running.values():
+            job.frozen_for += now - max(self.frozen_since, job.since, job.thawed_at)
+            job.thawed_at = now
+        self.frozen_since = None
+
+    def report_starts_again(self) -> None:
+        self._unreported = dict(self.running)
+
+    def attend(self, now: float) -> float:
+        """Does what is due, and returns when to look again."""
+        wake_at = self._backlog_moved + STUCK_AFTER if self.backlog else math.inf
+        while self._unreported:
+            attempt, job = next(iter(self._unreported.items()))
+            if (due := job.since + REPORT_START_AFTER) > now:
+                wake_at = min(wake_at, due)
+                break
+            del self._unreported[attempt]
+            self._outbox.add(Started(*attempt, job.wall_time), now)
+        while self.unjudged:
+            attempt, (ended, due) = next(iter(self.unjudged.items()))
+            if due > now:
+                wake_at = min(wake_at, due)
+                break
+            del self.unjudged[attempt]
+            self._outbox.add(ended, now)
+        if self._limited and self.frozen_since is None:
+            for attempt, job in list(self._limited.items()):
+                limit = job.start.options.time or 0.0
+                if (due := job.since + job.frozen_for + limit) > now:
+                    wake_at = min(wake_at, due)
+                else:
+                    self.stop(attempt, Outcome.FAILED, f"reached its time limit of {limit:g} s")
+        return wake_at

@@ -1,0 +1,198 @@
+"""The job actor: it lives for one attempt, linked to its process, and exits with how that ended."""
+
+import logging
+import resource
+import signal
+import time
+from enum import Enum, auto
+
+from actorsched.actors import Actor, Data, Exit, Pid, Port, ProgramEnded, Shutdown
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import STDERR, STDOUT, Ended
+from actorsched.nodes.worker.capture import Capture
+from actorsched.nodes.worker.core.events import Launch, NotLaunched, Resume, Stop
+from actorsched.nodes.worker.launcher import CannotStart, GateClosed, Launcher, Shortage
+from actorsched.nodes.worker.sweeper import Trees, sweep
+
+log = logging.getLogger("actorsched.worker")
+
+CHUNK = 256 << 10
+SEND_AFTER, SEND_TAIL_AFTER = 0.02, 1.0
+LINGER = 0.5  # For what a job leaves behind to end by itself, as the `tee` of `cmd > >(tee log)` does.
+
+
+class _Alarm(Enum):
+    LAUNCH = auto()
+    SEND = auto()
+    KILL = auto()
+    SWEEP = auto()
+
+
+class Job(Actor):
+    trap_exits = True
+
+    def __init__(self, launch: Launch, launcher: Launcher, trees: Trees, worker: Pid) -> None:
+        self._launch, self._launcher, self._trees, self._worker = launch, launcher, trees, worker
+        self._attempt = launch.start.job, launch.start.attempt
+        self._port: Port | None = None
+        self._capture: Capture | None = None
+        self._send_due = self._sending = False
+        self._stop: Stop | None = None  # If it came while the program ran.
+        self._killing = False
+        self._sweep_pause = 0.005
+
+    async def init(self) -> None:
+        self._tree = self._trees.add(self._attempt)
+        self._start()
+
+    async def handle(self, message: object) -> None:
+        match message:
+            case Exit(reason=ProgramEnded() as ended):
+                self._ended, self._run_time = ended, time.monotonic() - self._began
+                if ended.left_something or self._stop:
+                    if not self._stop:
+                        self.send_after(LINGER, _Alarm.KILL)
+                    await self._sweep()
+                else:
+                    self._finish()
+            case Data(_, stream, data):
+                self._capture = self._capture or Capture(self._attempt)
+                self._capture.add(stream, data)
+                self._send_output(now=self._capture.pending >= CHUNK)
+            case Stop():
+                await self._on_stop(message)
+            case Resume():
+                assert self._port is not None and self._capture is not None
+                self._sending = False
+                self._port.resume()
+                self._send_output(now=self._capture.pending >= CHUNK)
+            case _Alarm.SEND:
+                self._send_due = False
+                self._send_output(now=True)
+            case _Alarm.KILL:
+                await self._kill()
+            case _Alarm.SWEEP:
+                await self._sweep()
+            case _Alarm.LAUNCH:
+                self._start()
+            case ProgramEnded():  # We sent it ourselves, behind the last of the output.
+                self._finish()
+
+    def _start(self) -> None:
+        self._started, self._began = time.time(), time.monotonic()
+        try:
+            self._port = self._launcher.launch(self, self._launch)
+            self._tree.leader = self._port.os_pid
+        except GateClosed:
+            self._exit(NotLaunched(self._attempt))
+        except CannotStart as error:
+            reason, hopeless = str(error), error.hopeless
+            self._exit(
+                Ended(*self._attempt, Outcome.FAILED, reason, error.status, self._started, hopeless=hopeless)
+            )
+        except Shortage as shortage:
+            log.warning("%s; trying again", shortage)
+            self.send_after(1.0, _Alarm.LAUNCH)
+
+    async def _on_stop(self, stop: Stop) -> None:
+        if self._port is None:
+            self._exit(NotLaunched(self._attempt))
+            return
+        if self._port.running:
+            self._stop = self._stop or stop
+        if stop.grace:
+            self.send_after(stop.grace, _Alarm.KILL)
+            spare_group = self._port.running
+            self._port.kill(stop.signal)
+            await sweep(self, self._tree, stop.signal, spare_group)
+        else:
+            await self._kill()
+
+    async def _kill(self) -> None:
+        assert self._port is not None
+        self._killing = True
+        self._port.kill()
+        await sweep(self, self._tree, signal.SIGKILL)
+
+    async def _sweep(self) -> None:
+        """The program has ended; the attempt has not until all its descendants have."""
+        assert self._port is not None
+        if await sweep(self, self._tree, signal.SIGKILL if self._killing else 0):
+            self._sweep_pause = min(0.1, 2 * self._sweep_pause)
+            self.send_after(self._sweep_pause, _Alarm.SWEEP)
+        else:
+            self._port.drain()
+            self.send(self.pid, self._ended)
+
+    def _send_output(self, now: bool) -> None:
+        assert self._port is not None and self._capture is not None
+        if self._sending:
+            if self._capture.pending >= CHUNK:
+                self._port.pause()
+        elif now:
+            if chunks := self._capture.take():
+                self._sending = True
+                self.ask(self._worker, chunks)
+        elif not self._send_due:
+            self._send_due = True
+            self.send_after(SEND_AFTER if self._capture.room else SEND_TAIL_AFTER, _Alarm.SEND)
+
+    def _finish(self) -> None:
+        ended = self._ended
+        reason: str | None
+        if self._stop is not None:
+            outcome, reason = self._stop.outcome, self._stop.reason
+        else:
+            outcome, reason = Outcome.FAILED if ended.status else Outcome.SUCCEEDED, _describe(ended.status)
+        sizes, dropped, last = (0, 0), 0, {}
+        if (capture := self._capture) is not None:
+            sizes, dropped, chunks = capture.sizes, capture.dropped, capture.take()
+            if capture.room:  # As a rule the last of the output rides along.
+                last = {chunk.stream: chunk.data for chunk in chunks}
+            else:
+                self.ask(self._worker, chunks)
+        self._exit(
+            Ended(
+                *self._attempt, outcome, reason, ended.status, self._started, self._run_time,
+                ended.cpu_seconds, *_peak_memory(ended.max_rss, self._tree.peak_memory),
+                *sizes, dropped, last.get(STDOUT, b""), last.get(STDERR, b""),
+            )
+        )  # fmt: skip
+
+    def _exit(self, ending: Ended | NotLaunched) -> None:
+        self._trees.remove(self._attempt)
+        self.stop(Shutdown(ending))
+
+
+class Remains(Actor):
+    """Takes the place of a job actor that crashed, until nothing is left of its processes."""
+
+    def __init__(self, trees: Trees, ending: Ended) -> None:
+        self._trees, self._ending = trees, ending
+
+    async def init(self) -> None:
+        self.send(self.pid, _Alarm.SWEEP)
+
+    async def handle(self, message: object) -> None:
+        if message is _Alarm.SWEEP:
+            attempt = self._ending.job, self._ending.attempt
+            if await sweep(self, self._trees.add(attempt), signal.SIGKILL):
+                self.send_after(0.05, message)
+            else:
+                self._trees.remove(attempt)
+                self.stop(Shutdown(self._ending))
+
+
+def _describe(status: int) -> str | None:
+    if status >= 0:
+        return f"exited with code {status}" if status else None
+    known = -status in signal.valid_signals() and -status < signal.SIGRTMIN
+    return f"killed by {signal.Signals(-status).name if known else f'signal {-status}'}"
+
+
+def _peak_memory(reported: int, sampled: int) -> tuple[int | None, int | None]:
+    """The peak, or else a bound on it. The kernel's figure says nothing until it passes the worker's own."""
+    ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    if reported > ours + (1 << 20):  # The kernel's counters are approximate.
+        return max(reported, sampled), None
+    return (sampled, None) if sampled else (None, reported)

@@ -1,0 +1,49 @@
+"""The worker process, which the warden forks."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+from functools import partial
+
+import uvloop
+
+from actorsched.actors import System
+from actorsched.nodes import daemon
+from actorsched.nodes.protocol.errors import AccessRefused, ActorschedError
+from actorsched.nodes.worker.config import Config
+from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.tree import worker_tree
+from actorsched.nodes.worker.warden_link import WardenLink
+
+log = logging.getLogger("actorsched.worker")
+
+FINAL_EXIT_CODES = 0, AccessRefused.exit_code  # After any other, the warden starts a new worker.
+
+
+def run(config: Config, channel: socket.socket, gate: Gate, warden: int) -> int:
+    """Returns the exit code."""
+    try:
+        os.setsid()  # The terminal's signals are the warden's to count and pass on.
+        os.chdir("/")
+        uvloop.run(_serve(config, WardenLink(channel, gate, warden)))
+    except ActorschedError as error:
+        print(f"actorsched: {error}", file=sys.stderr, flush=True)
+        return error.exit_code
+    except BaseException:
+        log.exception("the worker crashed")
+        return 1
+    finally:
+        if os.getppid() != warden:
+            gate.remove()
+    return 0
+
+
+async def _serve(config: Config, warden: WardenLink) -> None:
+    system = System()
+    end = system.loop.create_future()
+    for number in signal.SIGTERM, signal.SIGINT:
+        system.loop.add_signal_handler(number, warden.leave)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    await daemon.run_tree(system, worker_tree(config, warden, partial(daemon.settle, end)), end)

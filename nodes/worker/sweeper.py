@@ -1,0 +1,172 @@
+"""The sweeper thread: it knows which process belongs to which attempt, and kills those whose attempt is over.
+
+Reading /proc is slow and can block, so the usual job, which leaves nothing behind, never waits for it.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from actorsched.actors import Actor, CallFailed
+from actorsched.actors.threads import Resource
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.processes import is_alive, this_process
+from actorsched.nodes.protocol.work import Attempt, Check, Gone
+from actorsched.nodes.worker import descendants
+from actorsched.nodes.worker.launcher import ATTEMPT, JOB_ID, WORKER_ID
+
+
+@dataclass(slots=True, eq=False)
+class Tree:
+    """The processes of one attempt."""
+
+    attempt: Attempt
+    leader: int = 0
+    peak_memory: int = 0  # The most that a scan has seen.
+
+
+class Trees:
+    """The live attempts. The loop writes this and the thread reads it: a message could arrive after a scan
+    that has already seen the new process, which would then be taken for a stray."""
+
+    def __init__(self) -> None:
+        self.live: dict[Attempt, Tree] = {}
+        self.worker_id = ""
+        self.changes = 0
+
+    def reset(self, worker_id: str) -> None:
+        self.live, self.worker_id = {}, worker_id
+        self.changes += 1
+
+    def add(self, attempt: Attempt) -> Tree:
+        return self.live.setdefault(attempt, Tree(attempt))
+
+    def remove(self, attempt: Attempt) -> None:
+        del self.live[attempt]
+        self.changes += 1
+
+
+@dataclass(frozen=True)
+class Sweep:
+    tree: Tree
+    signal: int  # 0 only counts.
+    spare_group: bool  # It has had the signal.
+    asked_at: float
+
+
+async def sweep(actor: Actor, tree: Tree, number: int, spare_group: bool = False) -> int:
+    """Signals the attempt's processes, and returns how many there are."""
+    while True:
+        try:
+            return int(await actor.call("sweeper", Sweep(tree, number, spare_group, time.monotonic()), None))
+        except CallFailed:  # It is being restarted.
+            await asyncio.sleep(0.1)
+
+
+class Sweeper(Resource):
+    def __init__(self, trees: Trees, warden: int) -> None:
+        self._trees, self._warden = trees, warden
+        # Whose each process is. For one that gives no clue, that is all who were running when it turned up.
+        self._owners: dict[psutil.Process, set[Tree]] = {}
+        self._scanned_at = self._scanned_before_at = -1.0
+        self._changes_seen = -1
+
+    def handle(self, request: Sweep | Check | None) -> int | Gone | None:
+        if isinstance(request, Sweep):
+            return self._sweep(request)
+        if isinstance(request, Check):
+            return self._check(request)
+        if self._trees.live or self._owners or self._trees.changes != self._changes_seen:
+            self._changes_seen = self._trees.changes
+            self._scan()
+            self._measure()
+        return None
+
+    def _sweep(self, request: Sweep) -> int:
+        if self._scanned_at < request.asked_at:  # So one scan serves all who asked during the last.
+            self._scan()
+        found = self._processes_of(request.tree)
+        if not found and self._scanned_before_at < request.asked_at:
+            self._scan()  # One scan can miss a process whose parent dies during it.
+            found = self._processes_of(request.tree)
+        if request.spare_group:
+            found = [process for process in found if _id_of(os.getpgid, process) != request.tree.leader]
+        return sum(descendants.send(process, request.signal) for process in found)
+
+    def _processes_of(self, tree: Tree) -> list[psutil.Process]:
+        return [process for process, owners in self._owners.items() if owners == {tree}]
+
+    def _scan(self) -> None:
+        self._scanned_before_at, self._scanned_at = self._scanned_at, time.monotonic()
+        me = os.getpid()
+        if os.getppid() == self._warden:
+            found = descendants.below(psutil.Process(self._warden), but=me)
+        else:  # Orphans have gone to init with the warden's death.
+            found = descendants.below(psutil.Process()) + descendants.marked(WORKER_ID, self._trees.worker_id)
+        live = set(self._trees.live.copy().values())  # After the scan: whatever it saw is registered by now.
+        leaders = {tree.leader: tree for tree in live}
+        known, self._owners = self._owners, {}
+        by_pid: dict[int, set[Tree]] = {}
+        for process in dict.fromkeys([*found, *known]):  # Parents come before their children.
+            if descendants.is_alive(process):
+                owners = known[process] & live if process in known else live
+                if len(owners) > 1 or process not in known:
+                    owners = self._identify(process, leaders, by_pid, owners)
+                self._owners[process] = by_pid[process.pid] = owners
+                if not owners:
+                    descendants.send(process, signal.SIGKILL)
+
+    def _identify(
+        self,
+        process: psutil.Process,
+        leaders: dict[int, Tree],
+        by_pid: dict[int, set[Tree]],
+        suspects: set[Tree],
+    ) -> set[Tree]:
+        if (session := _id_of(os.getsid, process)) in leaders:
+            return {leaders[session]}
+        with contextlib.suppress(psutil.Error):
+            if len(parents := by_pid.get(process.ppid(), suspects)) <= 1 and parents is not suspects:
+                return parents
+        env = descendants.environment(process)
+        if env.get(WORKER_ID) == self._trees.worker_id:
+            mark = env.get(JOB_ID), env.get(ATTEMPT)
+            return {tree for tree in suspects if (ids.show(tree.attempt[0]), str(tree.attempt[1])) == mark}
+        return suspects
+
+    def _measure(self) -> None:
+        totals: dict[Tree, int] = {}
+        for process, owners in self._owners.items():
+            if len(owners) == 1:
+                (tree,) = owners
+                with contextlib.suppress(psutil.Error):
+                    # Until it has been launched, a child shares the worker's memory.
+                    totals[tree] = totals.get(tree, 0) + (process.memory_info().rss if tree.leader else 0)
+        for tree, total in totals.items():
+            tree.peak_memory = max(tree.peak_memory, total)
+
+    def _check(self, check: Check) -> Gone | None:
+        here = this_process()
+        if check.process == here and check.worker != self._trees.worker_id:
+            reason = "was restarted after a crash"
+        elif is_alive(check.process) is False:
+            reason = "died" if check.process.boot == here.boot else "went down with its machine"
+        else:
+            return None
+        self._scan()
+        if descendants.kill(lambda: descendants.marked(WORKER_ID, check.worker), timeout=1.0):
+            return Gone(check.worker, reason)
+        return None
+
+
+def _id_of(which: Callable[[int], int], process: psutil.Process) -> int:
+    try:
+        return which(process.pid)
+    except OSError:
+        return -1

@@ -1,0 +1,29 @@
+"""The worker's supervision tree. It runs in a process under the warden."""
+
+from collections.abc import Callable
+
+from actorsched.actors import Child, Strategy, Supervisor
+from actorsched.actors.threads import Sampler, ThreadActor
+from actorsched.nodes.worker.config import Config
+from actorsched.nodes.worker.sensors import FolderReader, LoadSensor
+from actorsched.nodes.worker.sweeper import Sweeper, Trees
+from actorsched.nodes.worker.uplink import Uplink
+from actorsched.nodes.worker.warden_link import WardenLink
+from actorsched.nodes.worker.worker import Worker
+
+
+def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | None], None]) -> Supervisor:
+    trees = Trees()
+    return Supervisor(
+        Strategy.REST_FOR_ONE,
+        [
+            # Threads that can block. Each is restarted alone, so that no job dies with one.
+            Child("sweeper", lambda: Sampler(Sweeper(trees, warden.pid), 0.5, "worker"), backoff=True),
+            Child("folder", lambda: ThreadActor(FolderReader(config.locator)), shutdown=0.5, backoff=True),
+            Child("worker", lambda: Worker(config, trees, warden, quit)),  # And a job for each attempt.
+            Child("uplink", lambda: Uplink(config.locator)),  # And its peer.
+            Child("sensors", lambda: Sampler(LoadSensor(), 2.0, "worker"), shutdown=0.5, backoff=True),
+        ],
+        intensity=5,
+        period=30,
+    )

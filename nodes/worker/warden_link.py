@@ -1,0 +1,99 @@
+"""The worker's end of its line to the warden, and the messages on it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable
+
+import psutil
+from msgspec import Struct
+
+from actorsched.actors import codec
+from actorsched.nodes.protocol.processes import clock
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.worker import descendants
+from actorsched.nodes.worker.core.events import FrozenByWarden, Leave
+from actorsched.nodes.worker.gate import Gate
+
+LONGEST_MESSAGE = 1024
+SHUT_DOWN = Leave("was shut down")
+
+
+class Watch(Struct, frozen=True):
+    """From the worker. Its id is None once the distributor knows that it has left."""
+
+    worker: str | None
+    freeze_at: float | None
+
+
+class Notice(Struct, frozen=True):
+    """From the warden."""
+
+    frozen_at: float | None = None
+    leave: Leave | None = None
+
+
+class WardenLink:
+    def __init__(self, channel: socket.socket, gate: Gate, warden: int) -> None:
+        self.gate, self.pid = gate, warden
+        self._channel, self._warden = channel, psutil.Process(warden)
+        self._worker = ""
+        self._deliver: Callable[[object], None] = lambda _: None
+        self._leave: Leave | None = None
+
+    def attach(self, worker_id: str, deliver: Callable[[object], None]) -> None:
+        self._worker, self._deliver = worker_id, deliver
+        self._send(Watch(worker_id, None))
+        if self._leave is not None:  # The worker actor has been restarted since.
+            deliver(self._leave)
+        if os.getppid() == self.pid or self._leave is None:
+            asyncio.get_running_loop().add_reader(self._channel.fileno(), self._receive)
+
+    def detach(self, said_goodbye: bool) -> None:
+        self._send(Watch(None if said_goodbye else self._worker, None))
+
+    def leave(self, leave: Leave = SHUT_DOWN) -> None:
+        self._leave = leave
+        self._deliver(leave)
+
+    def guard(self, until: float) -> None:
+        self._send(Watch(self._worker, until))
+        self.gate.open()
+
+    def freeze(self) -> None:
+        self.gate.close()
+        descendants.freeze(self._jobs)
+
+    def thaw(self, until: float) -> None:
+        for process in self._jobs():
+            if clock() < until:
+                descendants.send(process, signal.SIGCONT)
+
+    def _jobs(self) -> list[psutil.Process]:
+        root = self._warden if os.getppid() == self.pid else psutil.Process()
+        return descendants.below(root, but=os.getpid())
+
+    def _send(self, watch: Watch) -> None:
+        # If the warden is stopped and misses this, it will freeze too early, which is safe.
+        with contextlib.suppress(OSError):
+            self._channel.send(codec.encode(watch), socket.MSG_DONTWAIT)
+
+    def _receive(self) -> None:
+        try:
+            data = self._channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._channel.fileno())
+            descendants.become_subreaper()
+            self.leave(Leave("lost its warden", at_once=True, outcome=Outcome.LOST))
+            return
+        notice: Notice = codec.decode(data, Notice)
+        if notice.frozen_at is not None:
+            self._deliver(FrozenByWarden(notice.frozen_at))
+        if notice.leave is not None:
+            self.leave(notice.leave)
