@@ -1,1 +1,38 @@
 """A job scheduler that never loses a job. Start with `Client`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from actorsched.client.client import Client
+    from actorsched.client.job import Job
+    from actorsched.client.results import CommandResult, JobFailed
+    from actorsched.nodes.protocol.errors import (
+        AccessRefused,
+        ActorschedError,
+        BadInput,
+        DiskFull,
+        NoDistributor,
+    )
+
+__all__ = [
+    "AccessRefused",
+    "ActorschedError",
+    "BadInput",
+    "Client",
+    "CommandResult",
+    "DiskFull",
+    "Job",
+    "JobFailed",
+    "NoDistributor",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        # On first use, since every command imports this package and most need none of it.
+        if name in __all__:
+            for part in "nodes.protocol.errors", "client.results", "client.job", "client.client":
+                if hasattr(module := import_module(f"{__name__}.{part}"), name):
+                    return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

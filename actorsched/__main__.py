@@ -1,0 +1,3 @@
+from actorsched.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line. Each command loads what only it needs when it runs, so that all of them start fast."""

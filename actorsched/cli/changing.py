@@ -1,0 +1,105 @@
+"""`cancel`, `hold`, `release`, `update` and `forget`."""
+
+from typing import Any
+
+import click
+
+from actorsched.cli.common import connect, folder_option, scheduling_options, selects_jobs
+from actorsched.cli.display import plural
+from actorsched.client import parsing, submission
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.requests import Change, Selection, Verb
+from actorsched.nodes.protocol.specs import FINISHED
+
+PROMPT_STOP = 1.0  # Most jobs end at the signal, and should read as cancelled when we return.
+
+
+@click.command()
+@selects_jobs()
+@folder_option
+def cancel(selection: Selection) -> None:
+    """Cancel jobs, and stop those that are running.
+
+    A running job's processes get SIGTERM, and SIGKILL after its --grace.
+
+    \b
+      actorsched cancel 12 14.3 20-25
+      actorsched cancel --state queued --name 'test-*'
+    """
+    remote = connect()
+    changed = remote.change(Change(Verb.CANCEL, selection))
+    # With a state filter, the same selection would now pick other jobs.
+    stopped = not changed.running if selection.states else remote.wait(selection, PROMPT_STOP)
+    note = "" if stopped else "; those that run are killed when their grace time is over"
+    print(f"cancelled {plural(changed.jobs, 'job')}{note}")
+
+
+@click.command()
+@selects_jobs()
+@folder_option
+def hold(selection: Selection) -> None:
+    """Keep jobs from starting until they are released.
+
+    \b
+      actorsched hold 12
+      actorsched hold --all
+    """
+    _change("held", Change(Verb.HOLD, selection))
+
+
+@click.command()
+@selects_jobs()
+@folder_option
+def release(selection: Selection) -> None:
+    """Let held jobs start.
+
+    \b
+      actorsched release 12.1-10
+      actorsched release --state held
+    """
+    print(f"released {plural(connect().change(Change(Verb.RELEASE, selection)).jobs, 'job')}")
+
+
+@click.command()
+@selects_jobs()
+@scheduling_options
+@folder_option
+def update(selection: Selection, **given: Any) -> None:
+    """Change the options of jobs that have not started.
+
+    \b
+      actorsched update 12 --priority 10
+      actorsched update --name 'sweep-*' --max-running 4 --time 3h
+    """
+    if not (options := submission.scheduling_options(given)):
+        raise BadInput("say what to change, as in `actorsched update 12 --priority 10`")
+    _change("updated", Change(Verb.UPDATE, selection, options))
+
+
+@click.command()
+@selects_jobs(required=False)
+@click.option("--older-than", metavar="DURATION", help="Only jobs that finished longer ago than this.")
+@folder_option
+def forget(selection: Selection, older_than: str | None) -> None:
+    """Delete finished jobs with their output, and free the space.
+
+    \b
+      actorsched forget --older-than 30d
+      actorsched forget 12 --state succeeded
+    """
+    if (
+        selection == Selection()
+        and older_than is None
+        and not click.get_current_context().params["everything"]
+    ):
+        raise BadInput("say which jobs: ids such as 12 or 10-20, --older-than, --state, --name or --all")
+    remote, age = connect(), 0.0 if older_than is None else parsing.duration(older_than, "--older-than")
+    unfinished = sum(count for state, count in remote.count(selection).items() if state not in FINISHED)
+    note = f"; kept {unfinished:,} unfinished" if unfinished and older_than is None else ""
+    print(f"forgot {plural(remote.forget(selection, age), 'job')}{note}")
+
+
+def _change(done: str, request: Change) -> None:
+    changed = connect().change(request)
+    note = f"; left {changed.running:,} that had started" if changed.running else ""
+    print(f"{done} {plural(changed.jobs, 'job')}{note}")

@@ -1,0 +1,98 @@
+"""The options that several commands share, and their way to the distributor."""
+
+import sys
+from collections.abc import Callable
+from functools import reduce, wraps
+from typing import Any
+
+import click
+
+from actorsched.client.remote import Remote
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.access import Locator
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.os_text import printable
+from actorsched.nodes.protocol.requests import Selection
+from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
+
+TIMED_OUT = 124
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda done, decorator: decorator(done), reversed(decorators), command)
+
+
+def _remember_folder(context: click.Context, _: click.Parameter, folder: str | None) -> None:
+    if folder is not None:
+        context.meta["folder"] = folder
+
+
+folder_option = click.option(
+    "--dir",
+    metavar="FOLDER",
+    expose_value=False,
+    callback=_remember_folder,
+    help="The state folder [$ACTORSCHED_DIR, or ~/.local/state/actorsched].",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+scheduling_options = together(
+    click.option("--slots", type=int, metavar="N", help="Slots (CPUs) that the job takes [1]."),
+    click.option("--time", metavar="DURATION", help="Stop and fail the job after this long, such as 2h."),
+    click.option("--priority", type=int, metavar="N", help="Higher runs first [0]."),
+    click.option("--retries", type=int, metavar="N", help="Further tries after a failure [0]."),
+    click.option("--once", is_flag=True, default=None, help="Never start it twice, even after a loss."),
+    click.option("--max-running", type=int, metavar="N", help="Members of an array that may run at once."),
+    click.option("--grace", metavar="DURATION", help="From the signal to the kill, when stopped [30s]."),
+    click.option("--evict-signal", metavar="SIGNAL", help="Sent when its worker has to leave [TERM]."),
+)
+
+
+def given_folder() -> str | None:
+    folder: str | None = click.get_current_context().meta.get("folder")
+    return folder
+
+
+def connect(locator: Locator | None = None, patience: float = 30.0) -> Remote:
+    return Remote(
+        locator or Locator.choose(given_folder()),
+        patience,
+        on_outage=lambda: complain("the distributor is away; waiting for it to come back"),
+    )
+
+
+def selects_jobs(required: bool = True) -> Decorator:
+    """Gives the command JOBS and the filters, as one argument `selection`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @click.argument("jobs", nargs=-1)
+        @click.option("--state", "states", metavar="S", multiple=True, help="Only jobs in this state.")
+        @click.option("--name", metavar="GLOB", help="Only jobs whose name matches, as in 'train-*'.")
+        @click.option("--all", "everything", is_flag=True, help="Every job.")
+        @wraps(command)
+        def select(
+            jobs: tuple[str, ...], states: tuple[str, ...], name: str | None, everything: bool, **rest: Any
+        ) -> Any:
+            if required and not (jobs or states or name is not None or everything):
+                raise BadInput("say which jobs: ids such as 12 or 10-20, --state, --name or --all")
+            if jobs and everything:
+                raise BadInput("give either job ids or --all")
+            intervals = tuple(ids.parse(part) for word in jobs for part in word.split(","))
+            wanted = tuple(_state(part) for word in states for part in word.split(","))
+            return command(selection=Selection(intervals or (ids.EVERYTHING,), wanted, name), **rest)
+
+        return select
+
+    return decorate
+
+
+def _state(text: str) -> State:
+    if text.lower() not in PUBLIC_STATES:
+        raise BadInput(f"there is no state {text!r}; the states are {', '.join(PUBLIC_STATES)}")
+    return State(text.lower())
+
+
+def complain(text: str) -> None:
+    print("actorsched:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)

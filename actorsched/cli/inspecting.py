@@ -1,0 +1,232 @@
+"""`status`, `jobs`, `show` and `workers`."""
+
+import math
+import time
+from itertools import chain
+
+import click
+import msgspec
+
+from actorsched.cli import display
+from actorsched.cli.common import TIMED_OUT, complain, connect, folder_option, json_option, selects_jobs
+from actorsched.client import parsing
+from actorsched.client.remote import Remote
+from actorsched.nodes.protocol import ids, placeholders
+from actorsched.nodes.protocol.errors import BadInput, NoDistributor
+from actorsched.nodes.protocol.requests import AttemptInfo, JobDetail, Selection, WorkerInfo
+from actorsched.nodes.protocol.specs import Options, State
+
+# An array is in the first of these states that any member is in.
+_ARRAY_STATES = (
+    State.RUNNING,
+    State.QUEUED,
+    State.WAITING,
+    State.HELD,
+    State.FAILED,
+    State.CANCELLED,
+    State.SKIPPED,
+)
+
+
+@click.command()
+@json_option
+@folder_option
+def status(as_json: bool) -> None:
+    """Count the jobs in each state, and the workers.
+
+    \b
+      actorsched status
+      actorsched status --json | jq .jobs.failed
+    """
+    remote = connect()
+    counts, present = remote.count(Selection()), [it for it in remote.workers() if it.state != "lost"]
+    if as_json:
+        display.as_json({"jobs": counts, "workers": len(present)})
+        return
+    used, slots = sum(it.slots_used for it in present), sum(it.slots for it in present)
+    crew = f"{len(present)}, with {used} of {slots} slots in use"
+    none = "none; start one with `actorsched worker`"
+    display.facts([("jobs", display.counts(counts)), ("workers", crew if present else none)])
+
+
+@click.command()
+@selects_jobs(required=False)
+@json_option
+@folder_option
+def jobs(selection: Selection, as_json: bool) -> None:
+    """List jobs: all of them, or JOBS.
+
+    \b
+      actorsched jobs
+      actorsched jobs 12 --state failed
+      actorsched jobs --name 'train-*' --json
+    """
+    infos = connect().jobs(selection)
+    if as_json:
+        display.as_json_list(display.job_fields(info, job) for info in infos for job in info.jobs)
+    elif (first := next(infos, None)) is None:
+        complain("no jobs" if selection == Selection() else "no job matches")
+    else:
+        display.table(
+            ("ID", "NAME", "STATE", "TIME", "WORKER", "REASON"),
+            (
+                (display.span(it), it.name, it.state, display.seconds(it.run_time), it.worker, it.reason)
+                for it in chain([first], infos)
+            ),
+        )
+
+
+@click.command()
+@click.argument("job")
+@json_option
+@folder_option
+def show(job: str, as_json: bool) -> None:
+    """Show one job, with every attempt.
+
+    \b
+      actorsched show 12
+      actorsched show 12.7 --json
+    """
+    remote, (first, last) = connect(), one_submission(job)
+    detail = remote.show((first, last))
+    fields = display.job_fields(detail.info, detail.info.first)
+    command, members, attempts = list(detail.spec.argv), None, detail.attempts
+    if first != last and ids.is_member(detail.info.first):
+        members, attempts = remote.count(Selection(((first, last),))), []
+        state = next((state for state in _ARRAY_STATES if members[state]), State.SUCCEEDED)
+        fields = dict.fromkeys(fields) | {
+            "id": job,
+            "name": detail.spec.name,
+            "state": state,
+            "members": members,
+        }
+    else:
+        template = placeholders.template(detail.spec, ids.is_member(detail.info.first))
+        command = template.command(template.fields(detail.info.first, 1, detail.values))
+    if as_json:
+        spec = detail.spec
+        where = {"command": command, "cwd": spec.cwd, "output": spec.output, "error": spec.error}
+        rest = {"submitted": detail.submitted, "attempts": [_attempt_fields(it) for it in attempts]}
+        display.as_json(fields | where | msgspec.structs.asdict(detail.options) | rest)
+        return
+    display.facts((label, fields[key]) for label, key in (("job", "id"), ("name",) * 2, ("state",) * 2))
+    display.facts([("reason", fields["reason"]), ("members", display.counts(members) if members else None)])
+    _print_spec(detail, command)
+    if attempts:
+        print()
+        header = "#", "WORKER", "STARTED", "TIME", "CPU", "MEMORY", "OUTCOME"
+        display.table(header, map(_attempt_row, attempts))
+
+
+def one_submission(job: str) -> ids.Interval:
+    first, last = ids.parse(job)
+    if first >> ids.BITS != last >> ids.BITS:
+        raise BadInput(f"give one job or array, not a range; `actorsched jobs {job}` lists those")
+    return first, last
+
+
+def _print_spec(detail: JobDetail, command: list[str]) -> None:
+    options = [
+        f"--{name.replace('_', '-')}"
+        + ("" if value is True else f" {value:g}" if isinstance(value, float) else f" {value}")
+        for name, value in msgspec.structs.asdict(detail.options).items()
+        if value != getattr(Options(), name)
+    ]
+    display.facts(
+        [
+            ("command", display.command(command) or None),
+            ("folder", detail.spec.cwd),
+            ("options", " ".join(options) or None),
+            ("stdout", detail.spec.output),
+            ("stderr", detail.spec.error),
+            ("submitted", display.moment(detail.submitted)),
+        ]
+    )
+
+
+def _attempt_fields(attempt: AttemptInfo) -> dict[str, object]:
+    fields = msgspec.structs.asdict(attempt) | display.status_fields(attempt.status)
+    del fields["job"], fields["status"]
+    return fields
+
+
+def _attempt_row(it: AttemptInfo) -> tuple[object, ...]:
+    memory = display.size(it.peak_memory) if it.peak_memory else None
+    if it.peak_memory_below:
+        memory = f"< {display.size(it.peak_memory_below)}"
+    outcome = f"{it.outcome}: {it.reason}" if it.reason else it.outcome or "running"
+    times = display.moment(it.started), display.seconds(it.run_time), display.seconds(it.cpu_time)
+    return it.attempt, it.worker, *times, memory, outcome
+
+
+@click.command()
+@click.option("--wait", "wanted", type=click.IntRange(0), metavar="N", help="First wait until N are ready.")
+@click.option("--timeout", metavar="DURATION", help="Give up waiting after this long, and exit 124.")
+@json_option
+@folder_option
+def workers(wanted: int | None, timeout: str | None, as_json: bool) -> int:
+    """List the workers and their load.
+
+    \b
+      actorsched workers
+      actorsched workers --wait 4 --timeout 10m
+    """
+    patience = math.inf if timeout is None else parsing.duration(timeout, "--timeout")
+    found = connect().workers() if wanted is None else _await_workers(connect(patience=0), wanted, patience)
+    if found is None:
+        complain(f"fewer than {wanted} workers were ready after {timeout}")
+        return TIMED_OUT
+    found.sort(key=lambda worker: worker.name)
+    if as_json:
+        display.as_json_list(map(_worker_fields, found))
+    elif found:
+        header = "NAME", "STATE", "SLOTS", "JOBS", "CPU", "MEMORY", "HOST", "PID", "REASON"
+        display.table(header, map(_worker_row, found))
+    else:
+        complain("no workers; start one with `actorsched worker`")
+    return 0
+
+
+def _await_workers(remote: Remote, wanted: int, patience: float) -> list[WorkerInfo] | None:
+    """Also waits for the distributor, which a script has often started just before."""
+    began, complained = time.monotonic(), False
+    while True:
+        try:
+            found = remote.workers()
+            if sum(worker.state == "ready" for worker in found) >= wanted:
+                return found
+        except NoDistributor as error:
+            if time.monotonic() - began >= (patience if remote.was_there else min(patience, 10.0)):
+                raise
+            if not complained and time.monotonic() - began > 2:
+                complained = True
+                complain(f"waiting: {error}")
+        if (waited := time.monotonic() - began) >= patience:
+            return None
+        time.sleep(min(1.0, 0.02 + waited / 20))
+
+
+def _worker_fields(worker: WorkerInfo) -> dict[str, object]:
+    load = msgspec.structs.asdict(worker.load)
+    return msgspec.structs.asdict(worker) | {"load": load, "gpus": []}
+
+
+def _worker_row(it: WorkerInfo) -> tuple[object, ...]:
+    load = it.load
+    memory = (
+        f"{display.size(load.memory_used)} of {display.size(load.memory_total)}"
+        if load.memory_total
+        else None
+    )
+    slots = f"{it.slots_used}/{it.slots}"
+    return (
+        it.name,
+        it.state,
+        slots,
+        it.running,
+        f"{load.cpu_percent:.0f}%",
+        memory,
+        it.host,
+        it.pid,
+        it.reason,
+    )

@@ -1,0 +1,164 @@
+"""`distributor`, `worker`, `up`, `down`, `join-string` and `salvage`."""
+
+import contextlib
+import os
+from typing import Any
+
+import click
+
+from actorsched.cli.common import complain, connect, folder_option, given_folder, together
+from actorsched.client import parsing
+from actorsched.nodes.protocol.access import Locator, state_folder
+from actorsched.nodes.protocol.errors import BadInput, NoDistributor
+from actorsched.nodes.protocol.work import LONGEST_LEASE
+
+MOST_SLOTS = 100_000
+
+distributor_options = together(
+    click.option("--host", metavar="H", help="The address to listen on [all]."),
+    click.option(
+        "--port", type=click.IntRange(0, 65535), metavar="P", help="[the one it had, or a free one]"
+    ),
+    click.option(
+        "--order", metavar="ORDER", help="Within a priority: fifo, shortest or module:function [fifo]."
+    ),
+    click.option(
+        "--lease", metavar="DURATION", help="The least wait before a silent worker's jobs move [8s]."
+    ),
+)
+worker_options = together(
+    click.option(
+        "--slots", type=click.IntRange(1, MOST_SLOTS), metavar="N", help="[the CPUs that it may use]"
+    ),
+    click.option("--name", help="A label for lists and logs [the host's name]."),
+)
+
+
+@click.command()
+@distributor_options
+@click.option("--standby", is_flag=True, help="Wait, and take over when the folder's distributor stops.")
+@folder_option
+def distributor(
+    host: str | None, port: int | None, order: str | None, lease: str | None, standby: bool
+) -> None:
+    """Hold the queue, in the foreground.
+
+    \b
+      actorsched distributor
+      actorsched distributor --port 7600 --order shortest
+    """
+    from actorsched.nodes.distributor import main, sort_keys
+    from actorsched.nodes.distributor.config import Config
+
+    seconds = Config.lease if lease is None else parsing.duration(lease, "--lease")
+    if not 1 <= seconds <= LONGEST_LEASE:
+        raise BadInput(f"--lease is from 1s to 5m, not {lease}")
+    main.run(
+        Config(state_folder(given_folder()), host, port, sort_keys.load(order or "fifo"), seconds, standby)
+    )
+
+
+@click.command()
+@worker_options
+@folder_option
+def worker(slots: int | None, name: str | None) -> int:
+    """Run jobs on this machine, in the foreground.
+
+    Ctrl-C or SIGTERM stops its jobs, which are requeued, and leaves.
+
+    \b
+      actorsched worker --slots 3
+      ACTORSCHED_JOIN=... actorsched worker --name gpu-box
+    """
+    from actorsched.nodes.worker import warden
+    from actorsched.nodes.worker.config import Config, usable_cpus
+
+    if name is not None and not (0 < len(name) <= 256 and name.isprintable()):
+        raise BadInput(f"--name takes 1 to 256 printable characters, not {name!r}")
+    return warden.run(
+        Config(Locator.choose(given_folder()), name or os.uname().nodename, slots or usable_cpus())
+    )
+
+
+@click.command()
+@worker_options
+@distributor_options
+@click.option("--foreground", is_flag=True, help="Stay here and log to stderr, as systemd wants.")
+@click.option("--temporary", is_flag=True, hidden=True)
+@folder_option
+def up(foreground: bool, temporary: bool, **given: Any) -> None:
+    """Start a distributor and a worker here, in the background.
+
+    Either is restarted if it dies. After a reboot, the same command carries on with the same queue.
+
+    \b
+      actorsched up --slots 4
+      actorsched up --host 127.0.0.1
+    """
+    folder = state_folder(given_folder())
+    for_worker = _arguments(given, worker)
+    for_distributor = _arguments(given, distributor)
+    if foreground:
+        from actorsched.nodes import keeper
+
+        keeper.run(folder, ["distributor", *for_distributor], ["worker", *for_worker], temporary)
+        return
+    from actorsched.client import local
+
+    if local.is_up(folder):
+        complain(f"{folder} is up already; to change its options, first run `actorsched down`")
+        return
+    with contextlib.suppress(NoDistributor):
+        connect(Locator(folder)).open()
+        raise BadInput(
+            f"a distributor is already running in {folder}; `actorsched worker` adds a worker to it"
+        )
+    started = local.Keeper(folder, [*for_worker, *for_distributor])
+    started.wait_until_ready(with_worker=True)
+    print(f"up, with its log in {started.log}; `actorsched down` stops it")
+
+
+def _arguments(given: dict[str, Any], node: click.Command) -> list[str]:
+    return [f"{it.opts[0]}={value}" for it in node.params if (value := given.get(it.name or "")) is not None]
+
+
+@click.command()
+@folder_option
+def down() -> None:
+    """Stop what `up` started. Running jobs are requeued.
+
+    \b
+      actorsched down
+    """
+    from actorsched.client import local
+
+    folder = state_folder(given_folder())
+    print("down" if local.bring_down(folder) else f"nothing is up in {folder}")
+
+
+@click.command()
+@folder_option
+def join_string() -> None:
+    """Print the word that admits a machine without the state folder.
+
+    It holds the token: whoever has it can run commands as you.
+
+    \b
+      export ACTORSCHED_JOIN=$(ssh head actorsched join-string)
+    """
+    print(Locator.choose(given_folder()).read().join_string())
+
+
+@click.command()
+@folder_option
+def salvage() -> None:
+    """Rebuild a damaged state file from what can still be read.
+
+    The damaged file is kept beside the new one.
+
+    \b
+      actorsched salvage
+    """
+    from actorsched.nodes.distributor.store import salvage
+
+    print(salvage.run(state_folder(given_folder())))

@@ -1,0 +1,151 @@
+"""`wait`, and the account of how jobs ended that `run` shares."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import click
+from msgspec.structs import replace
+
+from actorsched.cli import display
+from actorsched.cli.common import TIMED_OUT, complain, connect, folder_option, json_option, selects_jobs
+from actorsched.client import parsing
+from actorsched.client.remote import Remote
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import NoDistributor
+from actorsched.nodes.protocol.requests import Selection
+from actorsched.nodes.protocol.specs import FINISHED, State
+
+FAILURES_SHOWN = 5
+_UNSUCCESSFUL = tuple(FINISHED - {State.SUCCEEDED})
+
+
+@click.command()
+@selects_jobs()
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, and exit 124.")
+@json_option
+@folder_option
+def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
+    """Wait for jobs to finish; exit 0 only if all succeeded.
+
+    \b
+      actorsched wait 12
+      actorsched wait --all --timeout 2h
+    """
+    deadline = time.monotonic() + (math.inf if timeout is None else parsing.duration(timeout, "--timeout"))
+    remote = connect()
+    remote.deadline = deadline
+    # A distributor that has run here may be restarting just now.
+    remote.patience, remote.was_there = 5.0, bool(remote.locator.read())
+    remote.workers()
+    remote.patience = math.inf
+    try:
+        if selection.states:  # The jobs that are in those states now, whatever they become.
+            intervals = tuple(ids.merge([(info.first, info.last) for info in remote.jobs(selection)]))
+            selection = Selection(intervals)
+        counts = _until_finished(remote, selection, deadline)
+    except KeyboardInterrupt:
+        complain("stopped waiting; the jobs go on")
+        raise
+    except NoDistributor:
+        complain(f"the distributor was still away after {timeout}; the jobs go on")
+        return TIMED_OUT
+    if as_json:
+        display.as_json({"jobs": counts})
+    if _unfinished(counts):
+        complain(f"not finished after {timeout}: {display.counts(counts)}")
+        return TIMED_OUT
+    return report_failures(remote, selection, counts)
+
+
+def report_failures(
+    remote: Remote, selection: Selection, counts: dict[State, int], can_list: bool = True
+) -> int:
+    """Returns the exit code."""
+    if not (failures := sum(counts[state] for state in _UNSUCCESSFUL)):
+        return 0
+    for info in islice(remote.jobs(replace(selection, states=_UNSUCCESSFUL)), FAILURES_SHOWN):
+        what = "was cancelled" if info.state is State.CANCELLED else f"{info.state}: {info.reason}"
+        complain(f"job {display.span(info)} {what}".replace("\n", "\\n"))
+    if (total := sum(counts.values())) > 1:
+        hint = (
+            "; `actorsched jobs --state failed` lists the failures"
+            if can_list and counts[State.FAILED]
+            else ""
+        )
+        complain(f"{failures:,} of {total:,} jobs did not succeed{hint}")
+    return 1
+
+
+def obstacle(remote: Remote, selection: Selection) -> str | None:
+    """Why the first of the jobs will not start unless the user does something."""
+    waiting = next(remote.jobs(replace(selection, states=(State.QUEUED, State.HELD))), None)
+    if waiting is None:
+        return None
+    if waiting.state is State.HELD:
+        return f"job {display.span(waiting)} is held; `actorsched release` lets it start"
+    largest = max((worker.slots for worker in remote.workers() if worker.state == "ready"), default=0)
+    if not largest:
+        return "waiting for a worker; start one with `actorsched worker`"
+    if (slots := remote.show((waiting.first, waiting.first)).options.slots) > largest:
+        return f"job {display.span(waiting)} needs {slots} slots, and the largest worker has {largest}"
+    return None
+
+
+def mention_obstacle(remote: Remote, selection: Selection) -> Callable[[], None]:
+    """Returns a function to call now and then. It looks once, when the wait has become noticeable."""
+    due = time.monotonic() + 2.0
+
+    def look() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = math.inf
+            if text := obstacle(remote, selection):
+                complain(text)
+
+    return look
+
+
+def _until_finished(remote: Remote, selection: Selection, deadline: float) -> dict[State, int]:
+    look = mention_obstacle(remote, selection)
+    pause = 0.25
+    with _progress_bar() as show:
+        while True:
+            done = remote.wait(selection, min(pause, deadline - time.monotonic()))
+            began = time.monotonic()
+            if done or show or began >= deadline:
+                counts = remote.count(selection)
+                if not _unfinished(counts) or began >= deadline:
+                    return counts
+                if show:
+                    show(counts)
+            # Counting a million jobs takes a while, and should not be what the distributor mostly does.
+            pause = max(0.25, 20 * (time.monotonic() - began)) if show else min(20.0, 2 * pause)
+            look()
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[dict[State, int]], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None, visible=False)
+
+        def show(counts: dict[State, int]) -> None:
+            total = sum(counts.values())
+            done = total - _unfinished(counts)
+            bar.update(task, total=total, completed=done, description=display.counts(counts), visible=True)
+
+        yield show
+
+
+def _unfinished(counts: dict[State, int]) -> int:
+    return sum(count for state, count in counts.items() if state not in FINISHED)

@@ -1,0 +1,48 @@
+"""The folder and variables that a job takes from its submitter."""
+
+import os
+import posix
+import re
+from functools import lru_cache
+
+from actorsched.actors import codec
+
+# What a worker sets for each job. `--env` cannot change these.
+RESERVED = re.compile(
+    r"CUDA_VISIBLE_DEVICES|SLURM_JOB_ID"
+    r"|ACTORSCHED_(JOB_ID|ATTEMPT|WORKER|WORKER_ID|SLOTS|CHECKPOINT|INDEX|LINE|PARAM_.*)"
+)
+_LEFT_BEHIND = re.compile(
+    RESERVED.pattern
+    + r"|ACTORSCHED_JOIN"  # The cluster's secret.
+    + r"|HOSTNAME|HOST|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|XDG_SESSION_.*"
+    + r"|DBUS_SESSION_BUS_ADDRESS|SSH_CLIENT|SSH_CONNECTION|SSH_TTY|TMUX|TMUX_PANE|STY|PWD|OLDPWD|_"
+    + r"|(NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+    + r"|SLURM_(?!CONF$|CONF_SERVER$).*|SLURMD_.*|SRUN_.*|PMIX?_.*"
+)
+
+_last: tuple[dict[bytes, bytes] | None, bytes] = None, b""
+
+
+def packed_environment() -> bytes:
+    """The same object for as long as the variables stay the same."""
+    global _last
+    seen, packed = _last
+    if seen != posix.environ:  # The dict behind os.environ, which compares a hundred times faster.
+        seen = dict(posix.environ)
+        kept = {name: value for name, value in seen.items() if not _LEFT_BEHIND.fullmatch(os.fsdecode(name))}
+        if b"SLURM_JOB_ID" in seen:
+            kept.pop(b"TMPDIR", None)  # Slurm's is deleted with the submitter's allocation.
+        kept.pop(b"", None)
+        _last = seen, (packed := codec.encode(kept))
+    return packed
+
+
+def current_folder() -> str:
+    return _as_the_user_calls_it(os.getcwd(), os.environ.get("PWD", ""))
+
+
+@lru_cache(maxsize=16)
+def _as_the_user_calls_it(real: str, typed: str) -> str:
+    """Through a link or an automounter, the real path may exist on this host alone."""
+    return typed if os.path.isabs(typed) and os.path.realpath(typed) == real else real

@@ -1,0 +1,67 @@
+"""The future of a job."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, Protocol
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.specs import Spec
+
+
+class Owner(Protocol):
+    """What a job needs of its client."""
+
+    def interval_of(self, job: Job) -> ids.Interval: ...
+    def cancel(self, job: Job) -> bool: ...
+    def call_back(self, callback: Callable[[], object]) -> None: ...
+
+
+class Job(Future[Any]):
+    """A `concurrent.futures.Future` that can also be awaited, and cancelled while it runs."""
+
+    def __init__(self, owner: Owner, spec: Spec, text: bool, interval: ids.Interval | None = None) -> None:
+        super().__init__()
+        self.spec, self.text = spec, text
+        self.interval = interval  # None until it is durable.
+        self._owner = owner
+        self._cancel_announced = False
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self.cancelled() else "finished" if self.done() else "unfinished"
+        return f"<Job {ids.show_interval(self.interval) if self.interval else '(being submitted)'} {state}>"
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        import asyncio
+
+        return asyncio.wrap_future(self).__await__()
+
+    @property
+    def id(self) -> str:
+        """Waits until the job is durable."""
+        return ids.show_interval(self.interval or self._owner.interval_of(self))
+
+    def cancel(self) -> bool:
+        """Stops the job, even if it is running. False if it has finished."""
+        if not self.done() and self._owner.cancel(self):
+            self.settle_cancelled()
+        return self.cancelled()
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        """Callbacks run on a thread of their own, so they may submit jobs and wait for them."""
+        if self.done():
+            super().add_done_callback(fn)
+        else:
+            super().add_done_callback(lambda _: self._owner.call_back(lambda: fn(self)))
+
+    def settle(self, outcome: object) -> None:
+        with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
+            self.set_exception(outcome) if isinstance(outcome, BaseException) else self.set_result(outcome)
+
+    def settle_cancelled(self) -> None:
+        with self._condition:
+            if super().cancel() and not self._cancel_announced:
+                self._cancel_announced = True
+                self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.

@@ -1,0 +1,41 @@
+"""What the user's threads and the session's thread both keep track of."""
+
+import threading
+from collections import deque
+
+from msgspec import Struct
+
+from actorsched.client.job import Job
+from actorsched.nodes.protocol.specs import Submission
+
+CLOSE = object()  # Ends the session.
+
+
+class Unsent(Struct, frozen=True):
+    job: Job
+    submission: Submission
+    environment: bytes
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.unsent: deque[Unsent] = deque()
+        self.unanswered = 0  # Submits that are not yet durable or refused.
+        self.unfinished: dict[Job, bool] = {}  # True for those that this client submitted.
+        self.session_is_idle = True
+
+    def answered(self, count: int) -> None:
+        with self.changed:
+            self.unanswered -= count
+            self.changed.notify_all()
+
+    def settle(self, job: Job, outcome: object) -> None:
+        job.settle(outcome)
+        self.finished(job)
+
+    def finished(self, job: Job) -> None:
+        with self.changed:
+            self.unfinished.pop(job, None)
+            if not self.unfinished:
+                self.changed.notify_all()

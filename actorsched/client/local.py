@@ -1,0 +1,91 @@
+"""Starting and stopping a keeper, with its distributor and worker, on this machine."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+
+from actorsched.client.remote import Remote
+from actorsched.nodes.protocol.access import Locator, make_state_folder
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
+from actorsched.nodes.protocol.keeper_files import COMMAND, LOG_FILE, recorded_keeper
+from actorsched.nodes.protocol.processes import is_alive, this_process
+
+POLL = 0.01
+
+
+class Keeper:
+    """In a session of its own, so that neither Ctrl-C nor a closed terminal reaches it."""
+
+    def __init__(self, folder: str, arguments: list[str], temporary: bool = False) -> None:
+        make_state_folder(folder)
+        self.folder, self.log = folder, os.path.join(folder, LOG_FILE)
+        try:
+            # Kept open, since a temporary keeper takes the folder with it when it fails.
+            self._log = open(os.open(self.log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "rb")  # noqa: SIM115
+        except OSError as error:
+            raise BadInput(f"cannot write {self.log}: {error.strerror}; give another --dir") from None
+        self._log_start = self._log.seek(0, os.SEEK_END)
+        self.process = subprocess.Popen(
+            [*COMMAND, "up", "--foreground", "--dir", folder, *arguments, *["--temporary"] * temporary],
+            stdin=subprocess.PIPE if temporary else subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
+        )
+
+    def wait_until_ready(self, with_worker: bool) -> None:
+        here = this_process().host
+        with self._log, contextlib.closing(Remote(Locator(self.folder), patience=0)) as remote:
+            while self.process.poll() is None:
+                with contextlib.suppress(NoDistributor):
+                    workers = remote.workers()
+                    if not with_worker or any(it.state == "ready" and it.host == here for it in workers):
+                        return
+                time.sleep(POLL)
+            self._log.seek(self._log_start)
+            said = self._log.read().decode(errors="replace").splitlines()
+        reasons = [line.removeprefix("actorsched: ") for line in said if line.startswith("actorsched: ")]
+        error = ActorschedError(reasons[0] if reasons else "could not start:\n" + "\n".join(said[-20:]))
+        error.exit_code = max(1, self.process.returncode)
+        raise error
+
+
+class TemporaryCluster:
+    """It ends, and its folder goes, when it is closed or when this process dies."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        folder = tempfile.mkdtemp(prefix="actorsched-local-")
+        self.locator = Locator(folder)
+        self._keeper = Keeper(folder, ["--host", "127.0.0.1", *arguments], temporary=True)
+        try:
+            self._keeper.wait_until_ready(with_worker=False)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._keeper.process.terminate()
+        self._keeper.process.communicate()
+        shutil.rmtree(self._keeper.folder, ignore_errors=True)
+
+
+def is_up(folder: str) -> bool:
+    keeper = recorded_keeper(folder)
+    return keeper is not None and is_alive(keeper) is True
+
+
+def bring_down(folder: str) -> bool:
+    """Returns when all has stopped; False if nothing was up."""
+    if (keeper := recorded_keeper(folder)) is None or (alive := is_alive(keeper)) is False:
+        return False
+    if alive is None:
+        raise BadInput(f"{folder} was brought up on {keeper.host}; run `actorsched down` there")
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(keeper.pid, signal.SIGTERM)
+    while is_alive(keeper):
+        time.sleep(POLL)
+    return True

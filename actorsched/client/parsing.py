@@ -1,0 +1,131 @@
+"""Reading the values that users type: durations, index ranges, signals and counts."""
+
+import datetime
+import operator
+import re
+import signal
+from collections.abc import Iterable
+from itertools import chain, pairwise
+from typing import SupportsIndex
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.specs import LARGEST_COUNT, LONGEST_TIME, MOST_MEMBERS
+
+Duration = float | str | datetime.timedelta
+
+MOST_RANGES = 100_000
+_UNITS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_AMOUNT = re.compile(rf"\s*({_NUMBER})\s*([a-z]+)")
+_CLOCK = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])")
+_INDICES = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?:\s*:\s*([0-9]{1,18}))?)?\s*")
+
+
+def duration(value: Duration, option: str) -> float:
+    """Seconds, `90s`, `1h30m`, `1.5 days`, or Slurm's `H:MM:SS` and `D-H:MM:SS`."""
+    if isinstance(value, str):
+        seconds = _read_duration(value.strip().lower())
+    else:
+        seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
+    if not isinstance(seconds, int | float) or not 0 <= seconds <= LONGEST_TIME:
+        raise BadInput(
+            f"{option} takes a duration such as 90s, 15m, 1h30m or 2d (at most 30 years), not {value!r}"
+        )
+    return float(seconds)
+
+
+def _read_duration(text: str) -> float | None:
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if clock := _CLOCK.fullmatch(text):
+        return sum(
+            int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    seconds, at = 0.0, 0
+    while (amount := _AMOUNT.match(text, at)) and amount[2] in _UNITS:
+        seconds, at = seconds + float(amount[1]) * _UNITS[amount[2]], amount.end()
+    return seconds if 0 < at == len(text) else None
+
+
+def whole_number(value: SupportsIndex, option: str, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise BadInput(f"{option} takes a whole number, not {value!r}") from None
+    if not least <= number <= LARGEST_COUNT:
+        raise BadInput(f"{option} takes a number from {least:,} to {LARGEST_COUNT:,}, not {number}")
+    return number
+
+
+def signal_number(value: int | str, option: str) -> int:
+    name = str(int(value) if isinstance(value, int) else value).strip().upper()
+    number = (
+        int(name)
+        if re.fullmatch("[0-9]{1,2}", name)
+        else signal.Signals.__members__.get(f"SIG{name.removeprefix('SIG')}")
+    )
+    if number is None or not 1 <= number <= 64:
+        raise BadInput(f"{option} takes a signal such as TERM, INT or USR1, not {value!r}")
+    return int(number)
+
+
+def index_ranges(value: str | Iterable[int]) -> tuple[tuple[int, int, int], ...]:
+    """`1-100`, `1,5,9` or `0-99:10`, as ascending `(first, last, step)`. An index given twice counts once."""
+    if isinstance(value, str):
+        ranges = [_read_range(part, value) for part in value.split(",")]
+    elif isinstance(value, range):
+        ranges = [value if value.step > 0 else value[::-1]]
+    elif isinstance(value, Iterable):
+        ranges = _runs(sorted({whole_number(index, "--array", 0) for index in value}))
+    else:
+        raise BadInput(f"--array takes text such as '1-100', a range or a list of numbers, not {value!r}")
+    if not all(ranges) or not ranges:
+        raise BadInput("--array is empty")
+    ranges.sort(key=lambda indices: indices.start)
+    if ranges[0].start < 0 or max(indices[-1] for indices in ranges) > ids.LAST_INDEX:
+        raise BadInput(f"--array takes indices from 0 to {ids.LAST_INDEX:,}")
+    if all(indices.step == 1 for indices in ranges):
+        ranges = [range(first, last + 1) for first, last in ids.merge([(it.start, it[-1]) for it in ranges])]
+    if (count := sum(map(len, ranges))) > MOST_MEMBERS:
+        raise BadInput(f"--array has {count:,} indices, and a submission holds at most {MOST_MEMBERS:,} jobs")
+    if any(one[-1] >= following.start for one, following in pairwise(ranges)):
+        ranges = _runs(sorted(set(chain.from_iterable(ranges))))
+    if len(ranges) > MOST_RANGES:
+        raise BadInput(
+            f"--array falls into more than {MOST_RANGES:,} ranges; list the values with --each-line"
+        )
+    return tuple((it.start, it[-1], it.step if len(it) > 1 else 1) for it in ranges)
+
+
+def _read_range(part: str, text: str) -> range:
+    if not (match := _INDICES.fullmatch(part)):
+        hint = "; limit how many run with --max-running" if "%" in part else ""
+        raise BadInput(f"--array takes indices such as 1-100, 1,5,9 or 0-99:10, not {text!r}{hint}")
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if last < first or not step:
+        raise BadInput(f"--array {part.strip()} {'runs backwards' if step else 'has a step of 0'}")
+    return range(first, last + 1, step)
+
+
+def _runs(indices: list[int]) -> list[range]:
+    runs, at = [], 0
+    while at < len(indices):
+        end = min(at + 1, len(indices) - 1)
+        step = indices[end] - indices[at] or 1
+        while end + 1 < len(indices) and indices[end + 1] - indices[end] == step:
+            end += 1
+        runs.append(range(indices[at], indices[end] + 1, step))
+        at = end + 1
+    return runs

@@ -1,0 +1,95 @@
+"""The distributor as blocking calls: the paging and long polls that the command line and the client share."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from actorsched.client.environment import packed_environment
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.https import Connection
+from actorsched.nodes.protocol.requests import (
+    LONGEST_POLL,
+    Change,
+    Changed,
+    CountJobs,
+    Counts,
+    Finished,
+    Forget,
+    Forgotten,
+    JobDetail,
+    JobInfo,
+    JobPage,
+    ListJobs,
+    ListWorkers,
+    OutputPage,
+    ReadOutput,
+    Selection,
+    ShowJob,
+    Submit,
+    Submitted,
+    Wait,
+    WorkerInfo,
+    Workers,
+)
+from actorsched.nodes.protocol.specs import State, Submission
+from actorsched.nodes.protocol.work import Output
+
+FOLLOW_PAUSE = 0.03  # Between looks at a busy array, whose every commit would otherwise be answered.
+
+
+class Remote(Connection):
+    def submit(self, submission: Submission) -> ids.Interval:
+        submitted = self.ask(Submit(os.urandom(16), packed_environment(), [submission]), Submitted)
+        return ids.of_submission(submitted.first_number, is_array=submission.members is not None)
+
+    def change(self, request: Change) -> Changed:
+        return self.ask(request, Changed)
+
+    def forget(self, selection: Selection, older_than: float) -> int:
+        done = self.ask(Forget(selection, older_than), Forgotten)
+        count = done.jobs
+        while done.after is not None:
+            done = self.ask(Forget(selection, older_than, done.after), Forgotten)
+            count += done.jobs
+        return count
+
+    def count(self, selection: Selection) -> dict[State, int]:
+        return self.ask(CountJobs(selection), Counts).jobs
+
+    def jobs(self, selection: Selection) -> Iterator[JobInfo]:
+        after: int | None = -1
+        while after is not None:
+            page = self.ask(ListJobs(selection, after), JobPage)
+            yield from page.jobs
+            after = page.after
+
+    def show(self, interval: ids.Interval) -> JobDetail:
+        return self.ask(ShowJob(interval), JobDetail)
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.ask(ListWorkers(), Workers).workers
+
+    def wait(self, selection: Selection, timeout: float = math.inf) -> bool:
+        """Whether the jobs finished in that time."""
+        deadline = time.monotonic() + timeout
+        while True:
+            left = max(0.0, deadline - time.monotonic())
+            if isinstance(self.exchange(Wait(selection, min(left, LONGEST_POLL))), Finished):
+                return True
+            if left <= LONGEST_POLL:
+                return False
+
+    def output(self, request: ReadOutput, on_quiet: Callable[[], None] = lambda: None) -> Iterator[Output]:
+        while True:
+            page = self.ask(request, OutputPage)
+            yield from page.chunks
+            if page.cursor is None:
+                return
+            if page.caught_up and not page.chunks:
+                on_quiet()
+            if page.caught_up and page.cursor.job != request.last:
+                time.sleep(FOLLOW_PAUSE)
+            request = replace(request, cursor=page.cursor, tail=0)

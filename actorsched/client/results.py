@@ -1,0 +1,78 @@
+"""What a command job gives back: its result, or the error that says how it failed."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actorsched.nodes.protocol.errors import ActorschedError
+
+Streams = tuple[bytes | None, bytes | None]
+
+
+class CommandResult(subprocess.CompletedProcess[Any]):
+    """Large output is fetched when it is first used. A stream that went to a file is None.
+
+    `returncode` is negative for a signal, and None if the job was lost or never ran.
+    """
+
+    def __init__(
+        self,
+        job_id: str,
+        args: Sequence[str],
+        returncode: int | None,
+        output: Streams | Callable[[], Streams],
+        text: bool = False,
+    ) -> None:
+        self.id, self.args, self._output, self._text = job_id, list(args), output, text
+        self.returncode = returncode  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"CommandResult(id={self.id!r}, args={self.args!r}, returncode={self.returncode})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CommandResult, (self.id, self.args, self.returncode, self.fetch(), self._text)
+
+    @property
+    def stdout(self) -> Any:
+        return self._stream(0)
+
+    @property
+    def stderr(self) -> Any:
+        return self._stream(1)
+
+    @property
+    def is_fetched(self) -> bool:
+        return not callable(self._output)
+
+    def fetch(self) -> Streams:
+        if callable(output := self._output):
+            output = self._output = output()
+        return output
+
+    def _stream(self, which: int) -> bytes | str | None:
+        data = self.fetch()[which]
+        return data.decode(errors="replace") if self._text and data is not None else data
+
+
+class JobFailed(ActorschedError):
+    """For an array, it describes the first member that did not succeed, and `results` has them all."""
+
+    def __init__(
+        self, message: str, reason: str, result: CommandResult, results: Sequence[CommandResult] = ()
+    ) -> None:
+        super().__init__(message, reason, result, results)
+        self.reason, self.result, self.results = reason, result, list(results) or [result]
+        self.id, self.returncode = result.id, result.returncode
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    @property
+    def stdout(self) -> Any:
+        return self.result.stdout
+
+    @property
+    def stderr(self) -> Any:
+        return self.result.stderr

@@ -1,0 +1,187 @@
+"""Turns a command and its options, from the command line or from Python, into a checked submission."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from actorsched.client import environment, lines, parsing
+from actorsched.nodes.protocol import ids, placeholders
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.os_text import from_os
+from actorsched.nodes.protocol.specs import LARGEST_COUNT, Members, Options, Spec, Submission
+
+Word = str | bytes | os.PathLike[str]
+Command = Word | Sequence[Word | int | float]
+
+LONGEST_NAME = 256
+
+
+class JobOptions(TypedDict, total=False):
+    """The options of `actorsched submit`. None means the default."""
+
+    name: str | None
+    slots: int | None
+    time: parsing.Duration | None
+    priority: int | None
+    retries: int | None
+    once: bool | None
+    max_running: int | None
+    grace: parsing.Duration | None
+    evict_signal: int | str | None
+    hold: bool | None
+    cwd: Word | None
+    env: Mapping[str, Word | int | float] | None
+    output: Word | None
+    error: Word | None
+    shell: bool | None
+    array: str | Iterable[int] | None
+    each_line: lines.Lines | None
+    commands: lines.Lines | None
+
+
+_READERS: dict[str, Callable[[Any, str], int | float]] = {
+    "slots": lambda value, flag: parsing.whole_number(value, flag, 1),
+    "time": parsing.duration,
+    "priority": lambda value, flag: parsing.whole_number(value, flag, -LARGEST_COUNT),
+    "retries": lambda value, flag: parsing.whole_number(value, flag, 0),
+    "once": lambda value, _: bool(value),
+    "max_running": lambda value, flag: parsing.whole_number(value, flag, 1),
+    "grace": parsing.duration,
+    "evict_signal": parsing.signal_number,
+}
+_KNOWN = frozenset(JobOptions.__annotations__)
+_DEFAULTS = Options()
+
+
+def scheduling_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the given options that are fields of `Options`, read and checked."""
+    options = {
+        name: _READERS[name](value, _flag(name))
+        for name, value in given.items()
+        if name in _READERS and value is not None
+    }
+    if options.get("time") == 0:
+        raise BadInput("--time must be more than 0; leave it out for no limit")
+    if options.get("once") and options.get("retries"):
+        raise BadInput("--once and --retries contradict each other; give only one")
+    return options
+
+
+def build(command: Command | None, given: JobOptions) -> Submission:
+    """Raises BadInput."""
+    if unknown := given.keys() - _KNOWN:
+        raise BadInput(f"there is no option {min(unknown)!r}; the options are {', '.join(sorted(_KNOWN))}")
+    changed = scheduling_options(given)
+    argv = _argv(command, given)
+    members, columns = _members(given)
+    output, error = given.get("output"), given.get("error")
+    spec = Spec(
+        name=_name(given, argv),
+        argv=argv,
+        cwd=_folder(given.get("cwd")),
+        env=_variables(given.get("env") or {}),
+        output=None if output is None else _path(output, "--output"),
+        error=None if error is None else _path(error, "--error"),
+        columns=columns,
+    )
+    if members is not None:
+        _refuse_shared_paths(placeholders.template(spec, True), members)
+    return Submission(spec, Options(**changed) if changed else _DEFAULTS, members, bool(given.get("hold")))
+
+
+def _argv(command: Command | None, given: JobOptions) -> tuple[str, ...]:
+    if given.get("commands") is not None:
+        if command:
+            raise BadInput("--commands takes the commands from its file; leave out the other command")
+        return ()
+    if isinstance(command, str) and " " in command and not given.get("shell") and not os.path.exists(command):
+        raise BadInput(f"give the command as a list of words, or with shell=True, not as {command!r}")
+    words = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
+    argv = tuple([_text(word, "the command") for word in words])
+    if not argv or not argv[0]:
+        raise BadInput("there is no command; write it after --, as in `actorsched submit -- sleep 10`")
+    return (*placeholders.SHELL, " ".join(argv)) if given.get("shell") else argv
+
+
+def _members(given: JobOptions) -> tuple[Members | None, tuple[str, ...]]:
+    array, each_line, commands = given.get("array"), given.get("each_line"), given.get("commands")
+    if (array is not None) + (each_line is not None) + (commands is not None) > 1:
+        raise BadInput("give only one of --array, --each-line and --commands")
+    if array is not None:
+        return Members(parsing.index_ranges(array)), ()
+    try:
+        if each_line is not None:
+            return Members.of_rows(zip(lines.read(each_line, "--each-line"))), ("line",)
+        if commands is not None:
+            return Members.of_rows(zip(lines.read(commands, "--commands", skip_comments=True))), ("command",)
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{error.object!r} is not valid text") from None
+    return None, ()
+
+
+def _name(given: JobOptions, argv: tuple[str, ...]) -> str:
+    if (name := given.get("name")) is not None:
+        if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
+            raise BadInput(f"--name takes 1 to {LONGEST_NAME} printable characters, not {name!r}")
+        return name
+    program = (
+        next(iter(argv[-1].split()), "sh") if argv and given.get("shell") else argv[0] if argv else "commands"
+    )
+    name = program.rstrip("/").rpartition("/")[2][:LONGEST_NAME]
+    return name if name.isprintable() else ascii(name)[1:-1]
+
+
+def _folder(cwd: Word | None) -> str:
+    if cwd is not None and os.path.isabs(path := _path(cwd, "--cwd")):
+        return path
+    try:
+        here = _text(environment.current_folder(), "the current folder")
+    except FileNotFoundError:
+        raise BadInput("the current folder has been deleted; change to another, or give --cwd") from None
+    return here if cwd is None else os.path.join(here, path)
+
+
+def _variables(env: Mapping[str, Word | int | float]) -> tuple[tuple[str, str], ...]:
+    for name in env:
+        if not name or "=" in _text(name, "--env"):
+            raise BadInput(f"{name!r} cannot be the name of a variable")
+        if environment.RESERVED.fullmatch(name):
+            raise BadInput(f"--env cannot set {name}: the worker sets it for each job")
+    return tuple([(name, _text(value, "--env")) for name, value in env.items()])
+
+
+def _refuse_shared_paths(template: placeholders.Template, members: Members) -> None:
+    paths = [parts for parts in template.paths if parts is not None and parts != [os.devnull]]
+    paths = [parts for parts in paths if not placeholders.names_in(parts) & {"id", "index"}]
+    if not paths:
+        return
+    writers: dict[str, int] = {}
+    for first, last, step in members.ranges:
+        for index in range(first, last + 1, step):
+            fields = template.fields(1 << ids.BITS | index, 1, members.values(index))
+            for parts in paths:
+                path = os.path.normpath(placeholders.fill(parts, fields))
+                if (other := writers.setdefault(path, index)) != index:
+                    raise BadInput(
+                        f"members {other} and {index} would both write to {path}; put {{id}} in the path"
+                    )
+
+
+def _path(value: Word, option: str) -> str:
+    if not (path := _text(value, option)):
+        raise BadInput(f"{option} is empty")
+    return os.path.expanduser(path)
+
+
+def _text(value: Word | int | float, what: str) -> str:
+    try:
+        text = from_os(os.fsencode(str(value) if isinstance(value, int | float) else value))
+    except (TypeError, UnicodeEncodeError):
+        raise BadInput(f"{what} takes text, not {value!r}") from None
+    if "\0" in text:
+        raise BadInput(f"{what} has a NUL byte, which no program can be given")
+    return text
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
