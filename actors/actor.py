@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import deque
+from functools import cached_property
 from typing import Any
 
 from actorsched.actors.pid import Monitor, Pid
+from actorsched.actors.poller import Poller
 from actorsched.actors.signals import (
     AlreadyStarted,
     Call,
@@ -193,6 +195,10 @@ class System:
         self.timers = Timers(self.loop, self.cast)
         self.dying: deque[Pid] = deque()
         self._tasks: dict[asyncio.Task[None], Pid] = {}  # The loop holds tasks only weakly.
+
+    @cached_property
+    def poller(self) -> Poller:
+        return Poller(self.loop)
 
     @property
     def actors(self) -> list[Pid]:

@@ -48,7 +48,7 @@ class Port(Pid):
     `redirect` maps STDOUT or STDERR to a descriptor to use instead of a pipe. Raises OSError.
     """
 
-    __slots__ = ("_ended", "_exit_fd", "_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
+    __slots__ = ("_ended", "_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
 
     def __init__(
         self,
@@ -75,12 +75,12 @@ class Port(Pid):
         self.running = True
         try:
             self._lifeline.tie(self.os_pid)
-            self._exit_fd = _readable_at_exit(self.os_pid)
+            exit_fd = _readable_at_exit(self.os_pid)
         except BaseException:  # Nobody could wait for the program, so it must not run.
             self._close()
             os.waitpid(self.os_pid, 0)
             raise
-        self.system.loop.add_reader(self._exit_fd, self._reap)
+        self.system.poller.add(exit_fd, self._reap)
         self.resume()
         self.link(owner.pid)
 
@@ -101,13 +101,13 @@ class Port(Pid):
         if self._reading:
             self._reading = False
             for pipe in self._pipes:
-                self.system.loop.remove_reader(pipe)
+                self.system.poller.remove(pipe)
 
     def resume(self) -> None:
         if not self._reading:
             self._reading = True
             for pipe in self._pipes:
-                self.system.loop.add_reader(pipe, self._read, pipe)
+                self.system.poller.add(pipe, self._read)
 
     def drain(self) -> None:
         """Sends the owner what the pipes hold now, even when paused."""
@@ -166,13 +166,13 @@ class Port(Pid):
 
     def _close_pipe(self, pipe: int) -> None:
         if self._reading:
-            self.system.loop.remove_reader(pipe)
+            self.system.poller.remove(pipe)
         del self._pipes[pipe]
         os.close(pipe)
 
-    def _reap(self) -> None:
-        self.system.loop.remove_reader(self._exit_fd)
-        os.close(self._exit_fd)
+    def _reap(self, exit_fd: int) -> None:
+        self.system.poller.remove(exit_fd)
+        os.close(exit_fd)
         try:
             _, status, usage = os.wait4(self.os_pid, 0)
             code = os.waitstatus_to_exitcode(status)

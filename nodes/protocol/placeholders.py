@@ -22,6 +22,7 @@ class Template:
         script = shell.script_position(spec.argv) if is_member else None
         self._argv = [_split(word, self._names, at == script) for at, word in enumerate(spec.argv)]
         self._env = [(name, _split(value, self._names)) for name, value in spec.env]
+        self._variables = [(variable(name), name) for name in self._names if name != "command"]
         self.paths = [
             None if path is None else _split(path, (*self._names, "id", "attempt"))
             for path in (spec.output, spec.error)
@@ -39,10 +40,9 @@ class Template:
         return [fill(parts, fields) for parts in self._argv]
 
     def variables(self, fields: Mapping[str, str]) -> dict[str, str]:
-        variables = {name: fill(parts, fields) for name, parts in self._env}
-        for name in self._names:
-            if name != "command":
-                variables[variable(name)] = fields[name]
+        variables = {name: fill(parts, fields) for name, parts in self._env} if self._env else {}
+        for name, field in self._variables:
+            variables[name] = fields[field]
         return variables
 
 
@@ -56,6 +56,8 @@ def variable(name: str) -> str:
 
 
 def fill(parts: Parts, fields: Mapping[str, str]) -> str:
+    if len(parts) == 1 and isinstance(text := parts[0], str):
+        return text
     return "".join([part if isinstance(part, str) else part[1](fields[part[0]]) for part in parts])
 
 

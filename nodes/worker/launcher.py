@@ -8,12 +8,13 @@ from functools import lru_cache
 from actorsched.actors import Actor, Port, codec
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.os_text import from_os, to_os
-from actorsched.nodes.protocol.work import STDERR, STDOUT, Identity
+from actorsched.nodes.protocol.work import STDOUT, Identity
 from actorsched.nodes.worker.core.events import Launch
 from actorsched.nodes.worker.gate import Gate
 
 # By these three, a process that has left its job's family is still known to belong to it.
 WORKER_ID, JOB_ID, ATTEMPT = "ACTORSCHED_WORKER_ID", "ACTORSCHED_JOB_ID", "ACTORSCHED_ATTEMPT"
+_JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
 _SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 
 
@@ -44,33 +45,35 @@ class Launcher:
     def launch(self, owner: Actor, launch: Launch) -> Port:
         try:
             argv, env, paths = self._prepare(launch)
+            self._enter(launch.start.spec.cwd)
+            program = self._find(argv[0], env)
+            if not paths:
+                return self._spawn(owner, program, argv, env, None)
             with contextlib.ExitStack() as cleanup:
-                # posix_spawn cannot change folder, and the worker itself uses no relative path.
-                self._enter(launch.start.spec.cwd)
-                cleanup.callback(os.chdir, "/")
-                program = self._find(argv[0], env)
-                redirect = self._open(paths, cleanup) if paths else None
-                return self._spawn(owner, program, argv, env, redirect)
+                return self._spawn(owner, program, argv, env, self._open(paths, cleanup))
         except ValueError as error:  # A NUL byte, or a submission that our own clients would not make.
             raise CannotStart(f"the job is malformed: {error}", hopeless=True) from None
+        finally:
+            os.chdir("/")
 
     def _prepare(self, launch: Launch) -> tuple[list[bytes], dict[bytes, bytes], dict[int, str]]:
         start = launch.start
         template = placeholders.template(start.spec, ids.is_member(start.job))
         fields = template.fields(start.job, start.attempt, start.values)
-        variables = template.variables(fields)
-        variables["PWD"], variables["ACTORSCHED_SLOTS"] = start.spec.cwd, str(start.options.slots)
-        variables[JOB_ID], variables[ATTEMPT] = fields["id"], fields["attempt"]
-        env = _unpack(launch.environment) | {to_os(name): to_os(value) for name, value in variables.items()}
+        env = _unpack(launch.environment).copy()
+        for name, value in template.variables(fields).items():
+            env[to_os(name)] = to_os(value)
+        env[b"PWD"], env[b"ACTORSCHED_SLOTS"] = to_os(start.spec.cwd), b"%d" % start.options.slots
+        env[_JOB_ID], env[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
         env.update(self._own)
-        paths = {
-            stream: placeholders.fill(parts, fields)
-            for stream, parts in zip((STDOUT, STDERR), template.paths, strict=True)
-            if parts is not None
-        }
+        paths = {}
+        for stream, parts in enumerate(template.paths, STDOUT):
+            if parts is not None:
+                paths[stream] = placeholders.fill(parts, fields)
         return [to_os(word) for word in template.command(fields)], env, paths
 
     def _enter(self, folder: str) -> None:
+        """`posix_spawn` cannot change folder, and the worker itself uses no relative path."""
         try:
             os.chdir(to_os(folder))
         except OSError as error:

@@ -1,0 +1,28 @@
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+from tests.harness import Cluster  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """An empty cluster. The test's own process is set up as its user, for the Python client."""
+    cluster = Cluster(tmp_path / "cluster")
+    monkeypatch.delenv("ACTORSCHED_JOIN", raising=False)
+    for name, value in cluster.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(cluster.work)
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+def running(cluster):
+    """A cluster with a distributor, and a worker named w1 with two slots."""
+    cluster.distributor()
+    cluster.worker(2, name="w1")
+    return cluster
