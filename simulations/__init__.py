@@ -1,0 +1,1 @@
+"""Evidence for the promises: a seeded simulation, and chaos on real processes."""
