@@ -30,9 +30,14 @@ def is_alive(process: ProcessId) -> bool | None:
     return _start_ticks(process.pid) == process.start_ticks
 
 
+def stat_fields(pid: int) -> list[str]:
+    """Those of /proc/PID/stat that follow the name; none if there is no such process."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
 def _start_ticks(pid: int) -> int | None:
     # Not psutil's start time, which moves when the wall clock is set.
-    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    fields = stat_fields(pid)
     if not fields or (fields[0] in "ZX" and fields[17] == "1"):  # A zombie whose other threads have ended.
         return None
     return int(fields[19])

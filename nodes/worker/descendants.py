@@ -2,21 +2,31 @@
 
 import contextlib
 import ctypes
+import os
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import psutil
 
-_PR_SET_CHILD_SUBREAPER = 36
+from actorsched.nodes.protocol.processes import stat_fields
+from actorsched.nodes.worker.marks import Marks
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PF_FORKNOEXEC = 0x40
 
 Find = Callable[[], Iterable[psutil.Process]]
 
 
 def become_subreaper() -> None:
     """From now on, descendants that lose their parent become our children instead of init's."""
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def wake_when_orphaned() -> None:
+    """If this process is stopped when its parent dies, nobody else would continue it."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
 
 
 def below(root: psutil.Process, but: int = 0) -> list[psutil.Process]:
@@ -26,21 +36,24 @@ def below(root: psutil.Process, but: int = 0) -> list[psutil.Process]:
         return []
 
 
-def marked(variable: str, value: str) -> list[psutil.Process]:
-    """The processes of this user that have that variable, wherever they now hang, and their descendants."""
-    found = [
-        process
-        for process in map(_open, psutil.pids())
-        if process and environment(process).get(variable) == value
-    ]
-    return [*found, *(child for process in found for child in below(process))]
+def marked(marks: Marks) -> list[psutil.Process]:
+    """The processes that have those marks, wherever they now hang, and their descendants."""
+    found, children = [], defaultdict(list)
+    for pid in set(psutil.pids()) - {os.getpid()}:  # We wear a mark while we launch.
+        with contextlib.suppress(psutil.Error):
+            if marks.are_on(process := psutil.Process(pid)):
+                found.append(process)
+            else:
+                children[process.ppid()].append(process)
+    for process in found:
+        found += children.pop(process.pid, [])
+    return found
 
 
-def environment(process: psutil.Process) -> dict[str, str]:
-    try:
-        return process.environ()
-    except (psutil.Error, OSError):
-        return {}
+def is_being_launched(process: psutil.Process, parent: int) -> bool:
+    """Between the two halves of its parent's `posix_spawn`."""
+    fields = stat_fields(process.pid)
+    return bool(fields) and int(fields[1]) == parent and bool(int(fields[6]) & _PF_FORKNOEXEC)
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -62,13 +75,14 @@ def send(process: psutil.Process, number: int) -> bool:
     return True
 
 
-def freeze(find: Find) -> None:
+def freeze(find: Find) -> set[psutil.Process]:
     """Looks again until it finds no more, since each may fork before it stops."""
     stopped: set[psutil.Process] = set()
     while fresh := [process for process in find() if process not in stopped]:
         for process in fresh:
             send(process, signal.SIGSTOP)
         stopped.update(fresh)
+    return stopped
 
 
 def kill(find: Find, timeout: float = float("inf")) -> bool:
@@ -85,7 +99,6 @@ def kill(find: Find, timeout: float = float("inf")) -> bool:
     return True
 
 
-def _open(pid: int) -> psutil.Process | None:
-    with contextlib.suppress(psutil.Error):
-        return psutil.Process(pid)
-    return None
+def _prctl(option: int, value: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), f"prctl option {option} was refused")

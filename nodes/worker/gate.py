@@ -1,7 +1,8 @@
 """Keeps a worker that stalled just before a launch from going through with it after its lease has ended.
 
-No check in the worker could: it may stall right after any check. So each job opens its stdin through this
-link to /dev/null, and whoever freezes the jobs removes the link first. The launch then fails in the kernel.
+No check in the worker could: it may stall right after any check. So each job opens its stdin, /dev/null,
+through a link to /dev, and whoever freezes the jobs removes the link first. The launch then fails in the
+kernel.
 """
 
 import contextlib
@@ -12,19 +13,24 @@ import tempfile
 class Gate:
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="actorsched-worker-")
-        self.path = os.path.join(self._folder, "stdin")
+        self._link = os.path.join(self._folder, "gate")
+        self.stdin = os.path.join(self._link, "null")
 
     def is_open(self) -> bool:
-        return os.path.lexists(self.path)
+        return os.path.lexists(self._link)
 
     def open(self) -> None:
         if not self.is_open():
             os.makedirs(self._folder, mode=0o700, exist_ok=True)  # Something may have tidied /tmp.
-            os.symlink(os.devnull, self.path)
+            os.symlink("/dev", self._link)
+
+    def truncate(self, descriptor: int) -> None:
+        """Through the gate too, or a late launch would wipe what the next attempt has written."""
+        os.truncate(f"{self._link}/fd/{descriptor}", 0)
 
     def close(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(self.path)
+            os.unlink(self._link)
 
     def remove(self) -> None:
         self.close()

@@ -19,6 +19,7 @@ log = logging.getLogger("actorsched.worker")
 CHUNK = 256 << 10
 SEND_AFTER, SEND_TAIL_AFTER = 0.02, 1.0
 LINGER = 0.5  # For what a job leaves behind to end by itself, as the `tee` of `cmd > >(tee log)` does.
+BRIEF = 1.0  # A job that ran longer can afford a search for what it may have left behind.
 
 
 class _Alarm(Enum):
@@ -49,7 +50,7 @@ class Job(Actor):
         match message:
             case Exit(reason=ProgramEnded() as ended):
                 self._ended, self._run_time = ended, time.monotonic() - self._began
-                if ended.left_something or self._stop:
+                if ended.left_something or self._stop or self._must_look_for_strays():
                     if not self._stop:
                         self.send_after(LINGER, _Alarm.KILL)
                     await self._sweep()
@@ -94,6 +95,10 @@ class Job(Actor):
             log.warning("%s; trying again", shortage)
             self.send_after(1.0, _Alarm.LAUNCH)
 
+    def _must_look_for_strays(self) -> bool:
+        """Otherwise the sweeper's next round finds them, which is too late if the job runs again at once."""
+        return self._run_time > BRIEF or bool(self._ended.status and self._launch.start.options.retries)
+
     async def _on_stop(self, stop: Stop) -> None:
         if self._port is None:
             self._exit(NotLaunched(self._attempt))
@@ -104,7 +109,7 @@ class Job(Actor):
             self.send_after(stop.grace, _Alarm.KILL)
             spare_group = self._port.running
             self._port.kill(stop.signal)
-            await sweep(self, self._tree, stop.signal, spare_group)
+            await self._signal_all(stop.signal, spare_group)
         else:
             await self._kill()
 
@@ -112,17 +117,25 @@ class Job(Actor):
         assert self._port is not None
         self._killing = True
         self._port.kill()
-        await sweep(self, self._tree, signal.SIGKILL)
+        await self._signal_all(signal.SIGKILL)
 
     async def _sweep(self) -> None:
         """The program has ended; the attempt has not until all its descendants have."""
         assert self._port is not None
-        if await sweep(self, self._tree, signal.SIGKILL if self._killing else 0):
+        if await self._signal_all(signal.SIGKILL if self._killing else 0):
             self._sweep_pause = min(0.1, 2 * self._sweep_pause)
             self.send_after(self._sweep_pause, _Alarm.SWEEP)
         else:
             self._port.drain()
             self.send(self.pid, self._ended)
+
+    async def _signal_all(self, number: int, spare_group: bool = False) -> int:
+        assert self._port is not None
+        self._port.pause()  # Or its output would pile up in the mailbox while we wait.
+        count = await sweep(self, self._tree, number, spare_group)
+        if not (self._capture and self._capture.pending >= CHUNK):
+            self._port.resume()
+        return count
 
     def _send_output(self, now: bool) -> None:
         assert self._port is not None and self._capture is not None
@@ -154,7 +167,8 @@ class Job(Actor):
         self._exit(
             Ended(
                 *self._attempt, outcome, reason, ended.status, self._started, self._run_time,
-                ended.cpu_seconds, *_peak_memory(ended.max_rss, self._tree.peak_memory),
+                max(ended.cpu_seconds, self._tree.cpu_seconds),
+                *_peak_memory(ended.max_rss, self._tree.peak_memory),
                 *sizes, dropped, last.get(STDOUT, b""), last.get(STDERR, b""),
             )
         )  # fmt: skip

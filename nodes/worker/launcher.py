@@ -11,9 +11,8 @@ from actorsched.nodes.protocol.os_text import from_os, to_os
 from actorsched.nodes.protocol.work import STDOUT, Identity
 from actorsched.nodes.worker.core.events import Launch
 from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.marks import ATTEMPT, JOB_ID, WORKER_ID, Marks
 
-# By these three, a process that has left its job's family is still known to belong to it.
-WORKER_ID, JOB_ID, ATTEMPT = "ACTORSCHED_WORKER_ID", "ACTORSCHED_JOB_ID", "ACTORSCHED_ATTEMPT"
 _JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
 _SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 
@@ -36,7 +35,7 @@ class GateClosed(Exception):
 
 class Launcher:
     def __init__(self, worker: Identity, gate: Gate) -> None:
-        self._name, self._gate = worker.name, gate
+        self._name, self._gate, self._marks = worker.name, gate, Marks(worker.id)
         own = {"ACTORSCHED_WORKER": worker.name, WORKER_ID: worker.id, "CUDA_VISIBLE_DEVICES": ""}
         if worker.allocation is not None:
             own["SLURM_JOB_ID"] = worker.allocation
@@ -44,6 +43,7 @@ class Launcher:
 
     def launch(self, owner: Actor, launch: Launch) -> Port:
         try:
+            self._marks.put_on((launch.start.job, launch.start.attempt))
             argv, env, paths = self._prepare(launch)
             self._enter(launch.start.spec.cwd)
             program = self._find(argv[0], env)
@@ -53,7 +53,12 @@ class Launcher:
                 return self._spawn(owner, program, argv, env, self._open(paths, cleanup))
         except ValueError as error:  # A NUL byte, or a submission that our own clients would not make.
             raise CannotStart(f"the job is malformed: {error}", hopeless=True) from None
+        except CannotStart:
+            if self._gate.is_open():
+                raise
+            raise GateClosed from None
         finally:
+            self._marks.take_off()
             os.chdir("/")
 
     def _prepare(self, launch: Launch) -> tuple[list[bytes], dict[bytes, bytes], dict[int, str]]:
@@ -96,11 +101,13 @@ class Launcher:
             try:
                 os.makedirs(to_os(os.path.dirname(path) or "."), exist_ok=True)
                 # Without O_NONBLOCK, a FIFO that nobody reads would hang the worker.
-                flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK | os.O_NOCTTY
+                flags = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
                 opened[key] = descriptor = os.open(to_os(path), flags, 0o666)
+                cleanup.callback(os.close, descriptor)
+                if os.fstat(descriptor).st_size:
+                    self._gate.truncate(descriptor)
             except OSError as error:
                 raise self._blame(error, f"cannot write to {path}") from None
-            cleanup.callback(os.close, descriptor)
             os.set_blocking(descriptor, True)
         return {stream: opened[os.path.abspath(path)] for stream, path in paths.items()}
 
@@ -113,10 +120,8 @@ class Launcher:
         redirect: dict[int, int] | None,
     ) -> Port:
         try:
-            return Port(owner, program, argv, env, stdin=self._gate.path, redirect=redirect)
+            return Port(owner, program, argv, env, stdin=self._gate.stdin, redirect=redirect)
         except OSError as error:
-            if not self._gate.is_open():
-                raise GateClosed from None
             what = f"cannot run {from_os(program)}"
             if error.errno == errno.E2BIG:
                 limits = f"128 KiB for one, {os.sysconf('SC_ARG_MAX') >> 10} KiB for all"

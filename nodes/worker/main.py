@@ -12,6 +12,7 @@ import uvloop
 from actorsched.actors import System
 from actorsched.nodes import daemon
 from actorsched.nodes.protocol.errors import AccessRefused, ActorschedError
+from actorsched.nodes.worker import descendants
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.gate import Gate
 from actorsched.nodes.worker.tree import worker_tree
@@ -24,10 +25,12 @@ FINAL_EXIT_CODES = 0, AccessRefused.exit_code  # After any other, the warden sta
 
 def run(config: Config, channel: socket.socket, gate: Gate, warden: int) -> int:
     """Returns the exit code."""
+    link = WardenLink(channel, gate, warden)
     try:
+        descendants.wake_when_orphaned()
         os.setsid()  # The terminal's signals are the warden's to count and pass on.
         os.chdir("/")
-        uvloop.run(_serve(config, WardenLink(channel, gate, warden)))
+        uvloop.run(_serve(config, link))
     except ActorschedError as error:
         print(f"actorsched: {error}", file=sys.stderr, flush=True)
         return error.exit_code
@@ -36,7 +39,7 @@ def run(config: Config, channel: socket.socket, gate: Gate, warden: int) -> int:
         return 1
     finally:
         if os.getppid() != warden:
-            gate.remove()
+            link.clean_up_alone()
     return 0
 
 

@@ -15,11 +15,12 @@ import psutil
 
 from actorsched.actors import Actor, CallFailed
 from actorsched.actors.threads import Resource
-from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.processes import is_alive, this_process
 from actorsched.nodes.protocol.work import Attempt, Check, Gone
 from actorsched.nodes.worker import descendants
-from actorsched.nodes.worker.launcher import ATTEMPT, JOB_ID, WORKER_ID
+from actorsched.nodes.worker.marks import Marks
+
+IDLE_SHARE = 0.02  # Of a CPU, for scans that only measure. A machine can have very many processes.
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +30,7 @@ class Tree:
     attempt: Attempt
     leader: int = 0
     peak_memory: int = 0  # The most that a scan has seen.
+    cpu_seconds: float = 0.0  # The same. The kernel's figure leaves out children that were not waited for.
 
 
 class Trees:
@@ -37,11 +39,11 @@ class Trees:
 
     def __init__(self) -> None:
         self.live: dict[Attempt, Tree] = {}
-        self.worker_id = ""
+        self.worker_id, self.marks = "", Marks("")
         self.changes = 0
 
     def reset(self, worker_id: str) -> None:
-        self.live, self.worker_id = {}, worker_id
+        self.live, self.worker_id, self.marks = {}, worker_id, Marks(worker_id)
         self.changes += 1
 
     def add(self, attempt: Attempt) -> Tree:
@@ -76,31 +78,40 @@ class Sweeper(Resource):
         self._owners: dict[psutil.Process, set[Tree]] = {}
         self._scanned_at = self._scanned_before_at = -1.0
         self._changes_seen = -1
+        self._measure_at = 0.0
 
     def handle(self, request: Sweep | Check | None) -> int | Gone | None:
         if isinstance(request, Sweep):
             return self._sweep(request)
         if isinstance(request, Check):
             return self._check(request)
-        if self._trees.live or self._owners or self._trees.changes != self._changes_seen:
-            self._changes_seen = self._trees.changes
+        due = self._trees.live and time.monotonic() >= self._measure_at
+        if due or self._trees.changes != self._changes_seen or not all(self._owners.values()):
+            self._changes_seen, began = self._trees.changes, time.thread_time()
             self._scan()
-            self._measure()
+            for tree, processes in self._by_tree().items():
+                _measure(tree, processes)
+            self._measure_at = time.monotonic() + (time.thread_time() - began) / IDLE_SHARE
         return None
 
     def _sweep(self, request: Sweep) -> int:
         if self._scanned_at < request.asked_at:  # So one scan serves all who asked during the last.
             self._scan()
-        found = self._processes_of(request.tree)
+        found = self._by_tree().get(request.tree, [])
         if not found and self._scanned_before_at < request.asked_at:
             self._scan()  # One scan can miss a process whose parent dies during it.
-            found = self._processes_of(request.tree)
+            found = self._by_tree().get(request.tree, [])
+        _measure(request.tree, found)
         if request.spare_group:
             found = [process for process in found if _id_of(os.getpgid, process) != request.tree.leader]
         return sum(descendants.send(process, request.signal) for process in found)
 
-    def _processes_of(self, tree: Tree) -> list[psutil.Process]:
-        return [process for process, owners in self._owners.items() if owners == {tree}]
+    def _by_tree(self) -> dict[Tree, list[psutil.Process]]:
+        found: dict[Tree, list[psutil.Process]] = {}
+        for process, owners in self._owners.items():
+            if len(owners) == 1:
+                found.setdefault(next(iter(owners)), []).append(process)
+        return found
 
     def _scan(self) -> None:
         self._scanned_before_at, self._scanned_at = self._scanned_at, time.monotonic()
@@ -108,7 +119,7 @@ class Sweeper(Resource):
         if os.getppid() == self._warden:
             found = descendants.below(psutil.Process(self._warden), but=me)
         else:  # Orphans have gone to init with the warden's death.
-            found = descendants.below(psutil.Process()) + descendants.marked(WORKER_ID, self._trees.worker_id)
+            found = descendants.below(psutil.Process()) + descendants.marked(self._trees.marks)
         live = set(self._trees.live.copy().values())  # After the scan: whatever it saw is registered by now.
         leaders = {tree.leader: tree for tree in live}
         known, self._owners = self._owners, {}
@@ -134,22 +145,8 @@ class Sweeper(Resource):
         with contextlib.suppress(psutil.Error):
             if len(parents := by_pid.get(process.ppid(), suspects)) <= 1 and parents is not suspects:
                 return parents
-        env = descendants.environment(process)
-        if env.get(WORKER_ID) == self._trees.worker_id:
-            mark = env.get(JOB_ID), env.get(ATTEMPT)
-            return {tree for tree in suspects if (ids.show(tree.attempt[0]), str(tree.attempt[1])) == mark}
-        return suspects
-
-    def _measure(self) -> None:
-        totals: dict[Tree, int] = {}
-        for process, owners in self._owners.items():
-            if len(owners) == 1:
-                (tree,) = owners
-                with contextlib.suppress(psutil.Error):
-                    # Until it has been launched, a child shares the worker's memory.
-                    totals[tree] = totals.get(tree, 0) + (process.memory_info().rss if tree.leader else 0)
-        for tree, total in totals.items():
-            tree.peak_memory = max(tree.peak_memory, total)
+        named = self._trees.marks.owners(process, (tree.attempt for tree in suspects))
+        return suspects if named is None else {tree for tree in suspects if tree.attempt in named}
 
     def _check(self, check: Check) -> Gone | None:
         here = this_process()
@@ -160,9 +157,18 @@ class Sweeper(Resource):
         else:
             return None
         self._scan()
-        if descendants.kill(lambda: descendants.marked(WORKER_ID, check.worker), timeout=1.0):
+        if descendants.kill(lambda: descendants.marked(Marks(check.worker)), timeout=1.0):
             return Gone(check.worker, reason)
         return None
+
+
+def _measure(tree: Tree, processes: list[psutil.Process]) -> None:
+    memory, cpu_seconds = 0, 0.0
+    for process in processes if tree.leader else ():  # Until it is launched, it shares the worker's memory.
+        with contextlib.suppress(psutil.Error):
+            memory += process.memory_info().rss
+            cpu_seconds += sum(process.cpu_times()[:4])  # With the children that it has waited for.
+    tree.peak_memory, tree.cpu_seconds = max(tree.peak_memory, memory), max(tree.cpu_seconds, cpu_seconds)
 
 
 def _id_of(which: Callable[[int], int], process: psutil.Process) -> int:

@@ -136,7 +136,9 @@ class Warden:
     def _freeze(self) -> None:
         at, self._watch = clock(), Watch(self._watch.worker, None)
         self._gate.close()
-        descendants.freeze(lambda: descendants.below(psutil.Process(), but=self._worker))
+        for process in descendants.freeze(lambda: descendants.below(psutil.Process(), but=self._worker)):
+            if descendants.is_being_launched(process, self._worker):
+                descendants.send(process, signal.SIGKILL)  # The worker would wait for it, and never thaw it.
         self._tell(Notice(frozen_at=at))  # Last, so that the worker's thaw cannot come before our freeze.
 
     def _clean_up(self, status: int) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -16,6 +17,9 @@ from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import descendants
 from actorsched.nodes.worker.core.events import FrozenByWarden, Leave
 from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.marks import Marks
+
+log = logging.getLogger("actorsched.worker")
 
 LONGEST_MESSAGE = 1024
 SHUT_DOWN = Leave("was shut down")
@@ -54,6 +58,11 @@ class WardenLink:
     def detach(self, said_goodbye: bool) -> None:
         self._send(Watch(None if said_goodbye else self._worker, None))
 
+    def clean_up_alone(self) -> None:
+        """The last act of a worker whose warden is dead."""
+        descendants.kill(lambda: self._jobs() + descendants.marked(Marks(self._worker)), timeout=5.0)
+        self.gate.remove()
+
     def leave(self, leave: Leave = SHUT_DOWN) -> None:
         self._leave = leave
         self._deliver(leave)
@@ -61,6 +70,8 @@ class WardenLink:
     def guard(self, until: float) -> None:
         self._send(Watch(self._worker, until))
         self.gate.open()
+        if clock() >= until:  # We stalled on the way here, and may have undone the warden's closing.
+            self.gate.close()
 
     def freeze(self) -> None:
         self.gate.close()
@@ -89,6 +100,7 @@ class WardenLink:
             data = b""
         if not data:
             asyncio.get_running_loop().remove_reader(self._channel.fileno())
+            log.error("the warden has died; killing all jobs, which will run again, and leaving")
             descendants.become_subreaper()
             self.leave(Leave("lost its warden", at_once=True, outcome=Outcome.LOST))
             return
