@@ -1,0 +1,143 @@
+"""A user of the cluster: `python -m simulations.chaos.client python|cli JOBS FROM SECONDS SEED`.
+
+It submits its jobs evenly over that time, notes each id and outcome that it is told, and ends when it knows
+them all. Started again after a kill, it picks up from its notes. `audit` notes all outcomes once more.
+"""
+
+import contextlib
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from actorsched import Client, Job, JobFailed
+from actorsched.nodes.protocol.errors import NoDistributor
+from simulations.chaos import record
+from simulations.chaos.cluster import ACTORSCHED
+
+NO_DISTRIBUTOR = 3
+LONG, WITH_DAEMON, FAILING = 0.03, 0.3, 0.02  # Shares of the jobs; daemons, of the long ones.
+
+
+class Plan:
+    def __init__(self, notes: record.Record, name: str, jobs: int, began: float, seconds: float, seed: str):
+        self.notes, self._jobs, self._began, self._seconds = notes, jobs, began, seconds
+        lines = notes.read()
+        mine = [it.words[1] for it in lines if it.kind == "ack" and it.words[0].startswith(name)]
+        seen = {it.words[0] for it in lines if it.kind == "saw"}
+        self.unfinished = [job for job in mine if job not in seen]
+        self._count, self._prefix = len(mine), f"{name}-{record.now():.2f}"
+        self._random = random.Random(f"{seed} {name} {self._count}")
+
+    @property
+    def is_submitted(self) -> bool:
+        return self._count >= self._jobs
+
+    def due(self) -> list[str]:
+        """The argument of each job whose time has come."""
+        share = min(1.0, (record.now() - self._began) / self._seconds)
+        numbers = range(self._count, int(share * self._jobs))
+        self._count += len(numbers)
+        return [self._job(number) for number in numbers]
+
+    def note_id(self, argument: str, job: str) -> None:
+        key, _, _, code = argument.split()
+        self.notes.note("ack", key, job, code)
+
+    def _job(self, number: int) -> str:
+        draw = self._random.random
+        ticks = self._random.randint(5, 40) if draw() < LONG else 0
+        daemon = draw() < (WITH_DAEMON if ticks else WITH_DAEMON * LONG)
+        return f"{self._prefix}-{number} {ticks} {daemon:d} {7 if draw() < FAILING else 0}"
+
+
+def use_python(plan: Plan) -> None:
+    def note_outcome(job: Future[Any]) -> None:
+        try:
+            result, state, reason = job.result(), "succeeded", None
+        except JobFailed as failure:
+            result, state, reason = failure.result, "failed", failure.reason
+        plan.notes.note_outcome(result.id, state, result.returncode, reason, result.stdout)
+
+    with _connect() as client:
+        inherited = [client.job(job_id, text=True) for job_id in plan.unfinished]
+        for job in inherited:
+            job.add_done_callback(note_outcome)
+        while not plan.is_submitted:
+            batch: dict[str, Job] = {
+                it: client.command(["sh", record.JOB_SCRIPT, it], text=True) for it in plan.due()
+            }
+            for argument, job in batch.items():
+                plan.note_id(argument, job.id)
+                job.add_done_callback(note_outcome)
+            time.sleep(0.1)
+        for job in inherited:
+            job.exception()
+
+
+def _connect() -> Client:
+    while True:
+        with contextlib.suppress(NoDistributor):
+            return Client()
+        time.sleep(0.2)
+
+
+def use_cli(plan: Plan) -> None:
+    unfinished = set(plan.unfinished)
+    while not plan.is_submitted or unfinished:
+        if arguments := plan.due():
+            unfinished.update(_submit(plan, arguments))
+        if unfinished:
+            arrays = sorted({job.partition(".")[0] for job in unfinished})
+            unfinished -= _note_outcomes(plan.notes, *arrays, only=unfinished)
+        time.sleep(0.5)
+
+
+def _submit(plan: Plan, arguments: list[str]) -> list[str]:
+    words = "submit", "--each-line", "-", "--", "sh", record.JOB_SCRIPT, "{line}"
+    while (array := _cli(*words, stdin="\n".join(arguments))) is None:
+        # New keys, since those may have been taken with no answer.
+        arguments = [it.replace(" ", "+ ", 1) for it in arguments]
+    jobs = [f"{array.strip()}.{index}" for index in range(1, len(arguments) + 1)]
+    for argument, job in zip(arguments, jobs, strict=True):
+        plan.note_id(argument, job)
+    return jobs
+
+
+def _note_outcomes(notes: record.Record, *selection: str, only: set[str] | None = None) -> set[str]:
+    while (listing := _cli("jobs", "--json", *selection)) is None:
+        pass
+    finished = [job for job in json.loads(listing) if job["state"] not in ("queued", "running")]
+    for job in finished:
+        if only is None or job["id"] in only:
+            notes.note_outcome(job["id"], job["state"], job["exit_code"], job["reason"])
+    return {job["id"] for job in finished}
+
+
+def _cli(*words: str, stdin: str = "") -> str | None:
+    done = subprocess.run([*ACTORSCHED, *words], input=stdin, stdout=subprocess.PIPE, text=True)
+    if done.returncode == NO_DISTRIBUTOR:
+        time.sleep(0.3)
+        return None
+    done.check_returncode()
+    return done.stdout
+
+
+def main(name: str, *arguments: str) -> None:
+    notes = record.Record(Path(os.environ[record.VARIABLE]))
+    if name == "audit":
+        subprocess.run([*ACTORSCHED, "wait", "--all", "--timeout", "1m"])
+        _note_outcomes(notes, "--all")
+        return
+    jobs, began, seconds, seed = arguments
+    plan = Plan(notes, name, int(jobs), float(began), float(seconds), seed)
+    use_python(plan) if name == "python" else use_cli(plan)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
