@@ -20,7 +20,8 @@ def measure(cluster: Cluster, trials: int) -> dict[str, list[float]]:
     for kind, seconds in LOSSES.items():
         for trial in range(trials if cluster.network.isolated or kind not in faults.ON_NETWORK else 0):
             key = f"{kind}-{trial}"
-            argv = [*ACTORSCHED, "submit", "--", "sh", record.JOB_SCRIPT, f"{key} 20 1 0"]
+            ticks = 100 if seconds > LEASE else 20  # So that it still runs when it is lost.
+            argv = [*ACTORSCHED, "submit", "--", "sh", record.JOB_SCRIPT, f"{key} {ticks} 1 0"]
             (client := cluster.program(user, argv)).start()
             first = _line(cluster, "start", key, 0)
             cluster.record.note("ack", key, first.words[1], 0)

@@ -1,0 +1,55 @@
+import pytest
+
+from tests.recovery import machines
+
+LONG_LEASE = "--lease", "5m"  # Longer than any test waits, so it is not the lease that frees the jobs.
+either_way = pytest.mark.parametrize("go_down", [machines.shut_down, machines.cut_the_power])
+
+
+def start_jobs(cluster):
+    """Each needs its one retry for a failure after the reboot."""
+    events = cluster.channel()
+    script = f"case $ACTORSCHED_ATTEMPT in 1) {events.say()}; exec sleep 600;; 2) exit 1;; esac"
+    jobs = [cluster.submit(script, "--retries", 1) for _ in range(2)]
+    for job in jobs:
+        events.hear()
+        cluster.await_state(job, "running")
+    return jobs
+
+
+def assert_requeued_for_free(cluster, jobs):
+    cluster.cli("wait", "--all")
+    for job in jobs:
+        interrupted, *later = (attempt["outcome"] for attempt in cluster.show(job)["attempts"])
+        assert interrupted in ("evicted", "lost")
+        assert later == ["failed", "succeeded"]
+    assert [worker["state"] for worker in cluster.json("workers")] == ["ready"]
+
+
+@either_way
+def test_up_after_a_reboot_requeues_interrupted_jobs_at_once_with_no_retry_used(cluster, go_down):
+    program = machines.after_a_reboot(cluster)
+    up = "up", "--host", "127.0.0.1", "--slots", 2, *LONG_LEASE
+    cluster.cli(*up)
+    jobs = start_jobs(cluster)
+    cluster.submit("true")  # Queued, and to be inherited too.
+
+    go_down(cluster.processes)
+    again = cluster.spawn(*up, program=program)
+    assert again.wait() == 0, again.stderr.read()
+
+    assert_requeued_for_free(cluster, jobs)
+    assert cluster.spawn("down", program=program).wait() == 0
+
+
+@either_way
+def test_a_worker_node_that_reboots_gets_its_jobs_requeued_at_once_with_no_retry_used(cluster, go_down):
+    program = machines.after_a_reboot(cluster)
+    distributor = cluster.distributor(*LONG_LEASE)
+    cluster.worker(2)
+    jobs = start_jobs(cluster)
+
+    go_down(lambda: [process for process in cluster.processes() if process.pid != distributor.pid])
+    cluster.worker(2, program=program)
+
+    assert_requeued_for_free(cluster, jobs)
