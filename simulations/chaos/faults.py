@@ -36,17 +36,17 @@ def stop(cluster: Cluster, program: Program, seconds: float) -> None:
     program.send(signal.SIGCONT)
 
 
-def reboot(cluster: Cluster, warden: Program, seconds: float) -> None:
-    with cluster.network.cut(warden.host):  # A machine that loses power closes no connection.
-        cluster.power_off(warden.host)
-        warden.end()
-        cluster.network.new_boot_id(warden.host.name)
+def reboot(cluster: Cluster, program: Program, seconds: float) -> None:
+    with cluster.network.cut(program.host):  # A machine that loses power closes no connection.
+        cluster.power_off(program.host)
+        program.end()
+        cluster.network.new_boot_id(program.host.name)
         time.sleep(seconds / 2)
-    warden.start()
+    program.start()
 
 
-def restart_distributor(cluster: Cluster, head: Program, seconds: float) -> None:
-    kill(cluster, head, 2 * seconds)
+def restart_distributor(cluster: Cluster, head: Program, seconds: float, how: Fault) -> None:
+    how(cluster, head, 2 * seconds)
     head.await_log("listening on")
 
 
@@ -73,11 +73,12 @@ ON_WORKERS: dict[str, Fault] = {
     "stop-worker": stop_worker,
     "kill-warden": kill,
     "stop-warden": stop,
-    "reboot": reboot,
+    "reboot-worker": reboot,
     "leave": partial(kill, number=signal.SIGTERM),
 }
 ON_HEAD: dict[str, Fault] = {
-    "kill-distributor": restart_distributor,
+    "kill-distributor": partial(restart_distributor, how=kill),
+    "reboot-head": partial(restart_distributor, how=reboot),
     "stop-distributor": stop,
     "kill-to-standby": partial(fail_over, stall=False),
     "stop-to-standby": partial(fail_over, stall=True),

@@ -37,7 +37,7 @@ class Verdict:
     runs: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))  # By key, oldest first.
     acknowledged: int = 0
     unacknowledged: int = 0  # They ran, but their client was killed or gave up before it had the id.
-    given_up: int = 0
+    given_up: list[int] = field(default_factory=list)  # How often each had started.
     run_again: int = 0
     completed_again: int = 0
 
@@ -102,7 +102,7 @@ def _judge_outcome(verdict: Verdict, job: str, runs: list[Run], code: str, outco
     if outcome is None:
         verdict.blame("lost", f"job {job}", f"has no outcome, after {len(runs)} starts")
     elif outcome[0] == GIVEN_UP:
-        verdict.given_up += 1
+        verdict.given_up.append(len(runs))
     elif not any(run.ended for run in runs):
         verdict.blame("lost", f"job {job}", f"never ran to its end, and is {_words(outcome)}")
     elif outcome[:2] != ["succeeded" if code == "0" else "failed", code]:

@@ -10,7 +10,13 @@ from simulations.chaos.run import SWEEP_TIME, audit
 
 LEASE = 8.0
 # How long each fault lasts, as its function counts. A reboot takes no time, so that only ours is measured.
-LOSSES = {"kill-worker": 0.0, "kill-warden": 2.0, "reboot": 0.0, "stop-worker": 11.0, "cut-both-ways": 11.0}
+LOSSES = {
+    "kill-worker": 0.0,
+    "kill-warden": 2.0,
+    "reboot-worker": 0.0,
+    "stop-worker": 11.0,
+    "cut-both-ways": 11.0,
+}
 
 
 def measure(cluster: Cluster, trials: int) -> dict[str, list[float]]:

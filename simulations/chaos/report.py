@@ -21,11 +21,12 @@ def report(lines: list[Line], verdict: Verdict) -> str:
         found = verdict.violations[kind]
         rows.append(f"{len(found):>7,} {kind}: {meaning}")
         rows += (f"          {subject} {what}" for subject, what in islice(found.items(), EXAMPLES))
+    starts = f", after at least {min(verdict.given_up, default=0)} starts each"
     rows += [
         "",
         f"{verdict.run_again:>7,} started more than once",
         f"{verdict.completed_again:>7,} of those ran to their end more than once",
-        f"{verdict.given_up:>7,} failed by the limit on losses",
+        f"{len(verdict.given_up):>7,} failed by the limit on losses{starts if verdict.given_up else ''}",
         f"{verdict.unacknowledged:>7,} more ran, whose client never noted an id",
     ]
     return "\n".join(rows)
