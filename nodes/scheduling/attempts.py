@@ -32,7 +32,7 @@ class Attempts:
         self.just_ended: dict[int, Ended] = {}  # By job, since the last commit began.
         self._table, self._fleet, self._journal = table, fleet, journal
 
-    def dispatch(self, span: Job, worker: Worker, slots: int) -> None:
+    def dispatch(self, span: Job, worker: Worker) -> None:
         """Sends the first member of the span."""
         job = span if span.first == span.last else self._table.split(span, 1)
         job.attempt += 1
@@ -40,6 +40,7 @@ class Attempts:
         self._table.move(job, State.SENT)
         if job.losses >= LOSSES_BEFORE_ALONE:
             worker.run_time = math.inf  # Nothing is sent ahead to a worker that runs a job alone.
+        slots = job.slots_on(worker.identity.slots)
         if ahead := slots > worker.free:
             worker.least_urgent_ahead = max(job.urgency, worker.least_urgent_ahead or job.urgency)
         self._fleet.book(worker, Booking(job, slots, self._journal.now + _limit(job), ahead))
@@ -131,10 +132,14 @@ class Attempts:
         job = self._table.find(attempt[0])
         if job is None or (job.worker, job.attempt) != (worker.identity.id, attempt[1]):
             return False
+        if job.quota <= 0:  # Another member has taken its place under --max-running.
+            job.worker = None
+            self._table.touch(job)
+            return False
         job.losses, job.reason = max(0, job.losses - 1), None
         job.intent = Intent.HOLD if job.state is State.HELD else None
         self._table.move(job, State.RUNNING)
-        self._fleet.book(worker, Booking(job, job.options.slots))
+        self._fleet.book(worker, Booking(job, job.slots_on(worker.identity.slots)))
         worker.adopted_in = self._journal.changes.number
         return True
 

@@ -93,10 +93,10 @@ class Fleet:
     def changed(self, worker: Worker) -> None:
         self._stale[worker] = None
 
-    def open(self) -> list[Worker]:
+    def open(self) -> dict[Worker, None]:
         """The workers that can be sent something."""
         self._refresh()
-        return list(self._open)
+        return self._open.copy()
 
     def overbooked(self) -> list[Worker]:
         self._refresh()

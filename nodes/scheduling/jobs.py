@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from actorsched.nodes.scheduling.order import SortKey
 from actorsched.nodes.scheduling.records import Intent, JobRow, SubmissionRow
 
 if TYPE_CHECKING:
-    from actorsched.nodes.scheduling.queue import Entry
+    from actorsched.nodes.scheduling.queue import Entry, Line
 
 LOSSES_BEFORE_ALONE = 2
 MOST_LOSSES = 5
@@ -31,10 +32,13 @@ Urgency = tuple[int, SortKey]  # Less is more urgent.
 
 
 class Needs(Struct, frozen=True, gc=False):
+    """What jobs must have in common to share a line. There are few kinds, however many jobs there are."""
+
     slots: int
-    time: float | None
+    time_class: int | None  # Limits within a factor of two are alike.
     may_go_ahead: bool
     alone: bool
+    quota: tuple[int, int] | None  # The array and its limit, once it has reached that.
 
 
 class Submission:
@@ -46,7 +50,7 @@ class Submission:
         self.row = row
         self.jobs: list[Job] = []  # In order.
         self.active = 0  # Members with a worker.
-        self.throttled: list[Job] | None = None  # Out of the queue until fewer are active.
+        self.throttled: dict[Line, None] | None = None  # Its own lines, closed until fewer are active.
         self.changed_in = 0  # A commit's number.
 
     def values(self, index: int) -> Values:
@@ -94,10 +98,25 @@ class Job:
 
     @property
     def needs(self) -> Needs:
-        options = self.options
+        options, submission = self.options, self.submission
         # A wider job would block the worker's backlog, and a throttled one use its quota while it waited.
         ahead = options.slots == 1 and not (self.careful or options.once or options.max_running)
-        return Needs(options.slots, options.time, ahead, self.losses >= LOSSES_BEFORE_ALONE)
+        time_class = None if options.time is None else math.frexp(options.time)[1]
+        quota = None
+        if submission.throttled is not None and options.max_running:
+            quota = submission.row.number, options.max_running
+        return Needs(options.slots, time_class, ahead, self.losses >= LOSSES_BEFORE_ALONE, quota)
+
+    @property
+    def quota(self) -> int:
+        """How many more members of its array may be sent."""
+        limit = self.options.max_running
+        return self.count if limit is None else limit - self.submission.active
+
+    def slots_on(self, worker_slots: int) -> int:
+        """A job that runs alone takes them all."""
+        slots = self.options.slots
+        return max(slots, worker_slots) if self.losses >= LOSSES_BEFORE_ALONE else slots
 
     def row(self) -> JobRow:
         options = None if self.options is self.submission.row.options else self.options

@@ -44,8 +44,9 @@ class Membership:
             if row.state in WITH_A_WORKER:
                 job = self._table.find(row.first)
                 assert job is not None and row.worker is not None
-                booking = Booking(job, job.options.slots, ahead=True, started=saved.started.get(row.first))
-                self._fleet.book(self._fleet.workers[row.worker], booking)
+                worker = self._fleet.workers[row.worker]
+                slots, started = job.slots_on(worker.identity.slots), saved.started.get(row.first)
+                self._fleet.book(worker, Booking(job, slots, ahead=True, started=started))
 
     def on_hello(self, connection: Hashable, hello: Hello) -> None:
         journal = self._journal

@@ -12,7 +12,7 @@ from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.backfill import Reservation
 from actorsched.nodes.scheduling.fleet import Fleet, Worker
-from actorsched.nodes.scheduling.jobs import Job, Needs
+from actorsched.nodes.scheduling.jobs import Job
 from actorsched.nodes.scheduling.queue import Line
 from actorsched.nodes.scheduling.table import Table
 
@@ -24,7 +24,7 @@ _Candidate = tuple[float, int, float, int, int, Worker]
 class Round:
     def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, now: float) -> None:
         self._table, self._fleet, self._attempts, self._now = table, fleet, attempts, now
-        self._open = dict.fromkeys(fleet.open())  # Less those that fill up or are reserved.
+        self._open = fleet.open()  # Less those that fill up or are reserved.
         self._candidates: dict[Line, list[_Candidate]] = {}
         self._reservations: list[Reservation] = []  # Those with a free slot.
         self._provided_for: list[Job] = []
@@ -36,10 +36,10 @@ class Round:
         patience = BACKFILL_DEPTH
         while (self._open or (self._reservations and patience)) and (first := queue.first()):
             job, line = first
-            if _quota(job) <= 0:
-                self._table.throttle(job)
-            elif worker := self._choose(line):
-                self._attempts.dispatch(job, worker, _slots_on(worker, line.needs))
+            if job.quota <= 0:
+                self._table.throttle(job, line)
+            elif worker := self._choose(job, line):
+                self._attempts.dispatch(job, worker)
                 if worker.room_ahead <= 0:
                     self._open.pop(worker, None)
             else:
@@ -52,9 +52,9 @@ class Round:
         queue.most_urgent_arrival = None
         self._recall_for_idle_workers()
 
-    def _choose(self, line: Line) -> Worker | None:
-        worker = self._least_busy(line)
-        slots, time = line.needs.slots, line.needs.time
+    def _choose(self, job: Job, line: Line) -> Worker | None:
+        worker = self._least_busy(job, line)
+        slots, time = job.options.slots, job.options.time
         if self._reservations and not line.needs.alone and (worker is None or worker.free < slots):
             ends_by = math.inf if time is None else self._now + time
             for reservation in self._reservations:
@@ -62,14 +62,13 @@ class Round:
                     return reservation.worker
         return worker
 
-    def _least_busy(self, line: Line) -> Worker | None:
-        needs = line.needs
+    def _least_busy(self, job: Job, line: Line) -> Worker | None:
         if (heap := self._candidates.get(line)) is None:
             heap = self._candidates[line] = [_candidate(worker) for worker in self._open]
             heapify(heap)
         while heap:  # A worker only gets busier in a round, so a stale entry is never too low in the heap.
             booked, worker = heap[0][4:]
-            if worker not in self._open or not _has_room(worker, needs):
+            if worker not in self._open or not _has_room(worker, job, line):
                 heappop(heap)
             elif booked != worker.booked:
                 heapreplace(heap, _candidate(worker))
@@ -81,14 +80,14 @@ class Round:
         """Reserves a worker for each member of the span, and passes the line over if there are too few."""
         queue, slots = self._table.queue, line.needs.slots
         options = [
-            Reservation(worker, _slots_on(worker, line.needs))
+            Reservation(worker, job.slots_on(worker.identity.slots))
             for worker in self._open
             if worker.identity.slots >= slots
         ]
         # The choice is made afresh each round. It can only move to a worker that is nearer to fitting,
         # so the wait is bounded.
-        options.sort(key=lambda it: (it.starts_by, _slots_on(it.worker, line.needs) - it.worker.free))
-        wanted = min(job.count, _quota(job))
+        options.sort(key=lambda it: (it.starts_by, job.slots_on(it.worker.identity.slots) - it.worker.free))
+        wanted = min(job.count, job.quota)
         for reservation in options[:wanted]:
             del self._open[reservation.worker]
             if reservation.worker.free > 0:
@@ -115,9 +114,9 @@ class Round:
                 )
 
     def _recall_for_idle_workers(self) -> None:
-        idle = sum(worker.free > 0 for worker in self._open)
-        if not idle or not (overbooked := self._fleet.overbooked()):
+        if not self._open or not (overbooked := self._fleet.overbooked()):
             return
+        idle = sum(worker.free > 0 for worker in self._open)
         idle -= sum(worker.recalls > 0 for worker in overbooked)
         holders = sorted((worker for worker in overbooked if not worker.recalls), key=lambda it: it.free)
         for worker in holders[: max(0, idle)]:
@@ -125,17 +124,10 @@ class Round:
             self._attempts.recall(worker, waiting[worker.free // 2 :])  # The later half of its surplus.
 
 
-def _quota(job: Job) -> int:
-    limit = job.options.max_running
-    return job.count if limit is None else limit - job.submission.active
-
-
-def _slots_on(worker: Worker, needs: Needs) -> int:
-    return max(needs.slots, worker.identity.slots) if needs.alone else needs.slots
-
-
-def _has_room(worker: Worker, needs: Needs) -> bool:
-    return worker.free >= _slots_on(worker, needs) or (needs.may_go_ahead and worker.room_ahead > 0)
+def _has_room(worker: Worker, job: Job, line: Line) -> bool:
+    if line.needs.may_go_ahead:
+        return worker.room_ahead > 0
+    return worker.free >= job.slots_on(worker.identity.slots)
 
 
 def _candidate(worker: Worker) -> _Candidate:

@@ -71,6 +71,8 @@ class Queue:
 
     def close(self, line: Line) -> None:
         """Has `first` pass the line over."""
+        if self._fronts and self._fronts[0] is line.front:  # Or each reopening would leave a copy behind.
+            heappop(self._fronts)
         line.closed, line.front = True, None
 
     def open(self, line: Line) -> None:

@@ -14,7 +14,7 @@ from actorsched.nodes.protocol.specs import FINISHED, Options, State
 from actorsched.nodes.scheduling.jobs import TRANSITIONS, WITH_A_WORKER, Job, Submission
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.order import Order, QueuedJob, SortKey
-from actorsched.nodes.scheduling.queue import Queue
+from actorsched.nodes.scheduling.queue import Line, Queue
 from actorsched.nodes.scheduling.records import Saved, SubmissionRow, environment_digest
 
 _last = attrgetter("last")
@@ -74,7 +74,8 @@ class Table:
             job.finished = self._journal.wall_time
             self._drop(job)
         if submission.throttled and old in WITH_A_WORKER and state not in WITH_A_WORKER:
-            self._unthrottle(submission)
+            while submission.throttled:
+                self.queue.open(submission.throttled.popitem()[0])
 
     def set_options(self, job: Job, options: Options) -> None:
         job.options, job.key = options, self._sort_key(job.submission.row, options)
@@ -87,12 +88,19 @@ class Table:
         self.changed[job] = None
         job.submission.changed_in = self._journal.changes.number
 
-    def throttle(self, job: Job) -> None:
-        """Takes a job out of the queue until one of its array's active members ends."""
-        self.queue.remove(job)
+    def throttle(self, job: Job, line: Line) -> None:
+        """Has the queue pass a job over until one of its array's active members ends.
+
+        The array gets a line of its own, so that one step shuts out all its spans, and one lets them back.
+        """
         if job.submission.throttled is None:
-            job.submission.throttled = []
-        job.submission.throttled.append(job)
+            job.submission.throttled = {}
+        if line.needs.quota is None:
+            self.queue.remove(job)
+            self.queue.add(job)
+        else:
+            self.queue.close(line)
+            job.submission.throttled[line] = None
 
     def split(self, job: Job, count: int) -> Job:
         """Takes the first `count` members off a span, as a span that is not yet in the queue."""
@@ -153,11 +161,6 @@ class Table:
     def _enqueue_if_queued(self, job: Job) -> None:
         if job.state is State.QUEUED and job.entry is None:
             self.queue.add(job)
-
-    def _unthrottle(self, submission: Submission) -> None:
-        jobs, submission.throttled = submission.throttled or [], None
-        for job in jobs:
-            self._enqueue_if_queued(job)
 
     def _drop(self, job: Job) -> None:
         siblings, row = job.submission.jobs, job.submission.row
