@@ -14,6 +14,7 @@ from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.os_text import printable
 
 STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+LONGEST_LINE = 4000
 
 
 def prepare_process() -> None:
@@ -41,6 +42,7 @@ def stop_signals() -> list[signal.Signals]:
 
 
 def log_to(handler: logging.Handler) -> None:
+    logging.raiseExceptions = False  # A full disk costs lines, and adds no tracebacks about that.
     handler.addFilter(Repeats())
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[handler]
@@ -55,7 +57,7 @@ class Repeats(logging.Filter):
         self._seen: OrderedDict[str, tuple[int, float]] = OrderedDict()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        line, now = record.getMessage(), time.monotonic()
+        line, now = record.getMessage()[:LONGEST_LINE], time.monotonic()
         count, last = self._seen.pop(line, (0, now))
         count = 1 if now - last > 3600 else count + 1
         self._seen[line] = count, now

@@ -1,14 +1,21 @@
 """The distributor actor: it feeds events to the scheduler, and carries out its instructions."""
 
 import logging
-from collections.abc import Callable
+import math
+import time
 from typing import Any
 
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received
 from actorsched.nodes.distributor.config import Config
-from actorsched.nodes.distributor.ownership import LostOwnership
-from actorsched.nodes.distributor.store.store import FindSubmit, Load, NoRoom, TryReserve
+from actorsched.nodes.distributor.store.store import (
+    DiskFilled,
+    FindSubmit,
+    Load,
+    NoRoom,
+    StillFull,
+    TryReserve,
+)
 from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.requests import Submit
 from actorsched.nodes.scheduling.events import (
@@ -20,6 +27,7 @@ from actorsched.nodes.scheduling.events import (
     Flush,
     Heard,
     Log,
+    Pulsed,
     PulseNow,
     Send,
     SubmittedBefore,
@@ -36,8 +44,8 @@ _FLUSH = Flush()
 class Distributor(Actor):
     trap_exits = True  # A peer's exit is how we learn that a connection has ended.
 
-    def __init__(self, config: Config, epoch: int, on_deposed: Callable[[], None]) -> None:
-        self._config, self._epoch, self._on_deposed = config, epoch, on_deposed
+    def __init__(self, config: Config, epoch: int) -> None:
+        self._config, self._epoch = config, epoch
 
     async def init(self) -> None:
         saved = await self.call("store", Load(), timeout=None)
@@ -47,7 +55,7 @@ class Distributor(Actor):
         if saved.disk_full:
             log.error("the disk is full: submits are refused and no job starts until there is room")
             self.send_after(DISK_RETRY, TryReserve())
-        await self.handle(await self.call("pulse", None, timeout=None))
+        self._feed(Pulsed(-math.inf, math.inf, time.time() - clock()))  # The date, but no right to act yet.
 
     async def handle(self, message: Any) -> None:
         match message:
@@ -64,16 +72,19 @@ class Distributor(Actor):
                 if isinstance(reason, Shutdown):
                     log.warning("dropped a connection: %s", reason.detail)
                 self._feed(Closed(peer))
-            case LostOwnership():
-                self._on_deposed()
+            case DiskFilled():
+                self.stop(Shutdown("the disk is full"))
             case NoRoom(changes):
                 self.send_after(1.0, Call(changes, self.pid.deliver), to="store")
             case TryReserve():
-                if await self.call("store", message, timeout=None):
-                    log.info("the disk has room again")
-                    self._feed(DiskFreed())
-                else:
-                    self.send_after(1.0, message)
+                self.ask("store", message)
+            case StillFull():
+                self.send_after(1.0, TryReserve())
+            case DiskFreed():
+                log.info("the disk has room again")
+                self._feed(message)
+            case None:  # A pulse that could not be written.
+                pass
             case _:
                 self._feed(message)
 

@@ -24,9 +24,14 @@ def write(path: str, data: bytes, publish: Callable[[str, str], None] = os.repla
     except FileExistsError:
         raise
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not reserve.spend(folder):
+        if not make_room(folder, error):
             raise ActorschedError(f"cannot write {path}: {error.strerror}") from None
         write(path, data, publish)
+
+
+def make_room(folder: str, error: OSError) -> bool:
+    """Returns whether the write that failed so is worth another try."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT) and reserve.spend(folder)
 
 
 def sync_folder(folder: str) -> None:

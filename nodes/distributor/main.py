@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 import time
+from functools import partial
+from typing import NoReturn
 
 import uvloop
 
@@ -15,6 +18,7 @@ from actorsched.nodes.distributor.config import Config
 from actorsched.nodes.distributor.store.database import Locked
 from actorsched.nodes.distributor.tree import distributor_tree
 from actorsched.nodes.protocol.access import make_state_folder
+from actorsched.nodes.protocol.errors import ActorschedError
 
 log = logging.getLogger("actorsched.distributor")
 
@@ -28,25 +32,32 @@ def run(config: Config) -> None:
     while True:
         for number in signals:
             signal.signal(number, lambda *_: sys.exit(0))
-        epoch = ownership.claim(config.folder, config.pulse_period, config.standby)
         try:
-            uvloop.run(_serve(config, epoch, signals))
+            with ownership.claim(
+                config.folder, config.pulse_period, config.standby, partial(_abandon, config)
+            ) as owned:
+                uvloop.run(_serve(config, owned, signals))
             log.info("stopped; running jobs go on, and the next distributor inherits them")
             return
-        except (ownership.Deposed, Locked) as error:
+        except Locked as error:
             if not config.standby:
                 raise
             log.warning("%s", error)
             time.sleep(config.pulse_period)
-        finally:
-            ownership.resign(config.folder, epoch)
 
 
-async def _serve(config: Config, epoch: int, signals: list[signal.Signals]) -> None:
+def _abandon(config: Config, why: ActorschedError) -> NoReturn:
+    """No orderly end: closing the database would write stale pages over our successor's."""
+    log.error("%s", why)
+    if config.standby and os.path.isdir(config.folder):
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    os._exit(why.exit_code)
+
+
+async def _serve(config: Config, owned: ownership.Ownership, signals: list[signal.Signals]) -> None:
     system = System()
     end = system.loop.create_future()
     for number in signals:
         system.loop.add_signal_handler(number, daemon.settle, end)
-    deposed = ownership.Deposed(f"another distributor has taken over {config.folder}")
-    await daemon.run_tree(system, distributor_tree(config, epoch, lambda: daemon.settle(end, deposed)), end)
+    await daemon.run_tree(system, distributor_tree(config, owned), end)
     await asyncio.sleep(0)  # Lets the closed connections go.

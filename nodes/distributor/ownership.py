@@ -6,10 +6,14 @@ files, and an owner acts only while it has lately pulsed and then still found it
 
 import contextlib
 import logging
+import math
 import os
 import re
+import threading
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NoReturn
 
 import msgspec
 
@@ -27,10 +31,6 @@ log = logging.getLogger("actorsched.distributor")
 TAKE_OVER_AFTER = 2 * STILL_AFTER  # Pulse periods.
 
 
-class Deposed(ActorschedError):
-    pass
-
-
 class Owner(msgspec.Struct, frozen=True):
     process: ProcessId
     period: float
@@ -42,10 +42,61 @@ class _Sighting:
     owner: Owner | None  # None if its file cannot be read.
     resigned: bool
     pulse: Pulse | None
+    touched: int = 0
 
 
-def claim(folder: str, period: float, standby: bool) -> int:
-    """Returns our epoch, once nobody else can be acting. Only a standby waits for a live owner to stop."""
+def _give_up(error: ActorschedError) -> NoReturn:
+    raise error
+
+
+class Ownership:
+    """`on_deposed` is called on whichever thread finds out, and does not return."""
+
+    def __init__(self, folder: str, epoch: int, on_deposed: Callable[[ActorschedError], NoReturn]) -> None:
+        self.folder, self.epoch, self._on_deposed = folder, epoch, on_deposed
+        self.sure_until = -math.inf
+        self.pulsing = False
+
+    def confirm(self) -> None:
+        if clock() >= self.sure_until:
+            self.check()
+
+    def check(self) -> None:
+        try:
+            os.close(os.open(_path(self.folder, self.epoch), os.O_RDONLY))
+        except FileNotFoundError:
+            self._on_deposed(
+                ActorschedError(f"another distributor has taken over {self.folder}, or it was deleted")
+            )
+
+    def show_life(self, period: float, ended: threading.Event) -> None:
+        """There is no pulse while a large queue is checked and loaded, but that is no reason to take over."""
+        while not ended.wait(period):
+            if not self.pulsing:
+                with contextlib.suppress(OSError):
+                    os.utime(_path(self.folder, self.epoch))
+
+
+@contextlib.contextmanager
+def claim(
+    folder: str, period: float, standby: bool, on_deposed: Callable[[ActorschedError], NoReturn] = _give_up
+) -> Iterator[Ownership]:
+    """Begins once nobody else can be acting. Only a standby waits for a live owner to stop."""
+    try:
+        ownership = Ownership(folder, _take_next_epoch(folder, period, standby), on_deposed)
+    except OSError as error:
+        raise BadInput(f"cannot use {folder} as the state folder: {error.strerror}") from None
+    ended = threading.Event()
+    threading.Thread(target=ownership.show_life, args=(period, ended), daemon=True).start()
+    try:
+        yield ownership
+    finally:
+        ended.set()
+        with contextlib.suppress(OSError):  # An empty file lets a successor on another host start at once.
+            os.truncate(_path(folder, ownership.epoch), 0)
+
+
+def _take_next_epoch(folder: str, period: float, standby: bool) -> int:
     while True:
         seen, surely_gone = _wait_for_vacancy(folder, period, standby)
         epoch = seen.epoch + 1
@@ -63,12 +114,6 @@ def claim(folder: str, period: float, standby: bool) -> int:
         if not surely_gone and pulse.read(folder) != seen.pulse:
             time.sleep(STILL_AFTER * (seen.owner.period if seen.owner else period))
         return epoch
-
-
-def resign(folder: str, epoch: int) -> None:
-    """Emptying the file lets a successor on another host start at once."""
-    with contextlib.suppress(OSError):
-        os.truncate(_path(folder, epoch), 0)
 
 
 def _wait_for_vacancy(folder: str, period: float, standby: bool) -> tuple[_Sighting, bool]:
@@ -97,11 +142,11 @@ def _look(folder: str) -> _Sighting:
     if not (epochs := _epochs(folder)):
         last = pulse.read(folder)  # There is one if the owner file was deleted by hand.
         return _Sighting(last.epoch if last else 0, None, last is None, last)
-    owner, resigned = None, False
+    owner, resigned, touched = None, False, 0
     with contextlib.suppress(OSError, msgspec.MsgspecError), open(_path(folder, epochs[-1]), "rb") as file:
-        resigned = not (content := file.read())
+        resigned, touched = not (content := file.read()), os.fstat(file.fileno()).st_mtime_ns
         owner = msgspec.json.decode(content, type=Owner)
-    return _Sighting(epochs[-1], owner, resigned, pulse.read(folder))
+    return _Sighting(epochs[-1], owner, resigned, pulse.read(folder), touched)
 
 
 def _epochs(folder: str) -> list[int]:
@@ -112,21 +157,29 @@ def _path(folder: str, epoch: int) -> str:
     return os.path.join(folder, f"owner.{epoch}")
 
 
-class LostOwnership(msgspec.Struct, frozen=True):
-    pass
-
-
 class Pulser(Resource):
-    def __init__(self, folder: str, epoch: int, period: float) -> None:
-        self._folder, self._epoch, self._period = folder, epoch, period
+    def __init__(self, ownership: Ownership, period: float) -> None:
+        self._ownership, self._period = ownership, period
         self._tenure = Tenure(BROKEN_AFTER * period)
 
-    def handle(self, request: None) -> Pulsed | LostOwnership:
-        began = clock()
+    def open(self) -> None:
+        self._ownership.pulsing = True
+
+    def close(self) -> None:
+        self._ownership.pulsing = False
+
+    def handle(self, request: None) -> Pulsed | None:
+        ownership, began = self._ownership, clock()
         try:
-            pulse.write(self._folder, Pulse(self._epoch, time.monotonic_ns(), self._period))
-            written = clock()
-            os.close(os.open(_path(self._folder, self._epoch), os.O_RDONLY))
-        except FileNotFoundError:
-            return LostOwnership()
-        return self._tenure.pulsed(began, written, wall_offset=time.time() - clock())
+            try:
+                pulse.write(ownership.folder, Pulse(ownership.epoch, time.monotonic_ns(), self._period))
+                written = clock()
+            finally:
+                ownership.check()
+        except OSError as error:  # Without a pulse we do not act, and workers let their jobs run on.
+            log.error("paused: cannot write the pulse in %s: %s", ownership.folder, error.strerror)
+            files.make_room(ownership.folder, error)
+            return None
+        pulsed = self._tenure.pulsed(began, written, wall_offset=time.time() - clock())
+        ownership.sure_until = pulsed.owner_until
+        return pulsed

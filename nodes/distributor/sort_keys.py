@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-import math
 import numbers
 import os
 import sys
@@ -25,7 +24,7 @@ def load(name: str) -> Order | None:
     sys.path.insert(0, folder := os.getcwd())
     try:
         key = getattr(importlib.import_module(module), function)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadInput(f"cannot load --order {name}: {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(folder)  # The user's other files must not stand in for our imports.
@@ -35,11 +34,15 @@ def load(name: str) -> Order | None:
 
 
 def _guarded(name: str, key: Callable[[QueuedJob], object]) -> Order:
+    reported: set[type] = set()
+
     def order(job: QueuedJob) -> SortKey:
         try:
             return _comparable(key(job))
         except (Exception, SystemExit) as error:
-            log.warning("--order %s raised %r; such jobs go last", name, error)
+            if type(error) not in reported:  # Or there could be a line for every job.
+                reported.add(type(error))
+                log.warning("--order %s raised %r for job %d; such jobs go last", name, error, job.id)
             return _LAST
 
     return order
@@ -47,8 +50,8 @@ def _guarded(name: str, key: Callable[[QueuedJob], object]) -> Order:
 
 def _comparable(value: object) -> SortKey:
     """Any two results can be compared: numbers come first, then text, then tuples, then None."""
-    if isinstance(value, numbers.Real) and not math.isnan(value):
-        return 0, value
+    if isinstance(value, numbers.Real):
+        return (0, value) if value == value else _LAST  # NaN.
     if isinstance(value, str):
         return 1, value
     if isinstance(value, tuple | list):

@@ -100,6 +100,10 @@ class Follow(Message, frozen=True):
 
     intervals: list[Interval]
 
+    def __post_init__(self) -> None:
+        if not all(first <= last and first >> ids.BITS == last >> ids.BITS for first, last in self.intervals):
+            raise ValueError("an interval to follow lies within one submission")
+
 
 class Finished(Message, frozen=True, gc=False):
     """With the last three when it is of one job that has just ended, which saves the client asking."""
@@ -196,7 +200,7 @@ class ReadOutput(Message, frozen=True):
 
     cursor: Cursor
     last: JobId
-    streams: tuple[Annotated[int, Meta(ge=1, le=2)], ...]
+    streams: Annotated[tuple[Annotated[int, Meta(ge=1, le=2)], ...], Meta(max_length=2)]
     follow: bool = False  # Do not go past a job that is unfinished; wait if there is nothing new.
     attempt: Size = 0  # Only this attempt of each job.
     tail: Size = 0  # Start this many bytes before the end.

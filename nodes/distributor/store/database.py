@@ -3,10 +3,10 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
-from actorsched.nodes.distributor.store import reserve, schema
+from actorsched.nodes.distributor.store import log_check, reserve, schema
 from actorsched.nodes.protocol.access import ACCESS_FILE
 from actorsched.nodes.protocol.errors import ActorschedError
 
@@ -26,36 +26,45 @@ class Damaged(ActorschedError):
         )
 
 
-def open_database(folder: str, check_all: bool = False) -> sqlite3.Connection:
+def open_database(folder: str, confirm: Callable[[], None], check_all: bool = False) -> sqlite3.Connection:
+    """`confirm` returns only if we still own the folder."""
     path = os.path.join(folder, STATE_FILE)
     try:
         if os.path.exists(path):
             _inspect(folder, check_all)
-        elif os.path.exists(os.path.join(folder, ACCESS_FILE)):
+        elif os.path.exists(os.path.join(folder, ACCESS_FILE)) or os.path.exists(path + "-wal"):
             raise ActorschedError(f"{path} is missing; put it back, or delete the folder to start afresh")
         else:
-            reserve.take(folder)
             create(path + ".new").close()
+            reserve.take(folder)
+            confirm()
             os.replace(path + ".new", path)
+        confirm()
         return _connect(path)
     except sqlite3.Error as error:
         raise _explain(folder, error) from None
+    except UnicodeDecodeError:  # SQLite's complaint quotes the damage.
+        raise Damaged(folder, "its list of tables cannot be read") from None
+    except OSError as error:
+        raise ActorschedError(f"cannot open {path}: {error.strerror}") from None
 
 
 def create(path: str) -> sqlite3.Connection:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))  # It will hold environments.
     database = sqlite3.connect(path, isolation_level=None)
     database.executescript(
-        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = OFF;"
+        f"PRAGMA page_size = {schema.PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = OFF;"
         f"BEGIN; {schema.TABLES} PRAGMA user_version = {schema.FORMAT}; COMMIT;"
     )
     return database
 
 
-def read_only(path: str) -> sqlite3.Connection:
+def read_only(path: str, forgiving: bool = False) -> sqlite3.Connection:
     """It takes no lock, and leaves file and log untouched, which an ordinary connection does not."""
     database = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=ro&vfs=unix-none", uri=True)
     database.execute("PRAGMA locking_mode = EXCLUSIVE")
+    if forgiving:  # Or SQLite reads nothing of a file that is shorter than its header says.
+        database.execute("PRAGMA writable_schema = ON")
     return database
 
 
@@ -66,9 +75,27 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def is_out_of_space(error: sqlite3.Error) -> bool:
-    # SQLite knows ENOSPC; a quota shows as a failed write.
-    return getattr(error, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
+def is_out_of_space(error: Exception) -> bool:
+    # SQLite knows ENOSPC; a quota shows as a failed write, or on NFS as a failed sync.
+    return _name(error) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC")
+
+
+def is_damage(error: Exception) -> bool:
+    """A ValueError is a row that makes no sense."""
+    return isinstance(error, ValueError) or _name(error).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def checkpoint(database: sqlite3.Connection, shrink_log: bool = False) -> None:
+    """Moves the log into the file, if there is room for that, so that the log's space can be used again."""
+    try:
+        database.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if shrink_log else 'PASSIVE'})").fetchall()
+    except sqlite3.Error as error:
+        if not is_out_of_space(error):
+            raise
+
+
+def _name(error: Exception) -> str:
+    return getattr(error, "sqlite_errorname", "")
 
 
 def _connect(path: str) -> sqlite3.Connection:
@@ -92,6 +119,8 @@ def _inspect(folder: str, check_all: bool) -> None:
     path = os.path.join(folder, STATE_FILE)
     if not os.path.getsize(path):  # SQLite would take it for a new one, and delete its log.
         raise Damaged(folder, "it is empty")
+    if log_check.has_hole(path + "-wal"):
+        raise Damaged(folder, f"its log, {STATE_FILE}-wal, has a hole")
     with contextlib.closing(read_only(path)) as database:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > schema.FORMAT:
@@ -112,12 +141,13 @@ def _inspect(folder: str, check_all: bool) -> None:
 
 
 def _explain(folder: str, error: sqlite3.Error) -> ActorschedError:
-    path, name = os.path.join(folder, STATE_FILE), getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+    path, name = os.path.join(folder, STATE_FILE), _name(error)
+    if is_damage(error) or name == "SQLITE_ERROR":  # Such as a header with an unknown file format.
         return Damaged(folder, error)
     if name.startswith("SQLITE_BUSY") or name.endswith("LOCK"):  # SQLite reports ENOLCK as "busy".
         return Locked(
-            f"cannot lock {path}: either another program has it open, and must end first, or this filesystem "
-            "has no working locks (on Lustre, mount with `flock`), and --dir must be on one that has"
+            f"cannot lock {path}: either another program (or a suspended distributor) has it open, and must "
+            "end first, or this filesystem has no working locks (on Lustre, mount with `flock`), and --dir "
+            "must be on one that has"
         )
     return ActorschedError(f"cannot open {path}: {error}")

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import islice
 
 from actorsched.nodes.distributor.store import loading, queries, saving
-from actorsched.nodes.distributor.store.database import transaction
+from actorsched.nodes.distributor.store.database import checkpoint, transaction
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.requests import Forget, Forgotten
 from actorsched.nodes.protocol.specs import State
@@ -36,9 +36,9 @@ def forget(database: sqlite3.Connection, request: Forget, tally: Counter[State])
                 forgotten[State(state)] += len(jobs)
             after = jobs[-1]
     tally.subtract(forgotten)
-    if not found:
-        database.execute("DELETE FROM environments WHERE digest NOT IN (SELECT environment FROM submissions)")
-        if not _shrink(database):
+    if not found and not _shrink(database):
+        unused = "DELETE FROM environments WHERE digest NOT IN (SELECT environment FROM submissions)"
+        if not database.execute(unused).rowcount:
             return Forgotten(0, None)
     return Forgotten(forgotten.total(), after)
 
@@ -67,5 +67,5 @@ def _shrink(database: sqlite3.Connection) -> bool:
     """Returns whether there is more to give back."""
     database.executescript(f"PRAGMA incremental_vacuum({PAGES})")
     more = database.execute("PRAGMA freelist_count").fetchone()[0] > 0
-    database.execute(f"PRAGMA wal_checkpoint({'PASSIVE' if more else 'TRUNCATE'})").fetchall()
+    checkpoint(database, shrink_log=not more)
     return bool(more)

@@ -3,25 +3,23 @@
 import contextlib
 import os
 import sqlite3
+import tempfile
 import time
-from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from actorsched.actors import codec
 from actorsched.nodes.distributor import files, ownership
-from actorsched.nodes.distributor.store import database, loading, saving, schema
+from actorsched.nodes.distributor.store import database, loading, log_check, readable, saving, schema
+from actorsched.nodes.distributor.store.id_mark import IdMark
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
-from actorsched.nodes.protocol.specs import PAGE, Options, Spec
-from actorsched.nodes.scheduling.records import environment_digest
+from actorsched.nodes.protocol.requests import AttemptInfo
+from actorsched.nodes.protocol.specs import FINISHED, PAGE, Options, Spec
+from actorsched.nodes.protocol.work import Identity
+from actorsched.nodes.scheduling.records import JobRow, environment_digest
 
-ID_GAP = 100_000  # The newest submissions may be the lost ones, and an id must never name two jobs.
-_KEYS = {"counters": "name", "attempts": "job"}  # The other tables have a rowid.
 _SUBMISSION = f"first >> {ids.BITS}"
-
-Row = tuple[Any, ...]
 
 
 def run(folder: str) -> str:
@@ -29,88 +27,90 @@ def run(folder: str) -> str:
     path = os.path.join(folder, database.STATE_FILE)
     if not os.path.exists(path):
         raise BadInput(f"there is no {path}")
-    epoch = ownership.claim(folder, period=1.0, standby=False)
-    try:
+    with ownership.claim(folder, period=1.0, standby=False) as owner:
         with contextlib.suppress(database.Damaged, ValueError, sqlite3.DatabaseError):
-            with contextlib.closing(database.open_database(folder, check_all=True)) as sound:
+            with contextlib.closing(database.open_database(folder, owner.confirm, check_all=True)) as sound:
                 loading.load(sound)
             return f"{path} is sound, and was left as it is"
-        account = _rebuild(path, path + ".new")
-        kept = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
-        os.link(path, kept)
-        with contextlib.suppress(FileNotFoundError):
-            os.rename(path + "-wal", kept + "-wal")
-        os.replace(path + ".new", path)
-        files.sync_folder(folder)
+        kept = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{owner.epoch}"
+        try:
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".new-") as scratch:
+                with contextlib.closing(readable.open_damaged(path, scratch)) as old:
+                    account = _rebuild(folder, old, new_path := os.path.join(scratch, "new"))
+                owner.confirm()
+                os.link(path, kept)
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(path + "-wal", kept + "-wal")
+                os.replace(new_path, path)
+            files.sync_folder(folder)
+        except (OSError, sqlite3.Error, ValueError) as error:
+            raise ActorschedError(f"cannot salvage {path} ({error}); it was left as it is") from None
         return f"{account}\nthe damaged file is now {kept}"
-    finally:
-        ownership.resign(folder, epoch)
 
 
-def _rebuild(damaged: str, path: str) -> str:
+def _rebuild(folder: str, old: sqlite3.Connection, path: str) -> str:
     with contextlib.closing(database.create(path)) as new, database.transaction(new):
-        unreadable = []
-        for table in schema.NAMES:
-            gaps: list[int] = []
-            for row in _readable_rows(damaged, table, gaps):
-                with contextlib.suppress(sqlite3.Error):
-                    if _makes_sense(table, row):
-                        saving.insert(new, f"OR IGNORE INTO {table}", [row])
-            if gaps:
-                unreadable.append(table)
-        _mend(new)
+        unreadable = [name for name in schema.NAMES if not _copy(old, new, name)]
         (highest,) = new.execute(f"SELECT coalesce(max({_SUBMISSION}), 0) FROM jobs").fetchone()
-        highest = max(highest, loading.next_number(new)) + ID_GAP
-        saving.insert(new, "OR REPLACE INTO counters", [("highest number", highest)])
-        lost = new.execute(
-            f"DELETE FROM jobs WHERE {_SUBMISSION} NOT IN (SELECT number FROM submissions)"
-        ).rowcount
+        # The newest submissions may be the lost ones.
+        (mark := IdMark(folder)).cover(max(highest + 1, loading.next_number(new)))
+        saving.insert(new, "OR REPLACE INTO counters", [("highest number", mark.above_all)])
+        _mend(new)
+        _delete_orphans(new)
         jobs, unfinished = new.execute(
             "SELECT total(members), total(members * (finished IS NULL))"
             " FROM (SELECT (last - first) / step + 1 AS members, finished FROM jobs)"
         ).fetchone()
-        try:
-            loading.load(new)
-        except ValueError as error:
-            raise ActorschedError(
-                f"too little of {damaged} can be read ({error}); it was left as it is"
-            ) from None
-    account = f"kept {jobs:,.0f} jobs, {unfinished:,.0f} of them unfinished"
-    if unreadable or lost:
-        account += f"; part of the {' and '.join(unreadable or ['jobs'])} could not be read, and is lost"
-    return f"{account}\nnew ids start at {highest + 1}"
+        loading.load(new)
+    lines = [f"kept {jobs:,.0f} jobs, {unfinished:,.0f} of them unfinished"]
+    if unreadable:
+        lines.append(f"rows of these tables could not be read, and are lost: {', '.join(unreadable)}")
+    if log_check.has_hole(os.path.join(folder, database.STATE_FILE + "-wal")):
+        lines.append("the latest changes are lost, so jobs that had finished may run again")
+    return "\n".join([*lines, f"new ids start at {mark.above_all + 1}"])
 
 
-def _readable_rows(path: str, table: str, gaps: list[int]) -> Iterator[Row]:
-    """Reads on after a damaged page by seeking past it in ever longer strides, and then back."""
-    key = _KEYS.get(table, "rowid")
-    pending = [(-1, ids.EVERYTHING[1])]
-    with contextlib.closing(database.read_only(path)) as old:
-        old.text_factory = lambda data: data.decode(errors="replace")
-        tries = 0
-        while pending and (tries := tries + 1) < 200_000:
-            after, last = pending.pop()
-            where = "" if table == "counters" else f"WHERE {key} > {after} AND {key} <= {last}"
-            try:
-                for row in old.execute(f"SELECT {key}, * FROM {table} {where} ORDER BY 1"):
-                    yield row[1:]
-                    after = row[0] - (table == "attempts")  # Its key repeats.
-            except sqlite3.DatabaseError:
-                gaps.append(after)
-                if table != "counters" and last - after > 1:
-                    middle = (after + last) // 2
-                    pending += (after, middle), (middle, last)
+def _copy(old: sqlite3.Connection, new: sqlite3.Connection, name: str) -> bool:
+    """Returns whether nothing was lost."""
+    table, all_sensible = readable.Table(old, name), True
+    for row in table:
+        if _makes_sense(name, row):
+            saving.insert(new, f"OR IGNORE INTO {name}", [row])
+        else:
+            all_sensible = False
+    return table.is_whole and all_sensible
 
 
-def _makes_sense(table: str, row: Row) -> bool:
+def _makes_sense(table: str, row: readable.Row) -> bool:
     try:
-        if table == "environments":
-            return bool(environment_digest(row[1]) == row[0])
-        if table == "submissions":
-            return bool(codec.decode(row[5], Options) and codec.decode(row[6], Spec))
+        match table:
+            case "environments":
+                return bool(environment_digest(row[1]) == row[0])
+            case "submissions":
+                return bool(codec.decode(row[5], Options) and codec.decode(row[6], Spec))
+            case "workers":
+                return bool(codec.decode(row[1], Identity).id == row[0])
+            case "attempts":
+                msgspec.convert(row, AttemptInfo)
+            case "jobs":
+                fields = dict(zip(JobRow.__struct_fields__, row, strict=True))
+                fields |= {"careful": bool(row[8]), "options": row[12] and codec.decode(row[12], Options)}
+                job = msgspec.convert(fields, JobRow)
+                in_one_submission = job.first >> ids.BITS == job.last >> ids.BITS
+                ends_agree = (job.state in FINISHED) == (job.finished is not None)
+                return in_one_submission and job.last in job.ids and ends_agree
     except (ValueError, TypeError, msgspec.MsgspecError):
         return False
     return True
+
+
+def _delete_orphans(new: sqlite3.Connection) -> None:
+    """`forget` would never find them."""
+    new.execute(f"DELETE FROM jobs WHERE {_SUBMISSION} NOT IN (SELECT number FROM submissions)")
+    for table in "submissions", "pages":
+        new.execute(f"DELETE FROM {table} WHERE number NOT IN (SELECT {_SUBMISSION} FROM jobs)")
+    for table in "attempts", "output":
+        new.execute(f"DELETE FROM {table} WHERE job NOT IN (SELECT first FROM jobs)")
 
 
 def _mend(new: sqlite3.Connection) -> None:

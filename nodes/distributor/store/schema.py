@@ -1,6 +1,7 @@
 """The format of the state file. A change to it needs a new version, and a migration from the last."""
 
 FORMAT = 1
+PAGE_SIZE = 4096
 
 # Blobs named spec, options and identity are msgpack of the structs of those names.
 TABLES = """

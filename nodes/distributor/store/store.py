@@ -1,19 +1,32 @@
 """The store as its thread's resource: which request goes where, and what happens when the disk is full."""
 
+import logging
+import os
 import sqlite3
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec import Struct
 
 from actorsched.actors.threads import Resource
 from actorsched.nodes.distributor.store import forget, loading, output, queries, reserve, saving
-from actorsched.nodes.distributor.store.database import Damaged, is_out_of_space, open_database
+from actorsched.nodes.distributor.store.database import (
+    STATE_FILE,
+    Damaged,
+    checkpoint,
+    is_damage,
+    is_out_of_space,
+    open_database,
+)
+from actorsched.nodes.distributor.store.id_mark import IdMark
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.requests import (
     CountJobs,
     Counts,
     Done,
     Forget,
+    Forgotten,
     ListJobs,
     ReadOutput,
     Refused,
@@ -21,8 +34,14 @@ from actorsched.nodes.protocol.requests import (
     ShowJob,
 )
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.scheduling.events import Committed
+from actorsched.nodes.scheduling.events import Committed, DiskFreed
 from actorsched.nodes.scheduling.records import Changes, Saved
+
+log = logging.getLogger("actorsched.distributor")
+
+USUAL_LOG = 8 << 20  # Bytes. Only a huge commit, or the attempt at one, makes the write-ahead log longer.
+
+T = TypeVar("T")
 
 
 class Load(Struct, frozen=True):
@@ -38,7 +57,15 @@ class Verify(Struct, frozen=True):
 
 
 class TryReserve(Struct, frozen=True):
+    """Answered with `DiskFreed` or `StillFull`."""
+
+
+class StillFull(Struct, frozen=True):
     pass
+
+
+class DiskFilled(Struct, frozen=True):
+    """The changes were not saved, and never will be: begin again from what is, on a full disk."""
 
 
 class NoRoom(Struct, frozen=True):
@@ -48,23 +75,30 @@ class NoRoom(Struct, frozen=True):
 
 
 class Store(Resource):
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, confirm: Callable[[], None]) -> None:
+        """`confirm` returns only if we still own the folder. It comes before every write."""
+        self._folder, self._confirm = folder, confirm
         self._opened = False
         self._commit = 0
 
     def open(self) -> None:
-        self._database = open_database(self._folder)
+        self._database = open_database(self._folder, self._confirm)
         self._opened = True
-        self._full = not reserve.is_held(self._folder)
-        # Of all jobs, kept up to date so that `status` need not read them.
-        self._tally: Counter[State] = queries.count(self._database, Selection())
+        self._full = not (reserve.is_held(self._folder) or reserve.take(self._folder))
+        self._id_mark = IdMark(self._folder)
+        try:
+            # Of all jobs, kept up to date so that `status` need not read them.
+            self._tally: Counter[State] = queries.count(self._database, Selection())
+        except (ValueError, TypeError, sqlite3.DatabaseError) as error:
+            raise Damaged(self._folder, error) from None
 
     def close(self) -> None:
         if self._opened:
+            self._confirm()  # Closing rewrites the file from the log, and deletes that.
             self._database.close()
 
     def handle(self, request: object) -> object:
+        self._confirm()
         match request:
             case Changes():
                 return self._save(request)
@@ -74,20 +108,19 @@ class Store(Resource):
                 found = self._database.execute("SELECT number FROM submissions WHERE key = ?", [key])
                 return next((number for (number,) in found), None)
             case TryReserve():
-                self._full = not reserve.take(self._folder)
-                return not self._full
+                return self._try_reserve()
         try:
             return self._answer(request)
         except BadInput as error:
             return Refused(str(error))
-        except sqlite3.DatabaseError as error:  # One user's request is no reason to stop the queue.
+        except (sqlite3.Error, ValueError) as error:  # One user's request is no reason to stop the queue.
             if is_out_of_space(error):
                 return Refused(
                     f"the disk of {self._folder} is full; free a little space first", disk_full=True
                 )
-            if error.sqlite_errorname.startswith("SQLITE_CORRUPT"):
+            if is_damage(error):
                 return Refused(str(Damaged(self._folder, error)))
-            raise
+            return Refused(f"the distributor could not answer that: {error}")
 
     def _answer(self, request: object) -> object:
         database = self._database
@@ -106,8 +139,16 @@ class Store(Resource):
             case ReadOutput():
                 return output.read(database, request, self._commit)
             case Forget():
-                return forget.forget(database, request, self._tally)
+                return self._forget(request)
         raise TypeError(f"the store does not expect {request!r}")
+
+    def _forget(self, request: Forget) -> Forgotten:
+        done = self._with_reserve(
+            lambda: forget.forget(self._database, request, self._tally), reserve.LEFT_BY_FORGET
+        )
+        if done.after is None and not reserve.is_held(self._folder):
+            reserve.take(self._folder)
+        return done
 
     def _load(self) -> Saved:
         try:
@@ -117,16 +158,39 @@ class Store(Resource):
         saved.commit, saved.disk_full = self._commit, self._full
         return saved
 
-    def _save(self, changes: Changes) -> Committed | NoRoom:
+    def _save(self, changes: Changes) -> Committed | NoRoom | DiskFilled:
+        if changes.submissions:
+            self._id_mark.cover(changes.submissions[-1].number)
         try:
-            saving.save(self._database, changes)
+            if self._full:
+                self._with_reserve(lambda: saving.save(self._database, changes), reserve.LEFT_BY_COMMITS)
+            else:
+                saving.save(self._database, changes)
         except sqlite3.Error as error:
-            if is_out_of_space(error):
-                if self._full:
-                    return NoRoom(changes)
-                # The crash has the scheduler rebuilt from what is saved, now knowing that the disk is full.
-                reserve.spend(self._folder)
-            raise
+            if not is_out_of_space(error):
+                raise
+            log.error("cannot write to %s: %s", self._folder, error)
+            if self._full:
+                return NoRoom(changes)
+            self._full = True
+            return DiskFilled()
         self._tally.update(changes.counts)
         self._commit = changes.number
         return Committed()
+
+    def _with_reserve(self, write: Callable[[], T], leave: int) -> T:
+        while True:
+            try:
+                return write()
+            except sqlite3.Error as error:
+                if not (is_out_of_space(error) and reserve.spend(self._folder, leave)):
+                    raise
+            checkpoint(self._database)
+
+    def _try_reserve(self) -> DiskFreed | StillFull:
+        # A log of the usual length keeps its space, in which the next commits fit.
+        path = os.path.join(self._folder, STATE_FILE + "-wal")
+        if os.path.exists(path) and os.path.getsize(path) > USUAL_LOG:
+            checkpoint(self._database, shrink_log=True)
+        self._full = not reserve.take(self._folder)
+        return StillFull() if self._full else DiskFreed()

@@ -1,0 +1,82 @@
+import os
+import time
+
+import pytest
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.requests import Verb
+from actorsched.nodes.protocol.specs import Members, State
+from actorsched.nodes.protocol.work import Output
+from tests.distributor import saved
+from tests.distributor.support import EVERYTHING, forget, list_jobs, select
+
+
+def disk_use(folder):
+    return sum(path.stat().st_size for path in folder.glob("state.db*"))
+
+
+def test_ids_are_not_used_again_after_forget_and_a_crash(cluster, api):
+    node = cluster.distributor()
+    assert [api.submit(), api.submit()] == [1, 2]
+    api.change(Verb.CANCEL)
+    assert cluster.cli("forget", "--all").stdout == "forgot 2 jobs\n"
+    node.crash()
+    cluster.distributor()
+    assert api.submit() == 3
+    with pytest.raises(BadInput, match="there is no job 2"):
+        api.show(2)
+
+
+def test_the_rest_of_a_partly_forgotten_array_still_runs_with_its_values(cluster, api):
+    node = cluster.distributor()
+    job = cluster.cli("submit", "--each-line", "-", "--", "echo", "{line}", input="a\nb\nc\nd\ne\n").stdout
+    assert job == "1\n"
+    api.change(Verb.CANCEL, "1.2-4")
+    assert api.forget("1.3", "1.5") == 1
+    assert api.counts() == {"queued": 2, "cancelled": 2}
+    node.crash()
+    cluster.distributor()
+    cluster.worker(1)
+    api.wait()
+    assert api.output(1) == b"a\ne\n"
+    assert api.forget() == 4
+
+    api.submit(members=Members(((0, 9_999_999, 1),)), hold=True)
+    api.change(Verb.CANCEL)
+    assert api.forget("2.5-9999990") == 9_999_986
+    assert api.counts() == {"cancelled": 14}
+
+
+def test_older_than_spares_the_recent_and_the_unfinished(tmp_path):
+    now, jobs = time.time(), [range(job, job + 1) for job in map(saved.single, (1, 2, 3))]
+    rows = [
+        saved.job_row(jobs[0], State.FAILED, finished=now - 7200),
+        saved.job_row(jobs[1], State.FAILED, finished=now - 1800),
+        saved.job_row(jobs[2], State.HELD),
+    ]
+    with saved.opened(tmp_path) as ask:
+        saved.save(ask, {1: "old", 2: "recent", 3: "unfinished"}, rows)
+        assert forget(ask, EVERYTHING, older_than=3600) == 1
+        assert [job.name for job in list_jobs(ask, EVERYTHING)] == ["recent", "unfinished"]
+
+
+def test_disk_use_returns_to_where_it_began_after_each_round_of_jobs(tmp_path):
+    with saved.opened(tmp_path) as ask:
+        empty = disk_use(tmp_path)
+        for first in range(1, 6000, 2000):
+            saved.save_singles(ask, range(first, first + 2000), environment=os.urandom(100_000))
+            assert disk_use(tmp_path) > 5 * empty
+            assert forget(ask, EVERYTHING) == 2000
+            assert disk_use(tmp_path) <= empty
+
+
+def test_large_output_is_given_back_to_the_disk_although_newer_output_lies_beyond_it(tmp_path):
+    chunk, job = bytes(1 << 16), saved.single(1)
+    with saved.opened(tmp_path) as ask:
+        saved.save_singles(ask, [1], data=chunk)
+        saved.save(ask, {}, [], output=[Output(job, 1, 1, n * len(chunk), chunk) for n in range(1, 200)])
+        saved.save_singles(ask, [2], data=bytes(3 << 20))
+        assert forget(ask, select(1)) == 1
+        assert 3 << 20 < disk_use(tmp_path) < 4 << 20
+        assert [ids.show(job.first) for job in list_jobs(ask, EVERYTHING)] == ["2"]

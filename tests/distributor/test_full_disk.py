@@ -1,0 +1,155 @@
+import contextlib
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from actorsched.nodes.protocol.errors import DiskFull
+from actorsched.nodes.protocol.requests import Verb
+from tests.distributor.support import Api, stop, unshared
+from tests.harness import require_program, until
+
+MB = 1 << 20
+# A refused submit stays refused for DISK_RETRY seconds, which is long for a test.
+IMPATIENT = [
+    sys.executable,
+    "-Pc",
+    "from actorsched.nodes.distributor import distributor; distributor.DISK_RETRY = 1.0\n"
+    "from actorsched.cli.main import main; main()",
+]
+
+
+class SmallDisk:
+    """A tmpfs in a mount namespace that the distributor enters. All else sees it through /proc."""
+
+    def __init__(self, cluster):
+        require_program("nsenter")
+        (mount := cluster.root / "disk").mkdir()
+        prefix = unshared("--mount", f"mount -t tmpfs -o size=64m none {mount}")
+        holder = cluster.spawn("-c", "echo; exec cat", program=[*prefix, "sh"], stdin=subprocess.PIPE)
+        holder.stdout.readline()
+        self._cluster, self._inside = cluster, mount / "state"
+        self._enter = ["nsenter", f"--target={holder.pid}", "--user", "--preserve-credentials", "--mount"]
+        self.path = Path(f"/proc/{holder.pid}/root{mount}")
+        cluster.env["ACTORSCHED_DIR"] = str(self.path / "state")
+        self.api = Api(cluster)
+
+    def distributor(self):
+        return self._cluster.distributor("--dir", self._inside, "--lease=2s", program=self._enter + IMPATIENT)
+
+    def fill(self):
+        with contextlib.suppress(OSError), open(self.path / "filler", "ab", buffering=0) as filler:
+            while True:
+                filler.write(bytes(MB))
+        assert os.statvfs(self.path).f_bavail == 0
+
+    def free(self):
+        (self.path / "filler").unlink()
+
+
+@pytest.fixture
+def disk(cluster):
+    yield (disk := SmallDisk(cluster))
+    disk.api.close()
+
+
+def submit_until_refused(api):
+    acknowledged = 0
+    with pytest.raises(DiskFull, match="disk is full"):
+        while acknowledged < 1000:
+            api.submit("#" * 50_000, hold=True)
+            acknowledged += 1
+    return acknowledged
+
+
+def test_a_full_disk_refuses_submits_loses_nothing_and_work_resumes_when_it_frees(cluster, disk):
+    node, api = disk.distributor(), disk.api
+    worker = cluster.worker(2)
+    events, gate = cluster.channel(), cluster.channel()
+    running = api.submit(f"{events.say()}; {gate.wait}; head -c 300000 /dev/zero; {events.say()}")
+    unwanted = api.submit(f"{events.say()}; exec sleep 1000")
+    events.hear(), events.hear()
+    later = api.submit("echo later", slots=2)
+
+    disk.fill()
+    held = submit_until_refused(api)
+    assert "disk is full" in cluster.cli("submit", "--", "true", code=3).stderr
+    disk.fill()  # What filled it goes on writing.
+    assert api.change(Verb.CANCEL, unwanted) == 1
+    api.wait(unwanted)
+    disk.fill()
+    assert api.forget(unwanted) == 1
+
+    for end in stop, type(node).crash:
+        end(node)
+        disk.fill()
+        node = disk.distributor()
+        assert submit_until_refused(api) == 0
+    assert api.counts() == {"running": 1, "queued": 1} | ({"held": held} if held else {})
+    gate.tell()
+    events.hear()
+
+    disk.free()
+    api.wait(running, later)
+    assert (api.output(running), api.output(later)) == (bytes(300_000), b"later\n")
+    assert api.outcomes(running) == ["succeeded"]
+    api.wait(api.submit())
+    assert "the disk has room again" in node.log
+    assert "froze" not in worker.log
+
+
+def test_forget_frees_a_disk_that_kept_output_filled_and_the_waiting_output_is_whole(cluster, disk):
+    node, api = disk.distributor(), disk.api
+    cluster.worker(1)
+    api.wait(old := api.submit(f"head -c {30 * MB} /dev/zero"))
+    new = api.submit(f"head -c {22 * MB} /dev/zero")
+    node.await_log("the disk is full: submits are refused")
+
+    assert api.forget(old) == 1
+    api.wait(new)
+    assert api.output(new) == bytes(22 * MB)
+    assert api.outcomes(new) == ["succeeded"]
+
+
+def test_a_submit_larger_than_the_disk_is_refused_and_smaller_ones_are_taken_again(disk):
+    node, api = disk.distributor(), disk.api
+    with pytest.raises(DiskFull):
+        api.submit("#" * 70 * MB)
+    node.await_log("the disk has room again")
+    assert api.submit() == 1
+
+
+def test_a_quota_is_a_full_disk_too(cluster, api):
+    node = cluster.distributor(program=IMPATIENT)
+    resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (MB, resource.RLIM_INFINITY))
+    held = submit_until_refused(api)
+    assert held > 0
+
+    resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    node.await_log("the disk has room again")
+    assert api.submit() == held + 1
+    node.crash()
+    cluster.distributor()
+    assert api.counts() == {"held": held, "queued": 1}
+
+
+def test_a_log_that_cannot_be_written_stops_nothing(cluster, api):
+    with open("/dev/full", "w") as full:
+        node = cluster.spawn("distributor", "--host", "127.0.0.1", stdout=full, stderr=full)
+    until((cluster.folder / "access.json").exists)
+    cluster.worker(1)
+    api.wait(job := api.submit())
+    assert api.outcomes(job) == ["succeeded"]
+    assert node.poll() is None
+
+
+def test_a_pulse_that_cannot_be_written_pauses_the_distributor_until_it_can(cluster, api):
+    cluster.folder.mkdir()
+    (cluster.folder / "pulse").mkdir()
+    node = cluster.distributor("--lease=1s")
+    node.await_log("paused: cannot write the pulse")
+    (cluster.folder / "pulse").rmdir()
+    assert api.submit() == 1
