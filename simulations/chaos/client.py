@@ -1,4 +1,4 @@
-"""A user of the cluster: `python -m simulations.chaos.client python|cli JOBS FROM SECONDS SEED`.
+"""A user of the cluster: `python -m simulations.chaos.client python|cli JOBS FROM FOR LEASE SEED`.
 
 It submits its jobs evenly over that time, notes each id and outcome that it is told, and ends when it knows
 them all. Started again after a kill, it picks up from its notes. `audit` notes all outcomes once more.
@@ -25,8 +25,9 @@ LONG, WITH_DAEMON, FAILING = 0.03, 0.3, 0.02  # Shares of the jobs; daemons, of 
 
 
 class Plan:
-    def __init__(self, notes: record.Record, name: str, jobs: int, began: float, seconds: float, seed: str):
-        self.notes, self._jobs, self._began, self._seconds = notes, jobs, began, seconds
+    def __init__(self, notes: record.Record, name: str, jobs: str, *schedule: str) -> None:
+        self.notes, self._jobs = notes, int(jobs)
+        self._began, self._seconds, self._lease, seed = map(float, schedule)
         lines = notes.read()
         mine = [it.words[1] for it in lines if it.kind == "ack" and it.words[0].startswith(name)]
         seen = {it.words[0] for it in lines if it.kind == "saw"}
@@ -51,7 +52,8 @@ class Plan:
 
     def _job(self, number: int) -> str:
         draw = self._random.random
-        ticks = self._random.randint(5, 40) if draw() < LONG else 0
+        # Only a job that outlasts a lease can overlap its replacement.
+        ticks = int((0.25 + 3.75 * draw()) * self._lease / record.TICK) if draw() < LONG else 0
         daemon = draw() < (WITH_DAEMON if ticks else WITH_DAEMON * LONG)
         return f"{self._prefix}-{number} {ticks} {daemon:d} {7 if draw() < FAILING else 0}"
 
@@ -65,8 +67,9 @@ def use_python(plan: Plan) -> None:
         plan.notes.note_outcome(result.id, state, result.returncode, reason, result.stdout)
 
     with _connect() as client:
-        inherited = [client.job(job_id, text=True) for job_id in plan.unfinished]
-        for job in inherited:
+        inherited = []
+        for job_id in plan.unfinished:
+            inherited.append(job := client.job(job_id, text=True))
             job.add_done_callback(note_outcome)
         while not plan.is_submitted:
             batch: dict[str, Job] = {
@@ -134,9 +137,8 @@ def main(name: str, *arguments: str) -> None:
         subprocess.run([*ACTORSCHED, "wait", "--all", "--timeout", "1m"])
         _note_outcomes(notes, "--all")
         return
-    jobs, began, seconds, seed = arguments
-    plan = Plan(notes, name, int(jobs), float(began), float(seconds), seed)
-    use_python(plan) if name == "python" else use_cli(plan)
+    use = use_python if name == "python" else use_cli
+    use(Plan(notes, name, *arguments))
 
 
 if __name__ == "__main__":

@@ -128,8 +128,8 @@ def unleash(
                     break
                 time.sleep(0.02)
             target, program = draw.choice(free)
-            # From a hiccup to two leases, so that many end near the moment when a lease does.
-            busy[target] = threads.submit(inflict, cluster, kind, program, draw.uniform(0.05, 2.0) * lease)
+            # From a hiccup to well past a lease, so that some end just as a lease does.
+            busy[target] = threads.submit(inflict, cluster, kind, program, draw.uniform(0.05, 2.5) * lease)
     for fault in busy.values():
         fault.result()
 

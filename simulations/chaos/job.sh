@@ -9,8 +9,9 @@ if [ "$3" = 1 ]; then
     # A daemon: orphaned, in a session of its own, and without the job's pipes. It would tick for 10 minutes.
     (setsid sh -c "what=child n=0; while [ \$((n += 1)) -le 6000 ]; do $note; sleep 0.1; done" >/dev/null 2>&1 &)
 fi
+# Each attempt is half as long as the last, as if from a checkpoint, so that a long job can finish under fire.
 n=0
-while [ $((n += 1)) -le "$2" ]; do
+while [ $((n += 1)) -le $(($2 >> (ACTORSCHED_ATTEMPT - 1))) ]; do
     sleep 0.1
     what=tick; eval "$note"
 done

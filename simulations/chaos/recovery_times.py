@@ -26,7 +26,7 @@ def measure(cluster: Cluster, trials: int) -> dict[str, list[float]]:
     for kind, seconds in LOSSES.items():
         for trial in range(trials if cluster.network.isolated or kind not in faults.ON_NETWORK else 0):
             key = f"{kind}-{trial}"
-            ticks = 100 if seconds > LEASE else 20  # So that it still runs when it is lost.
+            ticks = 120 if seconds > LEASE else 30  # So that it still runs when it is lost.
             argv = [*ACTORSCHED, "submit", "--", "sh", record.JOB_SCRIPT, f"{key} {ticks} 1 0"]
             (client := cluster.program(user, argv)).start()
             first = _line(cluster, "start", key, 0)

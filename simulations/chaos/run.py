@@ -26,7 +26,8 @@ class Settings:
 def run(cluster: Cluster, settings: Settings) -> None:
     cluster.start(settings.workers, settings.slots)
     shares = {"python": settings.jobs - settings.jobs // 3, "cli": settings.jobs // 3}
-    schedule = [str(record.now()), str(max(1, settings.faults) * settings.interval), str(settings.seed)]
+    seconds = max(1, settings.faults) * settings.interval
+    schedule = [str(it) for it in (record.now(), seconds, settings.lease, settings.seed)]
     clients = [
         cluster.program(cluster.network.add(f"client-{name}"), [*CLIENT, name, str(jobs), *schedule])
         for name, jobs in shares.items()
