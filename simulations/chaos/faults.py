@@ -90,6 +90,9 @@ ON_NETWORK: dict[str, Fault] = {
     "cut-incoming": partial(cut, directions=("to",)),
 }
 FAULTS = ON_WORKERS | ON_HEAD | ON_CLIENTS | ON_NETWORK
+# While the distributor is down no lease runs out, and only a lease that runs out puts the freeze to the test.
+WEIGHTS = dict.fromkeys(FAULTS, 4) | dict.fromkeys(ON_HEAD, 1) | {"stop-worker": 8}
+SILENCES = {"stop-worker", *ON_NETWORK}
 
 
 def inflict(cluster: Cluster, kind: str, program: Program, seconds: float) -> None:
@@ -107,7 +110,6 @@ def unleash(
     are never stopped together, which no promise covers.
     """
     draw, began = random.Random(seed), time.monotonic()
-    weights = {kind: 3.0 if kind in ON_WORKERS | ON_NETWORK else 1.0 for kind in FAULTS}
     kinds = [kind for kind in FAULTS if cluster.network.isolated or kind not in ON_NETWORK]
     busy: dict[object, Future[None]] = {}
 
@@ -123,13 +125,13 @@ def unleash(
             time.sleep(max(0.0, began + (number + draw.random()) * interval - time.monotonic()))
             while True:
                 busy = {target: fault for target, fault in busy.items() if not _is_over(fault)}
-                (kind,) = draw.choices(kinds, [weights[it] for it in kinds])
+                (kind,) = draw.choices(kinds, [WEIGHTS[it] for it in kinds])
                 if free := [it for it in targets(kind).items() if it[0] not in busy]:
                     break
                 time.sleep(0.02)
             target, program = draw.choice(free)
-            # From a hiccup to well past a lease, so that some end just as a lease does.
-            busy[target] = threads.submit(inflict, cluster, kind, program, draw.uniform(0.05, 2.5) * lease)
+            leases = draw.uniform(0.5, 3.5) if kind in SILENCES else draw.uniform(0.05, 2.0)
+            busy[target] = threads.submit(inflict, cluster, kind, program, leases * lease)
     for fault in busy.values():
         fault.result()
 
