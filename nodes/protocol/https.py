@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import math
+import socket
 import ssl
 import time
 from collections.abc import Callable
@@ -126,11 +127,21 @@ def _connect(host: str, access: Access, timeout: float) -> http.client.HTTPSConn
     )
     connection.auto_open = 0  # A silent reconnect would skip the check.
     connection.connect()
+    notice_dead_hosts(connection.sock)
     certificate = connection.sock.getpeercert(binary_form=True) or b""
     if hashlib.sha256(certificate).hexdigest() != access.fingerprint:
         connection.close()
         raise ConnectionError(WRONG_CERTIFICATE)
     return connection
+
+
+def notice_dead_hosts(connection: socket.socket | None) -> None:
+    """A host that loses power closes nothing; have the kernel find that out in about 20 s."""
+    if connection is not None and hasattr(socket, "TCP_USER_TIMEOUT"):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 20_000)
 
 
 def _describe(error: Exception) -> str:
