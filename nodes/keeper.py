@@ -21,7 +21,7 @@ from actorsched.actors import Actor, Child, Exit, Port, ProgramEnded, Shutdown, 
 from actorsched.nodes import daemon
 from actorsched.nodes.protocol.access import make_state_folder
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
-from actorsched.nodes.protocol.keeper_files import COMMAND, KEEPER_FILE, LOG_FILE
+from actorsched.nodes.protocol.keeper_files import COMMAND, KEEPER_FILE, LOG_FILE, is_up
 from actorsched.nodes.protocol.processes import this_process
 
 STARTING = 30.0  # A program that gives up this soon after we began was set up wrongly; restarts cannot help.
@@ -39,17 +39,15 @@ class NodeRefused(ActorschedError):
 class Node(Actor):
     trap_exits = True
 
-    def __init__(self, arguments: list[str], on_refusal: Callable[[int], None], in_a_hurry: bool) -> None:
-        self._argv, self._on_refusal, self._in_a_hurry = [*COMMAND, *arguments], on_refusal, in_a_hurry
+    def __init__(self, arguments: list[str], ends_all: Callable[[int], bool], in_a_hurry: bool) -> None:
+        self._argv, self._ends_all, self._in_a_hurry = [*COMMAND, *arguments], ends_all, in_a_hurry
         self.port: Port | None = None
 
     async def init(self) -> None:
         self.port = Port(self, self._argv[0], self._argv, dict(os.environb), redirect={1: 2, 2: 2})
 
     async def handle(self, message: Exit) -> None:
-        if isinstance(message.reason, ProgramEnded):
-            if message.reason.status > 0:
-                self._on_refusal(message.reason.status)
+        if isinstance(message.reason, ProgramEnded) and not self._ends_all(message.reason.status):
             self.stop(Shutdown(f"status {message.reason.status}"))
 
     async def terminate(self, reason: object) -> None:
@@ -78,17 +76,13 @@ class LogTrimmer(Actor):
 
 
 def run(folder: str, distributor: list[str], worker: list[str], temporary: bool) -> None:
-    """A temporary keeper ends, and deletes the folder, when its stdin is closed."""
+    """A temporary keeper ends, and deletes the folder, when its parent dies or closes its stdin."""
     daemon.prepare_process()
     daemon.log_to(logging.StreamHandler())
     make_state_folder(folder)
     with open(os.open(os.path.join(folder, KEEPER_FILE), os.O_RDWR | os.O_CREAT, 0o600), "wb", 0) as record:
-        try:
-            fcntl.lockf(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise BadInput(f"{folder} is up already; `actorsched down` stops it") from None
-        except OSError as error:
-            raise BadInput(f"cannot lock a file in {folder}: {error.strerror}; give another --dir") from None
+        if not _claim(folder, record.fileno()):
+            raise BadInput(f"{folder} is up already; `actorsched down` stops it")
         record.write(msgspec.json.encode(this_process()).ljust(400))
         try:
             uvloop.run(_keep(folder, distributor, worker, temporary))
@@ -98,17 +92,36 @@ def run(folder: str, distributor: list[str], worker: list[str], temporary: bool)
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def _ties_to_parent() -> list[int]:
+    """Each becomes readable when it dies. Its forked children can hold the pipe open, hence the pidfd."""
+    ties = [sys.stdin.fileno()]
+    with contextlib.suppress(OSError, AttributeError):  # An old kernel, or a Python built for one.
+        ties.append(os.pidfd_open(os.getppid()))
+    return ties
+
+
+def _claim(folder: str, record: int) -> bool:
+    try:
+        fcntl.lockf(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:  # A filesystem without locks. The owner file still keeps out a second distributor.
+        return not is_up(folder)
+    return True
+
+
 async def _keep(folder: str, distributor: list[str], worker: list[str], temporary: bool) -> None:
     system, began = System(), time.monotonic()
     end = system.loop.create_future()
     nodes: dict[str, Node] = {}
 
-    def on_refusal(exit_code: int) -> None:
-        if time.monotonic() - began < STARTING:
-            daemon.settle(end, NodeRefused(exit_code))
+    def ends_all(status: int) -> bool:
+        if status > 0 and time.monotonic() - began < STARTING:
+            daemon.settle(end, NodeRefused(status))
+        return end.done()
 
     def create(arguments: list[str]) -> Node:
-        nodes[arguments[0]] = Node([*arguments, "--dir", folder], on_refusal, in_a_hurry=temporary)
+        nodes[arguments[0]] = Node([*arguments, "--dir", folder], ends_all, in_a_hurry=temporary)
         return nodes[arguments[0]]
 
     def on_signal(number: int) -> None:
@@ -116,14 +129,14 @@ async def _keep(folder: str, distributor: list[str], worker: list[str], temporar
             port.kill(number)
         daemon.settle(end)
 
-    def on_closed_stdin() -> None:
-        system.loop.remove_reader(sys.stdin.fileno())
+    def on_abandoned(descriptor: int) -> None:
+        system.loop.remove_reader(descriptor)
         daemon.settle(end)
 
     for number in daemon.stop_signals():
         system.loop.add_signal_handler(number, on_signal, number)
-    if temporary:
-        system.loop.add_reader(sys.stdin.fileno(), on_closed_stdin)
+    for descriptor in _ties_to_parent() if temporary else ():
+        system.loop.add_reader(descriptor, on_abandoned, descriptor)
     children = [
         Child("log trimmer", partial(LogTrimmer, os.path.join(folder, LOG_FILE))),
         Child("distributor", partial(create, distributor), shutdown=0 if temporary else 90, backoff=True),

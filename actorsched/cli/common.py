@@ -20,6 +20,10 @@ TIMED_OUT = 124
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, in a command that cleans up after it as it does after Ctrl-C."""
+
+
 def together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda done, decorator: decorator(done), reversed(decorators), command)
 
@@ -67,8 +71,8 @@ def selects_jobs(required: bool = True) -> Decorator:
     """Gives the command JOBS and the filters, as one argument `selection`."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @click.argument("jobs", nargs=-1)
-        @click.option("--state", "states", metavar="S", multiple=True, help="Only jobs in this state.")
+        @click.argument("jobs", nargs=-1, metavar="[JOBS]")
+        @click.option("--state", "states", metavar="S", multiple=True, help="Only jobs in these states: S,S.")
         @click.option("--name", metavar="GLOB", help="Only jobs whose name matches, as in 'train-*'.")
         @click.option("--all", "everything", is_flag=True, help="Every job.")
         @wraps(command)

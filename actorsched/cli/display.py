@@ -14,6 +14,7 @@ from actorsched.nodes.protocol.requests import JobInfo
 from actorsched.nodes.protocol.specs import State
 
 MEASURED_ROWS = 2000  # Columns are as wide as these need; the rest are printed as they come.
+_UNITS = ("d", 86400), ("h", 3600), ("m", 60)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -80,13 +81,19 @@ def command(argv: Iterable[str]) -> str:
 def seconds(value: float | None) -> str | None:
     if value is None:
         return None
-    if value < 1:
+    if value < 0.9995:
         return f"{value * 1000:.0f}ms"
-    if value < 60:
+    if value < 59.95:
         return f"{value:.1f}s"
     minutes, secs = divmod(round(value), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{secs:02}s"
+
+
+def duration(value: float) -> str:
+    """Exactly, as it could be typed."""
+    unit, length = next((it for it in _UNITS if value and value % it[1] == 0), ("s", 1))
+    return f"{value / length:f}".rstrip("0").rstrip(".") + unit
 
 
 def size(count: int) -> str:

@@ -1,6 +1,7 @@
 """`status`, `jobs`, `show` and `workers`."""
 
 import math
+import signal
 import time
 from itertools import chain
 
@@ -127,8 +128,7 @@ def one_submission(job: str) -> ids.Interval:
 
 def _print_spec(detail: JobDetail, command: list[str]) -> None:
     options = [
-        f"--{name.replace('_', '-')}"
-        + ("" if value is True else f" {value:g}" if isinstance(value, float) else f" {value}")
+        _as_typed(name, value)
         for name, value in msgspec.structs.asdict(detail.options).items()
         if value != getattr(Options(), name)
     ]
@@ -142,6 +142,15 @@ def _print_spec(detail: JobDetail, command: list[str]) -> None:
             ("submitted", display.moment(detail.submitted)),
         ]
     )
+
+
+def _as_typed(option: str, value: object) -> str:
+    flag = f"--{option.replace('_', '-')}"
+    if option == "evict_signal":
+        value = next((it.name.removeprefix("SIG") for it in signal.Signals if it == value), value)
+    elif option in ("time", "grace") and isinstance(value, float):
+        value = display.duration(value)
+    return flag if value is True else f"{flag} {value}"
 
 
 def _attempt_fields(attempt: AttemptInfo) -> dict[str, object]:
@@ -171,10 +180,12 @@ def workers(wanted: int | None, timeout: str | None, as_json: bool) -> int:
       actorsched workers
       actorsched workers --wait 4 --timeout 10m
     """
+    if timeout is not None and wanted is None:
+        raise BadInput("--timeout goes with --wait, as in `actorsched workers --wait 4 --timeout 10m`")
     patience = math.inf if timeout is None else parsing.duration(timeout, "--timeout")
     found = connect().workers() if wanted is None else _await_workers(connect(patience=0), wanted, patience)
     if found is None:
-        complain(f"fewer than {wanted} workers were ready after {timeout}")
+        complain(f"still waiting for {display.plural(wanted or 0, 'ready worker')} after {timeout}")
         return TIMED_OUT
     found.sort(key=lambda worker: worker.name)
     if as_json:
@@ -190,6 +201,7 @@ def workers(wanted: int | None, timeout: str | None, as_json: bool) -> int:
 def _await_workers(remote: Remote, wanted: int, patience: float) -> list[WorkerInfo] | None:
     """Also waits for the distributor, which a script has often started just before."""
     began, complained = time.monotonic(), False
+    remote.deadline = began + patience
     while True:
         try:
             found = remote.workers()

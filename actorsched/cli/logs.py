@@ -1,16 +1,18 @@
 """`logs`, and the copying of kept output that `run` shares."""
 
+import codecs
 import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from itertools import groupby
 from typing import BinaryIO
 
 import click
 from msgspec.structs import replace
 
-from actorsched.cli.common import complain, connect, folder_option
+from actorsched.cli import display
+from actorsched.cli.common import complain, connect, folder_option, json_option
 from actorsched.cli.inspecting import one_submission
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids, placeholders
@@ -19,7 +21,8 @@ from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.requests import Cursor, JobDetail, ReadOutput, Selection
 from actorsched.nodes.protocol.work import STDERR, STDOUT, Output
 
-LONGEST_TAIL = 1 << 20
+LONGEST_TAIL = PIECE = 1 << 20
+FILE_POLL = 0.2  # No change notice works on every shared filesystem.
 
 
 @click.command()
@@ -28,8 +31,9 @@ LONGEST_TAIL = 1 << 20
 @click.option("--stderr", is_flag=True, help="Print its stderr instead.")
 @click.option("--attempt", type=click.IntRange(1, 1 << 31), metavar="N", help="Not the latest, but this one.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines, of the last MiB.")
+@json_option
 @folder_option
-def logs(job: str, follow: bool, stderr: bool, attempt: int | None, tail: int | None) -> int:
+def logs(job: str, follow: bool, stderr: bool, attempt: int | None, tail: int | None, as_json: bool) -> int:
     """Print a job's output, byte for byte.
 
     For an array, it prints one member's after another.
@@ -38,31 +42,41 @@ def logs(job: str, follow: bool, stderr: bool, attempt: int | None, tail: int | 
       actorsched logs 12 -f
       actorsched logs 12.7 --stderr --tail 20
     """
-    remote, interval = connect(patience=math.inf if follow else 30.0), one_submission(job)
-    detail, stream = remote.show(interval), STDERR if stderr else STDOUT
-    is_one = interval[0] == interval[1] or not ids.is_member(detail.info.first)
-    path = detail.spec.error if stderr else detail.spec.output
-    if not is_one and (tail is not None or path):
-        why = f"the output of job {job} goes to {path}" if path else f"job {job} is an array"
-        raise BadInput(f"{why}; name one member, such as {ids.show(detail.info.first)}")
-    if is_one and attempt and not follow and attempt not in (it.attempt for it in detail.attempts):
-        raise BadInput(f"job {job} has had no attempt {attempt}; `actorsched show {job}` lists them")
+    remote, (first, last) = connect(patience=math.inf if follow else 30.0), one_submission(job)
+    detail, stream = remote.show((first, last)), STDERR if stderr else STDOUT
+    is_one = first == last or not ids.is_member(detail.info.first)
     first = detail.info.first
-    request = ReadOutput(Cursor(first), first if is_one else interval[1], (stream,), follow, attempt or 0)
+    request = ReadOutput(Cursor(first), first if is_one else last, (stream,), follow, attempt or 0)
+    gaps: list[int] = []
+    chunks = _noting_gaps(_chunks(remote, detail, request, tail), tail is None, gaps)
     try:
-        if path:
-            _copy_file(remote, detail, request, tail)
-            return 0
-        chunks = remote.output(request) if tail is None else _tail(remote, request, tail)
-        return 0 if copy(chunks, {stream: sys.stdout.buffer}, from_start=tail is None) else 1
+        if as_json:
+            display.as_json_list(_as_text(chunks))
+        else:
+            _write(chunks, {stream: sys.stdout.buffer})
     except KeyboardInterrupt:
         complain(f"stopped reading; job {job} goes on")
         raise
+    if is_one:
+        _explain_silence(remote.show((first, first)) if follow else detail, request)
+    return 1 if gaps else 0
 
 
-def copy(chunks: Iterable[Output], targets: Mapping[int, BinaryIO], from_start: bool = True) -> bool:
+def copy(chunks: Iterable[Output], targets: Mapping[int, BinaryIO]) -> bool:
     """Returns whether it was all there."""
-    whole, job, attempt = True, -1, 0
+    gaps: list[int] = []
+    _write(_noting_gaps(chunks, True, gaps), targets)
+    return not gaps
+
+
+def _write(chunks: Iterable[Output], targets: Mapping[int, BinaryIO]) -> None:
+    for chunk in chunks:
+        targets[chunk.stream].write(chunk.data)
+        targets[chunk.stream].flush()
+
+
+def _noting_gaps(chunks: Iterable[Output], from_start: bool, gaps: list[int]) -> Iterator[Output]:
+    job, attempt = -1, 0
     offsets: dict[int, int] = {}
     for chunk in chunks:
         if (chunk.job, chunk.attempt) != (job, attempt):
@@ -70,15 +84,44 @@ def copy(chunks: Iterable[Output], targets: Mapping[int, BinaryIO], from_start: 
                 complain(f"job {ids.show(job)} started again; the output of attempt {chunk.attempt} follows")
             job, attempt, offsets = chunk.job, chunk.attempt, {}
         if missing := chunk.offset - offsets.get(chunk.stream, 0 if from_start else chunk.offset):
-            whole = False
+            gaps.append(missing)
             complain(
                 f"{missing:,} bytes of job {ids.show(job)} are left out here, as only 1 GiB and the tail are "
                 "kept; --output FILE has no limit"
             )
         offsets[chunk.stream] = chunk.offset + len(chunk.data)
-        targets[chunk.stream].write(chunk.data)
-        targets[chunk.stream].flush()
-    return whole
+        yield chunk
+
+
+def _as_text(chunks: Iterable[Output]) -> Iterator[dict[str, object]]:
+    for (job, attempt), pieces in groupby(chunks, lambda chunk: (chunk.job, chunk.attempt)):
+        for text in codecs.iterdecode((piece.data for piece in pieces), "utf-8", "replace"):
+            yield {"id": ids.show(job), "attempt": attempt, "text": text}
+
+
+def _explain_silence(detail: JobDetail, request: ReadOutput) -> None:
+    job = ids.show(detail.info.first)
+    read = [it for it in detail.attempts if request.attempt in (0, it.attempt)]
+    if not read and request.attempt:
+        raise BadInput(f"job {job} has had no attempt {request.attempt}; `actorsched show {job}` lists them")
+    if not sys.stdout.isatty():
+        return
+    if not read:
+        complain(f"job {job} has not started; it is {detail.info.state}")
+    elif request.streams == (STDOUT,) and read[-1].stderr_size:
+        complain(f"it also wrote to stderr, which `actorsched logs {job} --stderr` prints")
+
+
+def _chunks(remote: Remote, detail: JobDetail, request: ReadOutput, tail: int | None) -> Iterator[Output]:
+    in_files = (detail.spec.output, detail.spec.error)[request.streams[0] - STDOUT] is not None
+    if not in_files and tail is None:
+        yield from remote.output(request)
+        return
+    for info in remote.jobs(Selection(((request.cursor.job, request.last),))):
+        # A stretch of members has never started.
+        for job in info.jobs if request.follow or info.first == info.last else ():
+            of_one = replace(request, cursor=Cursor(job), last=job)
+            yield from _from_files(remote, of_one, tail) if in_files else _tail(remote, of_one, tail or 0)
 
 
 def _tail(remote: Remote, request: ReadOutput, lines: int) -> Iterator[Output]:
@@ -99,30 +142,60 @@ def _last_lines(data: bytes, count: int) -> bytes:
     return data[start + 1 :]
 
 
-def _copy_file(remote: Remote, detail: JobDetail, request: ReadOutput, tail: int | None) -> None:
+def _from_files(remote: Remote, request: ReadOutput, tail: int | None) -> Iterator[Output]:
     """The job writes to a file of the user's, which can be read here if the filesystem is shared."""
-    job, out = detail.info.first, sys.stdout.buffer
-    selection, finished = Selection(((job, job),)), not request.follow
-    while not detail.attempts:
-        if finished:
+    job, stream, finished = request.last, request.streams[0], not request.follow
+    attempt = offset = 0
+    while True:
+        detail = remote.show((job, job))
+        paths = _paths(detail, stream)
+        latest = max(paths, default=0)
+        if request.attempt:
+            numbers = [request.attempt] if request.attempt in paths else []
+        else:
+            numbers = [number for number in paths if number >= (attempt or latest)]
+        for number in numbers:
+            path, is_first = paths[number], not attempt
+            if number != attempt:
+                attempt, offset = number, 0
+            if number == latest or path != paths[latest]:
+                # While it runs, a network filesystem may not show the file yet.
+                for at, data in _read_file(path, offset, tail if is_first else None, must_exist=finished):
+                    offset = at + len(data)
+                    yield Output(job, number, stream, at, data)
+            elif is_first:
+                raise BadInput(f"attempt {latest} has written over {path}; put {{attempt}} in such paths")
+        if finished or 0 < request.attempt < latest:
             return
-        finished, detail = remote.wait(selection, 0.2), remote.show((job, job))
+        finished = remote.wait(Selection(((job, job),)), FILE_POLL)
+
+
+def _paths(detail: JobDetail, stream: int) -> dict[int, str]:
+    """By attempt."""
+    job = detail.info.first
     template = placeholders.template(detail.spec, ids.is_member(job))
-    fields = template.fields(job, request.attempt or detail.attempts[-1].attempt, detail.values)
-    path = os.path.join(
-        detail.spec.cwd, placeholders.fill(template.paths[request.streams[0] - 1] or [], fields)
-    )
+    parts = template.paths[stream - STDOUT] or []
+    return {
+        it.attempt: os.path.join(
+            detail.spec.cwd, placeholders.fill(parts, template.fields(job, it.attempt, detail.values))
+        )
+        for it in detail.attempts
+    }
+
+
+def _read_file(path: str, offset: int, tail: int | None, must_exist: bool) -> Iterator[tuple[int, bytes]]:
+    """Each piece with its offset."""
+    if os.path.exists(to_os(path)) and not os.path.isfile(to_os(path)):
+        raise BadInput(f"the output goes to {path}, which is no file that keeps it")
     try:
-        file = open(to_os(path), "rb")  # noqa: SIM115
+        with open(to_os(path), "rb") as file:
+            file.seek(offset if tail is None else max(0, os.fstat(file.fileno()).st_size - LONGEST_TAIL))
+            if tail is not None:
+                data = _last_lines(file.read(), tail)
+                yield file.tell() - len(data), data
+            while data := file.read(PIECE):
+                yield file.tell() - len(data), data
     except OSError as error:
-        raise BadInput(f"the output goes to {path}, which cannot be read here: {error.strerror}") from None
-    with file:
-        if tail is not None:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - LONGEST_TAIL))
-            out.write(_last_lines(file.read(), tail))
-        while True:
-            out.writelines(iter(partial(file.read, 1 << 20), b""))
-            out.flush()
-            if finished:
-                return
-            finished = remote.wait(selection, 0.2)
+        if must_exist or not isinstance(error, FileNotFoundError):
+            problem = f"the output goes to {path}, which cannot be read here: {error.strerror}"
+            raise BadInput(problem) from None

@@ -1,6 +1,7 @@
 """The entry point: it gathers the commands, and turns each error into a sentence and an exit code."""
 
 import contextlib
+import io
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ from typing import NoReturn
 import click
 
 from actorsched.cli import changing, inspecting, logs, nodes, submitting, waiting
-from actorsched.cli.common import complain, folder_option
+from actorsched.cli.common import Terminated, complain, folder_option
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 
 SECTIONS = {
@@ -36,11 +37,10 @@ class _Sections(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except KeyboardInterrupt:
-            raise click.Abort from None
+        except KeyboardInterrupt as interrupt:
+            _die_by(signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
         except BrokenPipeError:  # As `| head` does.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 128 + signal.SIGPIPE
+            _die_by(signal.SIGPIPE)
 
 
 @click.group(
@@ -61,22 +61,50 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    _prepare_streams()
     try:
-        code = cli.main(prog_name="actorsched", standalone_mode=False)
+        code = _run()
+        sys.stdout.flush()
+    except (click.Abort, KeyboardInterrupt):
+        _die_by(signal.SIGINT)
+    except BrokenPipeError:
+        _die_by(signal.SIGPIPE)
+    except OSError as error:  # Such as a full disk under `> file`.
+        with contextlib.suppress(OSError):
+            complain(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
+        os._exit(1)  # A normal exit would try to write the rest again.
+    sys.exit(code)
+
+
+def _run() -> int:
+    try:
+        return cli.main(prog_name="actorsched", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        code = BadInput.exit_code
+        return BadInput.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "actorsched"
         complain(f"{error.format_message()} See `{command} --help`.")
-        code = BadInput.exit_code
+        return BadInput.exit_code
     except ActorschedError as error:
         if str(error):
             complain(str(error))
-        code = error.exit_code
-    except click.Abort:
-        code = 128 + signal.SIGINT
-    with contextlib.suppress(BrokenPipeError):
+        return error.exit_code
+
+
+def _prepare_streams() -> None:
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # It was closed, and a socket must not get its number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+            os.set_inheritable(getattr(sys, name).fileno(), True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
+
+
+def _die_by(number: signal.Signals) -> NoReturn:
+    """A shell breaks out of its loop or script only if the signal killed us, not if we exit with 130."""
+    signal.signal(number, signal.SIG_DFL)
+    with contextlib.suppress(OSError):
         sys.stdout.flush()
-        sys.exit(code)
-    os._exit(128 + signal.SIGPIPE)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # It is blocked, or we are a container's first process.

@@ -1,15 +1,16 @@
 """`distributor`, `worker`, `up`, `down`, `join-string` and `salvage`."""
 
-import contextlib
 import os
+import shlex
 from typing import Any
 
 import click
 
-from actorsched.cli.common import complain, connect, folder_option, given_folder, together
+from actorsched.cli.common import complain, folder_option, given_folder, together
 from actorsched.client import parsing
 from actorsched.nodes.protocol.access import Locator, state_folder
-from actorsched.nodes.protocol.errors import BadInput, NoDistributor
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.keeper_files import LOG_FILE
 from actorsched.nodes.protocol.work import LONGEST_LEASE
 
 MOST_SLOTS = 100_000
@@ -17,7 +18,7 @@ MOST_SLOTS = 100_000
 distributor_options = together(
     click.option("--host", metavar="H", help="The address to listen on [all]."),
     click.option(
-        "--port", type=click.IntRange(0, 65535), metavar="P", help="[the one it had, or a free one]"
+        "--port", type=click.IntRange(0, 65535), metavar="P", help="Its port [the last, or a free one]."
     ),
     click.option(
         "--order", metavar="ORDER", help="Within a priority: fifo, shortest or module:function [fifo]."
@@ -28,7 +29,7 @@ distributor_options = together(
 )
 worker_options = together(
     click.option(
-        "--slots", type=click.IntRange(1, MOST_SLOTS), metavar="N", help="[the CPUs that it may use]"
+        "--slots", type=click.IntRange(1, MOST_SLOTS), metavar="N", help="Slots to offer [its CPUs]."
     ),
     click.option("--name", help="A label for lists and logs [the host's name]."),
 )
@@ -105,17 +106,16 @@ def up(foreground: bool, temporary: bool, **given: Any) -> None:
         return
     from actorsched.client import local
 
-    if local.is_up(folder):
-        complain(f"{folder} is up already; to change its options, first run `actorsched down`")
-        return
-    with contextlib.suppress(NoDistributor):
-        connect(Locator(folder)).open()
-        raise BadInput(
-            f"a distributor is already running in {folder}; `actorsched worker` adds a worker to it"
-        )
-    started = local.Keeper(folder, [*for_worker, *for_distributor])
-    started.wait_until_ready(with_worker=True)
-    print(f"up, with its log in {started.log}; `actorsched down` stops it")
+    stop = f"`actorsched down{'' if folder == state_folder(None) else f' --dir {shlex.quote(folder)}'}`"
+    try:
+        is_new = local.bring_up(folder, [*for_worker, *for_distributor])
+    except KeyboardInterrupt:
+        complain(f"stopped waiting; it goes on starting, and {stop} stops it")
+        raise
+    if is_new:
+        print(f"up, with its log in {os.path.join(folder, LOG_FILE)}; {stop} stops it")
+    else:
+        complain(f"{folder} is up already; to change its options, first run {stop}")
 
 
 def _arguments(given: dict[str, Any], node: click.Command) -> list[str]:
@@ -133,7 +133,14 @@ def down() -> None:
     from actorsched.client import local
 
     folder = state_folder(given_folder())
-    print("down" if local.bring_down(folder) else f"nothing is up in {folder}")
+    try:
+        was_up = local.bring_down(
+            folder, on_delay=lambda: complain("waiting for jobs to stop, at most for their --grace")
+        )
+    except KeyboardInterrupt:
+        complain("stopped waiting; it still goes down")
+        raise
+    print("down" if was_up else f"nothing that `actorsched up` started is running in {folder}")
 
 
 @click.command()

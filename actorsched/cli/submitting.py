@@ -6,21 +6,22 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from actorsched.cli import logs, waiting
-from actorsched.cli.common import complain, connect, folder_option, scheduling_options, together
+from actorsched.cli.common import Terminated, complain, connect, folder_option, scheduling_options, together
 from actorsched.client import submission
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
 from actorsched.nodes.protocol.requests import Change, Cursor, ReadOutput, Selection, Verb
-from actorsched.nodes.protocol.specs import Submission
+from actorsched.nodes.protocol.specs import Spec, Submission
 from actorsched.nodes.protocol.work import STDERR, STDOUT
 
 _COMMAND_FOLLOWS = {"allow_interspersed_args": False}
+_IN_DOUBT = "the job may have been submitted, which `actorsched jobs` would show"
 
 job_options = together(
     click.option("--name", help="A label for lists and filters [the program's name]."),
@@ -53,11 +54,23 @@ def submit(command: tuple[str, ...], **options: Any) -> None:
     remote.open()
     try:
         print(ids.show_interval(remote.submit(new)))
-    except KeyboardInterrupt:
-        complain("interrupted; the job may have been submitted, which `actorsched jobs` would show")
+    except (KeyboardInterrupt, NoDistributor):
+        complain(f"interrupted; {_IN_DOUBT}")
         raise
-    if not os.path.isdir(new.spec.cwd):
-        complain(f"there is no folder {new.spec.cwd} here; the job fails unless its worker has one")
+    if missing := _missing_here(new.spec):
+        is_script = missing.startswith("program") and " " in command[0]
+        hint = "a line of shell needs --shell" if is_script else "the job fails unless its worker has one"
+        complain(f"there is no {missing} here; {hint}")
+
+
+def _missing_here(spec: Spec) -> str | None:
+    if not os.path.isdir(spec.cwd):
+        return f"folder {spec.cwd}"
+    if not spec.argv or "{" in (program := spec.argv[0]):
+        return None
+    folders = [""] if "/" in program else os.get_exec_path(os.environ | dict(spec.env))
+    found = any(os.path.exists(os.path.join(spec.cwd, folder, program)) for folder in folders)
+    return None if found else f"program {program!r}"
 
 
 @click.command(context_settings=_COMMAND_FOLLOWS)
@@ -73,7 +86,7 @@ def run(local: bool, command: tuple[str, ...], **options: Any) -> int:
       actorsched run --local --array 1-4 -- echo hello {index}
     """
     new = _build(command, options)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
     if not local:
         return _run(connect(patience=math.inf), new)
     if new.hold:
@@ -105,7 +118,9 @@ def _run(remote: Remote, new: Submission, is_local: bool = False) -> int:
         request = ReadOutput(Cursor(interval[0]), interval[1], (1, 2), follow=True, timeout=2.5)
         chunks = remote.output(request, on_quiet=waiting.mention_obstacle(remote, selection))
         whole = logs.copy(chunks, {STDOUT: sys.stdout.buffer, STDERR: sys.stderr.buffer})
-    except (KeyboardInterrupt, BrokenPipeError) as error:
+    except ActorschedError:
+        raise
+    except (KeyboardInterrupt, OSError) as error:  # The second when nobody can take the output any more.
         if interval is not None:
             _cancel(remote, interval, quietly=isinstance(error, BrokenPipeError), and_wait=not is_local)
         raise
@@ -119,7 +134,7 @@ def _cancel(remote: Remote, interval: ids.Interval, quietly: bool, and_wait: boo
     job, selection = ids.show_interval(interval), Selection((interval,))
     try:
         remote.change(Change(Verb.CANCEL, selection))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, NoDistributor):
         complain(f"job {job} may go on; `actorsched cancel {job}` stops it")
         raise
     if not quietly:
@@ -131,23 +146,28 @@ def _cancel(remote: Remote, interval: ids.Interval, quietly: bool, and_wait: boo
         remote.wait(selection)
 
 
+def _interrupt(number: int, _: object = None) -> NoReturn:
+    raise Terminated if number == signal.SIGTERM else KeyboardInterrupt
+
+
 @contextlib.contextmanager
 def _ctrl_c_put_off() -> Iterator[None]:
     """The first Ctrl-C takes effect at the end of the block; a second one at once."""
-    pressed = False
+    pressed = 0
 
-    def put_off(*_: object) -> None:
+    def put_off(number: int, _: object) -> None:
         nonlocal pressed
         if pressed:
-            complain("interrupted; the job may have been submitted, which `actorsched jobs` would show")
-            raise KeyboardInterrupt
-        pressed = True
+            complain(f"interrupted; {_IN_DOUBT}")
+            _interrupt(number)
+        pressed = number
 
-    handlers = {number: signal.signal(number, put_off) for number in (signal.SIGINT, signal.SIGTERM)}
+    heeded = [it for it in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(it) is not signal.SIG_IGN]
+    handlers = {number: signal.signal(number, put_off) for number in heeded}
     try:
         yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
     if pressed:
-        raise KeyboardInterrupt
+        _interrupt(pressed)

@@ -15,7 +15,7 @@ from actorsched.cli.common import TIMED_OUT, complain, connect, folder_option, j
 from actorsched.client import parsing
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.errors import NoDistributor
+from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.requests import Selection
 from actorsched.nodes.protocol.specs import FINISHED, State
 
@@ -40,17 +40,17 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
     remote.deadline = deadline
     # A distributor that has run here may be restarting just now.
     remote.patience, remote.was_there = 5.0, bool(remote.locator.read())
-    remote.workers()
-    remote.patience = math.inf
     try:
-        if selection.states:  # The jobs that are in those states now, whatever they become.
-            intervals = tuple(ids.merge([(info.first, info.last) for info in remote.jobs(selection)]))
-            selection = Selection(intervals)
+        remote.workers()
+        remote.patience = math.inf
+        selection = _pinned(remote, selection)
         counts = _until_finished(remote, selection, deadline)
     except KeyboardInterrupt:
         complain("stopped waiting; the jobs go on")
         raise
     except NoDistributor:
+        if time.monotonic() < deadline:
+            raise
         complain(f"the distributor was still away after {timeout}; the jobs go on")
         return TIMED_OUT
     if as_json:
@@ -59,6 +59,16 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
         complain(f"not finished after {timeout}: {display.counts(counts)}")
         return TIMED_OUT
     return report_failures(remote, selection, counts)
+
+
+def _pinned(remote: Remote, selection: Selection) -> Selection:
+    """A state filter means the jobs that are in those states now, whatever they become."""
+    # With a mistyped name, `wait && deploy` would otherwise go ahead.
+    if selection.name is not None and not any(remote.count(replace(selection, states=())).values()):
+        raise BadInput(f"no job's name matches {selection.name!r}; `actorsched jobs` lists them")
+    if not selection.states:
+        return selection
+    return Selection(tuple(ids.merge([(info.first, info.last) for info in remote.jobs(selection)])))
 
 
 def report_failures(
@@ -86,12 +96,16 @@ def obstacle(remote: Remote, selection: Selection) -> str | None:
     if waiting is None:
         return None
     if waiting.state is State.HELD:
-        return f"job {display.span(waiting)} is held; `actorsched release` lets it start"
+        jobs = ids.show_interval((waiting.first, waiting.last))
+        return f"job {jobs} is held; `actorsched release {jobs}` lets it start"
     largest = max((worker.slots for worker in remote.workers() if worker.state == "ready"), default=0)
     if not largest:
         return "waiting for a worker; start one with `actorsched worker`"
     if (slots := remote.show((waiting.first, waiting.first)).options.slots) > largest:
-        return f"job {display.span(waiting)} needs {slots} slots, and the largest worker has {largest}"
+        return (
+            f"job {display.span(waiting)} needs {slots} slots, and the largest worker has {largest}; "
+            f"start a larger one, or use `actorsched update {waiting.first >> ids.BITS} --slots {largest}`"
+        )
     return None
 
 

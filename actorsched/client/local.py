@@ -1,20 +1,25 @@
 """Starting and stopping a keeper, with its distributor and worker, on this machine."""
 
 import contextlib
+import math
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol.access import Locator, make_state_folder
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
-from actorsched.nodes.protocol.keeper_files import COMMAND, LOG_FILE, recorded_keeper
-from actorsched.nodes.protocol.processes import is_alive, this_process
+from actorsched.nodes.protocol.keeper_files import COMMAND, LOG_FILE, is_up, recorded_keeper
+from actorsched.nodes.protocol.processes import is_alive
+from actorsched.nodes.protocol.requests import WorkerInfo
 
 POLL = 0.01
+NOTICEABLE = 2.0
+STARTING = 30.0
 
 
 class Keeper:
@@ -38,12 +43,11 @@ class Keeper:
         )
 
     def wait_until_ready(self, with_worker: bool) -> None:
-        here = this_process().host
         with self._log, contextlib.closing(Remote(Locator(self.folder), patience=0)) as remote:
             while self.process.poll() is None:
                 with contextlib.suppress(NoDistributor):
                     workers = remote.workers()
-                    if not with_worker or any(it.state == "ready" and it.host == here for it in workers):
+                    if not with_worker or any(map(self._is_own_and_ready, workers)):
                         return
                 time.sleep(POLL)
             self._log.seek(self._log_start)
@@ -52,6 +56,15 @@ class Keeper:
         error = ActorschedError(reasons[0] if reasons else "could not start:\n" + "\n".join(said[-20:]))
         error.exit_code = max(1, self.process.returncode)
         raise error
+
+    def _is_own_and_ready(self, worker: WorkerInfo) -> bool:
+        """The list may also hold other workers, and the one from before a reboot."""
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            if worker.state == "ready" and worker.host == os.uname().nodename:
+                return any(it.pid == self.process.pid for it in psutil.Process(worker.pid).parents())
+        return False
 
 
 class TemporaryCluster:
@@ -73,12 +86,34 @@ class TemporaryCluster:
         shutil.rmtree(self._keeper.folder, ignore_errors=True)
 
 
-def is_up(folder: str) -> bool:
-    keeper = recorded_keeper(folder)
-    return keeper is not None and is_alive(keeper) is True
+def bring_up(folder: str, arguments: list[str]) -> bool:
+    """Returns when the worker is ready; False if all was up already."""
+    if not is_up(folder):
+        try:
+            if _answers(folder):
+                raise BadInput(f"a distributor is already running in {folder}; `actorsched worker` joins it")
+            Keeper(folder, arguments).wait_until_ready(with_worker=True)
+            return True
+        except ActorschedError:
+            if not is_up(folder):  # Otherwise another `up` was quicker.
+                raise
+    deadline = time.monotonic() + STARTING
+    while not _answers(folder):
+        if time.monotonic() > deadline or not is_up(folder):
+            log = os.path.join(folder, LOG_FILE)
+            raise NoDistributor(f"{folder} was brought up, but its distributor does not answer; see {log}")
+        time.sleep(POLL)
+    return False
 
 
-def bring_down(folder: str) -> bool:
+def _answers(folder: str) -> bool:
+    with contextlib.suppress(NoDistributor), contextlib.closing(Remote(Locator(folder))) as remote:
+        remote.open()
+        return True
+    return False
+
+
+def bring_down(folder: str, on_delay: Callable[[], None]) -> bool:
     """Returns when all has stopped; False if nothing was up."""
     if (keeper := recorded_keeper(folder)) is None or (alive := is_alive(keeper)) is False:
         return False
@@ -86,6 +121,11 @@ def bring_down(folder: str) -> bool:
         raise BadInput(f"{folder} was brought up on {keeper.host}; run `actorsched down` there")
     with contextlib.suppress(ProcessLookupError):
         os.kill(keeper.pid, signal.SIGTERM)
+        os.kill(keeper.pid, signal.SIGCONT)
+    delayed_at = time.monotonic() + NOTICEABLE
     while is_alive(keeper):
+        if time.monotonic() > delayed_at:
+            delayed_at = math.inf
+            on_delay()
         time.sleep(POLL)
     return True

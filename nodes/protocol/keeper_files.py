@@ -5,6 +5,7 @@ import sys
 
 import msgspec
 
+from actorsched.nodes.protocol.processes import is_alive
 from actorsched.nodes.protocol.work import ProcessId
 
 KEEPER_FILE = "up.json"
@@ -19,3 +20,8 @@ def recorded_keeper(folder: str) -> ProcessId | None:
             return msgspec.json.decode(file.read(), type=ProcessId)
     except (OSError, msgspec.MsgspecError):
         return None
+
+
+def is_up(folder: str) -> bool:
+    keeper = recorded_keeper(folder)
+    return keeper is not None and is_alive(keeper) is True
