@@ -1,0 +1,23 @@
+import pytest
+
+from tests.harness import Cluster
+
+pytest.register_assert_rewrite("tests.cli.support")
+
+
+@pytest.fixture(scope="session")
+def _shared_cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("shared"))
+    try:
+        cluster.distributor()
+        cluster.worker(4, name="w1")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def shared(_shared_cluster, tmp_path):
+    """A cluster with four slots that other tests have used, and an empty folder to work in."""
+    _shared_cluster.work = tmp_path
+    return _shared_cluster

@@ -1,0 +1,113 @@
+import json
+import signal
+import sys
+
+import pytest
+
+from tests.cli.support import the_sentence
+
+AWKWARD = ["two words", "it's", '"$HOME" `id` $(id)', "*", "-n", "{index}", "é\\"]
+
+
+def test_submit_prints_the_id_alone_and_show_has_every_option(shared):
+    options = "--name all --slots 2 --time 1h30m --priority -3 --retries 2 --max-running 4 --grace 5"
+    done = shared.cli("submit", *options.split(), "--evict-signal", "USR1", "--", "echo", "--name", "x y")
+    job = done.stdout.removesuffix("\n")
+    assert job.isdecimal() and done.stderr == ""
+    shared.cli("wait", job)
+
+    shown = shared.show(job)
+    expected = {"id": job, "name": "all", "state": "succeeded", "exit_code": 0, "signal": None}
+    expected |= {"worker": "w1", "reason": None, "command": ["echo", "--name", "x y"]}
+    expected |= {"slots": 2, "time": 5400, "priority": -3, "retries": 2, "max_running": 4, "grace": 5}
+    assert shown.items() >= (expected | {"evict_signal": signal.SIGUSR1, "cwd": str(shared.work)}).items()
+    (attempt,) = shown["attempts"]
+    assert (attempt["worker"], attempt["outcome"], attempt["stdout_size"]) == ("w1", "succeeded", 11)
+    assert attempt["started"] <= attempt["ended"]
+    text = shared.cli("show", job).stdout
+    assert "echo --name 'x y'" in text
+    assert "--time 90m --priority -3 --retries 2 --max-running 4 --grace 5s --evict-signal USR1" in text
+
+
+def test_run_keeps_the_streams_apart_and_exits_with_the_jobs_code(shared):
+    done = shared.cli("run", "--shell", "--", r"printf 'a\377\0'; echo b >&2; exit 7", code=7, text=False)
+    assert done.stdout == b"a\xff\0"
+    assert done.stderr.startswith(b"b\nactorsched: job ")
+    assert done.stderr.endswith(b" failed: exited with code 7\n")
+
+
+def test_a_job_killed_by_a_signal_reads_as_in_a_shell(shared):
+    done = shared.cli("run", "--name", "signalled", "--shell", "kill -USR1 $$", code=128 + signal.SIGUSR1)
+    assert "killed by SIGUSR1" in done.stderr
+    (job,) = shared.json("jobs", "--name", "signalled")
+    assert (job["exit_code"], job["signal"]) == (None, signal.SIGUSR1)
+
+
+def test_a_job_past_its_time_limit_fails(shared):
+    done = shared.cli("run", "--time", "50ms", "sleep", "600", code=128 + signal.SIGTERM)
+    assert "time limit" in the_sentence(done.stderr)
+
+
+def test_an_array_prints_in_order_and_exits_1_if_any_member_failed(shared):
+    done = shared.cli("run", "--array", "0-20:10,5", "--shell", "echo {index}; exit {index}", code=1)
+    assert done.stdout == "0\n5\n10\n20\n"
+    assert "3 of 4 jobs did not succeed" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["printf", r"%s\n", "{line}"], ["--shell", r"printf '%s\n' {line}"]],
+    ids=["argument", "script"],
+)
+def test_each_line_stays_one_piece_of_text(shared, command):
+    done = shared.cli("run", "--each-line", "-", *command, input="\n\n".join(AWKWARD))
+    assert done.stdout.splitlines() == AWKWARD
+
+
+def test_commands_runs_each_line_in_a_shell(shared):
+    (shared.work / "todo").write_text("echo a | tr a b\n# not this\n\necho {x} $ACTORSCHED_INDEX\n")
+    assert shared.cli("run", "--commands", "todo").stdout == "b\n{x} 2\n"
+
+
+def test_a_job_gets_the_given_folder_and_variables_on_top_of_the_submitters(shared):
+    (shared.work / "sub").mkdir()
+    report = "import json, os; print(json.dumps([os.getcwd(), *map(os.getenv, 'ABC')]))"
+    options = "--cwd", "sub", "--env", "A=x=1", "--env", "B="
+    done = shared.cli("run", *options, sys.executable, "-Sc", report, env={"A": "old", "C": "mine"})
+    assert json.loads(done.stdout) == [str(shared.work / "sub"), "x=1", "", "mine"]
+
+
+def test_output_and_error_go_to_each_members_own_files(shared):
+    paths = "--output", "out/{index}", "--error", "err-{index}-{attempt}"
+    done = shared.cli("run", "--array", "1-2", *paths, "--shell", "echo o{index}; echo e{index} >&2")
+    assert (done.stdout, done.stderr) == ("", "")
+    names = "out/1", "out/2", "err-1-1", "err-2-1"
+    assert [(shared.work / name).read_text() for name in names] == ["o1\n", "o2\n", "e1\n", "e2\n"]
+
+
+def test_max_running_keeps_members_apart_although_slots_are_free(shared):
+    script = "mkdir busy && sleep 0.02 && rmdir busy"
+    shared.cli("run", "--array", "1-4", "--max-running", 1, "--shell", script)
+
+
+def test_run_under_head_ends_quietly_and_cancels_its_job(shared):
+    script = "echo $ACTORSCHED_JOB_ID; while sleep 0.05; do echo more; done"
+    run = shared.spawn("run", "--shell", script)
+    job = run.stdout.readline().strip()
+    run.stdout.close()
+    assert (run.wait(), run.stderr.read()) == (-signal.SIGPIPE, "")
+    shared.await_state(job, "cancelled")
+
+
+def test_run_local_brings_its_own_cluster_and_leaves_nothing(cluster):
+    done = cluster.cli("run", "--local", "--slots", 64, "--shell", "echo $ACTORSCHED_SLOTS; exit 5", code=5)
+    assert done.stdout == "64\n"
+    assert not cluster.processes()
+    assert not list(cluster.tmp.iterdir()) and not cluster.folder.exists()
+
+
+def test_the_users_own_modules_do_not_stand_in_for_ours(cluster):
+    for name in "nodes", "actors", "click", "msgspec", "random":
+        (cluster.work / f"{name}.py").write_text(f"raise SystemExit('my {name}')")
+    done = cluster.cli("run", "--local", sys.executable, "-Sc", "import nodes", code=1)
+    assert done.stderr.startswith("my nodes\n")

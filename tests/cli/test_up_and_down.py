@@ -1,0 +1,122 @@
+import os
+import signal
+import stat
+import sys
+
+import msgspec
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from actorsched.nodes.protocol.keeper_files import recorded_keeper
+from actorsched.nodes.protocol.processes import this_process
+from tests.cli.support import refused, the_sentence
+from tests.harness import DEADLINE, until
+
+UP = "up", "--host", "127.0.0.1"
+
+
+def keeper_of(cluster):
+    return psutil.Process(recorded_keeper(cluster.folder).pid)
+
+
+def child_of(keeper, command):
+    (child,) = (it for it in keeper.children() if command in it.cmdline())
+    return child
+
+
+def test_up_takes_the_nodes_options_and_after_down_carries_on_with_the_queue(cluster):
+    (cluster.work / "mine.py").write_text("def newest(job): return -job.id")
+    cluster.cli(*UP, "--slots", 1, "--name", "box", "--order", "mine:newest")
+    assert [(it["name"], it["slots"], it["state"]) for it in cluster.json("workers")] == [("box", 1, "ready")]
+    assert stat.S_IMODE(cluster.folder.stat().st_mode) == 0o700
+    said = cluster.channel()
+    job = cluster.submit(f"{said.say('$ACTORSCHED_ATTEMPT')}; [ $ACTORSCHED_ATTEMPT = 2 ] || exec sleep 600")
+    assert said.hear() == "1"
+    assert cluster.cli("down").stdout == "down\n"
+    assert not cluster.processes()
+    assert "nothing" in cluster.cli("down").stdout
+
+    cluster.cli(*UP)
+    cluster.cli("wait", job)
+    assert [it["outcome"] for it in cluster.show(job)["attempts"]] == ["evicted", "succeeded"]
+
+
+def test_two_ups_at_once_and_a_later_one_make_one_cluster(cluster):
+    both = [cluster.spawn(*UP), cluster.spawn(*UP)]
+    notes = sorted(it.communicate()[1] for it in both)
+    assert [it.returncode for it in both] == [0, 0]
+    assert notes[0] == "" and "is up already" in the_sentence(notes[1])
+    assert "is up already" in the_sentence(cluster.cli(*UP).stderr)
+    assert len(cluster.json("workers")) == 1
+
+
+def test_a_killed_distributor_or_worker_is_restarted(cluster):
+    cluster.cli(*UP)
+    keeper, said, gate = keeper_of(cluster), cluster.channel(), cluster.channel()
+    job = cluster.submit(f"{said.say('$ACTORSCHED_ATTEMPT')}; {gate.wait}")
+    assert said.hear() == "1"
+    child_of(keeper, "worker").kill()
+    assert said.hear() == "2"
+    child_of(keeper, "distributor").kill()
+    gate.tell()
+    cluster.cli("wait", job)
+    assert said.is_silent()
+
+
+def test_a_killed_keeper_takes_its_nodes_along_and_up_waits_for_the_new_worker(cluster):
+    cluster.cli(*UP, "--name", "old")
+    keeper_of(cluster).kill()
+    until(lambda: not cluster.processes(), "the nodes to end")
+    cluster.cli(*UP, "--name", "new")
+    assert ("new", "ready") in [(it["name"], it["state"]) for it in cluster.json("workers")]
+
+
+def test_in_the_foreground_sigterm_evicts_the_jobs_and_stops_all(cluster):
+    said = cluster.channel()
+    keeper = cluster.start(*UP, "--foreground")
+    keeper.await_log("joined")
+    cluster.submit(f"trap '{said.say('TERM')}' TERM; {said.say('started')}; sleep 600 & wait")
+    assert said.hear() == "started"
+    keeper.send_signal(signal.SIGTERM)
+    assert said.hear() == "TERM"
+    assert keeper.wait(DEADLINE) == 0 and not cluster.processes()
+
+
+def test_up_works_on_a_filesystem_without_locks(cluster):
+    code = """
+import errno, fcntl
+def no_locks(*_): raise OSError(errno.ENOLCK, "No locks available")
+fcntl.lockf = no_locks
+from actorsched.cli.main import main
+main()
+"""
+    program = [sys.executable, "-Pc", code]
+    cluster.start(*UP, "--foreground", program=program).await_log("joined")
+    second = cluster.start(*UP, "--foreground", program=program)
+    assert second.wait(DEADLINE) == 2 and "is up already" in second.log
+
+
+@pytest.fixture
+def bystander(cluster):
+    """A live process, and a way to put its record, changed, where a keeper's would be."""
+    process = cluster.spawn(program=["cat"], stdin=-1)
+    with open(f"/proc/{process.pid}/stat") as file:
+        record = replace(this_process(), pid=process.pid, start_ticks=int(file.read().split()[21]))
+    cluster.folder.mkdir()
+    path = cluster.folder / "up.json"
+    yield lambda **changes: path.write_bytes(msgspec.json.encode(replace(record, **changes)))
+    assert process.communicate("unharmed")[0] == "unharmed" and process.returncode == 0
+
+
+def test_a_record_whose_pid_was_reused_stops_nothing_and_blocks_nothing(cluster, bystander):
+    for change in {"boot": "an earlier one"}, {"start_ticks": 1}:
+        bystander(**change)
+        assert "nothing" in cluster.cli("down").stdout
+    assert cluster.cli(*UP).stdout.startswith("up")
+
+
+def test_down_on_another_host_says_where_to_run_it(cluster, bystander):
+    bystander(host="elsewhere")
+    assert "brought up on elsewhere" in refused(cluster, "down")
+    os.remove(cluster.folder / "up.json")
