@@ -19,8 +19,8 @@ class Template:
         """Raises BadInput if a placeholder stands where no quoting is safe."""
         self.spec = spec
         self._names = ("index", *spec.columns) if is_member else ()
-        script = shell.script_position(spec.argv) if is_member else None
-        self._argv = [_split(word, self._names, at == script) for at, word in enumerate(spec.argv)]
+        scripts = set(shell.script_positions(spec.argv)) if is_member else ()
+        self._argv = [_split(word, self._names, at in scripts) for at, word in enumerate(spec.argv)]
         self._env = [(name, _split(value, self._names)) for name, value in spec.env]
         self._variables = [(variable(name), name) for name in self._names if name != "command"]
         self.paths = [
@@ -78,7 +78,7 @@ def _split(text: str, names: tuple[str, ...], is_script: bool = False) -> Parts:
         if name in _NUMBERS:
             quote = str
         elif isinstance(quote, shell.CannotQuote):
-            raise BadInput(f"{match[0]} cannot be quoted safely in {quote}; write ${variable(name)} there")
+            raise BadInput(f"{match[0]} cannot be quoted safely {quote}; write ${variable(name)} there")
         parts += text[done : match.start()], (name, quote)
         done = match.end()
     return [*parts, text[done:]]
