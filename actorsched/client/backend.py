@@ -5,79 +5,93 @@ from __future__ import annotations
 import atexit
 import contextlib
 import logging
-import math
 import os
-import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
+from actorsched.client import local
+from actorsched.client.helper import Helper
 from actorsched.client.job import Job
 from actorsched.client.ledger import CLOSE, Ledger, Unsent
-from actorsched.client.local import TemporaryCluster
 from actorsched.client.outcomes import Outcomes
-from actorsched.client.remote import Remote
+from actorsched.client.remotes import LOCAL_CLUSTER_ENDED, Remotes
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.access import Locator
-from actorsched.nodes.protocol.errors import ActorschedError
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
 from actorsched.nodes.protocol.requests import Change, Finished, Selection, Verb
 
 log = logging.getLogger("actorsched.client")
 
+HURRY = 1.0  # How long Ctrl-C, or the program's end, waits for each thread.
+CLOSED_FIRST = "the client was closed first; `Client().job(id)` picks the job up again"
+
+_open: set[Backend] = set()
+
 
 class Backend:
-    def __init__(self, locator: Locator, cluster: TemporaryCluster | None = None) -> None:
-        self._locator, self._cluster, self._pid = locator, cluster, os.getpid()
-        self._spare: list[Remote] = []
-        with self.borrow(first=True) as remote:
-            remote.open()  # So that a missing distributor is an error here and now.
+    def __init__(self, locator: Locator, cluster: local.TemporaryCluster | None = None) -> None:
+        self._cluster, self._pid = cluster, os.getpid()
+        self._remotes = Remotes(locator)
+        self.borrow = self._remotes.borrow
+        # Not on the session's thread, where a fork or the program's end could catch the import half done.
+        from actorsched.client import session
+
         self.ledger = Ledger()
         self.outcomes = Outcomes(self.borrow)
         self._accepting = True
+        self._program_is_ending = False
         self._failure: BaseException | None = None
         self._post: Callable[[object], object] | None = None
         self._early: list[object] = []  # Posted before the session's loop ran.
         # Apart, so that a callback may wait for a job whose outcome is still to be fetched.
-        self._fetcher, self._callbacks = _Helper("fetcher"), _Helper("callbacks")
-        self._thread = threading.Thread(target=self._run_session, name="actorsched-session", daemon=True)
+        self._fetcher, self._callbacks = Helper("fetcher"), Helper("callbacks")
+        actor = session.Session(self._remotes.locator, self.ledger, self._on_finished, self._check_cluster)
+        run = partial(self._run_session, partial(session.run, actor, self._on_started))
+        self._thread = threading.Thread(target=run, name="actorsched-session", daemon=True)
         self._thread.start()
-        atexit.register(self._at_exit)
+        _open.add(self)
+        self._finalizer = None
+        if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
+            # Its children end without `atexit`.
+            self._finalizer = processes.util.Finalize(None, self.end_with_program, exitpriority=0)
 
-    @contextlib.contextmanager
-    def borrow(self, first: bool = False) -> Iterator[Remote]:
-        try:
-            remote = self._spare.pop()
-        except IndexError:
-            remote = Remote(self._locator, patience=5.0 if self._cluster else math.inf)
-            remote.was_there = not first
-        try:
-            yield remote
-        finally:
-            if first or self._thread.is_alive():
-                self._spare.append(remote)
-            else:
-                remote.close()
+    @property
+    def is_forked(self) -> bool:
+        """A forked child has none of the threads, and may have been left their locks."""
+        return os.getpid() != self._pid
 
     def submit(self, unsent: Unsent) -> None:
         ledger = self.ledger
-        with ledger.changed:
+        self.check_waitable()
+        with ledger.lock:
             self._check_open()
-            ledger.unfinished[unsent.job] = True
-            ledger.unanswered += 1
-            ledger.unsent.append(unsent)
+            ledger.add(unsent)
             if ledger.session_is_idle:
-                ledger.session_is_idle = False
-                self._send(None)
+                try:
+                    ledger.session_is_idle = False
+                    self._send(None)
+                except BaseException:  # Ctrl-C: the next submit must wake it instead.
+                    ledger.session_is_idle = True
+                    raise
 
     def follow(self, job: Job) -> None:
-        with self.ledger.changed:
+        self.check_waitable()
+        with self.ledger.lock:
             self._check_open()
             self.ledger.unfinished[job] = False
             self._send(job)
 
+    def check_waitable(self) -> None:
+        if self.is_forked:
+            raise RuntimeError("a client does not survive a fork; make a new one in the child process")
+        if self._program_is_ending:
+            raise RuntimeError("the program is ending, so this client has been shut down")
+
     def interval_of(self, job: Job) -> ids.Interval:
-        with self.ledger.changed:
+        self.check_waitable()
+        with self.ledger.lock:
             self.ledger.changed.wait_for(lambda: job.interval or job.done())
         if job.interval is None:
             job.result()  # Raises why it was refused.
@@ -85,63 +99,120 @@ class Backend:
         return job.interval
 
     def cancel(self, job: Job) -> bool:
+        self.check_waitable()
         try:
             selection = Selection((self.interval_of(job),))
         except ActorschedError:
             return False
         with self.borrow() as remote:
-            return remote.change(Change(Verb.CANCEL, selection)).jobs > 0
+            try:
+                return remote.change(Change(Verb.CANCEL, selection)).jobs > 0
+            except BadInput:  # It has finished, and been forgotten.
+                return False
+
+    def cancel_soon(self, job: Job) -> None:
+        """Returns at once. Like a submit, it is durable before a shutdown or the program's end."""
+
+        def cancel() -> None:
+            try:
+                with contextlib.suppress(ActorschedError):  # The client has failed, and the job says so.
+                    job.cancel()
+            finally:
+                self.ledger.answered(1)
+
+        with self.ledger.lock:
+            self.ledger.unanswered += 1
+        self._fetcher.do(cancel)
 
     def call_back(self, callback: Callable[[], object]) -> None:
         self._callbacks.do(callback)
 
     def own_unfinished(self) -> list[Job]:
-        with self.ledger.changed:
+        with self.ledger.lock:
             return [job for job, is_own in self.ledger.unfinished.items() if is_own]
 
     def stop_accepting(self) -> None:
         """Returns when every submit is durable."""
-        changed = self.ledger.changed
-        with changed:
+        ledger = self.ledger
+        with ledger.lock:
             self._accepting = False
-            if not changed.wait_for(lambda: not self.ledger.unanswered, timeout=10):
-                waiting = self.ledger.unanswered
-                print(f"actorsched: waiting for the distributor to take {waiting} jobs", file=sys.stderr)
-                changed.wait_for(lambda: not self.ledger.unanswered)
+            self._send(None)  # Ctrl-C may have cut the last submit short of that.
+            if not ledger.changed.wait_for(lambda: ledger.unanswered <= 0, timeout=10):
+                log.warning("actorsched: waiting for the distributor to take %d jobs", ledger.unanswered)
+                ledger.changed.wait_for(lambda: ledger.unanswered <= 0)
+
+    def wait_and_close(self) -> None:
+        """Waits for this client's own jobs. Those that it picked up are still followed to their end."""
+        ledger = self.ledger
+        with ledger.lock:
+            ledger.changed.wait_for(lambda: not (ledger.unfinished if self._cluster else ledger.own))
+            still_following = bool(ledger.unfinished)
+        if still_following:
+            self._callbacks.catch_up()
+            self.close_when_done()
+        else:
+            self.close()
 
     def close_when_done(self) -> None:
         def wait_and_close() -> None:
-            with self.ledger.changed:
+            with self.ledger.lock:
                 self.ledger.changed.wait_for(lambda: not self.ledger.unfinished)
             self.close()
 
-        threading.Thread(target=wait_and_close, name="actorsched-closer", daemon=True).start()
+        if self in _open:
+            threading.Thread(target=wait_and_close, name="actorsched-closer", daemon=True).start()
 
-    def close(self, keep_output: bool = True) -> None:
-        atexit.unregister(self._at_exit)
+    def on_client_dropped(self) -> None:
+        """The garbage collector calls it, on any thread and at any point, so it only leaves a note."""
+        if not self.is_forked:
+            self._callbacks.do(self.close_when_done)
+
+    def interrupt(self) -> None:
+        """For Ctrl-C: lets go without waiting for the jobs."""
         try:
-            with self.ledger.changed:
+            if self._cluster is None:
+                self.stop_accepting()
+                if count := self.ledger.own:
+                    log.warning("actorsched: unfinished jobs go on (%d); `actorsched jobs` lists them", count)
+        finally:
+            self.close(hurry=True)
+
+    def end_with_program(self) -> None:
+        if self in _open and not self.is_forked:
+            if self._cluster is None:
+                self.stop_accepting()
+            self._program_is_ending = True
+            self.close(hurry=True)
+
+    def close(self, hurry: bool = False) -> None:
+        try:
+            with self.ledger.lock:
                 self._accepting = False
                 self._send(CLOSE)
-            if keep_output:
-                self._thread.join()
-                self._callbacks.close()
-                self._fetcher.close()
-                if self._cluster is not None:
-                    self.outcomes.fetch_all()
+            for thread in self._thread, self._fetcher, self._callbacks:
+                thread.join(HURRY if hurry else None)
+            if self._cluster is not None and not hurry:
+                self.outcomes.fetch_all()
         finally:
-            while self._spare:
-                self._spare.pop().close()
+            self._remotes.close()
             if self._cluster is not None:
+                self._remotes.cluster_has_ended = True
                 self._cluster.close()
+            _open.discard(self)
+            if self._finalizer is not None:
+                self._finalizer.cancel()
 
     def _check_open(self) -> None:
         if self._failure is not None:
-            raise self._failure
+            raise self._failure.with_traceback(None)
         if not self._accepting:
             raise RuntimeError("this client has been shut down; make a new one")
-        if os.getpid() != self._pid:
-            raise RuntimeError("a client does not survive a fork; make a new one in the child process")
+
+    def _check_cluster(self) -> None:
+        """Nobody will bring a temporary cluster back, so there is no point in waiting for it."""
+        if self._cluster is not None and not local.is_up(self._cluster.locator.folder or ""):
+            self._remotes.cluster_has_ended = True
+            raise NoDistributor(LOCAL_CLUSTER_ENDED)
 
     def _send(self, message: object) -> None:
         if self._post is None:
@@ -150,66 +221,48 @@ class Backend:
             with contextlib.suppress(RuntimeError):  # The session has ended.
                 self._post(message)
 
-    def _run_session(self) -> None:
-        def on_started(post: Callable[[object], object]) -> None:
-            with self.ledger.changed:
-                self._post = post
-                for message in self._early:
-                    post(message)
+    def _on_started(self, post: Callable[[object], object]) -> None:
+        with self.ledger.lock:
+            self._post = post
+            while self._early:
+                post(self._early.pop(0))
 
+    def _run_session(self, run: Callable[[], object]) -> None:
         try:
-            from actorsched.client import session  # On this thread, since aiohttp is slow to load.
-
-            reason = session.run(session.Session(self._locator, self.ledger, self._on_finished), on_started)
+            reason = run()
         except BaseException as error:
             reason = error
-        with self.ledger.changed:
+        with self.ledger.lock:
             self._failure = reason if isinstance(reason, BaseException) else None
-            abandoned = list(self.ledger.unfinished)
+            # At the program's end their callbacks would only report errors about jobs that are fine.
+            abandoned = [] if self._program_is_ending else list(self.ledger.unfinished)
+        if self._failure and (unsaved := sum(job.interval is None for job in abandoned)):
+            log.warning("actorsched: %d jobs may not have been submitted: %s", unsaved, self._failure)
+        closed = NoDistributor(LOCAL_CLUSTER_ENDED) if self._cluster else ActorschedError(CLOSED_FIRST)
         for job in abandoned:
-            closed = ActorschedError("the client was closed first; `Client().job(id)` picks the job up again")
             self.ledger.settle(job, self._failure or closed)
         self.ledger.answered(self.ledger.unanswered)
+        self._remotes.close()
+        self._fetcher.stop()
+        self._callbacks.stop()
 
     def _on_finished(self, job: Job, finished: Finished) -> None:
-        if self.outcomes.from_push(job, finished):
+        if job.done() or self.outcomes.from_push(job, finished):
             self.ledger.finished(job)
         else:
             self._fetcher.do(partial(self._fetch_outcome, job))
 
     def _fetch_outcome(self, job: Job) -> None:
         try:
-            self.outcomes.by_asking(job)
+            if not job.done() and not self._program_is_ending:
+                self.outcomes.by_asking(job)
         except Exception as error:
-            job.settle(error)
+            if not self._program_is_ending:
+                job.settle(error)
         self.ledger.finished(job)
 
-    def _at_exit(self) -> None:
-        if os.getpid() == self._pid:
-            if self._cluster is None:
-                self.stop_accepting()
-            self.close(keep_output=False)
 
-
-class _Helper:
-    """A thread that does things in turn. Unlike an executor's, it does not hold up the program's end."""
-
-    def __init__(self, name: str) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name=f"actorsched-{name}", daemon=True)
-        self._thread.start()
-
-    def do(self, task: Callable[[], object]) -> None:
-        self._tasks.put(task)
-
-    def close(self) -> None:
-        self._tasks.put(None)
-        if self._thread is not threading.current_thread():
-            self._thread.join()
-
-    def _work(self) -> None:
-        for task in iter(self._tasks.get, None):
-            try:
-                task()
-            except Exception:
-                log.exception("a callback raised an exception")
+@atexit.register
+def _end_with_program() -> None:
+    for backend in list(_open):
+        backend.end_with_program()

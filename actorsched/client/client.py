@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import os
+import weakref
 from types import TracebackType
 from typing import Self, Unpack
 
@@ -28,7 +29,7 @@ class Client(concurrent.futures.Executor):
     """
 
     def __init__(self, dir: str | os.PathLike[str] | None = None, join: str | None = None) -> None:
-        self._backend = Backend(Locator.choose(dir, join))
+        self._attach(Backend(Locator.choose(dir, join)))
 
     @classmethod
     def local(cls, slots: int | None = None) -> Self:
@@ -36,7 +37,7 @@ class Client(concurrent.futures.Executor):
         arguments = [] if slots is None else ["--slots", str(parsing.whole_number(slots, "slots", 1))]
         client, cluster = cls.__new__(cls), TemporaryCluster(arguments)
         try:
-            client._backend = Backend(cluster.locator, cluster)
+            client._attach(Backend(cluster.locator, cluster))
         except BaseException:
             cluster.close()
             raise
@@ -77,21 +78,16 @@ class Client(concurrent.futures.Executor):
 
         `cancel_futures` cancels those of them that have not started.
         """
-        backend = self._backend
-        backend.stop_accepting()
-        jobs = backend.own_unfinished()
-        if cancel_futures and (intervals := tuple(job.interval for job in jobs if job.interval)):
-            with backend.borrow() as remote:
-                remote.change(Change(Verb.CANCEL, Selection(intervals, (State.QUEUED, State.HELD))))
-        if not wait:
-            backend.close_when_done()
+        if (backend := self._backend).is_forked:
             return
         try:
-            concurrent.futures.wait(jobs)
-        except BaseException:
-            backend.close(keep_output=False)
+            backend.stop_accepting()
+            if cancel_futures:
+                self._cancel_unstarted()
+            backend.wait_and_close() if wait else backend.close_when_done()
+        except KeyboardInterrupt:
+            backend.interrupt()
             raise
-        backend.close()
 
     def __exit__(
         self,
@@ -99,8 +95,17 @@ class Client(concurrent.futures.Executor):
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
     ) -> None:
-        if isinstance(exc_val, KeyboardInterrupt):
-            self._backend.stop_accepting()
-            self._backend.close(keep_output=False)
+        if isinstance(exc_val, KeyboardInterrupt) and not self._backend.is_forked:
+            self._backend.interrupt()
         else:
             self.shutdown()
+
+    def _attach(self, backend: Backend) -> None:
+        self._backend = backend
+        weakref.finalize(self, backend.on_client_dropped).atexit = False
+
+    def _cancel_unstarted(self) -> None:
+        if intervals := tuple(job.interval for job in self._backend.own_unfinished() if job.interval):
+            unstarted = Selection(intervals, (State.WAITING, State.HELD, State.QUEUED))
+            with self._backend.borrow() as remote:
+                remote.change(Change(Verb.CANCEL, unstarted))

@@ -1,9 +1,9 @@
 """The folder and variables that a job takes from its submitter."""
 
+import contextlib
 import os
 import posix
 import re
-from functools import lru_cache
 
 from actorsched.actors import codec
 
@@ -39,10 +39,10 @@ def packed_environment() -> bytes:
 
 
 def current_folder() -> str:
-    return _as_the_user_calls_it(os.getcwd(), os.environ.get("PWD", ""))
-
-
-@lru_cache(maxsize=16)
-def _as_the_user_calls_it(real: str, typed: str) -> str:
-    """Through a link or an automounter, the real path may exist on this host alone."""
-    return typed if os.path.isabs(typed) and os.path.realpath(typed) == real else real
+    """As the user's shell calls it: through a link or an automounter, the real path may exist only here."""
+    real, typed = os.getcwd(), os.environ.get("PWD", "")
+    if typed != real and os.path.isabs(typed):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(typed, real):
+                return typed
+    return real

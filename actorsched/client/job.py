@@ -16,7 +16,9 @@ class Owner(Protocol):
 
     def interval_of(self, job: Job) -> ids.Interval: ...
     def cancel(self, job: Job) -> bool: ...
+    def cancel_soon(self, job: Job) -> None: ...
     def call_back(self, callback: Callable[[], object]) -> None: ...
+    def check_waitable(self) -> None: ...
 
 
 class Job(Future[Any]):
@@ -26,6 +28,7 @@ class Job(Future[Any]):
         super().__init__()
         self.spec, self.text = spec, text
         self.interval = interval  # None until it is durable.
+        self.cancel_requested = False
         self._owner = owner
         self._cancel_announced = False
 
@@ -34,17 +37,26 @@ class Job(Future[Any]):
         return f"<Job {ids.show_interval(self.interval) if self.interval else '(being submitted)'} {state}>"
 
     def __await__(self) -> Generator[Any, None, Any]:
-        import asyncio
-
-        return asyncio.wrap_future(self).__await__()
+        return self._wait().__await__()
 
     @property
     def id(self) -> str:
         """Waits until the job is durable."""
         return ids.show_interval(self.interval or self._owner.interval_of(self))
 
+    def result(self, timeout: float | None = None) -> Any:
+        if not self.done():
+            self._owner.check_waitable()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if not self.done():
+            self._owner.check_waitable()
+        return super().exception(timeout)
+
     def cancel(self) -> bool:
         """Stops the job, even if it is running. False if it has finished."""
+        self.cancel_requested = True
         if not self.done() and self._owner.cancel(self):
             self.settle_cancelled()
         return self.cancelled()
@@ -61,7 +73,30 @@ class Job(Future[Any]):
             self.set_exception(outcome) if isinstance(outcome, BaseException) else self.set_result(outcome)
 
     def settle_cancelled(self) -> None:
-        with self._condition:
-            if super().cancel() and not self._cancel_announced:
-                self._cancel_announced = True
-                self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
+        if super().cancel():
+            with self._condition:
+                if not self._cancel_announced:
+                    self._cancel_announced = True
+                    self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
+
+    async def _wait(self) -> Any:
+        """Not `wrap_future`, which would queue behind slow callbacks, and block the loop to cancel."""
+        import asyncio
+
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(done.set)
+
+        if not self.done():
+            self._owner.check_waitable()
+            super().add_done_callback(wake)
+            try:
+                await done.wait()
+            except asyncio.CancelledError:
+                self._owner.cancel_soon(self)
+                raise
+        if self.cancelled():
+            raise asyncio.CancelledError
+        return self.result()

@@ -1,11 +1,11 @@
 """Reading the files of `--each-line` and `--commands`."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.os_text import from_os, to_os
 from actorsched.nodes.protocol.requests import LARGEST_REQUEST
 from actorsched.nodes.protocol.specs import MOST_MEMBERS
 
@@ -15,20 +15,27 @@ LONGEST_LINE = 1 << 20  # Far more than the system lets one argument have.
 MOST_TEXT = LARGEST_REQUEST // 2
 
 
-def read(source: Lines, option: str, skip_comments: bool = False) -> Iterator[str]:
-    """The lines that are not blank, from a path, from `-` for stdin, or from a list."""
-    if isinstance(source, str | os.PathLike):
-        name, lines = "stdin" if source == "-" else os.fspath(source), _lines_of(source, option)
-    else:
+def read(source: Lines, option: str, are_commands: bool = False) -> Iterator[str]:
+    """The lines that are not blank, or comments among commands. From a path, `-` for stdin, or a list."""
+    if isinstance(source, str | bytes | os.PathLike):
+        path = os.fsdecode(source)
+        name, lines = ("stdin", _lines_of(0, option)) if source == "-" else (path, _lines_of(path, option))
+    elif isinstance(source, Iterable):
         name, lines = option, map(_as_text, source)
+    else:
+        raise BadInput(f"{option} takes a file's path or a list of lines, not {source!r}")
     count = size = 0
     for number, line in enumerate(lines, 1):
         if "\0" in line:
             raise BadInput(f"{name}, line {number}, has a NUL byte; save it as UTF-8 text, one entry a line")
         if len(line) > LONGEST_LINE:
             raise BadInput(f"{name}, line {number}, is longer than {LONGEST_LINE:,} characters")
-        if (visible := line.lstrip()) and not (skip_comments and visible[0] == "#" and "\n" not in line):
-            count, size = count + 1, size + len(line)
+        if (visible := line.lstrip()) and not (are_commands and visible[0] == "#" and "\n" not in line):
+            if are_commands and (len(line) - len(line.rstrip("\\"))) % 2:
+                raise BadInput(
+                    f"{name}, line {number}, ends with a backslash; write each command on one line"
+                )
+            count, size = count + 1, size + len(line if line.isascii() else to_os(line))
             if count > MOST_MEMBERS or size > MOST_TEXT:
                 limits = f"{MOST_MEMBERS:,} jobs and {MOST_TEXT >> 20} MiB"
                 raise BadInput(f"{name}, line {number}: a submission holds at most {limits}; split the file")
@@ -37,15 +44,18 @@ def read(source: Lines, option: str, skip_comments: bool = False) -> Iterator[st
         raise BadInput(f"{name} has no lines, so there is nothing to submit")
 
 
-def _lines_of(path: str | os.PathLike[str], option: str) -> Iterator[str]:
+def _lines_of(path: str | int, option: str) -> Iterator[str]:
     try:
-        source = sys.stdin.fileno() if path == "-" else path
-        with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=path != "-") as file:
+        source = os.path.expanduser(path) if isinstance(path, str) else path
+        with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=path != 0) as file:
             for line in iter(partial(file.readline, LONGEST_LINE + 2), ""):
                 yield line.removesuffix("\n")
-    except OSError as error:
-        raise BadInput(f"cannot read {os.fspath(path)} for {option}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        name, problem = "stdin" if path == 0 else path, getattr(error, "strerror", error)
+        raise BadInput(f"cannot read {name} for {option}: {problem}") from None
 
 
-def _as_text(item: str | os.PathLike[str]) -> str:
+def _as_text(item: object) -> str:
+    if isinstance(item, bytes | os.PathLike):
+        item = from_os(os.fsencode(item))
     return str(item).removesuffix("\n")

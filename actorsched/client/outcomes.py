@@ -2,6 +2,7 @@
 
 import contextlib
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -9,13 +10,17 @@ from actorsched.client.job import Job
 from actorsched.client.remote import Remote
 from actorsched.client.results import CommandResult, JobFailed, Streams
 from actorsched.nodes.protocol import ids, placeholders
-from actorsched.nodes.protocol.errors import ActorschedError
+from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor
 from actorsched.nodes.protocol.os_text import printable
-from actorsched.nodes.protocol.requests import Cursor, Finished, ReadOutput, Selection
+from actorsched.nodes.protocol.requests import Cursor, Finished, JobInfo, ReadOutput, Selection
 from actorsched.nodes.protocol.specs import Spec, State
 from actorsched.nodes.protocol.work import STDERR, STDOUT
 
 Borrow = Callable[[], contextlib.AbstractContextManager[Remote]]
+
+# Output up to this size comes with the results, which saves an array a request for each member.
+EAGER_BYTES, EAGER_BYTES_A_MEMBER = 64 << 10, 1 << 10
+LAST_WORDS = 1000  # Bytes of stderr that a failure's message may quote.
 
 
 class Outcomes:
@@ -33,35 +38,68 @@ class Outcomes:
         output: Streams | None = None
         if (len(ended.stdout), len(ended.stderr)) == (ended.stdout_size, ended.stderr_size):
             output = _unless_redirected(job.spec, ended.stdout, ended.stderr)
+        elif finished.state is not State.SUCCEEDED:
+            return False
         result = self._result(job, ended.job, ended.status, ended.dropped, output)
-        job.settle(result if finished.state is State.SUCCEEDED else _failure(result, finished.reason))
+        succeeded = finished.state is State.SUCCEEDED
+        job.settle(result if succeeded else _failure(result, finished.reason, ended.stderr))
         return True
 
     def by_asking(self, job: Job) -> None:
         assert job.interval is not None
-        results, unsuccessful = [], []
         with self._borrow() as remote:
-            for info in remote.jobs(Selection((job.interval,))):
-                for member in info.jobs:
-                    results.append(result := self._result(job, member, info.status, info.dropped, None))
-                    if info.state is not State.SUCCEEDED:
-                        unsuccessful.append((result, info))
-        failed = [entry for entry in unsuccessful if entry[1].state is not State.CANCELLED]
-        is_array = job.interval[0] != job.interval[1]
-        if not unsuccessful:
-            job.settle(results if is_array else results[0])
-        elif not failed and len(unsuccessful) == len(results):
-            job.settle_cancelled()
-        else:
-            result, info = (failed or unsuccessful)[0]
-            lead = f"{len(unsuccessful)} of {len(results)} members did not succeed; " if is_array else ""
-            job.settle(_failure(result, info.reason, lead, results))
+            infos = list(remote.jobs(Selection((job.interval,))))
+            unsuccessful = [info for info in infos if info.state is not State.SUCCEEDED]
+            failed = [info for info in unsuccessful if info.state is not State.CANCELLED]
+            cancelled = len(unsuccessful) - len(failed)
+            if cancelled == len(infos) or (cancelled and job.cancel_requested):
+                job.settle_cancelled()
+                return
+            results = self._results(remote, job, infos)
+            is_array = job.interval[0] != job.interval[1]
+            if not unsuccessful:
+                job.settle(results if is_array else results[0])
+                return
+            blamed = (failed or unsuccessful)[0]
+            tail = remote.output(ReadOutput(Cursor(blamed.first), blamed.first, (STDERR,), tail=LAST_WORDS))
+            stderr = b"".join(chunk.data for chunk in tail)
+        result = results[sum(len(info.jobs) for info in infos if info.first < blamed.first)]
+        count = sum(len(info.jobs) for info in unsuccessful)
+        lead = f"{count} of {len(results)} members did not succeed; " if is_array else ""
+        job.settle(_failure(result, blamed.reason, stderr, lead, results))
 
     def fetch_all(self) -> None:
         """For when the cluster is about to go, and the results may still be used."""
         for result in list(self._unfetched):
-            with contextlib.suppress(ActorschedError):  # It is raised again if the output is used.
+            try:
                 result.fetch()
+            except NoDistributor:
+                return
+            except ActorschedError:
+                continue  # It is raised again if the output is used.
+
+    def _results(self, remote: Remote, job: Job, infos: list[JobInfo]) -> list[CommandResult]:
+        room = EAGER_BYTES + EAGER_BYTES_A_MEMBER * len(infos)
+        parts: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
+        whole_until = infos[-1].last
+        for chunk in remote.output(ReadOutput(Cursor(infos[0].first), whole_until, (STDOUT, STDERR))):
+            if (room := room - len(chunk.data)) < 0:
+                whole_until = chunk.job - 1
+                break
+            parts[chunk.job, chunk.stream].append(chunk.data)
+        remote.count(Selection(((infos[0].first, infos[0].last),)))  # Raises if it was forgotten meanwhile.
+
+        def output(member: int, info: JobInfo) -> Streams | None:
+            if member > whole_until or info.dropped:
+                return None
+            streams = (b"".join(parts.pop((member, stream), ())) for stream in (STDOUT, STDERR))
+            return _unless_redirected(job.spec, *streams)
+
+        return [
+            self._result(job, member, info.status, info.dropped, output(member, info))
+            for info in infos
+            for member in info.jobs
+        ]
 
     def _result(
         self, job: Job, member: int, status: int | None, dropped: int, output: Streams | None
@@ -94,10 +132,12 @@ def _unless_redirected(spec: Spec, stdout: bytes, stderr: bytes) -> Streams:
 
 
 def _failure(
-    result: CommandResult, reason: str | None, lead: str = "", results: list[CommandResult] | None = None
+    result: CommandResult,
+    reason: str | None,
+    stderr: bytes,
+    lead: str = "",
+    results: list[CommandResult] | None = None,
 ) -> JobFailed:
-    message = f"{lead}job {result.id} failed: {reason}"
-    if result.is_fetched and (stderr := result.fetch()[1]):
-        last_words = stderr[-1000:].decode(errors="replace").splitlines()[-5:]
-        message += "".join(f"\n    {printable(line)}" for line in last_words)
-    return JobFailed(message, reason or "", result, results or ())
+    last_words = stderr[-LAST_WORDS:].decode(errors="replace").splitlines()[-5:]
+    lines = [f"{lead}job {result.id} failed: {reason}", *(f"    {printable(line)}" for line in last_words)]
+    return JobFailed("\n".join(lines), reason or "", result, results or ())

@@ -1,11 +1,12 @@
 """Reading the values that users type: durations, index ranges, signals and counts."""
 
 import datetime
+import numbers
 import operator
 import re
 import signal
 from collections.abc import Iterable
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import SupportsIndex
 
 from actorsched.nodes.protocol import ids
@@ -39,7 +40,7 @@ def duration(value: Duration, option: str) -> float:
         seconds = _read_duration(value.strip().lower())
     else:
         seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
-    if not isinstance(seconds, int | float) or not 0 <= seconds <= LONGEST_TIME:
+    if not isinstance(seconds, numbers.Real) or isinstance(seconds, bool) or not 0 <= seconds <= LONGEST_TIME:
         raise BadInput(
             f"{option} takes a duration such as 90s, 15m, 1h30m or 2d (at most 30 years), not {value!r}"
         )
@@ -87,8 +88,11 @@ def index_ranges(value: str | Iterable[int]) -> tuple[tuple[int, int, int], ...]
         ranges = [_read_range(part, value) for part in value.split(",")]
     elif isinstance(value, range):
         ranges = [value if value.step > 0 else value[::-1]]
-    elif isinstance(value, Iterable):
-        ranges = _runs(sorted({whole_number(index, "--array", 0) for index in value}))
+    elif isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):
+        indices = [_index(index) for index in islice(value, MOST_MEMBERS + 1)]  # It may be endless.
+        if len(indices) > MOST_MEMBERS:
+            raise BadInput(f"--array has too many indices: a submission holds at most {MOST_MEMBERS:,} jobs")
+        ranges = _runs(sorted(set(indices)))
     else:
         raise BadInput(f"--array takes text such as '1-100', a range or a list of numbers, not {value!r}")
     if not all(ranges) or not ranges:
@@ -107,6 +111,13 @@ def index_ranges(value: str | Iterable[int]) -> tuple[tuple[int, int, int], ...]
             f"--array falls into more than {MOST_RANGES:,} ranges; list the values with --each-line"
         )
     return tuple((it.start, it[-1], it.step if len(it) > 1 else 1) for it in ranges)
+
+
+def _index(value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise BadInput(f"--array takes whole numbers, not {value!r}") from None
 
 
 def _read_range(part: str, text: str) -> range:

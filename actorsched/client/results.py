@@ -48,7 +48,13 @@ class CommandResult(subprocess.CompletedProcess[Any]):
 
     def fetch(self) -> Streams:
         if callable(output := self._output):
-            output = self._output = output()
+            try:
+                output = self._output = output()
+            except ActorschedError:
+                if callable(
+                    output := self._output
+                ):  # Or a closing client got it, just before its cluster ended.
+                    raise
         return output
 
     def _stream(self, which: int) -> bytes | str | None:
@@ -62,12 +68,12 @@ class JobFailed(ActorschedError):
     def __init__(
         self, message: str, reason: str, result: CommandResult, results: Sequence[CommandResult] = ()
     ) -> None:
-        super().__init__(message, reason, result, results)
+        super().__init__(message)
         self.reason, self.result, self.results = reason, result, list(results) or [result]
         self.id, self.returncode = result.id, result.returncode
 
-    def __str__(self) -> str:
-        return str(self.args[0])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JobFailed, (str(self), self.reason, self.result, self.results), self.__dict__
 
     @property
     def stdout(self) -> Any:

@@ -1,5 +1,6 @@
 """The client's actor: it sends submits in batches, and hears of finished jobs, across any reconnects."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Callable
@@ -11,10 +12,13 @@ from actorsched.actors import Actor, Exit, Pid, Shutdown, System
 from actorsched.actors.peer import Received
 from actorsched.client.job import Job
 from actorsched.client.ledger import CLOSE, Ledger, Unsent
+from actorsched.client.submission import size_of
 from actorsched.nodes.protocol import ids, websocket
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
 from actorsched.nodes.protocol.requests import Finished, Follow, Refused, Submit, Submitted, ToClient
+
+log = logging.getLogger("actorsched.client")
 
 BATCH = 2000
 BATCH_BYTES = 4 << 20
@@ -26,8 +30,14 @@ class Session(Actor):
     trap_exits = True
 
     def __init__(
-        self, locator: Locator, ledger: Ledger, on_finished: Callable[[Job, Finished], None]
+        self,
+        locator: Locator,
+        ledger: Ledger,
+        on_finished: Callable[[Job, Finished], None],
+        on_outage: Callable[[], None],
     ) -> None:
+        """`on_outage` raises NoDistributor if there is no point in trying again."""
+        self._on_outage = on_outage
         self._locator, self._ledger, self._on_finished = locator, ledger, on_finished
         self._peer: Pid | None = None
         self._failures = 0
@@ -45,6 +55,7 @@ class Session(Actor):
                     for job in self._following.pop(finished.interval, ()):
                         self._on_finished(job, finished)
             case Submitted() | Refused():
+                self._failures = 0
                 self._on_answer(message)
             case Exit():
                 self._peer = None
@@ -90,12 +101,18 @@ class Session(Actor):
             self.ask(self._peer, replace(self._in_flight[0], resent=True))
 
     def _dial_later(self) -> None:
+        try:
+            self._on_outage()
+        except NoDistributor as error:
+            self.stop(Shutdown(error))
         self._failures += 1
         self.send_after(websocket.pause_after(self._failures, LONGEST_PAUSE), _DIAL)
 
     def _on_answer(self, answer: Submitted | Refused) -> None:
         assert self._in_flight is not None
         (submit, jobs), self._in_flight = self._in_flight, None
+        if isinstance(answer, Refused):  # Said aloud, since nobody may ever look at these futures.
+            log.warning("actorsched: %d jobs were refused: %s", len(jobs), answer.message)
         for position, job in enumerate(jobs):
             if isinstance(answer, Refused):
                 self._ledger.settle(job, answer.error())
@@ -113,8 +130,7 @@ def _take_batch(unsent: deque[Unsent]) -> list[Unsent]:
         if batch and unsent[0].environment is not batch[0].environment:
             break
         batch.append(entry := unsent.popleft())
-        members = entry.submission.members
-        size += sum(map(len, entry.submission.spec.argv)) + (sum(map(len, members.pages)) if members else 0)
+        size += size_of(entry.submission)
     return batch
 
 
@@ -129,4 +145,4 @@ def run(session: Session, on_started: Callable[[Callable[[object], object]], Non
         await websocket.closed()
         return reason.detail if isinstance(reason, Shutdown) else reason
 
-    return uvloop.run(main())
+    return uvloop.run(main(), debug=False)  # `-X dev` is about the user's loops.

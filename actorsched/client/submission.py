@@ -1,7 +1,8 @@
 """Turns a command and its options, from the command line or from Python, into a checked submission."""
 
+import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, TypedDict
 
 from actorsched.client import environment, lines, parsing
@@ -14,6 +15,8 @@ Word = str | bytes | os.PathLike[str]
 Command = Word | Sequence[Word | int | float]
 
 LONGEST_NAME = 256
+LONGEST_PATH = 4096
+LARGEST_COMMAND = 6 << 20  # The most that Linux gives a program, with its variables, under any settings.
 
 
 class JobOptions(TypedDict, total=False):
@@ -84,9 +87,22 @@ def build(command: Command | None, given: JobOptions) -> Submission:
         error=None if error is None else _path(error, "--error"),
         columns=columns,
     )
+    if _size_of_spec(spec) > LARGEST_COMMAND:
+        limit = f"the system's limit of {LARGEST_COMMAND >> 20} MiB"
+        raise BadInput(f"the command and its variables take more than {limit}; pass the data in a file")
     if members is not None:
         _refuse_shared_paths(placeholders.template(spec, True), members)
     return Submission(spec, Options(**changed) if changed else _DEFAULTS, members, bool(given.get("hold")))
+
+
+def size_of(new: Submission) -> int:
+    """Roughly, in bytes."""
+    return _size_of_spec(new.spec) + (sum(map(len, new.members.pages)) if new.members else 0)
+
+
+def _size_of_spec(spec: Spec) -> int:
+    size = sum(map(len, spec.argv)) + len(spec.argv)
+    return size + sum([len(name) + len(value) for name, value in spec.env]) if spec.env else size
 
 
 def _argv(command: Command | None, given: JobOptions) -> tuple[str, ...]:
@@ -96,7 +112,11 @@ def _argv(command: Command | None, given: JobOptions) -> tuple[str, ...]:
         return ()
     if isinstance(command, str) and " " in command and not given.get("shell") and not os.path.exists(command):
         raise BadInput(f"give the command as a list of words, or with shell=True, not as {command!r}")
-    words = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
+    words: Any = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
+    if not isinstance(words, list | tuple) and (
+        isinstance(words, Set | Mapping) or not isinstance(words, Iterable)
+    ):
+        raise BadInput(f"give the command as a list of words, not as {command!r}")
     argv = tuple([_text(word, "the command") for word in words])
     if not argv or not argv[0]:
         raise BadInput("there is no command; write it after --, as in `actorsched submit -- sleep 10`")
@@ -113,7 +133,7 @@ def _members(given: JobOptions) -> tuple[Members | None, tuple[str, ...]]:
         if each_line is not None:
             return Members.of_rows(zip(lines.read(each_line, "--each-line"))), ("line",)
         if commands is not None:
-            return Members.of_rows(zip(lines.read(commands, "--commands", skip_comments=True))), ("command",)
+            return Members.of_rows(zip(lines.read(commands, "--commands", are_commands=True))), ("command",)
     except UnicodeEncodeError as error:
         raise BadInput(f"{error.object!r} is not valid text") from None
     return None, ()
@@ -123,7 +143,7 @@ def _name(given: JobOptions, argv: tuple[str, ...]) -> str:
     if (name := given.get("name")) is not None:
         if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
             raise BadInput(f"--name takes 1 to {LONGEST_NAME} printable characters, not {name!r}")
-        return name
+        return str.__str__(name)
     program = (
         next(iter(argv[-1].split()), "sh") if argv and given.get("shell") else argv[0] if argv else "commands"
     )
@@ -142,26 +162,31 @@ def _folder(cwd: Word | None) -> str:
 
 
 def _variables(env: Mapping[str, Word | int | float]) -> tuple[tuple[str, str], ...]:
-    for name in env:
-        if not name or "=" in _text(name, "--env"):
+    if not isinstance(env, Mapping):
+        raise BadInput(f"--env takes a dict of names and values, not {env!r}")
+    variables = tuple([(_text(name, "--env"), _text(value, "--env")) for name, value in env.items()])
+    for name, _ in variables:
+        if not name or "=" in name:
             raise BadInput(f"{name!r} cannot be the name of a variable")
         if environment.RESERVED.fullmatch(name):
             raise BadInput(f"--env cannot set {name}: the worker sets it for each job")
-    return tuple([(name, _text(value, "--env")) for name, value in env.items()])
+    return variables
 
 
 def _refuse_shared_paths(template: placeholders.Template, members: Members) -> None:
     paths = [parts for parts in template.paths if parts is not None and parts != [os.devnull]]
-    paths = [parts for parts in paths if not placeholders.names_in(parts) & {"id", "index"}]
-    if not paths:
+    # Numbers alone tell members apart. Beside a value they may not: {index}{line} is 11x for 1x and for x.
+    names = [placeholders.names_in(parts) - {"attempt"} for parts in paths]
+    if all(used and used <= {"id", "index"} for used in names):
         return
     writers: dict[str, int] = {}
     for first, last, step in members.ranges:
         for index in range(first, last + 1, step):
-            fields = template.fields(1 << ids.BITS | index, 1, members.values(index))
+            fields = template.fields(ids.LAST_NUMBER << ids.BITS | index, 1, members.values(index))
             for parts in paths:
-                path = os.path.normpath(placeholders.fill(parts, fields))
-                if (other := writers.setdefault(path, index)) != index:
+                path = placeholders.fill(parts, fields)
+                real = os.path.normpath(os.path.join(template.spec.cwd, path))
+                if (other := writers.setdefault(real, index)) != index and real != os.devnull:
                     raise BadInput(
                         f"members {other} and {index} would both write to {path}; put {{id}} in the path"
                     )
@@ -170,12 +195,17 @@ def _refuse_shared_paths(template: placeholders.Template, members: Members) -> N
 def _path(value: Word, option: str) -> str:
     if not (path := _text(value, option)):
         raise BadInput(f"{option} is empty")
+    if len(path) > LONGEST_PATH:
+        raise BadInput(f"{option} is longer than the system's limit of {LONGEST_PATH:,} characters")
     return os.path.expanduser(path)
 
 
 def _text(value: Word | int | float, what: str) -> str:
     try:
-        text = from_os(os.fsencode(str(value) if isinstance(value, int | float) else value))
+        if isinstance(value, str) and value.isascii():
+            text = str.__str__(value)  # A subclass, such as numpy's, could not be sent.
+        else:
+            text = from_os(os.fsencode(str(value) if isinstance(value, numbers.Real) else value))  # type: ignore[arg-type]
     except (TypeError, UnicodeEncodeError):
         raise BadInput(f"{what} takes text, not {value!r}") from None
     if "\0" in text:

@@ -29,8 +29,12 @@ async def connect(
         raise
     _notice_dead_hosts(websocket.get_extra_info("socket"))
 
+    async def close() -> None:
+        await session.close()  # First, so that nothing waits for a farewell from the other side.
+        await websocket.close()
+
     def drop() -> None:
-        _closing.add(task := asyncio.create_task(session.close()))
+        _closing.add(task := asyncio.create_task(close()))
         task.add_done_callback(_closing.discard)
 
     return parent.spawn_link(Peer(websocket, drop, owner, accepts))
