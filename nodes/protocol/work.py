@@ -21,6 +21,7 @@ STILL_AFTER = 2.5
 
 Attempt = tuple[int, int]  # The job, and the attempt's number.
 Size = Annotated[int, Meta(ge=0, le=1 << 62)]
+UnixTime = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class Message(Struct, frozen=True, array_like=True, tag=True):
@@ -59,7 +60,7 @@ class Pulse(Struct, frozen=True, array_like=True):
 class Load(Struct, frozen=True, array_like=True):
     """Of the worker's whole machine."""
 
-    cpu_percent: float = 0.0
+    cpu_percent: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
     memory_used: int = 0
     memory_total: int = 0
 
@@ -84,13 +85,13 @@ class Heartbeat(Message, frozen=True):
 class Started(Message, frozen=True, gc=False):
     job: int
     attempt: int
-    at: float  # Unix time.
+    at: UnixTime
 
 
 class Output(Message, frozen=True, gc=False):
     job: int
     attempt: int
-    stream: int
+    stream: Annotated[int, Meta(ge=STDOUT, le=STDERR)]
     offset: Size
     data: bytes
     head: Size | None = None  # Past the limit on kept output: this replaces all after the first `head` bytes.
@@ -101,10 +102,10 @@ class Ended(Message, frozen=True, gc=False):
     attempt: int
     outcome: Outcome
     reason: str | None = None
-    status: int | None = None  # The exit code, or minus the signal.
-    started: float | None = None
-    run_time: float | None = None
-    cpu_time: float | None = None
+    status: Annotated[int, Meta(ge=-255, le=255)] | None = None  # The exit code, or minus the signal.
+    started: UnixTime | None = None
+    run_time: Seconds | None = None
+    cpu_time: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     peak_memory: Size | None = None
     peak_memory_below: Size | None = None  # All that is known of a job that was too brief and small to see.
     stdout_size: Size = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 
 from actorsched.nodes.protocol.requests import WorkerInfo
@@ -36,6 +37,7 @@ class Membership:
     ) -> None:
         self._table, self._fleet, self._attempts, self._journal = table, fleet, attempts, journal
         self._epoch, self._shortest_lease = epoch, lease
+        self._watching_since = math.inf
 
     def restore(self, saved: Saved) -> None:
         for identity in saved.workers:
@@ -64,7 +66,7 @@ class Membership:
             self._log(worker, "is back")
         self._disconnect(worker)
         worker.connection, worker.connection_number, worker.lost_at = connection, hello.connection, None
-        worker.lease_ends = max(worker.lease_ends, journal.now + hello.lease_left)
+        worker.lease_ends = max(worker.lease_ends, journal.now + min(hello.lease_left, LONGEST_LEASE))
         self._fleet.by_connection[connection] = worker
         self._fleet.changed(worker)
         self._table.queue.open_all()
@@ -108,6 +110,9 @@ class Membership:
     def expire_leases(self, unbroken_since: float) -> None:
         """While our pulse stood still, workers that share the folder renewed their own leases."""
         now = self._journal.now
+        # The pulse can be older than this scheduler, which knows nothing of the leases given before it.
+        self._watching_since = min(self._watching_since, now)
+        unbroken_since = max(unbroken_since, self._watching_since)
         for worker in list(self._fleet.workers.values()):
             if worker.lost_at is not None:
                 if now >= worker.lost_at + WAIT_FOR_LOST:

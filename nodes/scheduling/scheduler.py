@@ -52,7 +52,9 @@ from actorsched.nodes.scheduling.records import Saved
 from actorsched.nodes.scheduling.table import Table
 from actorsched.nodes.scheduling.watches import Watches
 
-OUTPUT_ON_A_FULL_DISK = 4096  # A report with more bytes of output than this waits for room.
+# Bytes of ended jobs' output in one report. More waits for room, as does all output of running jobs, which
+# has no end and would use up the reserve.
+OUTPUT_ON_A_FULL_DISK = 4096
 
 
 class Scheduler:
@@ -179,9 +181,5 @@ class Scheduler:
 
 
 def _is_bulky(report: Report) -> bool:
-    size = sum(
-        len(item.data) if isinstance(item, Output) else len(item.stdout) + len(item.stderr)
-        for item in report.items
-        if not isinstance(item, Started)
-    )
-    return size > OUTPUT_ON_A_FULL_DISK
+    size = sum(len(item.stdout) + len(item.stderr) for item in report.items if isinstance(item, Ended))
+    return size > OUTPUT_ON_A_FULL_DISK or any(isinstance(item, Output) for item in report.items)

@@ -242,7 +242,9 @@ class Agent:
         return self._give_up_at
 
     def _freeze(self, since: float) -> None:
-        if self.slots.running and self.slots.frozen_since is None:
+        if self.slots.frozen_since is not None:  # We may learn late that the warden was first.
+            self.slots.frozen_since = min(self.slots.frozen_since, since)
+        elif self.slots.running:
             self.slots.frozen_since = since
             self._out += Freeze(), Log("jobs are frozen until the distributor renews the lease")
 

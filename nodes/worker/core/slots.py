@@ -28,6 +28,10 @@ class Running:
     thawed_at: float = -math.inf
     stop: Stop | None = None
 
+    def thaw(self, frozen_since: float, now: float) -> None:
+        self.frozen_for += now - max(frozen_since, self.since, self.thawed_at)
+        self.thawed_at = now
+
 
 class Slots:
     def __init__(self, count: int, outbox: Outbox, out: list[Instruction]) -> None:
@@ -91,13 +95,15 @@ class Slots:
 
     def on_ended(self, ended: Ended, now: float) -> None:
         job = self.remove(attempt := (ended.job, ended.attempt))
+        if self.frozen_since is not None:
+            job.thaw(self.frozen_since, now)
         if job.frozen_for and ended.run_time is not None:
             ended = replace(ended, run_time=max(0.0, ended.run_time - job.frozen_for))
         if ended.outcome is Outcome.FAILED and ended.status is not None:
             if job.stop is not None:
                 if ended.status in _KILLED:  # Perhaps by the shutdown that we are stopping it for.
                     ended = replace(ended, outcome=job.stop.outcome, reason=job.stop.reason)
-            elif self.frozen_since is not None or now < job.thawed_at + THAW_EFFECT:
+            elif now < job.thawed_at + THAW_EFFECT:
                 ended = replace(ended, outcome=Outcome.LOST, reason=f"{ended.reason} just after being frozen")
             elif ended.status in _KILLED:
                 self.unjudged[attempt] = ended, now + JUDGE_AFTER
@@ -107,8 +113,7 @@ class Slots:
     def thaw(self, now: float) -> None:
         assert self.frozen_since is not None
         for job in self.running.values():
-            job.frozen_for += now - max(self.frozen_since, job.since, job.thawed_at)
-            job.thawed_at = now
+            job.thaw(self.frozen_since, now)
         self.frozen_since = None
 
     def report_starts_again(self) -> None:
