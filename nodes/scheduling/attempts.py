@@ -99,7 +99,9 @@ class Attempts:
                     Output(ended.job, ended.attempt, stream, size - len(data), data)
                 )
         booking.job.worker = None
-        booking.job.losses += ended.outcome is Outcome.LOST
+        if ended.outcome is Outcome.LOST:
+            booking.job.losses += 1
+            booking.job.careful = True
         self.just_ended[ended.job] = ended
         self._end(worker, booking, ended)
 
