@@ -1,0 +1,81 @@
+"""The state folder: what has been committed, who owns it, and the pulse."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.requests import AttemptInfo
+from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.protocol.work import Attempt, Identity, Pulse
+from actorsched.nodes.scheduling.records import Changes, JobRow, Saved, SubmissionRow
+
+if TYPE_CHECKING:
+    from simulations.seeded.distributor import Distributor
+
+
+class Store:
+    """The tables of the state file, with the same rules for replacing rows."""
+
+    def __init__(self) -> None:
+        self.environments: dict[bytes, bytes] = {}
+        self.submissions: dict[int, SubmissionRow] = {}
+        self.keys: dict[bytes, int] = {}
+        self.jobs: dict[int, JobRow] = {}
+        self.unfinished: dict[int, JobRow] = {}
+        self.attempts: dict[Attempt, AttemptInfo] = {}
+        self.output: defaultdict[Attempt, dict[int, bytes]] = defaultdict(dict)  # By where a chunk ends.
+        self.workers: dict[str, Identity] = {}
+
+    def save(self, changes: Changes) -> None:
+        self.environments |= changes.environments
+        for submission in changes.submissions:
+            self.submissions[submission.number] = submission
+            if submission.key is not None:
+                self.keys[submission.key] = submission.number
+        for row in changes.jobs:
+            self.jobs[row.first] = self.unfinished[row.first] = row
+            if row.finished is not None:
+                del self.unfinished[row.first]
+        for attempt in changes.attempts:
+            self.attempts[attempt.job, attempt.attempt] = attempt
+        for chunk in changes.output:
+            self.output[chunk.job, chunk.attempt].setdefault(chunk.offset + len(chunk.data), chunk.data)
+        for worker, identity in changes.workers.items():
+            if identity is None:
+                self.workers.pop(worker, None)
+            else:
+                self.workers[worker] = identity
+
+    def load(self, disk_full: bool = False) -> Saved:
+        jobs = [row for _, row in sorted(self.unfinished.items())]
+        submissions = [self.submissions[it] for it in dict.fromkeys(row.first >> ids.BITS for row in jobs)]
+        running = [self.attempts.get((it.first, it.attempt)) for it in jobs if it.state is State.RUNNING]
+        return Saved(
+            next_number=max(self.submissions, default=0) + 1,
+            environments={row.environment: self.environments[row.environment] for row in submissions},
+            submissions=submissions,
+            jobs=jobs,
+            started={attempt.job: attempt.started for attempt in running if attempt},
+            workers=list(self.workers.values()),
+            disk_full=disk_full,
+        )
+
+    def unfinished_in(self, interval: ids.Interval) -> list[JobRow]:
+        return [row for row in self.unfinished.values() if ids.clip(row.ids, interval)]
+
+    def output_of(self, attempt: Attempt) -> bytes:
+        return b"".join(data for _, data in sorted(self.output[attempt].items()))
+
+
+class Folder:
+    def __init__(self) -> None:
+        self.store = Store()
+        self.pulse: Pulse | None = None
+        self.pulsed_at = 0.0
+        self.epoch = 0
+        self.owner: Distributor | None = None
+        self.address: Distributor | None = None  # Where workers and clients dial.
+        self.reserve_spent = False
+        self.full_until = self.slow_until = 0.0

@@ -1,0 +1,180 @@
+"""The promises. The world tells the judge of each step that could break one.
+
+What the scheduler has recorded is only ever a claim, to be checked against what the programs really did.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.requests import AttemptInfo, Change, Finished, Verb
+from actorsched.nodes.protocol.specs import Outcome, State
+from actorsched.nodes.scheduling.jobs import MOST_LOSSES
+from actorsched.nodes.scheduling.records import Changes, Intent, JobRow
+from simulations.seeded.programs import Cause, Program
+from simulations.seeded.scenario import Plan
+
+if TYPE_CHECKING:
+    from simulations.seeded.worker import Worker
+    from simulations.seeded.world import World
+
+TO_SEE_A_STILL_PULSE = 5.0  # Pulse periods: to miss an answer, look, and look again.
+
+
+class Broken(Exception):
+    def __init__(self, promise: str, detail: str, job: int | None = None) -> None:
+        super().__init__(f"{promise}: {'' if job is None else f'job {ids.show(job)} '}{detail}")
+        self.promise, self.job = promise, job
+
+
+class Judge:
+    def __init__(self, world: World) -> None:
+        self._world, self._store = world, world.folder.store
+        self.programs: defaultdict[int, list[Program]] = defaultdict(list)  # By job, in the order launched.
+        self.alive: dict[Program, None] = {}
+        self._by_plan: defaultdict[str, dict[Program, None]] = defaultdict(dict)
+        self._changes: list[Change] = []
+
+    # What programs do
+
+    def on_launch(self, program: Program) -> None:
+        earlier, machine = self.programs[program.job], program.machine
+        if earlier and program.plan.submission.options.once:
+            raise Broken("--once", "started twice", program.job)
+        if any(it.attempt == program.attempt for it in earlier):
+            raise Broken("one live attempt", f"started attempt {program.attempt} twice", program.job)
+        if (used := sum(it.start.options.slots for it in machine.programs)) > machine.slots:
+            raise Broken("no slot is overbooked", f"makes {used} of {machine.slots} slots used", program.job)
+        earlier.append(program)
+        self.alive[program] = self._by_plan[program.plan.name][program] = None
+        self.on_running(program)
+
+    def on_running(self, program: Program) -> None:
+        """It has been launched or thawed."""
+        job = program.job
+        for other in self.programs[job]:
+            if other is not program and (other.running or other.attempt > program.attempt):
+                how = "beside" if other.running else "after the start of"
+                detail = f"runs attempt {program.attempt} {how} attempt {other.attempt}"
+                raise Broken("one live attempt", detail, job)
+        if (row := self._store.jobs.get(job)) and row.finished is not None:
+            raise Broken("an outcome is final", f"runs after it has {row.state}", job)
+        if (limit := program.plan.submission.options.max_running) and not self._was_updated(job):
+            running = sum(it.running for it in self._by_plan[program.plan.name])
+            if running > limit:
+                raise Broken("--max-running", f"is one of {running} that run, not {limit}", job)
+
+    def on_exit(self, program: Program) -> None:
+        del self.alive[program], self._by_plan[program.plan.name][program]
+
+    def on_freeze(self, worker: Worker) -> None:
+        world = self._world
+        still_for = world.loop.now - max(world.folder.pulsed_at, worker.undisturbed_since)
+        if worker.knows_the_pulse and still_for > TO_SEE_A_STILL_PULSE * world.period:
+            for program in worker.machine.programs:
+                detail = f"is frozen though the pulse has stood still for {still_for:.2f} s"
+                raise Broken("running work outlives the distributor", detail, program.job)
+
+    # What users are told
+
+    def on_submitted(self, plan: Plan, number: int) -> None:
+        row = self._store.submissions.get(number)
+        if row is None or row.spec.name != plan.name:
+            raise Broken("acknowledged is durable", "is not on the disk", number << ids.BITS | ids.SINGLE)
+
+    def on_change_asked(self, change: Change) -> None:
+        self._changes.append(change)
+
+    def on_changed(self, change: Change) -> None:
+        if change.verb is Verb.CANCEL:
+            for row in self._store.unfinished_in(change.selection.intervals[0]):
+                if row.intent is not Intent.CANCEL:
+                    raise Broken("acknowledged is durable", "has no cancel on the disk", row.first)
+
+    def on_finished(self, interval: ids.Interval, finished: Finished) -> None:
+        for row in self._store.unfinished_in(interval):
+            raise Broken("an outcome is final", f"was said to be finished, but is {row.state}", row.first)
+        if finished.state not in (None, (job := self._store.jobs.get(interval[0])) and job.state):
+            raise Broken("an outcome is final", f"was wrongly said to have {finished.state}", interval[0])
+
+    # What is saved, and so can be read
+
+    def before_commit(self, changes: Changes) -> None:
+        for submission in changes.submissions:
+            if submission.key in self._store.keys or submission.number in self._store.submissions:
+                job = submission.number << ids.BITS | ids.SINGLE
+                raise Broken("a resend is no second job", "repeats a key or an id", job)
+        for row in changes.jobs:
+            if (old := self._store.jobs.get(row.first)) and old.finished is not None:
+                raise Broken("an outcome is final", f"goes from {old.state} to {row.state}", row.first)
+
+    def after_commit(self, changes: Changes) -> None:
+        for attempt in changes.attempts:
+            self._check_attempt(attempt)
+        for row in changes.jobs:
+            programs = self.programs.get(row.first, [])
+            if row.failures > sum(map(_failed_by_itself, programs)):
+                raise Broken("the machine's faults are not the job's", "has lost a retry", row.first)
+            if row.finished is not None:
+                self._check_outcome(row, programs)
+
+    def at_the_end(self) -> None:
+        counts: defaultdict[int, int] = defaultdict(int)
+        for row in self._store.jobs.values():
+            counts[row.first >> ids.BITS] += len(row.ids)
+        for plan in self._world.scenario.plans.values():
+            members, number = plan.submission.members, self._store.keys[plan.name.encode()]
+            if counts[number] != (members.count if members else 1):
+                raise Broken("acknowledged is durable", f"has {counts[number]} members", ids.whole(number)[1])
+
+    def _check_attempt(self, info: AttemptInfo) -> None:
+        job = info.job
+        program = next((it for it in self.programs.get(job, []) if it.attempt == info.attempt), None)
+        if info.started is not None and info.ended is not None and info.ended < info.started:
+            raise Broken("no negative duration", "ended before it started", job)
+        if program is None or info.outcome is None:
+            return
+        if program.running:
+            raise Broken(
+                "no stray processes", f"runs attempt {info.attempt}, recorded as {info.outcome}", job
+            )
+        if info.outcome is Outcome.LOST and not program.machine.host.troubled:
+            raise Broken("running work outlives the distributor", "was lost on a sound machine", job)
+        if info.status is not None and self._store.output_of((job, info.attempt)) != program.printed:
+            raise Broken("output is complete", f"has other output than attempt {info.attempt} wrote", job)
+
+    def _check_outcome(self, row: JobRow, programs: list[Program]) -> None:
+        job = row.first
+        options = self._store.submissions[job >> ids.BITS].options
+        if row.state is State.SUCCEEDED:
+            last = programs[-1] if programs else None
+            earned = last is not None and (last.attempt, last.status, last.cause) == (
+                row.attempt,
+                0,
+                Cause.ITSELF,
+            )
+        elif row.state is State.FAILED:
+            outcomes = [self._store.attempts[job, number + 1].outcome for number in range(row.attempt)]
+            earned = (
+                options.once or row.failures > options.retries or outcomes.count(Outcome.LOST) >= MOST_LOSSES
+            )
+        else:
+            asked = [it.selection.intervals[0] for it in self._changes if it.verb is Verb.CANCEL]
+            earned = any(first <= row.first and row.last <= last for first, last in asked)
+        if not earned:
+            raise Broken("an outcome is true", f"has {row.state} without cause ({row.reason})", job)
+
+    def _was_updated(self, job: int) -> bool:
+        return any(
+            "max_running" in it.options and it.selection.intervals[0][0] >> ids.BITS == job >> ids.BITS
+            for it in self._changes
+        )
+
+
+def _failed_by_itself(program: Program) -> bool:
+    limit = program.start.options.time
+    if program.stop is not None and program.stop.outcome is Outcome.FAILED and limit is not None:
+        return program.worked >= 0.99 * limit  # Clocks drift.
+    return program.cause is Cause.ITSELF and program.status != 0

@@ -1,0 +1,122 @@
+"""A machine that runs jobs: its processes, its gate, and the warden that answers for its worker."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import Gone
+from actorsched.nodes.worker.core.events import FrozenByWarden, Leave
+from actorsched.nodes.worker.core.slots import SIGKILL
+from simulations.seeded.loop import Host, Process
+from simulations.seeded.programs import Program
+from simulations.seeded.worker import Worker
+
+if TYPE_CHECKING:
+    from simulations.seeded.world import World
+
+REACTION = 0.02  # The longest that an awake warden takes to act.
+
+
+class Machine:
+    def __init__(self, world: World, host: Host, slots: int, shares_folder: bool) -> None:
+        self.world, self.host, self.slots, self.shares_folder = world, host, slots, shares_folder
+        self.programs: dict[Program, None] = {}  # Alive, frozen or not.
+        self.gate_open = False
+        self.starts = 0
+        self.warden: Warden | None = None
+
+    def start(self) -> None:
+        self.warden = Warden(self)
+
+    def freeze(self) -> None:
+        self.gate_open, self.host.troubled = False, True
+        for program in self.programs:
+            program.freeze()
+
+    def thaw(self) -> None:
+        for program in self.programs:
+            program.thaw()
+
+    def signal_all(self, number: int) -> None:
+        for program in list(self.programs):
+            program.signal(number)
+
+    def cut_power(self, back_after: float) -> None:
+        assert self.warden is not None
+        self.warden.alive = self.gate_open = False
+        self.warden.worker.vanish(noticed_after=min(back_after, 30 * self.world.period))
+        self.signal_all(SIGKILL)
+        if back_after < math.inf:
+            self.host.loop.after(back_after, self.host.boot)
+            self.host.loop.after(back_after, self.start)
+
+
+class Warden(Process):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine.host, f"{machine.host.name}'s warden")
+        self._machine = machine
+        self.back_after: float | None = None  # It is leaving; a new one is started this much later.
+        self._freeze_at = self._alarm_at = math.inf
+        self.worker = Worker(machine, self)
+
+    def watch(self, until: float) -> None:
+        self._freeze_at = until
+        if self.alive and until < self._alarm_at:
+            self._set_alarm()
+
+    def freeze(self) -> None:
+        self._freeze_at = math.inf
+        self._machine.freeze()
+        self.worker.later(0.0, self.worker.feed, FrozenByWarden(self.host.clock()))
+
+    def leave(self, back_after: float, at_once: bool = False) -> None:
+        self.back_after = back_after
+        self.worker.later(1e-4, self.worker.feed, Leave("was shut down", at_once))
+
+    def die(self, back_after: float) -> None:
+        self.note("died")
+        self.alive, self.back_after = False, back_after
+        self.worker.later(1e-4, self.worker.feed, Leave("lost its warden", True, Outcome.LOST))
+
+    def on_worker_exit(self, how: str, said_goodbye: bool) -> None:
+        if self.alive and not self.stalled:
+            self.later(self.loop.between(1e-3, REACTION), self._clean_up, how, said_goodbye)
+            return
+        self._machine.signal_all(SIGKILL)  # By the kernel, as the worker's lifeline closes.
+        if self.alive:
+            self.run(self._clean_up, (how, said_goodbye))
+        else:
+            self._exit()
+
+    def _set_alarm(self) -> None:
+        self._alarm_at = self._freeze_at
+        delay = self.host.until(self._freeze_at) + self.loop.between(1e-4, REACTION)
+        self.later(delay, self._ring, self._freeze_at)
+
+    def _ring(self, alarm_at: float) -> None:
+        if alarm_at == self._alarm_at:
+            self._alarm_at = math.inf
+            if self.host.clock() >= self._freeze_at:
+                self.freeze()
+            elif self._freeze_at < math.inf:
+                self._set_alarm()
+
+    def _clean_up(self, how: str, said_goodbye: bool) -> None:
+        machine = self._machine
+        machine.gate_open, self._freeze_at = False, math.inf
+        machine.signal_all(SIGKILL)
+        distributor = machine.world.folder.address
+        if not said_goodbye and distributor and (end := distributor.accept(self, lambda end, _: end.close())):
+            end.send(Gone(self.worker.name, how))
+        if self.back_after is None:
+            self.worker = Worker(machine, self)
+        else:
+            self._exit()
+
+    def _exit(self) -> None:
+        assert self.back_after is not None
+        self.alive = self._machine.gate_open = False
+        if self.back_after < math.inf:
+            self.loop.after(self.back_after, self._machine.start)

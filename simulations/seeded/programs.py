@@ -1,0 +1,151 @@
+"""The processes of one attempt, and the job actor that watches them."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import STDOUT, Ended, Output, Start
+from actorsched.nodes.worker.core.events import NotLaunched, Stop, Wrote
+from actorsched.nodes.worker.core.slots import SIGKILL
+
+if TYPE_CHECKING:
+    from simulations.seeded.worker import Worker
+
+
+class Cause(Enum):
+    ITSELF = auto()
+    OUTSIDE = auto()  # A signal, or a timer of its own that ran out while it was frozen.
+
+
+class Program:
+    """It works in stretches, and prints after each."""
+
+    def __init__(self, worker: Worker, start: Start) -> None:
+        self.worker, self.start = worker, start
+        self.job, self.attempt = start.job, start.attempt
+        self._world, self._loop, self.machine = worker.world, worker.loop, worker.machine
+        self.plan = self._world.scenario.plans[start.spec.name]
+        self.launched = self.frozen = False
+        self.status: int | None = None
+        self.cause: Cause | None = None
+        self.printed = b""
+        self.stop: Stop | None = None
+        self.worked = 0.0  # Up to the latest freeze, counted from the decision to launch it.
+        self._since = worker.decided_at
+        self._stretches = self.plan.prints + 1
+        self._left = self._stretch = self.plan.seconds * self._loop.between(0.5, 2) / self._stretches
+        self._due = 0.0
+        self._timer = 0
+        self._sent, self._sending, self._reported = 0, False, False
+
+    @property
+    def running(self) -> bool:
+        return self.launched and self.status is None and not self.frozen
+
+    # What the kernel does
+
+    def freeze(self) -> None:
+        if self.running:
+            self._note("is frozen")
+            self.worked += self._loop.now - self._since
+            self.frozen, self._left = True, self._due - self._loop.now
+            self._timer += 1
+
+    def thaw(self) -> None:
+        if self.frozen and self.status is None:
+            self._note("thaws")
+            self.frozen, self._since = False, self._loop.now
+            self._world.judge.on_running(self)
+            if self.plan.fragile:
+                self._loop.after(1e-3, self.exit, 1, Cause.OUTSIDE)
+            self._work()
+
+    def signal(self, number: int) -> None:
+        if number == SIGKILL or (self.running and not self.plan.stubborn):
+            self.exit(0 if self.plan.polite and number != SIGKILL else -number, Cause.OUTSIDE)
+
+    def exit(self, status: int, cause: Cause) -> None:
+        if self.launched and self.status is None and (self.running or status == -SIGKILL):
+            self._note(f"ends with status {status}{'' if cause is Cause.ITSELF else ', not by itself'}")
+            self.worked += 0.0 if self.frozen else self._loop.now - self._since
+            self.status, self.cause = status, cause
+            self._timer += 1
+            del self.machine.programs[self]
+            self._world.judge.on_exit(self)
+            self.worker.later(1e-4, self._report_end)
+
+    def _work(self) -> None:
+        self._due = self._loop.now + self._left
+        self._loop.at(self._due, self._end_stretch, self._timer)
+
+    def _end_stretch(self, timer: int) -> None:
+        if timer != self._timer:
+            return
+        self._stretches -= 1
+        if self._stretches:
+            self.printed += f"{self._loop.steps} ".encode().ljust(self.plan.print_size)
+            self.worker.later(self._loop.between(1e-4, 0.02), self._send_output)
+            self._left = self._stretch
+            self._work()
+        elif self.plan.deadly:
+            self._note("kills its worker")
+            self.worker.die()
+        else:
+            self.exit(int(self._loop.chance(self.plan.failure_rate)), Cause.ITSELF)
+
+    # What the job actor does
+
+    def launch(self) -> None:
+        if self._reported:
+            return
+        if not self.machine.gate_open:
+            self._give_up()
+            return
+        self._note(f"starts on {self.worker.name}")
+        self.launched = True
+        self._began, self._wall_time = self.machine.host.clock(), self.machine.host.wall_clock()
+        self.machine.programs[self] = None
+        self._world.judge.on_launch(self)
+        self._work()
+
+    def on_stop(self, stop: Stop) -> None:
+        if not self.launched:
+            self._give_up()
+        elif self.status is None:
+            self._note(f"is stopped: {stop.reason}")
+            self.stop = self.stop or stop
+            self.signal(stop.signal)
+            self.worker.later(stop.grace, self.signal, SIGKILL)
+
+    def on_resume(self) -> None:
+        self._sending = False
+        self._send_output()
+
+    def _give_up(self) -> None:
+        if not self._reported:
+            self._reported = True
+            self._note("is not launched")
+            self.worker.on_job_exit(self, NotLaunched((self.job, self.attempt)))
+
+    def _send_output(self) -> None:
+        if not (self._sending or self._reported) and (data := self.printed[self._sent :]):
+            chunk = Output(self.job, self.attempt, STDOUT, self._sent, data)
+            self._sent, self._sending = len(self.printed), True
+            self.worker.feed(Wrote([chunk], self))
+
+    def _report_end(self) -> None:
+        self._reported = True
+        outcome, reason = (Outcome.FAILED, "it failed") if self.status else (Outcome.SUCCEEDED, None)
+        if self.stop is not None:
+            outcome, reason = self.stop.outcome, self.stop.reason
+        ended = Ended(
+            self.job, self.attempt, outcome, reason, self.status, self._wall_time,
+            run_time=self.machine.host.clock() - self._began,
+            stdout_size=len(self.printed), stdout=self.printed[self._sent :],
+        )  # fmt: skip
+        self.worker.on_job_exit(self, ended)
+
+    def _note(self, text: str) -> None:
+        self._loop.note(self.machine.host.name, f"attempt {self.attempt} {text}", self.job)

@@ -1,0 +1,84 @@
+"""What a seed picks before the run begins: the cluster and the workload."""
+
+from dataclasses import dataclass
+from random import Random
+
+from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
+from actorsched.nodes.protocol.work import PULSES_PER_LEASE
+
+STORM = 40  # Pulse periods in which jobs are submitted and faults strike.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A submission, and how its programs behave."""
+
+    name: str
+    at: float
+    submission: Submission
+    seconds: float
+    failure_rate: float
+    prints: int
+    print_size: int
+    stubborn: bool  # Ignores TERM.
+    polite: bool  # Exits with 0 on TERM.
+    fragile: bool  # Fails when it thaws.
+    deadly: bool  # Kills its worker.
+
+
+class Scenario:
+    def __init__(self, random: Random, workers: int | None) -> None:
+        self._random = random
+        self.lease = random.choice([2.0, 8.0, 8.0, 8.0, 80.0])
+        self.period = self.lease / PULSES_PER_LEASE
+        count = workers or random.choice([1, 2, 2, 3, 3, 4, 6])
+        self.scale = max(1, count // 6)
+        # The first machine is the largest and always comes back, so every job fits somewhere in the end.
+        self.slots = sorted((random.choice([1, 1, 2, 3, 4, 8]) for _ in range(count)), reverse=True)
+        self.sharing = random.choice([0.0, 0.5, 1.0, 1.0])  # The share of machines that see the folder.
+        self.heads = random.choice([1, 2])
+        self.drift = random.choice([0.0, 0.004])
+        self.shortest = random.random() < 0.2
+        self.spool_room = random.choice([2, 1000, 1000])
+        self.changes = random.choice([0, 0, 3, 10]) * self.scale
+        plans = [self._plan(f"plan{index}") for index in range(random.randint(2, 8) * self.scale)]
+        self.plans = {plan.name: plan for plan in plans}
+
+    def _plan(self, name: str) -> Plan:
+        random = self._random
+
+        def rarely(probability: float) -> bool:
+            return random.random() < probability
+
+        # Brief jobs are sent ahead, and the longest earn their workers longer leases.
+        seconds = random.choice([0.002, 0.03, 0.3, *(it * self.period for it in (1, 3, 10, 20))])
+        count = random.choice([0, 3, 12, 30] if seconds < 0.1 else [0, 0, 2, 5])
+        if rarely(0.01):
+            seconds, count = 100 * self.period, 0
+        step = random.choice([1, 1, 3])
+        ranges = [(1, 1 + (count - 1) * step, step), *([(100, 101, 1)] if rarely(0.2) else [])]
+        options = Options(
+            slots=random.randint(1, self.slots[0]) if rarely(0.25) else 1,
+            time=seconds * random.choice([1, 3]) + 0.05 if rarely(0.3) else None,
+            priority=random.choice([0, 0, 0, -1, 1]),
+            retries=random.choice([0, 0, 1, 2]),
+            once=rarely(0.15),
+            max_running=random.randint(1, 3) if count and rarely(0.2) else None,
+            grace=random.choice([0.2, 3]) * self.period,
+        )
+        members = Members(tuple(ranges)) if count else None
+        return Plan(
+            name,
+            at=random.random() ** 2 * STORM * self.period,
+            submission=Submission(Spec(name, ("work",), "/"), options, members, hold=rarely(0.05)),
+            seconds=seconds,
+            failure_rate=random.choice([0, 0, 0, 0.3, 1]),
+            prints=random.choice([0, 0, 1, 3]),
+            print_size=400_000
+            if count < 6 and self.scale == 1 and rarely(0.05)
+            else random.choice([9, 5000]),
+            stubborn=rarely(0.2),
+            polite=rarely(0.3),
+            fragile=rarely(0.2),
+            deadly=not count and seconds <= 3 * self.period and rarely(0.04),
+        )

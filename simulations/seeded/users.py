@@ -1,0 +1,103 @@
+"""What users do: submit jobs, wait for them, and change their minds. A request is sent until answered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.requests import (
+    Change,
+    Finished,
+    Follow,
+    Refused,
+    Selection,
+    Submit,
+    Submitted,
+    Verb,
+    Wait,
+)
+from simulations.seeded.loop import Host, Process
+from simulations.seeded.network import CLOSED, End
+from simulations.seeded.scenario import Plan
+
+if TYPE_CHECKING:
+    from simulations.seeded.world import World
+
+
+class Users(Process):
+    def __init__(self, world: World, host: Host) -> None:
+        super().__init__(host, "user")
+        self._world = world
+        self.asking = self.waiting = 0  # Requests without an answer; and those that wait for jobs.
+        self._submitted: list[tuple[int, Plan]] = []
+
+    def submit(self, plan: Plan) -> None:
+        def on_answer(answer: object) -> None:
+            assert isinstance(answer, Submitted)
+            self._world.judge.on_submitted(plan, answer.first_number)
+            self._submitted.append((answer.first_number, plan))
+            self._wait(ids.of_submission(answer.first_number, plan.submission.members is not None))
+
+        environment = b"environment %d" % self.loop.random.randrange(3)
+        self._ask(Submit(plan.name.encode(), environment, [plan.submission]), on_answer)
+
+    def change_something(self) -> None:
+        if not self._submitted:
+            return
+        random = self.loop.random
+        number, plan = random.choice(self._submitted[-3:])
+        interval = ids.whole(number)
+        if (members := plan.submission.members) and self.loop.chance(0.7):
+            first, last = sorted(random.randint(0, members.ranges[-1][1]) for _ in range(2))
+            interval = interval[0] + first, interval[0] + last
+        verb = random.choice([Verb.CANCEL, Verb.HOLD, Verb.HOLD, Verb.RELEASE, Verb.UPDATE, Verb.UPDATE])
+        updates: list[dict[str, int | float | None]] = [
+            {"priority": random.randint(-2, 2)},
+            {"slots": random.randint(1, self._world.scenario.slots[0])},
+            {"max_running": random.randint(1, 4)},
+        ]
+        change = Change(verb, Selection((interval,)), random.choice(updates) if verb is Verb.UPDATE else {})
+        self.note(f"asks to {verb} {ids.show_interval(interval)} {change.options or ''}")
+        self._world.judge.on_change_asked(change)
+        self._ask(change, lambda _: self._world.judge.on_changed(change))
+
+    def release_all(self) -> None:
+        self._ask(Change(Verb.RELEASE, Selection()), lambda _: None)
+
+    def _wait(self, interval: ids.Interval) -> None:
+        def on_answer(answer: object) -> None:
+            assert isinstance(answer, Finished)
+            self.waiting -= 1
+            self._world.judge.on_finished(interval, answer)
+
+        self.waiting += 1
+        self._send(Follow([interval]) if self.loop.chance(0.5) else Wait(Selection((interval,))), on_answer)
+
+    def _ask(self, request: object, on_answer: Callable[[object], None]) -> None:
+        def answered(answer: object) -> None:
+            self.asking -= 1
+            on_answer(answer)
+
+        self.asking += 1
+        self._send(request, answered)
+
+    def _send(self, request: object, on_answer: Callable[[object], None]) -> None:
+        def again() -> None:
+            resent = replace(request, resent=True) if isinstance(request, Submit) else request
+            self.later(self.loop.between(0.3, 4) * self._world.period, self._send, resent, on_answer)
+
+        def receive(end: End, answer: object) -> None:
+            end.close()
+            if answer is CLOSED or (isinstance(answer, Refused) and answer.disk_full):
+                again()
+            else:
+                on_answer(answer)
+
+        distributor = self._world.folder.address
+        if distributor and (end := distributor.accept(self, receive)):
+            end.send(request)
+        else:
+            again()

@@ -1,0 +1,156 @@
+"""A worker process around the production `Agent`."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import TYPE_CHECKING
+
+from actorsched.nodes.protocol.work import Attempt, Check, Ended, Gone, Identity, ProcessId, Report
+from actorsched.nodes.worker.core import events
+from actorsched.nodes.worker.core.agent import Agent
+from simulations.seeded.loop import Process
+from simulations.seeded.network import CLOSED, End
+from simulations.seeded.programs import Program
+
+if TYPE_CHECKING:
+    from simulations.seeded.machine import Machine, Warden
+
+
+class Spool:
+    def __init__(self, room: int) -> None:
+        self._room = room  # In reports.
+        self._entries: deque[tuple[Report, int]] = deque()
+
+    @property
+    def full(self) -> bool:
+        return len(self._entries) >= self._room
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def push(self, report: Report, size: int) -> None:
+        self._entries.append((report, size))
+
+    def pop(self) -> tuple[Report, int]:
+        return self._entries.popleft()
+
+
+class Worker(Process):
+    def __init__(self, machine: Machine, warden: Warden) -> None:
+        machine.starts += 1
+        host = machine.host
+        super().__init__(host, f"{host.name}-{machine.starts}")
+        self.machine, self.world, self.warden = machine, machine.world, warden
+        process = ProcessId(host.name, host.name, str(host.boots), 0, machine.starts, 0)
+        spool = Spool(self.world.scenario.spool_room)
+        self._agent = Agent(Identity(self.name, self.name, machine.slots, process), spool)
+        self._jobs: dict[Attempt, Program] = {}
+        self._end: End | None = None
+        self._alarm_at = math.inf
+        self.decided_at = 0.0
+        self.undisturbed_since = math.inf  # Since it last heard from a distributor, or slept.
+        self.knows_the_pulse = False
+        self._first_pulse: object = None
+        self.later(0.0, self._dial)
+
+    def stall(self, seconds: float) -> None:
+        self.undisturbed_since = self.loop.now + seconds
+        super().stall(seconds)
+
+    def die(self, how: str = "died", said_goodbye: bool = False) -> None:
+        if self.alive:
+            self.note(how)
+            self.host.troubled = True
+            self.vanish()
+            self.warden.on_worker_exit(how, said_goodbye)
+
+    def vanish(self, noticed_after: float = 0.0) -> None:
+        self.alive = False
+        if self._end is not None:
+            self._end.close(noticed_after)
+
+    def on_job_exit(self, program: Program, ending: Ended | events.NotLaunched) -> None:
+        del self._jobs[program.job, program.attempt]
+        self.feed(ending)
+
+    def feed(self, event: events.Event) -> None:
+        self.carry_out(self._agent.handle(event, self.host.clock()))
+        self.flush_soon()
+
+    def flush(self) -> None:
+        self.decided_at = self.loop.now
+        instructions = self._agent.handle(events.Flush(self.host.wall_clock()), self.host.clock())
+        if (wake_at := self._agent.wake_at) < self._alarm_at:
+            self._alarm_at = wake_at
+            self.later(self.host.until(wake_at), self._ring, wake_at)
+        self.carry_out(instructions)
+
+    def obey(self, instruction: events.Instruction) -> None:
+        machine, clock = self.machine, self.host.clock
+        match instruction:
+            case events.Tell(message):
+                assert self._end is not None
+                self._end.send(message)
+            case events.Guard(until):
+                self.warden.watch(until)
+                machine.gate_open = clock() < until
+            case events.Launch(start):
+                program = self._jobs[start.job, start.attempt] = Program(self, start)
+                self.later(self.loop.between(1e-4, 2e-3), program.launch)
+            case events.Resume(Program() as program):
+                self.later(1e-4, program.on_resume)
+            case events.Stop(attempt):
+                self.later(1e-4, self._jobs[attempt].on_stop, instruction)
+            case events.ReadPulse():
+                self.later(self.loop.between(1e-4, 0.05 * self.world.period), self._read_pulse, clock())
+            case events.Freeze():
+                self.world.judge.on_freeze(self)
+                machine.freeze()
+            case events.Thaw(until):
+                if clock() < until:
+                    machine.thaw()
+            case Check(worker):
+                self.later(self.loop.between(1e-3, 0.1), self._check, worker)
+            case events.HangUp():
+                assert self._end is not None
+                self._end.close()
+                self._dial_later()
+            case events.Quit(said_goodbye):
+                self.die("left", said_goodbye)
+            case events.Log(text):
+                self.note(text)
+
+    def _ring(self, wake_at: float) -> None:
+        if wake_at == self._alarm_at:
+            self._alarm_at = math.inf
+            self.flush_soon()
+
+    def _dial(self) -> None:
+        folder = self.world.folder
+        if folder.address is None or (end := folder.address.accept(self, self._receive)) is None:
+            self._dial_later()
+            return
+        self._end = end
+        pulse = folder.pulse if self.machine.shares_folder else None
+        self._first_pulse = self._first_pulse or pulse
+        self.feed(events.Connected("cluster", pulse))
+
+    def _dial_later(self) -> None:
+        self.later(self.loop.random.uniform(0.05, 1) * self.world.period, self._dial)
+
+    def _receive(self, _: End, message: object) -> None:
+        if message is CLOSED:
+            self._dial_later()
+            self.feed(events.Disconnected())
+        else:
+            self.undisturbed_since = self.loop.now
+            self.knows_the_pulse |= self._first_pulse not in (None, self.world.folder.pulse)
+            self.feed(message)  # type: ignore[arg-type]
+
+    def _read_pulse(self, began: float) -> None:
+        self.later(1e-4, self.feed, events.PulseRead(self.world.folder.pulse, began))
+
+    def _check(self, worker: str) -> None:
+        if worker != self.name:  # A machine has one worker at a time, and the last one's jobs are dead.
+            self.feed(Gone(worker, "died"))

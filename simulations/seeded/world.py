@@ -1,0 +1,148 @@
+"""One seed's run: a storm of jobs and faults, and then a calm in which every job must finish."""
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.work import LONGEST_LEASE
+from actorsched.nodes.scheduling.membership import WAIT_FOR_LOST
+from actorsched.nodes.scheduling.records import Changes
+from simulations.seeded.distributor import Distributor
+from simulations.seeded.faults import FAULTS, Fault
+from simulations.seeded.folder import Folder
+from simulations.seeded.judge import Broken, Judge
+from simulations.seeded.loop import Host, Loop, Note
+from simulations.seeded.machine import Machine
+from simulations.seeded.scenario import STORM, Scenario
+from simulations.seeded.users import Users
+
+PATIENCE = 80  # Pulse periods without progress: the last faults wear off, and leases run out.
+LONGEST_CALM = 20_000  # Pulse periods, with progress or without.
+
+
+@dataclass(frozen=True)
+class Result:
+    seed: int
+    tally: Counter[str]
+    trace: list[Note]
+    broken: Broken | None
+
+    def story(self, whole: bool = False) -> list[str]:
+        """What happened to the job at fault, and to the machines around it."""
+        job = self.broken.job if self.broken else None
+        return [
+            f"{it.at:10.4f}  {it.who:<12} {'' if it.job is None else f'job {ids.show(it.job)} '}{it.text}"
+            for it in self.trace
+            if whole or it.job in (None, job)
+        ]
+
+
+class World:
+    def __init__(self, seed: int, workers: int | None = None) -> None:
+        random = Random(seed)
+        self.seed = seed
+        self.scenario = scenario = Scenario(random, workers)
+        self.period = scenario.period
+        self.loop = loop = Loop(random)
+        self.folder = Folder()
+        self.judge = Judge(self)
+        self.calm = False
+        self.vanished = False  # A machine is gone for good, and the distributor may wait long for it.
+        self._progress_at = 0.0
+        self._released = False
+        self._faults = 0
+
+        self.distributors: dict[Host, Distributor] = {}
+        for index in range(scenario.heads):
+            loop.after(index * self.period, Distributor(self, self._host(f"head{index}")).stand_by)
+        self.machines = [
+            Machine(self, self._host(f"m{index}"), slots, loop.chance(scenario.sharing))
+            for index, slots in enumerate(scenario.slots)
+        ]
+        for machine in self.machines:
+            loop.after(self._during_storm() if loop.chance(0.2) else random.random(), machine.start)
+
+        self.users = Users(self, self._host("desk"))
+        for plan in scenario.plans.values():
+            loop.after(plan.at, self.users.submit, plan)
+        times = [plan.at for plan in scenario.plans.values()]
+        for _ in range(scenario.changes):
+            loop.after(self._near(random.choice(times)), self.users.change_something)
+        mix = random.sample(FAULTS, random.choice([1, 2, 3, 5, len(FAULTS)]))
+        for _ in range(random.choice([2, 5, 10, 20, 40]) * scenario.scale):
+            loop.after(self._near(random.choice(times)), self._strike, random.choice(mix))
+        loop.after(STORM * self.period, self._begin_calm)
+
+    def run(self) -> Result:
+        broken = None
+        try:
+            self.loop.run()
+        except Broken as error:
+            broken = error
+        except Exception:
+            broken = Broken("nothing crashes", traceback.format_exc())
+        tally = Counter(
+            steps=self.loop.steps,
+            faults=self._faults,
+            jobs=sum(len(row.ids) for row in self.folder.store.jobs.values()),
+            attempts=sum(map(len, self.judge.programs.values())),
+        )
+        return Result(self.seed, tally, self.loop.trace, broken)
+
+    def commit(self, changes: Changes) -> None:
+        for row in changes.jobs:
+            self._progress_at = self.loop.now
+            worker, reason = (
+                f" with {row.worker}" if row.worker else "",
+                f": {row.reason}" if row.reason else "",
+            )
+            self.loop.note("disk", f"is {row.state}, attempt {row.attempt}{worker}{reason}", row.first)
+        self.judge.before_commit(changes)
+        self.folder.store.save(changes)
+        self.judge.after_commit(changes)
+
+    def _host(self, name: str) -> Host:
+        return Host(self.loop, name, self.scenario.drift)
+
+    def _during_storm(self) -> float:
+        return self.loop.random.random() * STORM * self.period
+
+    def _near(self, submitted: float) -> float:
+        """Brief jobs are over so soon that few events would meet them by chance."""
+        return (
+            submitted + self.loop.between(1e-3, self.period)
+            if self.loop.chance(0.4)
+            else self._during_storm()
+        )
+
+    def _strike(self, fault: Fault) -> None:
+        if not self.calm:
+            self._faults += 1
+            fault(self)
+
+    def _begin_calm(self) -> None:
+        self.loop.note("world", "faults stop")
+        self.calm, self._progress_at = True, self.loop.now
+        self._look()
+
+    def _look(self) -> None:
+        now, users, unfinished = self.loop.now, self.users, self.folder.store.unfinished
+        if not users.asking and not self._released:
+            self._released = True
+            users.release_all()
+        if not (users.asking or users.waiting or unfinished or self.judge.alive):
+            self.judge.at_the_end()
+            self.loop.stopped = True
+            return
+        if any(program.running for program in self.judge.alive):
+            self._progress_at = now
+        patience = PATIENCE * self.period + self.vanished * (LONGEST_LEASE + WAIT_FOR_LOST)
+        if now > self._progress_at + patience or now > LONGEST_CALM * self.period:
+            for row in unfinished.values():
+                raise Broken("every job finishes", f"is still {row.state}", row.first)
+            for program in self.judge.alive:
+                raise Broken("no stray processes", f"still has attempt {program.attempt}", program.job)
+            raise Broken("every job finishes", "a user was never answered")
+        self.loop.after(2 * self.period, self._look)

@@ -1,0 +1,156 @@
+"""A scheduler with no loop around it, driven by a few verbs. Jobs go by the ids that users see."""
+
+from collections import defaultdict
+from itertools import count
+
+from actorsched.nodes.protocol import ids, work
+from actorsched.nodes.protocol.requests import Change, Selection, Submit, Verb
+from actorsched.nodes.protocol.specs import Members, Options, Outcome, Spec, Submission
+from actorsched.nodes.scheduling import events
+from actorsched.nodes.scheduling.scheduler import Scheduler
+from simulations.seeded.folder import Store
+
+LEASE = 8.0
+
+
+def job_id(text):
+    return ids.parse(text)[1]
+
+
+def selection(*texts):
+    return Selection(tuple(map(ids.parse, texts)))
+
+
+def identity(name, slots, host=None):
+    return work.Identity(name, name, slots, work.ProcessId(host or name, "machine", "boot", 0, 1, 1))
+
+
+class Bench:
+    def __init__(self, order=None):
+        self.store, self.order = Store(), order
+        self.now, self.wall_offset = 1000.0, 1e9
+        self.heard = defaultdict(list)  # By worker or client.
+        self.held = defaultdict(dict)  # What each worker was sent and still has: the attempt, by job.
+        self.sent = []  # Every job, as often as it was sent.
+        self.slow_disk, self.saving = False, None
+        self._identities, self._serial = {}, count(1)
+        self.restart()
+
+    def restart(self, disk_full=False, unbroken_since=None):
+        self.scheduler = Scheduler(self.store.load(disk_full), 1, LEASE, self.order)
+        self.connections, self.saving = {}, None
+        self.unbroken_since = self.now if unbroken_since is None else unbroken_since
+        self.pulse()
+
+    def feed(self, event):
+        for each in event, events.Flush():
+            for instruction in self.scheduler.handle(each, self.now):
+                match instruction:
+                    case events.Commit(changes):
+                        self.saving = changes
+                    case events.Send((name, _), message):
+                        self.heard[name].append(message)
+                        if isinstance(message, work.Start):
+                            self.held[name][ids.show(message.job)] = message.attempt
+                            self.sent.append(ids.show(message.job))
+                    case events.Disconnect((name, _) as connection):
+                        if self.connections.get(name) == connection:
+                            del self.connections[name]
+        if self.saving is not None and not self.slow_disk:
+            self.commit()
+
+    def commit(self):
+        changes, self.saving = self.saving, None
+        self.store.save(changes)
+        self.feed(events.Committed())
+
+    def pulse(self):
+        self.feed(events.Pulsed(self.now + 2, self.unbroken_since, self.wall_offset))
+
+    def wait(self, seconds, silent=(), step=1):
+        for _ in range(seconds // step):
+            self.now += step
+            self.pulse()
+            for name in [name for name in self.connections if name not in silent]:
+                self.beat(name)
+
+    # Users
+
+    def ask(self, request, client="user"):
+        """Returns the answer, if it comes at once."""
+        before = len(self.heard[client])
+        self.feed(events.Heard((client, 0), request, (client, 0)))
+        return self.heard[client][before] if len(self.heard[client]) > before else None
+
+    def request(self, *, array=None, hold=False, name="job", **options):
+        members = array and Members(((1, array, 1),) if isinstance(array, int) else array)
+        submission = Submission(Spec(name, ("true",), "/"), Options(**options), members, hold)
+        return Submit(b"%d" % next(self._serial), b"", [submission])
+
+    def submit(self, **options):
+        return str(self.ask(self.request(**options)).first_number)
+
+    def change(self, verb, *jobs, **options):
+        return self.ask(Change(Verb(verb), selection(*jobs), options))
+
+    def row(self, job):
+        wanted = job_id(job)
+        return self.store.jobs.get(wanted) or next(it for it in self.store.jobs.values() if wanted in it.ids)
+
+    def state(self, job):
+        return self.row(job).state
+
+    # Workers
+
+    def join(self, name, slots=1, host=None, lease_left=0.0):
+        """Or comes back, with what it holds."""
+        who = self._identities.setdefault(name, identity(name, slots, host))
+        self.connections[name] = name, (number := next(self._serial))
+        holds = [(job_id(job), attempt) for job, attempt in self.held[name].items()]
+        self.tell(name, work.Hello(who, number, holds, lease_left, work.Heartbeat(self.now, 0, work.Load())))
+
+    def tell(self, name, message):
+        self.feed(events.Heard(self.connections[name], message))
+
+    def beat(self, name, oldest_job_age=0.0, cpu_percent=0.0):
+        self.tell(name, work.Heartbeat(self.now, oldest_job_age, work.Load(cpu_percent)))
+
+    def hang_up(self, name):
+        self.feed(events.Closed(self.connections.pop(name)))
+
+    def die(self, name):
+        self.held[name].clear()
+        self.ask(work.Gone(name, "died"), client="warden")
+
+    def report(self, name, item):
+        self.tell(name, work.Report(next(self._serial), [item]))
+
+    def start(self, job):
+        name = self.holder(job)
+        self.report(name, work.Started(job_id(job), self.held[name][job], self.now + self.wall_offset))
+
+    def end(self, job, outcome="succeeded", on=None, run_time=10.0, **details):
+        name = on or self.holder(job)
+        attempt = self.held[name].pop(job)
+        self.report(name, work.Ended(job_id(job), attempt, Outcome(outcome), run_time=run_time, **details))
+
+    def give_back(self, name, *jobs):
+        self.tell(name, work.Returned([(job_id(job), self.held[name].pop(job)) for job in jobs]))
+
+    def drain(self, name):
+        """Ends the worker's jobs one by one, until it gets no more."""
+        while self.held[name]:
+            self.end(self.holds(name)[0], on=name)
+
+    def holder(self, job):
+        (name,) = (name for name in self.connections if job in self.held[name])
+        return name
+
+    def holds(self, name):
+        return list(self.held[name])
+
+    def messages(self, name, kind):
+        return [message for message in self.heard[name] if isinstance(message, kind)]
+
+    def recalled(self, name):
+        return [ids.show(job) for it in self.messages(name, work.Recall) for job, _ in it.attempts]

@@ -1,0 +1,106 @@
+import pytest
+
+from actorsched.nodes.protocol.work import Cancel
+
+
+def show_run_time(bench, run_time):
+    bench.join("w")
+    bench.submit(array=30)
+    for index in range(1, 31):
+        bench.end(f"1.{index}", run_time=run_time)
+
+
+@pytest.fixture
+def quick(bench):
+    """Worker w has one slot, and has shown with job 1 that its jobs take 11 ms."""
+    show_run_time(bench, 0.011)
+    return bench
+
+
+@pytest.mark.parametrize(("run_time", "ahead"), [(10.0, 0), (0.4, 1), (0.011, 5), (0.0001, 64)])
+def test_as_many_jobs_are_sent_ahead_as_measured_run_times_justify(bench, run_time, ahead):
+    show_run_time(bench, run_time)
+    bench.submit(array=1000)
+    assert len(bench.holds("w")) == 1 + ahead
+
+
+def test_one_long_job_stops_the_sending_ahead(quick):
+    quick.end(quick.submit(), run_time=1.0)
+    quick.submit(array=9)
+    assert quick.holds("w") == ["3.1"]
+
+
+def test_a_job_that_must_run_alone_is_not_sent_ahead(quick):
+    job = quick.submit()
+    quick.end(job, "lost", run_time=0.011)
+    other = quick.submit()
+    quick.end(job, "lost", run_time=0.011)
+    assert quick.holds("w") == [other]
+
+
+@pytest.mark.parametrize("options", [{"once": True}, {"max_running": 5}])
+def test_some_jobs_go_only_to_a_free_slot(quick, options):
+    quick.submit(array=9, **options)
+    assert quick.holds("w") == ["2.1"]
+
+
+def test_a_job_that_a_lost_worker_held_goes_only_to_a_free_slot(quick):
+    quick.submit()
+    quick.join("doomed")
+    job = quick.submit()
+    quick.die("doomed")
+    assert quick.holds("w") == ["2"]
+    quick.end("2", run_time=0.01)
+    assert quick.holds("w") == [job]
+
+
+def test_an_idle_worker_gets_the_later_half_of_a_backlog(quick):
+    quick.submit(array=5)
+    quick.join("idle", 2)
+    assert quick.recalled("w") == ["2.4", "2.5"]
+    assert quick.holds("idle") == []  # They may have started.
+    quick.give_back("w", "2.4", "2.5")
+    assert quick.held["idle"] == {"2.4": 1, "2.5": 1}
+
+
+def test_a_more_urgent_arrival_overtakes_what_was_sent_ahead(quick):
+    quick.submit(array=20)
+    quick.submit()
+    assert quick.recalled("w") == []
+    urgent = quick.submit(priority=1)
+    assert quick.recalled("w") == ["2.2", "2.3", "2.4", "2.5", "2.6"]
+    quick.give_back("w", *quick.recalled("w"))
+    assert quick.holds("w")[:3] == ["2.1", urgent, "2.2"]
+
+
+def test_a_worker_that_gives_back_a_stuck_backlog_is_sent_no_more_ahead(quick):
+    quick.submit(array=3)
+    quick.give_back("w", "2.2", "2.3")
+    assert quick.holds("w") == ["2.1"]
+
+
+def test_holding_a_job_that_was_sent_ahead_recalls_it_unless_it_has_started(quick):
+    quick.submit(array=3, retries=1)
+    quick.change("hold", "2.2-3")
+    assert quick.recalled("w") == ["2.2", "2.3"]
+    quick.start("2.2")
+    quick.give_back("w", "2.3")
+    assert (quick.state("2.2"), quick.state("2.3")) == ("running", "held")
+
+
+def test_a_job_that_is_cancelled_in_a_backlog_never_counts_as_an_attempt(quick):
+    quick.submit(array=2)
+    quick.change("cancel", "2.2")
+    assert len(quick.messages("w", Cancel)) == 1
+    quick.give_back("w", "2.2")
+    assert (quick.state("2.2"), quick.row("2.2").attempt) == ("cancelled", 0)
+
+
+def test_a_worker_that_dies_with_a_backlog_costs_those_jobs_nothing(quick):
+    quick.submit(array=3)
+    quick.start("2.1")
+    quick.die("w")
+    assert [(row.state, row.failures, row.losses) for row in map(quick.row, ["2.1", "2.3"])] == [
+        ("queued", 0, 1),
+        ("queued", 0, 0),
+    ]
