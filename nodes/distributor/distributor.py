@@ -68,9 +68,7 @@ class Distributor(Actor):
                         await self._hear(Heard(peer, each))
             case Call(request):  # From the HTTP API, where each request is a connection of its own.
                 await self._hear(Heard(request.connection, request.message, message))
-            case Exit(peer, reason):
-                if isinstance(reason, Shutdown):
-                    log.warning("dropped a connection: %s", reason.detail)
+            case Exit(peer):
                 self._feed(Closed(peer))
             case DiskFilled():
                 self.stop(Shutdown("the disk is full"))

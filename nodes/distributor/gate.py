@@ -19,6 +19,7 @@ class Gate(asyncio.Protocol):
     def __init__(self, token: str, server: Callable[[], asyncio.Protocol]) -> None:
         self._token, self._server = token.encode(), server
         self._received = b""
+        self._refused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport: asyncio.Transport = transport  # type: ignore[assignment]  # uvloop's are no subclass.
@@ -28,7 +29,7 @@ class Gate(asyncio.Protocol):
         self._deadline.cancel()
 
     def data_received(self, data: bytes) -> None:
-        if self._transport.is_closing():
+        if self._refused:
             return
         self._received += data
         end = self._received.find(b"\r\n\r\n", 0, LONGEST_GREETING)
@@ -48,4 +49,7 @@ class Gate(asyncio.Protocol):
     def _refuse(self, status: str, text: str) -> None:
         head = f"HTTP/1.1 {status}\r\n{VERSION_HEADER}: {VERSION}\r\nConnection: close\r\n"
         self._transport.write(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
-        self._transport.close()
+        # Not `close`, which would read on until the other side closes. The pause lets the answer out first.
+        self._refused = True
+        self._transport.pause_reading()
+        asyncio.get_running_loop().call_later(0.005, self._transport.abort)

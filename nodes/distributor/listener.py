@@ -7,8 +7,9 @@ import os
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from actorsched.actors import Actor, CallFailed, codec
+from actorsched.actors import Actor, CallFailed, Exit, Shutdown, codec
 from actorsched.actors.peer import Peer
 from actorsched.nodes.distributor import addresses, api, credentials, files
 from actorsched.nodes.distributor.config import Config
@@ -22,6 +23,16 @@ from actorsched.nodes.protocol.work import FromWorker
 log = logging.getLogger("actorsched.distributor")
 
 _SOCKETS = {"/worker": FromWorker, "/client": FromClient}
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Invalid HTTP, or a peer that hung up before it was answered, needs no traceback in the log."""
+    theirs = HttpProcessingError, web.RequestPayloadError, ConnectionError
+    return not (record.exc_info and isinstance(record.exc_info[1], theirs))
+
+
+_http_log = log.getChild("http")
+_http_log.addFilter(_is_our_fault)
 
 
 class Listener(Actor):
@@ -41,7 +52,7 @@ class Listener(Actor):
         access = Access(
             addresses.hosts(config.host), port.getsockname()[1], secrets.fingerprint, secrets.token
         )
-        self._http = web.Server(self._route, access_log=None, handler_cancellation=True)
+        self._http = web.Server(self._route, logger=_http_log, access_log=None, handler_cancellation=True)
         self._server = await self.system.loop.create_server(
             lambda: Gate(secrets.token, self._http),
             sock=port,
@@ -53,8 +64,10 @@ class Listener(Actor):
             files.write(os.path.join(config.folder, ACCESS_FILE), msgspec.json.encode(access))
         log.info("listening on %s with state in %s", access.address, config.folder)
 
-    async def handle(self, message: object) -> None:
-        """Only peers' exits arrive, and the distributor acts on those."""
+    async def handle(self, message: Exit) -> None:
+        """Only peers' exits arrive, and it is the distributor that acts on those."""
+        if isinstance(message.reason, Shutdown):
+            log.warning("dropped a connection: %s", message.reason.detail)
 
     def release(self) -> None:
         if self._server is not None:
@@ -89,7 +102,7 @@ class Listener(Actor):
             )
         try:
             message = codec.decode(await request.content.read(), Request)
-        except ValueError as error:
+        except (ValueError, HttpProcessingError, web.RequestPayloadError) as error:
             return web.Response(status=400, text=ascii(str(error)))
         try:
             reply = await api.answer(self.system, message)
