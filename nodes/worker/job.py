@@ -38,7 +38,7 @@ class Job(Actor):
         self._port: Port | None = None
         self._capture: Capture | None = None
         self._send_due = self._sending = False
-        self._stop: Stop | None = None  # If it came while the program ran.
+        self._stop: Stop | None = None  # If it decides the outcome.
         self._killing = False
         self._sweep_pause = 0.005
 
@@ -103,7 +103,8 @@ class Job(Actor):
         if self._port is None:
             self._exit(NotLaunched(self._attempt))
             return
-        if self._port.running:
+        # A shutdown signals job and worker together, so one that has just ended may have left half done.
+        if self._port.running or stop.outcome is Outcome.EVICTED:
             self._stop = self._stop or stop
         if stop.grace:
             self.send_after(stop.grace, _Alarm.KILL)

@@ -46,14 +46,15 @@ class WardenLink:
         self._worker = ""
         self._deliver: Callable[[object], None] = lambda _: None
         self._leave: Leave | None = None
+        self._orphaned = False
 
     def attach(self, worker_id: str, deliver: Callable[[object], None]) -> None:
         self._worker, self._deliver = worker_id, deliver
         self._send(Watch(worker_id, None))
         if self._leave is not None:  # The worker actor has been restarted since.
             deliver(self._leave)
-        if os.getppid() == self.pid or self._leave is None:
-            asyncio.get_running_loop().add_reader(self._channel.fileno(), self._receive)
+        if not self._orphaned:
+            asyncio.get_running_loop().add_reader(self._channel.fileno(), self.receive)
 
     def detach(self, said_goodbye: bool) -> None:
         self._send(Watch(None if said_goodbye else self._worker, None))
@@ -66,6 +67,30 @@ class WardenLink:
     def leave(self, leave: Leave = SHUT_DOWN) -> None:
         self._leave = leave
         self._deliver(leave)
+
+    def receive(self) -> bool:
+        """Delivers the warden's next word, and returns whether there was one."""
+        if self._orphaned:
+            return False
+        try:
+            data = self._channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._orphaned = True
+            asyncio.get_running_loop().remove_reader(self._channel.fileno())
+            log.error("the warden has died; killing all jobs, which will run again, and leaving")
+            descendants.become_subreaper()
+            self.leave(Leave("lost its warden", at_once=True, outcome=Outcome.LOST))
+            return True
+        notice: Notice = codec.decode(data, Notice)
+        if notice.frozen_at is not None:
+            self._deliver(FrozenByWarden(notice.frozen_at))
+        if notice.leave is not None:
+            self.leave(notice.leave)
+        return True
 
     def guard(self, until: float) -> None:
         self._send(Watch(self._worker, until))
@@ -90,22 +115,3 @@ class WardenLink:
         # If the warden is stopped and misses this, it will freeze too early, which is safe.
         with contextlib.suppress(OSError):
             self._channel.send(codec.encode(watch), socket.MSG_DONTWAIT)
-
-    def _receive(self) -> None:
-        try:
-            data = self._channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
-            asyncio.get_running_loop().remove_reader(self._channel.fileno())
-            log.error("the warden has died; killing all jobs, which will run again, and leaving")
-            descendants.become_subreaper()
-            self.leave(Leave("lost its warden", at_once=True, outcome=Outcome.LOST))
-            return
-        notice: Notice = codec.decode(data, Notice)
-        if notice.frozen_at is not None:
-            self._deliver(FrozenByWarden(notice.frozen_at))
-        if notice.leave is not None:
-            self.leave(notice.leave)

@@ -90,6 +90,8 @@ class Worker(Actor):
                 self._feed(message)
 
     async def flush(self) -> None:
+        if clock() >= self._agent.wake_at and self._warden.receive():
+            return  # We may have slept through a freeze, which must be known before a time limit is judged.
         self._feed(events.Flush(time.time()))
         if (wake_at := self._agent.wake_at) < self._alarm_at:
             if self._alarm is not None:
@@ -144,6 +146,8 @@ class Worker(Actor):
                 case events.HangUp():
                     self._hang_up()
                 case events.Quit(said_goodbye):
+                    if said_goodbye:
+                        self._hang_up()  # Or the end of the connection would be logged as a loss.
                     self._warden.detach(said_goodbye)
                     self._quit(self._refusal)
                 case events.Log(text):
