@@ -1,0 +1,66 @@
+"""The command line, with faults planted in the worker. Each goes off once, when its file is in $FAULTS."""
+
+import os
+import signal
+
+from actorsched.actors.peer import Peer
+from actorsched.cli.main import main
+from actorsched.nodes.worker.job import Job
+from actorsched.nodes.worker.launcher import Launcher
+from actorsched.nodes.worker.sensors import FolderReader, LoadSensor
+from actorsched.nodes.worker.sweeper import Sweeper
+from actorsched.nodes.worker.uplink import Uplink
+from actorsched.nodes.worker.worker import Worker
+
+
+def plant(owner, method, fault, effect):
+    original = getattr(owner, method)
+
+    def rigged(*arguments, **options):
+        try:
+            os.unlink(os.path.join(os.environ["FAULTS"], fault))
+        except FileNotFoundError:
+            return original(*arguments, **options)
+        effect(fault)
+        return original(*arguments, **options)
+
+    setattr(owner, method, rigged)
+
+
+def crash(fault):
+    raise RuntimeError(f"planted in {fault}")
+
+
+def stall(fault):
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def hang_in_the_child(fault):
+    """The next child waits to open a FIFO, past the gate and before its program is loaded."""
+    spawn, fifo = os.posix_spawn, os.path.join(os.environ["FAULTS"], "fifo")
+    os.mkfifo(fifo)
+
+    def hang(*arguments, file_actions, **options):
+        os.posix_spawn = spawn
+        wait = os.POSIX_SPAWN_OPEN, 0, fifo, os.O_RDONLY, 0
+        return spawn(*arguments, file_actions=[*file_actions, wait], **options)
+
+    os.posix_spawn = hang
+
+
+ACTORS = {
+    "sweeper": Sweeper,
+    "folder": FolderReader,
+    "worker": Worker,
+    "job": Job,
+    "uplink": Uplink,
+    "peer": Peer,
+    "sensors": LoadSensor,
+}
+
+if __name__ == "__main__":
+    for name, actor in ACTORS.items():
+        plant(actor, "handle", name, crash)
+    plant(Launcher, "launch", "stall before a launch", stall)
+    plant(Launcher, "launch", "hang in a launch", hang_in_the_child)
+    main()

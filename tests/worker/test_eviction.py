@@ -1,0 +1,102 @@
+"""A worker that is told to leave warns its jobs and has them requeued, at no cost to them."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+
+from tests.harness import DEADLINE, is_running, until
+from tests.worker.support import Family, is_stopped, outcomes, worker_of
+
+
+@pytest.fixture
+def leaver(cluster):
+    cluster.distributor("--lease", "5m")
+    return cluster.worker(3, name="leaver")
+
+
+def test_any_exit_after_the_eviction_signal_is_an_eviction(cluster, leaver):
+    jobs = [
+        Family(cluster, "--evict-signal", "USR1", first="trap 'echo saved; exit 0' USR1"),
+        Family(cluster, first="trap 'echo saved; exit 3' TERM"),
+        Family(cluster, "--grace", "0.5s", first="echo saved; trap '' TERM"),
+    ]
+    runs = [job.started() for job in jobs]
+
+    leaver.terminate()
+
+    assert leaver.wait(DEADLINE) == 0
+    assert not [pid for run in runs for pid in run.survivors]
+    assert cluster.json("workers") == []
+    assert not list(cluster.tmp.iterdir())
+    cluster.worker(3)
+    for job, status in zip(jobs, [(0, None), (3, None), (None, signal.SIGKILL)], strict=True):
+        assert job.started().attempt == 2
+        assert job.finish() == ["evicted", "succeeded"]
+        first = cluster.show(job.id)["attempts"][0]
+        assert (first["exit_code"], first["signal"]) == status
+        assert cluster.cli("logs", job.id, "--attempt", "1").stdout == "saved\n"
+
+
+@pytest.mark.parametrize("job_first", [True, False])
+def test_a_job_that_is_signalled_together_with_its_worker_uses_no_retry(cluster, leaver, job_first):
+    job = Family(cluster)
+    run = job.started()
+    everyone = [*run[2:], worker_of(leaver).pid, leaver.pid]
+
+    for pid in everyone if job_first else everyone[::-1]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+
+    assert leaver.wait(DEADLINE) == 0
+    cluster.worker()
+    assert job.started().attempt == 2
+    assert job.finish() == ["evicted", "succeeded"]
+
+
+def test_a_job_that_answers_the_shared_signal_before_its_worker_does_has_not_succeeded(cluster, leaver):
+    job = Family(cluster, first="trap 'exit 0' TERM")
+    run, worker = job.started(), worker_of(leaver)
+    worker.suspend()
+    until(lambda: is_stopped(worker.pid), "the worker to stop")
+    os.kill(run.leader, signal.SIGTERM)
+    worker.terminate()
+    until(lambda: not is_running(run.leader), "the job to exit")
+
+    worker.resume()
+
+    assert leaver.wait(DEADLINE) == 0
+    assert outcomes(cluster, job.id) == ["evicted"]
+
+
+def test_a_job_that_is_killed_while_its_worker_stays_has_failed(cluster, leaver):
+    job = Family(cluster)
+    os.kill(job.started().leader, signal.SIGKILL)
+    assert job.finish(code=1) == ["failed"]
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_grace(cluster, leaver):
+    warned = cluster.channel()
+    job = Family(
+        cluster, "--grace", "1h", first=f"trap 'echo > {warned.path}; trap \"\" TERM; sleep 1000' TERM"
+    )
+    run = job.started()
+    os.killpg(leaver.pid, signal.SIGINT)
+    warned.hear()
+
+    os.killpg(leaver.pid, signal.SIGINT)
+
+    assert leaver.wait(DEADLINE) == 0
+    assert not run.survivors
+    shown = cluster.show(job.id)
+    assert (shown["state"], shown["attempts"][0]["outcome"]) == ("queued", "evicted")
+
+
+def test_an_evicted_once_job_fails_and_says_why(cluster, leaver):
+    job = Family(cluster, "--once")
+    job.started()
+    leaver.terminate()
+    cluster.cli("wait", job.id, code=1)
+    reason = cluster.show(job.id)["reason"]
+    assert reason == "worker leaver was shut down; a --once job is not started again"

@@ -1,0 +1,128 @@
+"""What a job is given, whatever state its worker was started in."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from actorsched.nodes.protocol.access import Locator
+from tests.harness import Cluster
+
+
+def spoil_signals():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD:
+        signal.signal(number, signal.SIG_IGN)
+
+
+@pytest.fixture(scope="module")
+def spoiled(tmp_path_factory):
+    """Its worker, named odd, has signals blocked and ignored, a stray descriptor and the cluster's secret."""
+    cluster = Cluster(tmp_path_factory.mktemp("spoiled") / "cluster")
+    try:
+        cluster.distributor()
+        cluster.secret = cluster.cli("join-string").stdout.strip()
+        env = {"ONLY_WORKER": "1", "BOTH": "worker", "SLURM_JOB_ID": "77", "ACTORSCHED_JOIN": cluster.secret}
+        env |= {"ACTORSCHED_DIR": "", "CUDA_VISIBLE_DEVICES": "5"}
+        with open(__file__) as stray:
+            cluster.worker(2, name="odd", env=env, preexec_fn=spoil_signals, pass_fds=[stray.fileno()])
+        yield cluster
+    finally:
+        cluster.close()
+
+
+def failure(cluster, job):
+    cluster.cli("wait", job, code=1)
+    return cluster.show(job)
+
+
+def test_no_signal_is_blocked_or_ignored(spoiled):
+    lines = spoiled.cli("run", "--", "cat", "/proc/self/status").stdout.splitlines()
+    status = dict(line.split(":", 1) for line in lines)
+    ignored = {number for number in signal.valid_signals() if int(status["SigIgn"], 16) >> number - 1 & 1}
+    assert (int(status["SigBlk"], 16), ignored) == (0, set())
+
+
+def test_exit_codes_and_signals_are_right_though_the_worker_inherited_an_ignored_sigchld(spoiled):
+    exited, killed = spoiled.submit("exit 42"), spoiled.submit("kill -HUP $$")
+    facts = [
+        (it["exit_code"], it["signal"], it["reason"])
+        for it in (failure(spoiled, exited), failure(spoiled, killed))
+    ]
+    assert facts == [(42, None, "exited with code 42"), (None, signal.SIGHUP, "killed by SIGHUP")]
+
+
+@pytest.mark.parametrize("options", [(), ("--error", "errors")])
+def test_a_job_has_three_descriptors_and_reads_from_dev_null(spoiled, options):
+    script = "ls /proc/$$/fd; readlink /proc/$$/fd/0; cat"
+    done = spoiled.cli("run", *options, "--", "sh", "-c", script, input="not for the job")
+    assert done.stdout.split() == ["0", "1", "2", "/dev/null"]
+
+
+def test_arguments_arrive_as_they_were_typed(spoiled):
+    words = [b"two words", b"", b"'\"", b"$HOME", b"a\nb", b"*", b";", b"\xff\xfe", b"{id", b"\\"]
+    done = spoiled.cli("run", "--", "printf", "%s\\0", *words, text=False)
+    assert done.stdout.split(b"\0")[:-1] == words
+
+
+def test_a_job_has_the_submitters_variables_and_its_own_but_no_secret(spoiled):
+    env = {"BOTH": "submitter", "CUDA_VISIBLE_DEVICES": "3", "SLURM_JOB_ID": "1"}
+    env |= {"ACTORSCHED_JOIN": spoiled.secret}
+    listing = spoiled.cli("run", "--slots", "2", "--env", "ADDED=a=b", "--", "env", "-0", env=env).stdout
+    seen = dict(entry.split("=", 1) for entry in listing.split("\0")[:-1])
+    expected = {
+        "BOTH": "submitter",
+        "ADDED": "a=b",
+        "CUDA_VISIBLE_DEVICES": "",
+        "SLURM_JOB_ID": "77",
+        "ACTORSCHED_WORKER": "odd",
+        "ACTORSCHED_ATTEMPT": "1",
+        "ACTORSCHED_SLOTS": "2",
+        "ONLY_WORKER": None,
+        "ACTORSCHED_JOIN": None,
+    }
+    assert {name: seen.get(name) for name in expected} == expected
+    assert spoiled.show(seen["ACTORSCHED_JOB_ID"])["name"] == "env"
+    assert Locator(str(spoiled.folder)).read().token not in listing
+
+
+@pytest.mark.parametrize("huge", ["['true', 'x' * 200_000]", "['true'], env={'X': 'x' * 200_000}"])
+def test_a_job_too_large_to_start_fails_once_with_the_reason(spoiled, huge):
+    program = f"import actorsched; c = actorsched.Client(); print(c.command({huge}, retries=3).id)"
+    job, errors = spoiled.spawn("-c", program, program=[sys.executable]).communicate()
+    shown = failure(spoiled, job.strip())
+    assert "past the system's limit" in shown["reason"], errors
+    assert len(shown["attempts"]) == 1
+    assert [it["state"] for it in spoiled.json("workers")] == ["ready"]
+
+
+def test_a_job_runs_in_its_folder_or_not_at_all(spoiled):
+    (folder := spoiled.work / "a folder").mkdir()
+    assert spoiled.cli("run", "--", "pwd", "-P", cwd=folder).stdout == f"{folder.resolve()}\n"
+    job = spoiled.submit(f"touch {spoiled.work}/ran", "--hold", "--cwd", folder)
+    folder.rmdir()
+    spoiled.cli("release", job)
+    assert f"{folder} on worker odd: No such file" in failure(spoiled, job)["reason"]
+    assert not (spoiled.work / "ran").exists()
+
+
+def test_the_program_is_looked_up_on_the_submitters_path(spoiled):
+    (tool := spoiled.work / "only-here").write_text("#!/bin/sh\necho found\n")
+    tool.chmod(0o755)
+    env = {"PATH": f"{spoiled.work}:{os.environ['PATH']}"}
+    assert spoiled.cli("run", "--", "only-here", env=env).stdout == "found\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "mode", "code", "reason"),
+    [
+        ("#!/bin/sh\r\ntrue\r\n", 0o755, 127, "ends in CRLF"),
+        ("true\n", 0o755, 126, "nor a script that starts with #!"),
+        ("#!/bin/sh\n", 0o644, 126, "on worker odd: Permission denied"),
+    ],
+)
+def test_a_program_that_cannot_run_says_why(spoiled, text, mode, code, reason):
+    (script := spoiled.work / "script").write_text(text)
+    script.chmod(mode)
+    assert reason in spoiled.cli("run", "--", "./script", code=code).stderr
