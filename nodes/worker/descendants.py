@@ -6,11 +6,12 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import psutil
 
 from actorsched.nodes.protocol.processes import stat_fields
+from actorsched.nodes.protocol.work import Attempt
 from actorsched.nodes.worker.marks import Marks
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -48,6 +49,12 @@ def marked(marks: Marks) -> list[psutil.Process]:
     for process in found:
         found += children.pop(process.pid, [])
     return found
+
+
+def kill_marked(marks: Marks, timeout: float) -> bool:
+    """Returns whether all are gone."""
+    kill_newest(marks)
+    return kill(lambda: marked(marks), timeout)
 
 
 def is_being_launched(process: psutil.Process, parent: int) -> bool:
@@ -97,6 +104,24 @@ def kill(find: Find, timeout: float = float("inf")) -> bool:
         else:
             empty_scans += 1
     return True
+
+
+def kill_newest(marks: Marks, live: Collection[Attempt] = ()) -> None:
+    """Kills strays that fork and exit over and over, and so are never where a scan has just seen them."""
+    killed, quiet_rounds = set(), 0
+    for _ in range(100):
+        with open("/proc/loadavg") as file:
+            newest = int(file.read().split()[-1])
+        quiet_rounds += 1
+        for pid in range(newest + 2, max(0, newest - 32), -1):
+            with contextlib.suppress(OSError):
+                # Our own threads share the mark that we wear while we launch.
+                if pid not in killed and os.getsid(pid) != os.getsid(0) and marks.are_on_a_stray(pid, live):
+                    killed.add(pid)
+                    quiet_rounds = 0
+                    os.killpg(os.getpgid(pid), signal.SIGKILL)
+        if quiet_rounds == 2:
+            return
 
 
 def _prctl(option: int, value: int) -> None:

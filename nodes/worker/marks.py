@@ -7,7 +7,7 @@ attempt also inherits a number of its own as its limit on file locks, which Linu
 import contextlib
 import resource
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import psutil
 
@@ -37,22 +37,27 @@ class Marks:
         resource.setrlimit(_RLIMIT_LOCKS, self._own_limit)
 
     def are_on(self, process: psutil.Process) -> bool:
-        return self._number_on(process) is not None or self._variables_of(process) is not None
+        return self._number_on(process.pid) is not None or self._variables_of(process) is not None
 
     def owners(self, process: psutil.Process, attempts: Iterable[Attempt]) -> set[Attempt] | None:
         """Those of the attempts whose mark it has. None if it has no mark of this worker."""
-        if (number := self._number_on(process)) is not None:
+        if (number := self._number_on(process.pid)) is not None:
             return {attempt for attempt in attempts if self._number(attempt) == number}
         if (named := self._variables_of(process)) is not None:
             return {attempt for attempt in attempts if (ids.show(attempt[0]), str(attempt[1])) == named}
         return None
 
+    def are_on_a_stray(self, pid: int, live: Collection[Attempt]) -> bool:
+        """Takes microseconds. `live` is read last, so that it has any attempt that has been launched."""
+        number = self._number_on(pid)
+        return number is not None and number not in map(self._number, list(live))
+
     def _number(self, attempt: Attempt) -> int:
         return self._base + hash(attempt) % _ATTEMPTS
 
-    def _number_on(self, process: psutil.Process) -> int | None:
+    def _number_on(self, pid: int) -> int | None:
         with contextlib.suppress(OSError):
-            if 0 <= (number := resource.prlimit(process.pid, _RLIMIT_LOCKS)[0]) - self._base < _ATTEMPTS:
+            if 0 <= (number := resource.prlimit(pid, _RLIMIT_LOCKS)[0]) - self._base < _ATTEMPTS:
                 return number
         return None
 

@@ -85,6 +85,7 @@ class Sweeper(Resource):
             return self._sweep(request)
         if isinstance(request, Check):
             return self._check(request)
+        descendants.kill_newest(self._trees.marks, self._trees.live)
         due = self._trees.live and time.monotonic() >= self._measure_at
         if due or self._trees.changes != self._changes_seen or not all(self._owners.values()):
             self._changes_seen, began = self._trees.changes, time.thread_time()
@@ -157,7 +158,7 @@ class Sweeper(Resource):
         else:
             return None
         self._scan()
-        if descendants.kill(lambda: descendants.marked(Marks(check.worker)), timeout=1.0):
+        if descendants.kill_marked(Marks(check.worker), timeout=1.0):
             return Gone(check.worker, reason)
         return None
 

@@ -25,6 +25,7 @@ from actorsched.nodes.worker import descendants, main
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core.events import Leave
 from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.marks import Marks
 from actorsched.nodes.worker.warden_link import LONGEST_MESSAGE, SHUT_DOWN, Notice, Watch
 
 log = logging.getLogger("actorsched.worker")
@@ -52,7 +53,7 @@ class Warden:
         self._config, self._gate = config, gate
         self._leaving = False
         self._kill_at = math.inf
-        self._worker = 0
+        self._worker, self._last_id = 0, ""
         self._watch = Watch(None, None)
         self._handled = [*daemon.stop_signals(), signal.SIGCHLD, signal.SIGTSTP]
         self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -115,6 +116,7 @@ class Warden:
         try:
             while data := self._channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT):
                 self._watch = codec.decode(data, Watch)
+                self._last_id = self._watch.worker or self._last_id
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
@@ -143,8 +145,12 @@ class Warden:
 
     def _clean_up(self, status: int) -> None:
         self._gate.close()
-        descendants.kill(lambda: descendants.below(psutil.Process()))
-        self._reap()
+        for _ in range(20):  # Bounded, as a child may not be ours to kill.
+            descendants.kill_newest(Marks(self._last_id))
+            descendants.kill(lambda: descendants.below(psutil.Process()))
+            self._reap()
+            if not _has_children():  # The one test that nothing can slip past.
+                break
         if status not in main.FINAL_EXIT_CODES:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
             log.error("the worker %s; its jobs were killed, and will run again", how)
@@ -179,3 +185,11 @@ class Warden:
     def _tell(self, notice: Notice) -> None:
         with contextlib.suppress(OSError):  # It is dead, which we are about to see.
             self._channel.send(codec.encode(notice), socket.MSG_DONTWAIT)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

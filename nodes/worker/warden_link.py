@@ -61,7 +61,8 @@ class WardenLink:
 
     def clean_up_alone(self) -> None:
         """The last act of a worker whose warden is dead."""
-        descendants.kill(lambda: self._jobs() + descendants.marked(Marks(self._worker)), timeout=5.0)
+        descendants.kill(self._jobs, timeout=5.0)
+        descendants.kill_marked(Marks(self._worker), timeout=5.0)
         self.gate.remove()
 
     def leave(self, leave: Leave = SHUT_DOWN) -> None:

@@ -1,5 +1,6 @@
 """Jobs that show from the inside whether they overlap, and ways to watch their processes."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -112,3 +113,17 @@ class Rig:
 
     def arm(self, fault):
         (self._folder / fault).touch()
+
+
+def hopper():
+    """Shell code for a daemon that keeps moving to a new pid and session, for a minute at most."""
+    program = """
+import os, time
+os.fork() and os._exit(0)
+os.setsid()
+os.closerange(1, 3)
+end = time.monotonic() + 60
+while time.monotonic() < end and not os.fork():
+    os.setsid()
+os._exit(0)"""
+    return f": $({sys.executable} -S -c {shlex.quote(program)} 2>&1)"

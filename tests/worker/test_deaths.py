@@ -10,7 +10,7 @@ from actorsched.nodes.protocol.processes import is_alive, stat_fields, this_proc
 from actorsched.nodes.protocol.work import Check, Gone
 from actorsched.nodes.worker.sweeper import Sweeper, Trees
 from tests.harness import is_running, until
-from tests.worker.support import FOREVER, Family, is_stopped, outcomes, worker_of
+from tests.worker.support import FOREVER, Family, hopper, is_stopped, outcomes, worker_of
 
 
 @pytest.fixture
@@ -32,6 +32,12 @@ def test_a_killed_workers_job_dies_whole_and_runs_again_under_a_new_worker(clust
     assert cluster.show(once.id)["reason"] == "worker victim died; a --once job is not started again"
     assert not never_again.survivors
     assert "the worker was killed by signal 9" in warden.log
+
+
+def test_the_warden_also_catches_a_daemon_that_keeps_changing_its_pid(cluster, warden):
+    first = f"flock 9; {hopper()}; kill -KILL $PPID; {FOREVER}"
+    script = f"exec 9>>lock; if [ $ACTORSCHED_ATTEMPT = 1 ]; then {first}; fi; flock -n 9"
+    cluster.cli("wait", cluster.submit(script))
 
 
 @pytest.mark.parametrize("suspended", [False, True])

@@ -40,9 +40,9 @@ def test_random_bytes_before_a_failure_are_kept_exactly(shared):
 def test_output_files_are_made_replaced_and_shared_by_both_streams(shared):
     (shared.work / "both").write_text("something longer, from before\n")
     script = "echo one; echo two >&2; echo three"
-    shared = shared.submit(script, "--output", "both", "--error", "./both")
+    together = shared.submit(script, "--output", "both", "--error", "./both")
     apart = shared.submit(script, "--output", "new/{id}.out", "--error", "/dev/null")
-    shared.cli("wait", shared, apart)
+    shared.cli("wait", together, apart)
     assert (shared.work / "both").read_text() == "one\ntwo\nthree\n"
     assert (shared.work / f"new/{apart}.out").read_text() == "one\nthree\n"
     refused = shared.cli("run", "--output", "both/below", "--", "true", code=126)

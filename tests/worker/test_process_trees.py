@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.harness import is_running, until
-from tests.worker.support import FOREVER, SCRUBBED, Family, orphan, outcomes
+from tests.worker.support import FOREVER, SCRUBBED, Family, hopper, orphan, outcomes
 
 
 def test_a_cancelled_job_is_warned_then_killed_and_all_of_it_is_gone_before_its_slot_is_reused(shared):
@@ -98,6 +98,11 @@ def test_a_job_that_keeps_forking_daemons_is_killed_whole(shared):
     shared.cli("wait", successor)
     warden = psutil.Process(shared.nodes[-1].pid)
     until(lambda: len(warden.children()) == 1, "the warden to reap them all")
+
+
+def test_a_daemon_that_keeps_changing_its_pid_is_caught(shared):
+    shared.cli("run", "--", "sh", "-c", f"exec 9>>hop; flock 9; {hopper()}")
+    shared.cli("run", "--", "flock", "--wait", "30", "hop", "true")
 
 
 def test_a_filter_that_outlives_the_job_for_a_moment_may_finish_its_output(shared):
