@@ -29,6 +29,10 @@ class Journal:
         """Sends once everything decided so far is saved."""
         self._after_next.append(Send(to, message))
 
+    def send_now(self, to: object, message: object) -> None:
+        """For what promises nothing about saved state, and must not wait for a slow or full disk."""
+        self.ready.append(Send(to, message))
+
     def commit(self) -> None:
         held, self._after_next = self._after_next, []
         if self.changes:

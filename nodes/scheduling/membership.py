@@ -19,7 +19,7 @@ from actorsched.nodes.protocol.work import (
     Welcome,
 )
 from actorsched.nodes.scheduling.attempts import Attempts
-from actorsched.nodes.scheduling.events import Disconnect, Log, Send
+from actorsched.nodes.scheduling.events import Disconnect, Log
 from actorsched.nodes.scheduling.fleet import Booking, Fleet, Worker
 from actorsched.nodes.scheduling.jobs import WITH_A_WORKER
 from actorsched.nodes.scheduling.journal import Journal
@@ -75,15 +75,15 @@ class Membership:
         welcome = Welcome(self._epoch, self._shortest_lease, lease, self._reconcile(worker, hello))
         if worker.adopted_in > journal.committed:  # It will thaw a job that the store still has as queued.
             journal.send(connection, welcome)
-        else:  # A lease must not wait for a slow or full disk.
-            journal.ready.append(Send(connection, welcome))
+        else:
+            journal.send_now(connection, welcome)
         for booking in worker.bookings.values():
             if booking.job.intent is Intent.CANCEL:
                 journal.send(connection, Cancel(booking.job.first, booking.job.attempt))
         self.ask_neighbours()
 
     def on_heartbeat(self, worker: Worker, heartbeat: Heartbeat) -> None:
-        self._journal.ready.append(Send(worker.connection, self._grant(worker, heartbeat)))
+        self._journal.send_now(worker.connection, self._grant(worker, heartbeat))
 
     def on_leaving(self, worker: Worker) -> None:
         worker.leaving = True

@@ -140,9 +140,11 @@ class Scheduler:
 
     def _from_client(self, connection: Hashable, message: object, reply: object) -> None:
         send = self.journal.send
+        # On a full disk a commit may wait for long. A submit is then refused, or was saved before.
+        send_promptly = self.journal.send_now if self._disk_full else send
         match message:
             case Submit():
-                send(reply, answer := self._commands.submit(message, self._disk_full))
+                send_promptly(reply, answer := self._commands.submit(message, self._disk_full))
                 if message.follow and isinstance(answer, Submitted):
                     for number, submission in enumerate(message.submissions, answer.first_number):
                         self._watches.follow(connection, ids.of_submission(number, bool(submission.members)))
@@ -156,7 +158,8 @@ class Scheduler:
             case AwaitChange(number, commit):
                 self._watches.until_changed(connection, reply, number, commit)
             case ListWorkers():
-                send(reply, Workers([self._membership.describe(it) for it in self.fleet.workers.values()]))
+                workers = Workers([self._membership.describe(it) for it in self.fleet.workers.values()])
+                send_promptly(reply, workers)
             case Gone(worker, reason):
                 self._membership.on_gone(worker, reason)
                 send(reply, Done())

@@ -1,7 +1,7 @@
 import pytest
 
 from actorsched.nodes.protocol import ids, work
-from actorsched.nodes.protocol.requests import Done, Finished, Follow, Submitted, Wait
+from actorsched.nodes.protocol.requests import Done, Finished, Follow, ListWorkers, Submitted, Wait
 from actorsched.nodes.scheduling.events import AwaitChange, Closed, DiskFreed, Heard
 from actorsched.nodes.scheduling.tenure import Tenure
 from tests.scheduling.bench import job_id, selection
@@ -88,6 +88,14 @@ def test_a_full_disk_refuses_submits_lets_cancel_work_and_keeps_output_waiting(b
     bench.feed(DiskFreed())
     assert (bench.state("1.1"), bench.holds("w")) == ("succeeded", ["1.2"])
     assert bench.store.output_of((job_id("1.1"), 1)) == b"hello"
+
+
+def test_a_commit_that_waits_for_room_holds_up_neither_a_refusal_nor_the_list_of_workers(bench):
+    bench.restart(disk_full=True)
+    bench.slow_disk = True
+    bench.join("w")
+    assert bench.ask(bench.request()).disk_full
+    assert [worker.name for worker in bench.ask(ListWorkers()).workers] == ["w"]
 
 
 def test_a_wait_is_answered_when_the_last_of_its_own_jobs_is_saved_as_finished(bench):

@@ -1,0 +1,114 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.events import Send
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.worker.core.lease import Lease
+from actorsched.nodes.worker.core.outbox import Outbox
+from actorsched.nodes.worker.core.slots import Slots
+from simulations.seeded.machine import Machine, Warden
+from simulations.seeded.main import command, report
+from simulations.seeded.world import World
+
+
+def simulate(*arguments, **variables):
+    argv = [sys.executable, "-m", "simulations", "seeded", *arguments]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(argv, cwd=root, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def first_failure(promise):
+    for seed in range(1000):
+        if (result := World(seed).run()).broken and result.broken.promise == promise:
+            return result
+    pytest.fail(f"no seed broke {promise!r}")
+
+
+def test_a_sample_of_seeds_keeps_every_promise():
+    assert simulate("--seeds", "250", "--jobs", "2")[-1].startswith("250 seeds passed")
+
+
+def test_a_larger_cluster_keeps_every_promise():
+    result = World(1, workers=60).run()
+    assert not result.broken, report(result, 60)
+
+
+def test_a_seed_replays_the_same_in_another_process():
+    *trace, _ = simulate("--seed", "7", PYTHONHASHSEED="1")
+    assert trace == World(7).run().story(whole=True) != World(8).run().story(whole=True)
+
+
+def send_before_the_commit(patch):
+    patch.setattr(Journal, "send", lambda self, to, message: self.ready.append(Send(to, message)))
+
+
+def take_out_fencing(patch):
+    patch.setattr(Attempts, "booking", lambda self, worker, job, attempt: worker.bookings.get(job))
+
+
+def take_back_any_attempt(patch):
+    patch.setattr(Attempts, "adopt", lambda *_: True)
+
+
+def take_out_the_freeze(patch):
+    patch.setattr(Machine, "freeze", lambda self: None)
+
+
+def take_out_the_wardens_freeze(patch):
+    patch.setattr(Warden, "watch", lambda self, until: None)
+
+
+def ignore_the_pulse(patch):
+    patch.setattr(Lease, "see_pulse", lambda *_: None)
+
+
+def never_send_a_report_again(patch):
+    patch.setattr(Outbox, "unacknowledged", lambda self: [])
+
+
+def blame_the_job_for_a_freeze(patch):
+    patch.setattr("actorsched.nodes.worker.core.slots.THAW_EFFECT", 0)
+
+
+def count_one_slot_too_many(patch):
+    build = Slots.__init__
+    patch.setattr(Slots, "__init__", lambda self, count, *rest: build(self, count + 1, *rest))
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "promise"),
+    [
+        (send_before_the_commit, "acknowledged is durable"),
+        (take_out_fencing, "one live attempt"),
+        (take_back_any_attempt, "one live attempt"),
+        (take_out_the_freeze, "no stray processes"),
+        (take_out_the_wardens_freeze, "no stray processes"),
+        (ignore_the_pulse, "running work outlives the distributor"),
+        (never_send_a_report_again, "output is complete"),
+        (never_send_a_report_again, "every job finishes"),
+        (blame_the_job_for_a_freeze, "the machine's faults are not the job's"),
+        (count_one_slot_too_many, "no slot is overbooked"),
+    ],
+)
+def test_the_checks_can_fail(monkeypatch, sabotage, promise):
+    sabotage(monkeypatch)
+    seed = first_failure(promise).seed
+    monkeypatch.undo()
+    assert not World(seed).run().broken
+
+
+def test_a_failure_gives_the_story_of_the_job_and_a_command_that_replays_it(monkeypatch):
+    take_back_any_attempt(monkeypatch)
+    result = first_failure("one live attempt")
+    text = report(result, None)
+    assert "attempt 1 starts on" in text and "attempt 2 starts on" in text
+    replay = CliRunner().invoke(command, text.rpartition("python -m simulations seeded")[2].split())
+    assert replay.exit_code == 1 and str(result.broken) in replay.output
