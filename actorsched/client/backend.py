@@ -11,15 +11,16 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from actorsched.client import local
 from actorsched.client.helper import Helper
 from actorsched.client.job import Job
 from actorsched.client.ledger import CLOSE, Ledger, Unsent
+from actorsched.client.local import TemporaryCluster
 from actorsched.client.outcomes import Outcomes
 from actorsched.client.remotes import LOCAL_CLUSTER_ENDED, Remotes
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
+from actorsched.nodes.protocol.keeper_files import is_up
 from actorsched.nodes.protocol.requests import Change, Finished, Selection, Verb
 
 log = logging.getLogger("actorsched.client")
@@ -31,7 +32,7 @@ _open: set[Backend] = set()
 
 
 class Backend:
-    def __init__(self, locator: Locator, cluster: local.TemporaryCluster | None = None) -> None:
+    def __init__(self, locator: Locator, cluster: TemporaryCluster | None = None) -> None:
         self._cluster, self._pid = cluster, os.getpid()
         self._remotes = Remotes(locator)
         self.borrow = self._remotes.borrow
@@ -170,7 +171,7 @@ class Backend:
     def interrupt(self) -> None:
         """For Ctrl-C: lets go without waiting for the jobs."""
         try:
-            if self._cluster is None:
+            if self._cluster is None and self in _open:
                 self.stop_accepting()
                 if count := self.ledger.own:
                     log.warning("actorsched: unfinished jobs go on (%d); `actorsched jobs` lists them", count)
@@ -210,7 +211,7 @@ class Backend:
 
     def _check_cluster(self) -> None:
         """Nobody will bring a temporary cluster back, so there is no point in waiting for it."""
-        if self._cluster is not None and not local.is_up(self._cluster.locator.folder or ""):
+        if self._cluster is not None and not is_up(self._cluster.locator.folder or ""):
             self._remotes.cluster_has_ended = True
             raise NoDistributor(LOCAL_CLUSTER_ENDED)
 

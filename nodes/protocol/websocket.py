@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import socket
 from typing import Any
 
 import aiohttp
@@ -11,7 +10,7 @@ from actorsched.actors import Actor, Pid
 from actorsched.actors.peer import Peer
 from actorsched.nodes.protocol import VERSION_HEADER
 from actorsched.nodes.protocol.access import WRONG_CERTIFICATE, Access, Locator, refusal
-from actorsched.nodes.protocol.https import CONNECT_TIMEOUT
+from actorsched.nodes.protocol.https import CONNECT_TIMEOUT, notice_dead_hosts
 
 _closing: set[asyncio.Task[None]] = set()
 
@@ -27,7 +26,7 @@ async def connect(
     except BaseException:
         await session.close()
         raise
-    _notice_dead_hosts(websocket.get_extra_info("socket"))
+    notice_dead_hosts(websocket.get_extra_info("socket"))
 
     async def close() -> None:
         await session.close()  # First, so that nothing waits for a farewell from the other side.
@@ -67,11 +66,3 @@ async def _dial(
         except (aiohttp.ClientError, OSError, ValueError) as error:
             problems.append(getattr(error, "strerror", None) or type(error).__name__)
     raise locator.unreachable(access, problems[0])
-
-
-def _notice_dead_hosts(connection: socket.socket | None) -> None:
-    """A host that loses power closes nothing; have the kernel find that out in about 20 s."""
-    if connection is not None and hasattr(socket, "TCP_KEEPIDLE"):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in (socket.TCP_KEEPIDLE, 5), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 3):
-            connection.setsockopt(socket.IPPROTO_TCP, option, value)

@@ -3,6 +3,12 @@ import textwrap
 
 from tests.harness import DEADLINE
 
+PRELUDE = """
+import os, signal, sys
+from actorsched import *
+signal.signal(signal.SIGINT, signal.default_int_handler)  # The tests may have been started with it ignored.
+"""
+
 
 def sh(script):
     return ["sh", "-c", script]
@@ -10,7 +16,7 @@ def sh(script):
 
 def start_program(cluster, code, *arguments, **options):
     """A user's program, under `-X dev` so that it prints every warning."""
-    code = "import os, sys\nfrom actorsched import *\n" + textwrap.dedent(code)
+    code = PRELUDE + textwrap.dedent(code)
     return cluster.spawn("-X", "dev", "-c", code, *arguments, program=[sys.executable], **options)
 
 

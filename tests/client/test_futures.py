@@ -96,7 +96,7 @@ def test_cancel_futures_cancels_what_has_not_started_and_waits_for_the_rest(clie
     running = client.command(sh(f"{started.say()}; {gate.wait}"), slots=2)
     started.hear()
     waiting = [client.command(["true"], hold=hold) for hold in (False, True)]
-    waiting[-1].add_done_callback(lambda _: gate.tell())
+    waiting[0].add_done_callback(lambda _: gate.tell())
     client.shutdown(cancel_futures=True)
     assert running.result(0).returncode == 0
     assert [job.cancelled() for job in waiting] == [True, True]

@@ -1,13 +1,14 @@
 import asyncio
+import concurrent.futures
 import shutil
 import signal
 import threading
 
 import pytest
 
-from actorsched import AccessRefused, Client
+from actorsched import AccessRefused, ActorschedError, Client, NoDistributor
 from tests.client.support import sh, start_program
-from tests.harness import DEADLINE
+from tests.harness import DEADLINE, until
 
 
 def test_no_job_is_lost_or_doubled_when_the_distributor_is_killed_in_mid_submit(cluster):
@@ -98,6 +99,24 @@ def test_the_end_of_a_program_waits_for_the_distributor_only_while_a_submit_is_n
     cluster.distributor()
     assert busy.wait(DEADLINE) == 0
     assert len(cluster.json("jobs", "--name", "late")) == 1
+
+
+def test_ctrl_c_during_an_outage_frees_every_thread_that_waits(running):
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        with pytest.raises(KeyboardInterrupt), Client() as client:
+            large = client.command(["head", "-c", 3_000_000, "/dev/zero"]).result()
+            held = client.command(["true"], hold=True)
+            assert held.id
+            running.nodes[0].crash()
+            reading = threads.submit(large.fetch)
+            until(lambda: client._backend._remotes._lent, "the read to begin")
+            raise KeyboardInterrupt
+        with pytest.raises(NoDistributor):
+            reading.result(DEADLINE)
+        with pytest.raises(ActorschedError, match="picks the job up again"):
+            held.result(DEADLINE)
+    running.distributor()
+    assert large.stdout == bytes(3_000_000)
 
 
 def test_a_new_cluster_in_the_same_folder_is_not_taken_for_the_old_one(cluster, caplog):

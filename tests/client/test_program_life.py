@@ -98,7 +98,7 @@ def test_clients_and_jobs_leave_no_threads_descriptors_or_objects_behind(shared)
             del client
             while len(threads := threading.enumerate()) > 1:
                 gc.collect()
-                threads[1].join(0.05)
+                threads[1].is_alive() and threads[1].join(0.05)
             gc.collect()
             return psutil.Process().num_fds(), sum(type(it).__name__ == "Backend" for it in gc.get_objects())
         assert (before := use(1)) == (after := use(5)), (before, after)

@@ -85,7 +85,7 @@ def test_paths_that_tell_members_apart_are_accepted():
         ([""], {}, "there is no command"),
         ("ls -l", {}, "list of words, or with shell=True"),
         (5, {}, "list of words"),
-        ({"ls", "-l"}, {}, "list of words"),
+        ({"ls"}, {}, "list of words"),
         (["x", None], {}, "takes text, not None"),
         (["x", "\ud800"], {}, "takes text"),
         (["x", "a\0"], {}, "NUL byte"),
@@ -106,7 +106,7 @@ def test_paths_that_tell_members_apart_are_accepted():
         (["x"], {"env": {b"ACTORSCHED_JOB_ID": "1"}}, "the worker sets it"),
         ("echo `{line}`", {"shell": True, "each_line": ["a"]}, "in backquotes; write .ACTORSCHED_LINE"),
     ],
-    ids=lambda value: str(value)[:30].encode(errors="replace").decode().replace("\0", ""),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_is_refused_before_anything_is_sent(command, options, message):
     with pytest.raises(BadInput, match=message):
