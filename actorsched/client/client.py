@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import os
+import time
 import weakref
 from types import TracebackType
 from typing import Self, Unpack
@@ -19,6 +20,8 @@ from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.requests import Change, Selection, Verb
 from actorsched.nodes.protocol.specs import State
+
+RECALL_PAUSE = 0.02  # For workers to give back the jobs that they were sent ahead.
 
 
 class Client(concurrent.futures.Executor):
@@ -105,7 +108,11 @@ class Client(concurrent.futures.Executor):
         weakref.finalize(self, backend.on_client_dropped).atexit = False
 
     def _cancel_unstarted(self) -> None:
-        if intervals := tuple(job.interval for job in self._backend.own_unfinished() if job.interval):
-            unstarted = Selection(intervals, (State.WAITING, State.HELD, State.QUEUED))
+        """A job that counts as queued may just have started on its worker. Only a hold finds that out."""
+        while intervals := tuple(job.interval for job in self._backend.own_unfinished() if job.interval):
             with self._backend.borrow() as remote:
-                remote.change(Change(Verb.CANCEL, unstarted))
+                remote.change(Change(Verb.HOLD, Selection(intervals, (State.QUEUED,))))
+                remote.change(Change(Verb.CANCEL, Selection(intervals, (State.WAITING, State.HELD))))
+                if not any(remote.count(Selection(intervals, (State.HELD, State.QUEUED))).values()):
+                    return
+            time.sleep(RECALL_PAUSE)
