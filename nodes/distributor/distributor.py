@@ -17,7 +17,7 @@ from actorsched.nodes.distributor.store.store import (
     TryReserve,
 )
 from actorsched.nodes.protocol.processes import clock
-from actorsched.nodes.protocol.requests import Submit
+from actorsched.nodes.protocol.requests import Refused, Submit
 from actorsched.nodes.scheduling.events import (
     Closed,
     Commit,
@@ -36,7 +36,7 @@ from actorsched.nodes.scheduling.scheduler import Scheduler
 
 log = logging.getLogger("actorsched.distributor")
 
-# Longer than clients take to send a submit again, so that one which did not fit is refused, not retried.
+# Each time that the disk fills costs a restart, and the supervisor allows only so many.
 DISK_RETRY = 5.0
 _FLUSH = Flush()
 
@@ -91,9 +91,12 @@ class Distributor(Actor):
 
     async def _hear(self, heard: Heard) -> None:
         if isinstance(submit := heard.message, Submit) and submit.resent:
-            first_number = await self.call("store", FindSubmit(submit.key), timeout=None)
-            if first_number is not None:
-                self._feed(SubmittedBefore(submit.key, first_number))
+            match await self.call("store", FindSubmit(submit.key), timeout=None):
+                case int(first_number):
+                    self._feed(SubmittedBefore(submit.key, first_number))
+                case Refused() as refusal if isinstance(heard.reply, Call):
+                    heard.reply.reply(refusal)
+                    return
         self._feed(heard)
 
     def _feed(self, event: Event) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import aiohttp
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, work
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.https import Connection
 from actorsched.nodes.protocol.requests import (
@@ -36,6 +36,7 @@ from actorsched.nodes.protocol.specs import Options, Spec, Submission
 from tests.harness import DEADLINE, MARK, require, require_program
 
 EVERYTHING = Selection()
+HEARTBEAT = work.Heartbeat(0.0, 0.0, work.Load())
 
 
 def select(*jobs):
@@ -117,6 +118,23 @@ class Api(Connection):
             session.ws_connect(f"wss://127.0.0.1:{access.port}{path}", ssl=False, max_msg_size=0) as opened,
         ):
             yield opened
+
+
+def hello(name, slots=1):
+    identity = work.Identity(name, name, slots, work.ProcessId("host", name, "boot", 1, 1, 1))
+    return work.Hello(identity, 1, [(1, 1)], 0.0, HEARTBEAT)
+
+
+def frame(*messages):
+    return codec.encode([(0, message) for message in messages])
+
+
+async def receive(connection, kind, count=1):
+    found = []
+    while len(found) < count:
+        messages = codec.decode(await connection.receive_bytes(), list[tuple[int, work.ToWorker]])
+        found += [message for _, message in messages if isinstance(message, kind)]
+    return found
 
 
 def list_jobs(ask, selection):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from actorsched.nodes.protocol import work
 from actorsched.nodes.protocol.errors import DiskFull
 from actorsched.nodes.protocol.requests import Verb
-from tests.distributor.support import Api, stop, unshared
+from tests.distributor.support import HEARTBEAT, Api, frame, hello, receive, stop, unshared
 from tests.harness import require_program, until
 
 MB = 1 << 20
-# A refused submit stays refused for DISK_RETRY seconds, which is long for a test.
+# It looks for room sooner than after the usual five seconds.
 IMPATIENT = [
     sys.executable,
     "-Pc",
@@ -38,7 +39,7 @@ class SmallDisk:
         self.api = Api(cluster)
 
     def distributor(self):
-        return self._cluster.distributor("--dir", self._inside, "--lease=2s", program=self._enter + IMPATIENT)
+        return self._cluster.distributor("--dir", self._inside, program=self._enter + IMPATIENT)
 
     def fill(self):
         with contextlib.suppress(OSError), open(self.path / "filler", "ab", buffering=0) as filler:
@@ -67,7 +68,7 @@ def submit_until_refused(api):
 
 def test_a_full_disk_refuses_submits_loses_nothing_and_work_resumes_when_it_frees(cluster, disk):
     node, api = disk.distributor(), disk.api
-    worker = cluster.worker(2)
+    cluster.worker(2)
     events, gate = cluster.channel(), cluster.channel()
     running = api.submit(f"{events.say()}; {gate.wait}; head -c 300000 /dev/zero; {events.say()}")
     unwanted = api.submit(f"{events.say()}; exec sleep 1000")
@@ -98,7 +99,6 @@ def test_a_full_disk_refuses_submits_loses_nothing_and_work_resumes_when_it_free
     assert api.outcomes(running) == ["succeeded"]
     api.wait(api.submit())
     assert "the disk has room again" in node.log
-    assert "froze" not in worker.log
 
 
 def test_forget_frees_a_disk_that_kept_output_filled_and_the_waiting_output_is_whole(cluster, disk):
@@ -134,6 +134,25 @@ def test_a_quota_is_a_full_disk_too(cluster, api):
     node.crash()
     cluster.distributor()
     assert api.counts() == {"held": held, "queued": 1}
+
+
+async def test_when_nothing_can_be_written_leases_go_on_and_commands_are_answered(cluster, api):
+    node = cluster.distributor(program=IMPATIENT)
+    api.submit("#" * MB)
+    resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (MB, resource.RLIM_INFINITY))
+    assert submit_until_refused(api) == 0
+
+    async with api.websocket("/worker") as worker:
+        await worker.send_bytes(frame(hello("newcomer")))  # Saving it has to wait.
+        await receive(worker, work.Welcome)
+        node.await_log("cannot write", times=2)
+        await worker.send_bytes(frame(HEARTBEAT))
+        await receive(worker, work.Lease)
+        assert submit_until_refused(api) == 0
+        assert cluster.json("status")["jobs"]["queued"] == 1
+
+        resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        await receive(worker, work.Start)
 
 
 def test_a_log_that_cannot_be_written_stops_nothing(cluster, api):

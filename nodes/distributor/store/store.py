@@ -49,6 +49,8 @@ class Load(Struct, frozen=True):
 
 
 class FindSubmit(Struct, frozen=True):
+    """Answered with its first number if it was saved, with `Refused` if it did not fit, or with None."""
+
     key: bytes
 
 
@@ -80,6 +82,9 @@ class Store(Resource):
         self._folder, self._confirm = folder, confirm
         self._opened = False
         self._commit = 0
+        self._did_not_fit: set[bytes | None] = (
+            set()
+        )  # Keys of submits. Trying again would fill the disk again.
 
     def open(self) -> None:
         self._database = open_database(self._folder, self._confirm)
@@ -104,6 +109,9 @@ class Store(Resource):
                 return self._save(request)
             case Load():
                 return self._load()
+            case FindSubmit(key) if key in self._did_not_fit:
+                advice = "free some space, for example with `actorsched forget --older-than 7d`"
+                return Refused(f"the distributor's disk is full, so nothing was submitted; {advice}", True)
             case FindSubmit(key):
                 found = self._database.execute("SELECT number FROM submissions WHERE key = ?", [key])
                 return next((number for (number,) in found), None)
@@ -172,7 +180,7 @@ class Store(Resource):
             log.error("cannot write to %s: %s", self._folder, error)
             if self._full:
                 return NoRoom(changes)
-            self._full = True
+            self._full, self._did_not_fit = True, {row.key for row in changes.submissions}
             return DiskFilled()
         self._tally.update(changes.counts)
         self._commit = changes.number
