@@ -122,6 +122,20 @@ def test_one_bad_page_costs_exactly_the_rows_on_it(originals, tmp_path):
     assert len(numbers(tmp_path)) == JOBS - int.from_bytes(content[3:5])
 
 
+def test_salvage_fails_the_unfinished_jobs_whose_environment_is_lost(tmp_path):
+    with saved.opened(tmp_path) as ask:
+        saved.save_singles(ask, [1], State.QUEUED, environment=b"doomed")
+        saved.save_singles(ask, [2], State.QUEUED)
+    path = tmp_path / "state.db"
+    path.write_bytes(path.read_bytes().replace(b"doomed", bytes(6)))
+    with pytest.raises(ActorschedError, match="environment is lost"):
+        numbers(tmp_path)
+    salvage.run(str(tmp_path))
+    with saved.opened(tmp_path) as ask:
+        lost, kept = list_jobs(ask, EVERYTHING)
+    assert (lost.state, kept.state) == ("failed", "queued") and "submit it again" in lost.reason
+
+
 def test_salvage_reuses_no_id_however_much_is_lost(tmp_path):
     with saved.opened(tmp_path) as ask:
         saved.save_singles(ask, [1, 750_000])

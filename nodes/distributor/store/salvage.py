@@ -5,6 +5,7 @@ import os
 import sqlite3
 import tempfile
 import time
+from itertools import islice
 
 import msgspec
 
@@ -73,11 +74,11 @@ def _rebuild(folder: str, old: sqlite3.Connection, path: str) -> str:
 def _copy(old: sqlite3.Connection, new: sqlite3.Connection, name: str) -> bool:
     """Returns whether nothing was lost."""
     table, all_sensible = readable.Table(old, name), True
-    for row in table:
-        if _makes_sense(name, row):
-            saving.insert(new, f"OR IGNORE INTO {name}", [row])
-        else:
-            all_sensible = False
+    rows = iter(table)
+    while batch := list(islice(rows, saving.ROWS_IN_A_STATEMENT)):
+        sensible = [row for row in batch if _makes_sense(name, row)]
+        saving.insert(new, f"OR IGNORE INTO {name}", sensible)
+        all_sensible &= len(sensible) == len(batch)
     return table.is_whole and all_sensible
 
 
@@ -119,6 +120,7 @@ def _mend(new: sqlite3.Connection) -> None:
         number
         for number, spec, has_environment in new.execute(
             "SELECT number, spec, environment IN (SELECT digest FROM environments) FROM submissions"
+            f" WHERE number IN (SELECT {_SUBMISSION} FROM jobs WHERE finished IS NULL)"
         )
         if not has_environment or (codec.decode(spec, Spec).columns and not _has_all_pages(new, number))
     ]
