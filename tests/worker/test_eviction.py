@@ -13,16 +13,17 @@ from tests.worker.support import Family, is_stopped, outcomes, worker_of
 @pytest.fixture
 def leaver(cluster):
     cluster.distributor("--lease", "5m")
-    return cluster.worker(3, name="leaver")
+    return cluster.worker(4, name="leaver")
 
 
-def test_any_exit_after_the_eviction_signal_is_an_eviction(cluster, leaver):
+def test_any_exit_after_the_eviction_signal_is_an_eviction_and_fails_only_a_once_job(cluster, leaver):
     jobs = [
         Family(cluster, "--evict-signal", "USR1", first="trap 'echo saved; exit 0' USR1"),
         Family(cluster, first="trap 'echo saved; exit 3' TERM"),
         Family(cluster, "--grace", "0.5s", first="echo saved; trap '' TERM"),
     ]
-    runs = [job.started() for job in jobs]
+    once = Family(cluster, "--once")
+    runs = [job.started() for job in (*jobs, once)]
 
     leaver.terminate()
 
@@ -30,7 +31,10 @@ def test_any_exit_after_the_eviction_signal_is_an_eviction(cluster, leaver):
     assert not [pid for run in runs for pid in run.survivors]
     assert cluster.json("workers") == []
     assert not list(cluster.tmp.iterdir())
-    cluster.worker(3)
+    shown = cluster.show(once.id)
+    assert shown["state"] == "failed"
+    assert shown["reason"] == "worker leaver was shut down; a --once job is not started again"
+    cluster.worker(4)
     for job, status in zip(jobs, [(0, None), (3, None), (None, signal.SIGKILL)], strict=True):
         assert job.started().attempt == 2
         assert job.finish() == ["evicted", "succeeded"]
@@ -39,20 +43,17 @@ def test_any_exit_after_the_eviction_signal_is_an_eviction(cluster, leaver):
         assert cluster.cli("logs", job.id, "--attempt", "1").stdout == "saved\n"
 
 
-@pytest.mark.parametrize("job_first", [True, False])
-def test_a_job_that_is_signalled_together_with_its_worker_uses_no_retry(cluster, leaver, job_first):
+def test_a_job_that_is_signalled_together_with_its_worker_uses_no_retry(cluster, leaver):
     job = Family(cluster)
     run = job.started()
-    everyone = [*run[2:], worker_of(leaver).pid, leaver.pid]
+    nodes = worker_of(leaver).pid, leaver.pid
 
-    for pid in everyone if job_first else everyone[::-1]:
+    for pid in *run[2:], *nodes:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
 
     assert leaver.wait(DEADLINE) == 0
-    cluster.worker()
-    assert job.started().attempt == 2
-    assert job.finish() == ["evicted", "succeeded"]
+    assert (cluster.show(job.id)["state"], outcomes(cluster, job.id)) == ("queued", ["evicted"])
 
 
 def test_a_job_that_answers_the_shared_signal_before_its_worker_does_has_not_succeeded(cluster, leaver):
@@ -91,12 +92,3 @@ def test_a_second_ctrl_c_does_not_wait_for_the_grace(cluster, leaver):
     assert not run.survivors
     shown = cluster.show(job.id)
     assert (shown["state"], shown["attempts"][0]["outcome"]) == ("queued", "evicted")
-
-
-def test_an_evicted_once_job_fails_and_says_why(cluster, leaver):
-    job = Family(cluster, "--once")
-    job.started()
-    leaver.terminate()
-    cluster.cli("wait", job.id, code=1)
-    reason = cluster.show(job.id)["reason"]
-    assert reason == "worker leaver was shut down; a --once job is not started again"

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import psutil
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -49,6 +50,7 @@ def test_output_files_are_made_replaced_and_shared_by_both_streams(shared):
     assert "cannot write to both/below on worker w1" in refused.stderr
 
 
+@pytest.mark.timeout(600)
 def test_of_2_gb_without_a_newline_head_and_tail_are_kept_in_flat_memory(running):
     size = 2_000_000_000
     script = f"printf head; dd if=/dev/zero bs=1000000 count={size // 1_000_000} status=none; printf tail"

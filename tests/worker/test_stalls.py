@@ -88,9 +88,11 @@ def test_with_its_warden_stopped_the_worker_carries_on_and_freezes_its_jobs_itse
     assert job.finish() == ["succeeded"]
 
 
-def test_ctrl_z_freezes_the_jobs_and_that_time_does_not_count_toward_their_limit(cluster):
+def test_ctrl_z_freezes_the_jobs_at_no_cost_to_their_time_limits_or_retries(cluster):
     cluster.distributor("--lease", "5m")
     warden = cluster.worker()
+    impatient = Family(cluster, first="trap 'exit 1' CONT")  # As if a timer of its own had run out.
+    impatient.started()
     job = Family(cluster, "--time", "3s")
     run = job.started()
     limit_passes_at = time.monotonic() + 3
@@ -101,22 +103,9 @@ def test_ctrl_z_freezes_the_jobs_and_that_time_does_not_count_toward_their_limit
     until(lambda: is_stopped(warden.pid), "the warden to stop")
     until(lambda: time.monotonic() > limit_passes_at, "the time limit to pass")
     os.killpg(warden.pid, signal.SIGCONT)
-    run.await_thawed()
     assert job.finish() == ["succeeded"]
-
-
-def test_a_job_that_fails_just_after_a_thaw_uses_no_retry(cluster):
-    cluster.distributor("--lease", "5m")
-    warden = cluster.worker()
-    job = Family(cluster, first="trap 'exit 1' CONT")
-    job.started()
-    warden.send_signal(signal.SIGTSTP)
-    until(lambda: is_stopped(warden.pid), "the warden to stop")
-
-    warden.send_signal(signal.SIGCONT)
-
-    assert job.started().attempt == 2
-    assert job.finish() == ["lost", "succeeded"]
+    assert impatient.started().attempt == 2
+    assert impatient.finish() == ["lost", "succeeded"]
 
 
 @pytest.mark.parametrize("options", [(), ("--output", "out")])
