@@ -11,7 +11,7 @@ import random
 import subprocess
 import sys
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +66,15 @@ def use_python(plan: Plan) -> None:
             result, state, reason = failure.result, "failed", failure.reason
         plan.notes.note_outcome(result.id, state, result.returncode, reason, result.stdout)
 
-    with _connect() as client:
-        inherited = []
+    def pick_up(client: Client) -> None:
+        jobs = []
         for job_id in plan.unfinished:
-            inherited.append(job := client.job(job_id, text=True))
+            jobs.append(job := client.job(job_id, text=True))
             job.add_done_callback(note_outcome)
+        wait(jobs)
+
+    with _connect() as client, ThreadPoolExecutor(1) as thread:
+        inherited = thread.submit(pick_up, client)  # Meanwhile new jobs keep to their schedule.
         while not plan.is_submitted:
             batch: dict[str, Job] = {
                 it: client.command(["sh", record.JOB_SCRIPT, it], text=True) for it in plan.due()
@@ -79,8 +83,7 @@ def use_python(plan: Plan) -> None:
                 plan.note_id(argument, job.id)
                 job.add_done_callback(note_outcome)
             time.sleep(0.1)
-        for job in inherited:
-            job.exception()
+        inherited.result()
 
 
 def _connect() -> Client:
