@@ -23,7 +23,7 @@ _BOOT = 'hostname "$1" && mount --bind "$2" /proc/sys/kernel/random/boot_id && e
 
 def isolation() -> list[str] | None:
     """The words that put a command in namespaces of its own, if this user may."""
-    if all(map(shutil.which, ("unshare", "nsenter", "ip", "hostname", "mount"))):
+    if all(map(shutil.which, ("unshare", "nsenter", "setpriv", "ip", "hostname", "mount"))):
         for as_root in [], ["--map-root-user"]:
             words = ["unshare", *as_root, *_NAMESPACES]
             if subprocess.run([*words, "sh", "-c", _PROBE], capture_output=True).returncode == 0:
@@ -38,8 +38,9 @@ def isolate() -> bool:
         return True
     if words := isolation():
         init = ["sh", "-c", '"$@"; exit $?', "init"]  # Process 1 has to reap orphans, which a shell does.
-        os.environ[_OUTSIDE] = here
-        os.execvp(words[0], [*words, *init, sys.executable, *sys.orig_argv[1:]])
+        # `unshare` ignores SIGTERM, so this process stays to take it, and everything dies with this process.
+        argv = ["setpriv", "--pdeathsig", "KILL", *words, *init, sys.executable, *sys.orig_argv[1:]]
+        sys.exit(subprocess.run(argv, env=os.environ | {_OUTSIDE: here}).returncode)
     return False
 
 
