@@ -1,19 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint bench
+.PHONY: test lint bench compiled
 
-test: lint
+test: lint compiled
 	$(BIN)/pytest -n 4
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p actorsched
+	$(BIN)/mypy -p actorsched -p benchmarks -p simulations
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: compiled
 	$(BIN)/python -m benchmarks
+
+# As a normal install does. Where PYTHONDONTWRITEBYTECODE is set, each command would compile its source anew.
+compiled: .venv/installed
+	$(BIN)/python -m compileall -q actorsched actors nodes
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from actorsched.actors.actor import Actor, System
     from actorsched.actors.pid import Monitor, Pid
-    from actorsched.actors.port import Data, Port, ProgramEnded
+    from actorsched.actors.port import BasePort, Data, Port, ProgramEnded
     from actorsched.actors.signals import (
         AlreadyStarted,
         Call,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Actor",
     "AlreadyStarted",
+    "BasePort",
     "Call",
     "CallFailed",
     "Child",

@@ -155,7 +155,9 @@ class Actor:
             except Exception as error:
                 self.__reason = error
                 self.__report()
-        pid.task = None  # It ends here, and needs no cancelling.
+        if pid.task is not None:  # It ends here, and needs neither cancelling nor a callback.
+            self.system.let_go(pid.task)
+            pid.task = None
         pid.die(self.__reason)
 
     async def __receive(self) -> None:
@@ -287,6 +289,10 @@ class System:
         except TimeoutError:
             self.exit(pid, Reason.KILL)
             return pid.reason
+
+    def let_go(self, task: asyncio.Task[None]) -> None:
+        task.remove_done_callback(self._forget)
+        del self._tasks[task]
 
     def report_crash(self, pid: Pid, reason: object) -> None:
         error = reason if isinstance(reason, BaseException) else None

@@ -1,13 +1,12 @@
 """Typed msgspec structs as msgpack.
 
-The msgpack library does the bytes because, unlike msgspec's encoder, it can carry a file name or an
-argument that is not valid UTF-8.
+msgspec does it in one pass, but takes only valid UTF-8. A message that holds a file name or an argument with
+other bytes, as surrogate escapes, goes through the msgpack library instead; the format is the same.
 """
 
 from functools import cache
 from typing import Any
 
-import msgpack
 import msgspec
 
 _AS_THEY_ARE = (bytes, bytearray, memoryview)  # msgspec would turn them into base64.
@@ -18,24 +17,36 @@ class Malformed(ValueError):
 
 
 def encode(value: object) -> bytes:
-    plain = msgspec.to_builtins(value, builtin_types=_AS_THEY_ARE)
-    return msgpack.packb(plain, unicode_errors="surrogateescape")
+    try:
+        return msgspec.msgpack.encode(value)
+    except UnicodeEncodeError:
+        import msgpack
+
+        plain = msgspec.to_builtins(value, builtin_types=_AS_THEY_ARE)
+        return msgpack.packb(plain, unicode_errors="surrogateescape")
 
 
 def decode(data: bytes, kind: Any) -> Any:
     """Raises Malformed for bad data. A TypeError means that msgspec does not support `kind`."""
     try:
+        return _decoder(kind).decode(data)
+    except (ValueError, RecursionError, msgspec.DecodeError):  # Bad UTF-8 has no error of its own.
+        return _decode_escaped(data, kind)
+
+
+def _decode_escaped(data: bytes, kind: Any) -> Any:
+    import msgpack
+
+    try:
         plain = msgpack.unpackb(data, unicode_errors="surrogateescape", use_list=False, strict_map_key=False)
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise Malformed(f"malformed message: {error!r}") from error
     try:
-        return msgspec.convert((plain,), _box(kind), builtin_types=_AS_THEY_ARE).value
+        return msgspec.convert(plain, kind, builtin_types=_AS_THEY_ARE)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        problem = str(error).replace("`$[0]", "`$")  # The box is no part of the message.
-        raise Malformed(f"malformed message: {problem}") from error
+        raise Malformed(f"malformed message: {error}") from error
 
 
 @cache
-def _box(kind: Any) -> Any:
-    # msgspec remembers its analysis of a struct, but repeats that of a union or list on every call.
-    return msgspec.defstruct("Box", [("value", kind)], array_like=True)
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind)

@@ -10,6 +10,7 @@ import os
 import signal
 import threading
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -21,12 +22,14 @@ from actorsched.actors.signals import Reason
 STDOUT, STDERR = 1, 2
 _READ_SIZE = 1 << 16
 _LARGEST_PIPE = 1 << 20
+_OWN_SESSION: dict[str, Any] = {"setsid": True}
+_OWN_GROUP: dict[str, Any] = {"setpgroup": 0}
 _STATUS_LOST = 255
 _ALL_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
 class Data(Struct, frozen=True):
-    port: Port
+    port: BasePort
     stream: int
     data: bytes
 
@@ -40,64 +43,29 @@ class ProgramEnded(Struct, frozen=True):
     left_something: bool  # Its group has other members, or someone still holds its pipes.
 
 
-class Port(Pid):
-    """Runs a program in a session of its own, with default signal handling and no signal blocked.
+class BasePort(Pid):
+    """The pipes and process group of a program, however it was started. `Port` is the usual way."""
 
-    The owner gets `Data` for its output and an exit signal when it ends. The port itself stays open, for
-    what descendants still write, until the owner ends or closes it; then the process group is killed.
-    `redirect` maps STDOUT or STDERR to a descriptor to use instead of a pipe. Raises OSError.
-    """
+    __slots__ = ("_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
 
-    __slots__ = ("_ended", "_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
-
-    def __init__(
-        self,
-        owner: Actor,
-        program: bytes | str,
-        argv: Sequence[bytes | str],
-        env: Mapping[bytes, bytes],
-        stdin: str = os.devnull,
-        redirect: Mapping[int, int] | None = None,
-    ) -> None:
-        super().__init__(owner.system, "Port", self._close)
+    def __init__(self, owner: Actor) -> None:
+        super().__init__(owner.system, type(self).__name__, self._close)
+        self.os_pid = 0
+        self.running = False
         self._owner = owner.pid
         self._pipes: dict[int, int] = {}
         self._reading = False
-        self._ended: asyncio.Event | None = None
-        self._lifeline: Lifeline | None = Lifeline.take()
-        try:
-            self.os_pid = self._spawn(program, argv, env, stdin, redirect or {})
-        except BaseException:
-            self._lifeline.put_back()
-            for pipe in self._pipes:
-                os.close(pipe)
-            raise
-        self.running = True
-        try:
-            self._lifeline.tie(self.os_pid)
-            exit_fd = _readable_at_exit(self.os_pid)
-        except BaseException:  # Nobody could wait for the program, so it must not run.
-            self._close()
-            os.waitpid(self.os_pid, 0)
-            raise
-        self.system.poller.add(exit_fd, self._reap)
-        self.resume()
-        self.link(owner.pid)
+        self._lifeline: Lifeline | None = None
 
     def kill(self, number: int = signal.SIGKILL) -> None:
         """Signals the process group, unless the program has ended and its number may be another's."""
-        if self.running:
+        if self.running and self.os_pid:  # Group 0 would be our own.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.os_pid, number)
 
-    async def wait(self) -> None:
-        """Returns when the program has ended. For `terminate`, where no exit signal can be received."""
-        if self.running:
-            self._ended = self._ended or asyncio.Event()
-            await self._ended.wait()
-
     def pause(self) -> None:
         """Stops reading, so that the program waits once its pipes are full."""
+        self.system.poller.forget(self)
         if self._reading:
             self._reading = False
             for pipe in self._pipes:
@@ -127,31 +95,12 @@ class Port(Pid):
         if sender is self._owner or reason is not Reason.NORMAL:
             self.die(reason)
 
-    def _spawn(
-        self,
-        program: bytes | str,
-        argv: Sequence[bytes | str],
-        env: Mapping[bytes, bytes],
-        stdin: str,
-        redirect: Mapping[int, int],
-    ) -> int:
-        actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
-        write_ends = []
-        try:
-            for stream in STDOUT, STDERR:
-                if (target := redirect.get(stream)) is None:
-                    pipe, target = os.pipe()
-                    self._pipes[pipe] = stream
-                    write_ends.append(target)
-                    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK)
-                actions.append((os.POSIX_SPAWN_DUP2, target, stream))
-            return os.posix_spawn(
-                program, list(argv), env, file_actions=actions,
-                setsid=True, setsigmask=(), setsigdef=_ALL_SIGNALS,
-            )  # fmt: skip
-        finally:
-            for end in write_ends:
-                os.close(end)
+    def _open_pipe(self, stream: int) -> int:
+        """Returns the program's end."""
+        pipe, theirs = os.pipe()
+        self._pipes[pipe] = stream
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK)
+        return theirs
 
     def _read(self, pipe: int) -> bool:
         try:
@@ -159,16 +108,113 @@ class Port(Pid):
         except BlockingIOError:
             return False
         if data:
-            self._owner.deliver(Data(self, self._pipes[pipe], data))
+            self._received(self._pipes[pipe], data)
         else:
             self._close_pipe(pipe)
         return bool(data)
+
+    def _received(self, stream: int, data: bytes) -> None:
+        self._owner.deliver(Data(self, stream, data))
 
     def _close_pipe(self, pipe: int) -> None:
         if self._reading:
             self.system.poller.remove(pipe)
         del self._pipes[pipe]
         os.close(pipe)
+
+    def _look_at_remains(self) -> bool:
+        """For when the program has ended. Returns whether it left something."""
+        self.drain()
+        if self._lifeline is not None and not (self.os_pid and _group_exists(self.os_pid)):
+            self._lifeline.put_back()
+            self._lifeline = None
+        return bool(self._pipes or self._lifeline)
+
+    def _close(self) -> None:
+        self.system.poller.forget(self)
+        self.kill()
+        if self._lifeline is not None:
+            self._lifeline.cut()
+        for pipe in list(self._pipes):
+            self._close_pipe(pipe)
+
+
+class Port(BasePort):
+    """Runs a program in a session of its own, with default signal handling and no signal blocked.
+
+    The owner gets `Data` for its output and an exit signal when it ends. The port itself stays open, for
+    what descendants still write, until the owner ends or closes it; then the process group is killed.
+    `redirect` maps STDOUT or STDERR to a descriptor to use instead of a pipe, or a higher number to one
+    to pass on. Without `session` it gets only a process group, which starts faster and is as good where this
+    process has no terminal. Raises OSError.
+    """
+
+    __slots__ = ("_ended",)
+
+    def __init__(
+        self,
+        owner: Actor,
+        program: bytes | str,
+        argv: Sequence[bytes | str],
+        env: Mapping[bytes, bytes],
+        stdin: str = os.devnull,
+        redirect: Mapping[int, int] | None = None,
+        session: bool = True,
+    ) -> None:
+        super().__init__(owner)
+        self._ended: asyncio.Event | None = None
+        self._lifeline = Lifeline.take()
+        try:
+            self.os_pid = self._spawn(program, argv, env, stdin, redirect or {}, session)
+        except BaseException:
+            self._lifeline.put_back()
+            for pipe in self._pipes:
+                os.close(pipe)
+            raise
+        self.running = True
+        try:
+            self._lifeline.tie(self.os_pid)
+            exit_fd = _readable_at_exit(self.os_pid)
+        except BaseException:  # Nobody could wait for the program, so it must not run.
+            self._close()
+            os.waitpid(self.os_pid, 0)
+            raise
+        self.system.poller.add(exit_fd, self._reap)
+        self.system.poller.put_off(self)
+        self.link(owner.pid)
+
+    async def wait(self) -> None:
+        """Returns when the program has ended. For `terminate`, where no exit signal can be received."""
+        if self.running:
+            self._ended = self._ended or asyncio.Event()
+            await self._ended.wait()
+
+    def _spawn(
+        self,
+        program: bytes | str,
+        argv: Sequence[bytes | str],
+        env: Mapping[bytes, bytes],
+        stdin: str,
+        redirect: Mapping[int, int],
+        session: bool,
+    ) -> int:
+        actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
+        write_ends = []
+        try:
+            for stream in STDOUT, STDERR:
+                if (target := redirect.get(stream)) is None:
+                    write_ends.append(target := self._open_pipe(stream))
+                actions.append((os.POSIX_SPAWN_DUP2, target, stream))
+            actions += [
+                (os.POSIX_SPAWN_DUP2, it, number) for number, it in redirect.items() if number > STDERR
+            ]
+            return os.posix_spawn(
+                program, list(argv), env, file_actions=actions,
+                setsigmask=(), setsigdef=_ALL_SIGNALS, **(_OWN_SESSION if session else _OWN_GROUP),
+            )  # fmt: skip
+        finally:
+            for end in write_ends:
+                os.close(end)
 
     def _reap(self, exit_fd: int) -> None:
         self.system.poller.remove(exit_fd)
@@ -183,22 +229,10 @@ class Port(Pid):
         self.running = False
         if self._ended is not None:
             self._ended.set()
-        if not self.alive:
-            return
-        self.drain()
-        if self._lifeline is not None and not _group_exists(self.os_pid):
-            self._lifeline.put_back()
-            self._lifeline = None
-        if self._owner in self.links:
-            left_something = bool(self._pipes or self._lifeline)
-            self._owner.signal(self, ProgramEnded(code, cpu_seconds, max_rss, left_something))
-
-    def _close(self) -> None:
-        self.kill()
-        if self._lifeline is not None:
-            self._lifeline.cut()
-        for pipe in list(self._pipes):
-            self._close_pipe(pipe)
+        if self.alive:
+            ended = ProgramEnded(code, cpu_seconds, max_rss, self._look_at_remains())
+            if self._owner in self.links:
+                self._owner.signal(self, ended)
 
 
 def _group_exists(group: int) -> bool:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from actorsched.client.client import Client
+    from actorsched.client.functions.values import RemoteError
+    from actorsched.client.inside import current_job
     from actorsched.client.job import Job
     from actorsched.client.results import CommandResult, JobFailed
     from actorsched.nodes.protocol.errors import (
@@ -25,6 +27,8 @@ __all__ = [
     "Job",
     "JobFailed",
     "NoDistributor",
+    "RemoteError",
+    "current_job",
 ]
 
 if not TYPE_CHECKING:
@@ -32,7 +36,14 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         # On first use, since every command imports this package and most need none of it.
         if name in __all__:
-            for part in "nodes.protocol.errors", "client.results", "client.job", "client.client":
+            for part in (
+                "client.inside",
+                "nodes.protocol.errors",
+                "client.functions.values",
+                "client.results",
+                "client.job",
+                "client.client",
+            ):
                 if hasattr(module := import_module(f"{__name__}.{part}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

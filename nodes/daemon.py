@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -70,6 +71,8 @@ class Repeats(logging.Filter):
 
 async def run_tree(system: System, tree: Actor, until: asyncio.Future[None]) -> None:
     """Raises the error that `until` is given, or the one that kept a child from starting."""
+    gc.freeze()  # What is loaded by now stays, and need not be searched for cycles again and again.
+    gc.set_threshold(20_000)
     try:
         root = await system.start(tree)
     except StartFailed as failure:

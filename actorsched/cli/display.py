@@ -96,9 +96,5 @@ def duration(value: float) -> str:
     return f"{value / length:f}".rstrip("0").rstrip(".") + unit
 
 
-def size(count: int) -> str:
-    return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.0f} MiB"
-
-
 def moment(unix_time: float | None) -> str | None:
     return None if unix_time is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_time))

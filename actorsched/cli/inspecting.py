@@ -15,6 +15,7 @@ from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.requests import AttemptInfo, JobDetail, Selection, WorkerInfo
+from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import Options, State
 
 # An array is in the first of these states that any member is in.
@@ -101,13 +102,14 @@ def show(job: str, as_json: bool) -> None:
             "state": state,
             "members": members,
         }
-    else:
+    elif detail.spec.function is None:
         template = placeholders.template(detail.spec, ids.is_member(detail.info.first))
         command = template.command(template.fields(detail.info.first, 1, detail.values))
     if as_json:
         spec = detail.spec
         where = {"command": command, "cwd": spec.cwd, "output": spec.output, "error": spec.error}
-        rest = {"submitted": detail.submitted, "attempts": [_attempt_fields(it) for it in attempts]}
+        needs = {"after": _ids(detail.after), "after_any": _ids(detail.after_any)}
+        rest = needs | {"submitted": detail.submitted, "attempts": [_attempt_fields(it) for it in attempts]}
         display.as_json(fields | where | msgspec.structs.asdict(detail.options) | rest)
         return
     display.facts((label, fields[key]) for label, key in (("job", "id"), ("name",) * 2, ("state",) * 2))
@@ -135,6 +137,9 @@ def _print_spec(detail: JobDetail, command: list[str]) -> None:
     display.facts(
         [
             ("command", display.command(command) or None),
+            ("function", detail.spec.function and f"of Python {detail.spec.function.python}"),
+            ("after", " ".join(_ids(detail.after)) or None),
+            ("after any", " ".join(_ids(detail.after_any)) or None),
             ("folder", detail.spec.cwd),
             ("options", " ".join(options) or None),
             ("stdout", detail.spec.output),
@@ -144,12 +149,18 @@ def _print_spec(detail: JobDetail, command: list[str]) -> None:
     )
 
 
+def _ids(intervals: tuple[ids.Interval, ...]) -> list[str]:
+    return [ids.show_interval(interval) for interval in intervals]
+
+
 def _as_typed(option: str, value: object) -> str:
     flag = f"--{option.replace('_', '-')}"
     if option == "evict_signal":
         value = next((it.name.removeprefix("SIG") for it in signal.Signals if it == value), value)
     elif option in ("time", "grace") and isinstance(value, float):
         value = display.duration(value)
+    elif option == "memory" and isinstance(value, int):
+        value = f"{value / (1 << 30):g}G" if value % (1 << 29) == 0 else f"{value / (1 << 20):g}M"
     return flag if value is True else f"{flag} {value}"
 
 
@@ -160,9 +171,9 @@ def _attempt_fields(attempt: AttemptInfo) -> dict[str, object]:
 
 
 def _attempt_row(it: AttemptInfo) -> tuple[object, ...]:
-    memory = display.size(it.peak_memory) if it.peak_memory else None
+    memory = show_size(it.peak_memory) if it.peak_memory else None
     if it.peak_memory_below:
-        memory = f"< {display.size(it.peak_memory_below)}"
+        memory = f"< {show_size(it.peak_memory_below)}"
     outcome = f"{it.outcome}: {it.reason}" if it.reason else it.outcome or "running"
     times = display.moment(it.started), display.seconds(it.run_time), display.seconds(it.cpu_time)
     return it.attempt, it.worker, *times, memory, outcome
@@ -225,11 +236,7 @@ def _worker_fields(worker: WorkerInfo) -> dict[str, object]:
 
 def _worker_row(it: WorkerInfo) -> tuple[object, ...]:
     load = it.load
-    memory = (
-        f"{display.size(load.memory_used)} of {display.size(load.memory_total)}"
-        if load.memory_total
-        else None
-    )
+    memory = f"{show_size(load.memory_used)} of {show_size(load.memory_total)}" if load.memory_total else None
     slots = f"{it.slots_used}/{it.slots}"
     return (
         it.name,

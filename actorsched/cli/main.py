@@ -1,6 +1,7 @@
 """The entry point: it gathers the commands, and turns each error into a sentence and an exit code."""
 
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -73,6 +74,7 @@ def main() -> NoReturn:
         with contextlib.suppress(OSError):
             complain(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
         os._exit(1)  # A normal exit would try to write the rest again.
+    gc.freeze()  # Spares the exit a tenth of a quick command's time.
     sys.exit(code)
 
 

@@ -11,6 +11,7 @@ from actorsched.client import parsing
 from actorsched.nodes.protocol.access import Locator, state_folder
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.keeper_files import LOG_FILE
+from actorsched.nodes.protocol.sizes import read_size
 from actorsched.nodes.protocol.work import LONGEST_LEASE
 
 MOST_SLOTS = 100_000
@@ -31,6 +32,7 @@ worker_options = together(
     click.option(
         "--slots", type=click.IntRange(1, MOST_SLOTS), metavar="N", help="Slots to offer [its CPUs]."
     ),
+    click.option("--memory", metavar="SIZE", help="Memory to offer, such as 64G [what it may use]."),
     click.option("--name", help="A label for lists and logs [the host's name]."),
 )
 
@@ -62,7 +64,7 @@ def distributor(
 @click.command()
 @worker_options
 @folder_option
-def worker(slots: int | None, name: str | None) -> int:
+def worker(slots: int | None, memory: str | None, name: str | None) -> int:
     """Run jobs on this machine, in the foreground.
 
     Ctrl-C or SIGTERM stops its jobs, which are requeued, and leaves.
@@ -72,12 +74,13 @@ def worker(slots: int | None, name: str | None) -> int:
       ACTORSCHED_JOIN=... actorsched worker --name gpu-box
     """
     from actorsched.nodes.worker import warden
-    from actorsched.nodes.worker.config import Config, usable_cpus
+    from actorsched.nodes.worker.config import Config, usable_cpus, usable_memory
 
     if name is not None and not (0 < len(name) <= 256 and name.isprintable()):
         raise BadInput(f"--name takes 1 to 256 printable characters, not {name!r}")
+    offered = usable_memory() if memory is None else read_size(memory, "--memory")
     return warden.run(
-        Config(Locator.choose(given_folder()), name or os.uname().nodename, slots or usable_cpus())
+        Config(Locator.choose(given_folder()), name or os.uname().nodename, slots or usable_cpus(), offered)
     )
 
 

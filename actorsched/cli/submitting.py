@@ -26,6 +26,8 @@ _IN_DOUBT = "the job may have been submitted, which `actorsched jobs` would show
 job_options = together(
     click.option("--name", help="A label for lists and filters [the program's name]."),
     scheduling_options,
+    click.option("--after", multiple=True, metavar="JOBS", help="Start when these have succeeded."),
+    click.option("--after-any", multiple=True, metavar="JOBS", help="Start when these have finished."),
     click.option("--hold", is_flag=True, help="Do not start it until it is released."),
     click.option("--cwd", metavar="FOLDER", help="Where it runs [here]."),
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable, on top of yours."),

@@ -106,6 +106,8 @@ def obstacle(remote: Remote, selection: Selection) -> str | None:
             f"job {display.span(waiting)} needs {slots} slots, and the largest worker has {largest}; "
             f"start a larger one, or use `actorsched update {waiting.first >> ids.BITS} --slots {largest}`"
         )
+    if waiting.reason and waiting.reason.startswith("needs "):
+        return f"job {display.span(waiting)} {waiting.reason}"
     return None
 
 

@@ -8,7 +8,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from actorsched.client.helper import Helper
@@ -19,12 +20,16 @@ from actorsched.client.outcomes import Outcomes
 from actorsched.client.remotes import LOCAL_CLUSTER_ENDED, Remotes
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.access import Locator
+from actorsched.nodes.protocol.calls import Here
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
 from actorsched.nodes.protocol.keeper_files import is_up
 from actorsched.nodes.protocol.requests import Change, Finished, Selection, Verb
+from actorsched.nodes.protocol.specs import State
 
 log = logging.getLogger("actorsched.client")
 
+MOST_UNSENT = 128 << 20  # Bytes of large arguments. Past that, a submit waits for the earlier ones.
+RECALL_PAUSE = 0.02  # For workers to give back the jobs that they were sent ahead.
 HURRY = 1.0  # How long Ctrl-C, or the program's end, waits for each thread.
 CLOSED_FIRST = "the client was closed first; `Client().job(id)` picks the job up again"
 
@@ -34,6 +39,7 @@ _open: set[Backend] = set()
 class Backend:
     def __init__(self, locator: Locator, cluster: TemporaryCluster | None = None) -> None:
         self._cluster, self._pid = cluster, os.getpid()
+        self.id = os.urandom(8).hex()
         self._remotes = Remotes(locator)
         self.borrow = self._remotes.borrow
         # Not on the session's thread, where a fork or the program's end could catch the import half done.
@@ -42,13 +48,16 @@ class Backend:
         self.ledger = Ledger()
         self.outcomes = Outcomes(self.borrow)
         self._accepting = True
+        self._mentioned: set[str] = set()
         self._program_is_ending = False
         self._failure: BaseException | None = None
         self._post: Callable[[object], object] | None = None
         self._early: list[object] = []  # Posted before the session's loop ran.
         # Apart, so that a callback may wait for a job whose outcome is still to be fetched.
         self._fetcher, self._callbacks = Helper("fetcher"), Helper("callbacks")
-        actor = session.Session(self._remotes.locator, self.ledger, self._on_finished, self._check_cluster)
+        actor = session.Session(
+            self._remotes.locator, self.ledger, self._on_finished, self._check_cluster, self._on_quiet
+        )
         run = partial(self._run_session, partial(session.run, actor, self._on_started))
         self._thread = threading.Thread(target=run, name="actorsched-session", daemon=True)
         self._thread.start()
@@ -66,7 +75,12 @@ class Backend:
     def submit(self, unsent: Unsent) -> None:
         ledger = self.ledger
         self.check_waitable()
+        for job in unsent.prerequisites.jobs if unsent.prerequisites else ():
+            if not job.belongs_to(self):
+                _ = job.id  # Our session could not wait for it.
         with ledger.lock:
+            if ledger.bulk > MOST_UNSENT:
+                ledger.changed.wait_for(lambda: ledger.bulk <= MOST_UNSENT or ledger.unanswered <= 0)
             self._check_open()
             ledger.add(unsent)
             if ledger.session_is_idle:
@@ -111,6 +125,21 @@ class Backend:
             except BadInput:  # It has finished, and been forgotten.
                 return False
 
+    def cancel_all(self, jobs: Iterable[Job]) -> None:
+        if intervals := _unfinished(jobs):
+            with self.borrow() as remote:
+                remote.change(Change(Verb.CANCEL, Selection(intervals)))
+
+    def cancel_unstarted(self, jobs: list[Job]) -> None:
+        """A job that counts as queued may just have started on its worker. Only a hold finds that out."""
+        while intervals := _unfinished(jobs):
+            with self.borrow() as remote:
+                remote.change(Change(Verb.HOLD, Selection(intervals, (State.QUEUED,))))
+                remote.change(Change(Verb.CANCEL, Selection(intervals, (State.WAITING, State.HELD))))
+                if not any(remote.count(Selection(intervals, (State.HELD, State.QUEUED))).values()):
+                    return
+            time.sleep(RECALL_PAUSE)
+
     def cancel_soon(self, job: Job) -> None:
         """Returns at once. Like a submit, it is durable before a shutdown or the program's end."""
 
@@ -121,6 +150,8 @@ class Backend:
             finally:
                 self.ledger.answered(1)
 
+        if self not in _open or self._program_is_ending or self.is_forked:
+            return
         with self.ledger.lock:
             self.ledger.unanswered += 1
         self._fetcher.do(cancel)
@@ -133,10 +164,14 @@ class Backend:
             return [job for job, is_own in self.ledger.unfinished.items() if is_own]
 
     def stop_accepting(self) -> None:
-        """Returns when every submit is durable."""
+        with self.ledger.lock:
+            self._accepting = False
+            self.make_durable()
+
+    def make_durable(self) -> None:
+        """Returns when every submit is."""
         ledger = self.ledger
         with ledger.lock:
-            self._accepting = False
             self._send(None)  # Ctrl-C may have cut the last submit short of that.
             if not ledger.changed.wait_for(lambda: ledger.unanswered <= 0, timeout=10):
                 log.warning("actorsched: waiting for the distributor to take %d jobs", ledger.unanswered)
@@ -247,7 +282,23 @@ class Backend:
         self._fetcher.stop()
         self._callbacks.stop()
 
+    def _on_quiet(self, interval: ids.Interval) -> None:
+        def mention() -> None:
+            with contextlib.suppress(ActorschedError), self.borrow() as remote:
+                info = next(remote.jobs(Selection((interval,), (State.QUEUED,))), None)
+                if (
+                    info
+                    and (reason := info.reason or "").startswith("needs ")
+                    and reason not in self._mentioned
+                ):
+                    self._mentioned.add(reason)
+                    log.warning("actorsched: job %s waits: it %s", ids.show_interval(interval), reason)
+
+        self._fetcher.do(mention)
+
     def _on_finished(self, job: Job, finished: Finished) -> None:
+        if not job.keeps_result:
+            job.settle(None)
         if job.done() or self.outcomes.from_push(job, finished):
             self.ledger.finished(job)
         else:
@@ -263,7 +314,21 @@ class Backend:
         self.ledger.finished(job)
 
 
+def _unfinished(jobs: Iterable[Job]) -> tuple[ids.Interval, ...]:
+    return tuple(job.interval for job in jobs if job.interval and not job.done())
+
+
 @atexit.register
 def _end_with_program() -> None:
     for backend in list(_open):
         backend.end_with_program()
+
+
+def _after_call() -> None:
+    """A function that submits jobs has not ended until they are durable."""
+    for backend in list(_open):
+        if not backend.is_forked:
+            backend.make_durable()
+
+
+Here.after_call.append(_after_call)

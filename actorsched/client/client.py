@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import os
-import time
 import weakref
 from types import TracebackType
-from typing import Self, Unpack
+from typing import Self
 
-from actorsched.client import parsing, submission
+from actorsched.client import parsing
 from actorsched.client.backend import Backend
-from actorsched.client.environment import packed_environment
+from actorsched.client.executor import Executor
 from actorsched.client.job import Job
-from actorsched.client.ledger import Unsent
 from actorsched.client.local import TemporaryCluster
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.access import Locator
+from actorsched.nodes.protocol.calls import Here
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.requests import Change, Selection, Verb
-from actorsched.nodes.protocol.specs import State
-
-RECALL_PAUSE = 0.02  # For workers to give back the jobs that they were sent ahead.
 
 
-class Client(concurrent.futures.Executor):
+class Client(Executor):
     """Submits jobs to a distributor. Safe across threads and inside a running event loop.
 
     It finds the distributor by `dir` (a state folder) or `join` (a join string), and otherwise as the
-    command line does. If the distributor restarts or moves, it waits and reconnects.
+    command line does; in a function that runs as a job, as its worker does. If the distributor restarts
+    or moves, it waits and reconnects.
     """
 
     def __init__(self, dir: str | os.PathLike[str] | None = None, join: str | None = None) -> None:
-        self._attach(Backend(Locator.choose(dir, join)))
+        in_a_function = dir is None and join is None and Here.locator
+        self._attach(Backend(Locator(*in_a_function) if in_a_function else Locator.choose(dir, join)))
 
     @classmethod
     def local(cls, slots: int | None = None) -> Self:
@@ -46,23 +42,6 @@ class Client(concurrent.futures.Executor):
             raise
         return client
 
-    def command(
-        self,
-        command: submission.Command | None = None,
-        /,
-        *,
-        text: bool = False,
-        **options: Unpack[submission.JobOptions],
-    ) -> Job:
-        """Submits a command and returns at once. The options are those of `actorsched submit`.
-
-        The result is a `CommandResult`, or for an array a list of them; with `text`, its output is `str`.
-        """
-        new = submission.build(command, options)
-        job = Job(self._backend, new.spec, text)
-        self._backend.submit(Unsent(job, new, packed_environment()))
-        return job
-
     def job(self, job_id: str | int, *, text: bool = False) -> Job:
         """Picks up a job, an array or a member, whoever submitted it and whenever."""
         first, last = interval = ids.parse(str(job_id))
@@ -70,9 +49,9 @@ class Client(concurrent.futures.Executor):
             raise BadInput(f"{job_id} is a range; pick up one job or array at a time")
         with self._backend.borrow() as remote:
             detail = remote.show(interval)
-        job = Job(
-            self._backend, detail.spec, text, interval if ids.is_member(detail.info.first) else (last, last)
-        )
+        is_member = ids.is_member(detail.info.first)
+        job = Job(self._backend, detail.spec, text, is_array=is_member and first != last)
+        job.interval = interval if is_member else (last, last)
         self._backend.follow(job)
         return job
 
@@ -86,7 +65,7 @@ class Client(concurrent.futures.Executor):
         try:
             backend.stop_accepting()
             if cancel_futures:
-                self._cancel_unstarted()
+                backend.cancel_unstarted(backend.own_unfinished())
             backend.wait_and_close() if wait else backend.close_when_done()
         except KeyboardInterrupt:
             backend.interrupt()
@@ -104,15 +83,5 @@ class Client(concurrent.futures.Executor):
             self.shutdown()
 
     def _attach(self, backend: Backend) -> None:
-        self._backend = backend
+        super().__init__(backend, {})
         weakref.finalize(self, backend.on_client_dropped).atexit = False
-
-    def _cancel_unstarted(self) -> None:
-        """A job that counts as queued may just have started on its worker. Only a hold finds that out."""
-        while intervals := tuple(job.interval for job in self._backend.own_unfinished() if job.interval):
-            with self._backend.borrow() as remote:
-                remote.change(Change(Verb.HOLD, Selection(intervals, (State.QUEUED,))))
-                remote.change(Change(Verb.CANCEL, Selection(intervals, (State.WAITING, State.HELD))))
-                if not any(remote.count(Selection(intervals, (State.HELD, State.QUEUED))).values()):
-                    return
-            time.sleep(RECALL_PAUSE)

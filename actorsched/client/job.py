@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, InvalidStateError
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import Spec
@@ -21,13 +22,44 @@ class Owner(Protocol):
     def check_waitable(self) -> None: ...
 
 
+class _Condition:
+    """A `threading.Condition` is eight objects for the garbage collector to visit, and few futures are ever
+    waited on, so this makes one only then."""
+
+    __slots__ = ("_lock", "_real")
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._real: threading.Condition | None = None
+
+    def acquire(self) -> bool:
+        return self._lock.acquire()
+
+    def release(self, *_: object) -> None:
+        self._lock.release()
+
+    __enter__, __exit__ = acquire, release
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._real = self._real or threading.Condition(self._lock)
+        return self._real.wait(timeout)
+
+    def notify_all(self) -> None:
+        if self._real is not None:
+            self._real.notify_all()
+
+
 class Job(Future[Any]):
     """A `concurrent.futures.Future` that can also be awaited, and cancelled while it runs."""
 
-    def __init__(self, owner: Owner, spec: Spec, text: bool, interval: ids.Interval | None = None) -> None:
-        super().__init__()
-        self.spec, self.text = spec, text
-        self.interval = interval  # None until it is durable.
+    def __init__(self, owner: Owner, spec: Spec, text: bool, is_array: bool) -> None:
+        # What `Future.__init__` does, but for the kind of condition.
+        self._condition = _Condition()  # type: ignore[assignment]
+        self._state, self._result, self._exception, self._waiters = "PENDING", None, None, []
+        self._done_callbacks: list[object] = []
+        self.spec, self.text, self.is_array = spec, text, is_array
+        self.interval: ids.Interval | None = None  # Until it is durable.
+        self.keeps_result = True  # `map` reads its results itself.
         self.cancel_requested = False
         self._owner = owner
         self._cancel_announced = False
@@ -36,6 +68,9 @@ class Job(Future[Any]):
         state = "cancelled" if self.cancelled() else "finished" if self.done() else "unfinished"
         return f"<Job {ids.show_interval(self.interval) if self.interval else '(being submitted)'} {state}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Job can be pickled only as an argument of a function; use its id")
+
     def __await__(self) -> Generator[Any, None, Any]:
         return self._wait().__await__()
 
@@ -43,6 +78,9 @@ class Job(Future[Any]):
     def id(self) -> str:
         """Waits until the job is durable."""
         return ids.show_interval(self.interval or self._owner.interval_of(self))
+
+    def belongs_to(self, owner: Owner) -> bool:
+        return self._owner is owner
 
     def result(self, timeout: float | None = None) -> Any:
         if not self.done():
@@ -71,6 +109,13 @@ class Job(Future[Any]):
     def settle(self, outcome: object) -> None:
         with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
             self.set_exception(outcome) if isinstance(outcome, BaseException) else self.set_result(outcome)
+
+    def settle_returned(self, value: object) -> None:
+        """Even if the value is an exception."""
+        try:  # noqa: SIM105  # On every job's path, and `suppress` is slower.
+            self.set_result(value)
+        except InvalidStateError:
+            pass
 
     def settle_cancelled(self) -> None:
         if super().cancel():

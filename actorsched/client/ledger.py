@@ -4,17 +4,73 @@ import threading
 from collections import deque
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from actorsched.client.job import Job
+from actorsched.client.submission import size_of
+from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import Submission
 
 CLOSE = object()  # Ends the session.
+
+
+class Prerequisites(Struct, frozen=True):
+    """Jobs that a submission names, which may not have their ids yet."""
+
+    after: list[Job]
+    after_any: list[Job]
+    arguments: list[Job]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.after, *self.after_any, *self.arguments]
+
+    def added_to(self, new: Submission) -> Submission:
+        after, after_any, arguments = (
+            [job.interval for job in jobs if job.interval]
+            for jobs in (self.after, self.after_any, self.arguments)
+        )
+        if function := new.spec.function:
+            kinds = (job.spec.function is not None for job in self.arguments)
+            results = tuple((*interval, kind) for interval, kind in zip(arguments, kinds, strict=True))
+            new = replace(new, spec=replace(new.spec, function=replace(function, results=results)))
+        return replace(
+            new,
+            after=_joined([*new.after, *after, *arguments]),
+            after_any=_joined([*new.after_any, *after_any]),
+        )
+
+
+def _joined(intervals: list[ids.Interval]) -> tuple[ids.Interval, ...]:
+    """Consecutive jobs become one interval, which all who wait for the same ones then share."""
+    wide = [
+        ids.whole(first >> ids.BITS) if not ids.is_member(first) and first == last else (first, last)
+        for first, last in intervals
+    ]
+    return tuple(ids.merge(wide))
+
+
+class Blob:
+    __slots__ = ("__weakref__", "data", "name")
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.data = name, data
 
 
 class Unsent(Struct, frozen=True):
     job: Job
     submission: Submission
     environment: bytes
+    prerequisites: Prerequisites | None = None
+    blobs: dict[str, Blob] | None = None
+    alone: bool = False  # Its batch was refused, perhaps for another's fault.
+
+    @property
+    def bulk(self) -> int:
+        """The bytes of its blobs and its members' values."""
+        if not (self.blobs or self.submission.members):
+            return 0
+        return size_of(self.submission) + sum(len(blob.data) for blob in (self.blobs or {}).values())
 
 
 class Ledger:
@@ -23,6 +79,7 @@ class Ledger:
         self.changed = threading.Condition(self.lock)
         self.unsent: deque[Unsent] = deque()
         self.unanswered = 0  # Submits that are not yet durable or refused.
+        self.bulk = 0  # Bytes of those that have blobs or are arrays.
         self.unfinished: dict[Job, bool] = {}  # True for those that this client submitted.
         self.own = 0  # How many those are.
         self.session_is_idle = True
@@ -32,10 +89,12 @@ class Ledger:
         self.unfinished[unsent.job] = True
         self.own += 1
         self.unanswered += 1
+        self.bulk += unsent.bulk
         self.unsent.append(unsent)
 
-    def answered(self, count: int) -> None:
+    def answered(self, count: int, bulk: int = 0) -> None:
         with self.lock:
+            self.bulk -= bulk
             self.unanswered -= count
             self.changed.notify_all()
 

@@ -1,20 +1,27 @@
 """Settles a finished job's future: from what was pushed if that is enough, and else by asking."""
 
 import contextlib
+import io
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from functools import partial
+from typing import Protocol
 
+from msgspec.structs import replace
+
+from actorsched.client.functions import values
 from actorsched.client.job import Job
 from actorsched.client.remote import Remote
 from actorsched.client.results import CommandResult, JobFailed, Streams
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor
 from actorsched.nodes.protocol.os_text import printable
+from actorsched.nodes.protocol.payloads import Piece, ReadResults, ReadStream, Result, Results
 from actorsched.nodes.protocol.requests import Cursor, Finished, JobInfo, ReadOutput, Selection
 from actorsched.nodes.protocol.specs import Spec, State
-from actorsched.nodes.protocol.work import STDERR, STDOUT
+from actorsched.nodes.protocol.work import RESULT, STDERR, STDOUT
 
 Borrow = Callable[[], contextlib.AbstractContextManager[Remote]]
 
@@ -23,10 +30,18 @@ EAGER_BYTES, EAGER_BYTES_A_MEMBER = 64 << 10, 1 << 10
 LAST_WORDS = 1000  # Bytes of stderr that a failure's message may quote.
 
 
+class Cancelled(CancelledError):
+    """The job was, as opposed to a function having raised a CancelledError."""
+
+
+class Unfetched(Protocol):
+    def fetch(self) -> object: ...
+
+
 class Outcomes:
     def __init__(self, borrow: Borrow) -> None:
         self._borrow = borrow
-        self._unfetched: weakref.WeakSet[CommandResult] = weakref.WeakSet()
+        self._unfetched: weakref.WeakSet[Unfetched] = weakref.WeakSet()
 
     def from_push(self, job: Job, finished: Finished) -> bool:
         """False if it has to be asked for."""
@@ -35,6 +50,12 @@ class Outcomes:
             return True
         if (ended := finished.ended) is None:
             return False
+        if job.spec.function is not None:
+            if finished.state is None or len(ended.result) < ended.result_size:
+                return False
+            facts = finished.state, finished.reason, ended.status, ended.attempt, 0.0, ended.result
+            self._settle_call(job, lambda: self.value(job, Result(ended.job, *facts)))
+            return True
         output: Streams | None = None
         if (len(ended.stdout), len(ended.stderr)) == (ended.stdout_size, ended.stderr_size):
             output = _unless_redirected(job.spec, ended.stdout, ended.stderr)
@@ -47,6 +68,9 @@ class Outcomes:
 
     def by_asking(self, job: Job) -> None:
         assert job.interval is not None
+        if job.spec.function is not None:
+            self._settle_call(job, partial(self._values, job, *job.interval))
+            return
         with self._borrow() as remote:
             infos = list(remote.jobs(Selection((job.interval,))))
             unsuccessful = [info for info in infos if info.state is not State.SUCCEEDED]
@@ -56,17 +80,41 @@ class Outcomes:
                 job.settle_cancelled()
                 return
             results = self._results(remote, job, infos)
-            is_array = job.interval[0] != job.interval[1]
             if not unsuccessful:
-                job.settle(results if is_array else results[0])
+                job.settle(results if job.is_array else results[0])
                 return
             blamed = (failed or unsuccessful)[0]
             tail = remote.output(ReadOutput(Cursor(blamed.first), blamed.first, (STDERR,), tail=LAST_WORDS))
             stderr = b"".join(chunk.data for chunk in tail)
         result = results[sum(len(info.jobs) for info in infos if info.first < blamed.first)]
         count = sum(len(info.jobs) for info in unsuccessful)
-        lead = f"{count} of {len(results)} members did not succeed; " if is_array else ""
+        lead = f"{count} of {len(results)} members did not succeed; " if job.is_array else ""
         job.settle(_failure(result, blamed.reason, stderr, lead, results))
+
+    def value(self, job: Job, result: Result) -> object:
+        """Of a function's job, or of one member. Raises what the caller is to see."""
+        if result.state is State.CANCELLED:
+            raise Cancelled(f"job {ids.show(result.job)} was cancelled")
+        data = self.with_data(result).data if result.data is None else result.data
+        if result.state is State.SUCCEEDED:
+            return values.value_of(result.job, data or b"")
+        if data:
+            raise values.exception_of(data)
+        raise _failure(self._result(job, result.job, result.status, 0, None), result.reason, b"")
+
+    def with_data(self, result: Result) -> Result:
+        if result.data is not None:
+            return result
+        data = io.BytesIO()
+        with self._borrow() as remote:
+            while True:
+                piece = remote.ask(ReadStream(result.job, result.attempt, RESULT, data.tell()), Piece)
+                data.write(piece.data)
+                if piece.is_last:
+                    return replace(result, data=data.getvalue())
+
+    def fetch_before_closing(self, reader: Unfetched) -> None:
+        self._unfetched.add(reader)
 
     def fetch_all(self) -> None:
         """For when the cluster is about to go, and the results may still be used."""
@@ -77,6 +125,23 @@ class Outcomes:
                 return
             except ActorschedError:
                 continue  # It is raised again if the output is used.
+
+    def _values(self, job: Job, position: int | None, last: int) -> object:
+        found = []
+        while position is not None:
+            with self._borrow() as remote:
+                page = remote.ask(ReadResults(position, last), Results)
+            found += [self.value(job, result) for result in page.results]
+            position = page.next
+        return found if job.is_array else found[0]
+
+    def _settle_call(self, job: Job, get: Callable[[], object]) -> None:
+        try:
+            job.settle_returned(get())
+        except Cancelled:
+            job.settle_cancelled()
+        except Exception as error:
+            job.settle(error)
 
     def _results(self, remote: Remote, job: Job, infos: list[JobInfo]) -> list[CommandResult]:
         room = EAGER_BYTES + EAGER_BYTES_A_MEMBER * len(infos)
@@ -105,9 +170,8 @@ class Outcomes:
         self, job: Job, member: int, status: int | None, dropped: int, output: Streams | None
     ) -> CommandResult:
         lazy = partial(self._fetch, job.spec, member, dropped)
-        result = CommandResult(
-            ids.show(member), job.spec.argv or placeholders.SHELL, status, output or lazy, job.text
-        )
+        args = (job.spec.name,) if job.spec.function else job.spec.argv or placeholders.SHELL
+        result = CommandResult(ids.show(member), args, status, output or lazy, job.text)
         if output is None:
             self._unfetched.add(result)
         return result

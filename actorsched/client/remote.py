@@ -37,7 +37,7 @@ from actorsched.nodes.protocol.requests import (
 from actorsched.nodes.protocol.specs import State, Submission
 from actorsched.nodes.protocol.work import Output
 
-FOLLOW_PAUSE = 0.03  # Between looks at a busy array, whose every commit would otherwise be answered.
+FOLLOW_PAUSE = 0.1  # Between looks at a busy array, whose every commit would otherwise be answered.
 
 
 class Remote(Connection):
@@ -91,5 +91,5 @@ class Remote(Connection):
             if page.caught_up and not page.chunks:
                 on_quiet()
             if page.caught_up and page.cursor.job != request.last:
-                time.sleep(FOLLOW_PAUSE)
+                self.wait(Selection(((page.cursor.job, request.last),)), FOLLOW_PAUSE)
             request = replace(request, cursor=page.cursor, tail=0)

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.errors import ActorschedError
 
 Streams = tuple[bytes | None, bytes | None]
@@ -82,3 +83,12 @@ class JobFailed(ActorschedError):
     @property
     def stderr(self) -> Any:
         return self.result.stderr
+
+
+def of_dependency(position: int, is_array: bool, args: Sequence[str], text: bool) -> object:
+    """What a command's Job stands for in a function's arguments. Stored pickles know it by this name."""
+    results = [
+        CommandResult(job, args, 0, (calls.read(stdout), calls.read(stderr)), text)
+        for job, (stdout, stderr) in calls.Here.dependencies[position]
+    ]
+    return results if is_array else results[0]

@@ -2,28 +2,29 @@
 
 import logging
 import os
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import uvloop
 from msgspec.structs import replace
 
-from actorsched.actors import Actor, Exit, Pid, Shutdown, System
+from actorsched.actors import Actor, Exit, Pid, Shutdown, System, Timer
 from actorsched.actors.peer import Received
 from actorsched.client.job import Job
-from actorsched.client.ledger import CLOSE, Ledger, Unsent
+from actorsched.client.ledger import CLOSE, Blob, Ledger, Unsent
 from actorsched.client.submission import size_of
 from actorsched.nodes.protocol import ids, websocket
 from actorsched.nodes.protocol.access import Locator
-from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
-from actorsched.nodes.protocol.requests import Finished, Follow, Refused, Submit, Submitted, ToClient
+from actorsched.nodes.protocol.errors import AccessRefused, BadInput, NoDistributor
+from actorsched.nodes.protocol.payloads import PIECE, BlobPiece, Missing, PutBlobs
+from actorsched.nodes.protocol.requests import Done, Finished, Follow, Refused, Submit, Submitted, ToClient
 
 log = logging.getLogger("actorsched.client")
 
 BATCH = 2000
 BATCH_BYTES = 4 << 20
 LONGEST_PAUSE = 1.0
-_DIAL = object()
+_DIAL, _LOOK = object(), object()
+QUIET = 3.0  # With no job finishing for this long, we ask whether something is in the way.
 
 
 class Session(Actor):
@@ -35,14 +36,19 @@ class Session(Actor):
         ledger: Ledger,
         on_finished: Callable[[Job, Finished], None],
         on_outage: Callable[[], None],
+        on_quiet: Callable[[ids.Interval], None],
     ) -> None:
         """`on_outage` raises NoDistributor if there is no point in trying again."""
-        self._on_outage = on_outage
+        self._on_outage, self._on_quiet = on_outage, on_quiet
+        self._look: Timer | None = None
+        self._pause = QUIET / 2
+        self._oldest: ids.Interval | None = None
         self._locator, self._ledger, self._on_finished = locator, ledger, on_finished
         self._peer: Pid | None = None
         self._failures = 0
         self._following: dict[ids.Interval, list[Job]] = {}
-        self._in_flight: tuple[Submit, list[Job]] | None = None  # One at a time, which keeps their order.
+        self._in_flight: tuple[Submit, list[Unsent]] | None = None  # One at a time, which keeps their order.
+        self._uploads: Iterator[PutBlobs] = iter(())
 
     async def init(self) -> None:
         self.send(self.pid, _DIAL)
@@ -57,6 +63,15 @@ class Session(Actor):
             case Submitted() | Refused():
                 self._failures = 0
                 self._on_answer(message)
+            case Missing(names):
+                assert self._in_flight is not None
+                blobs = {
+                    name: it for unsent in self._in_flight[1] for name, it in (unsent.blobs or {}).items()
+                }
+                self._uploads = _in_pieces([blobs[name] for name in names])
+                self._upload()
+            case Done():
+                self._upload()
             case Exit():
                 self._peer = None
                 self._dial_later()
@@ -66,16 +81,25 @@ class Session(Actor):
                     self.send(self._peer, Follow([interval]))
             case _ if message is _DIAL:
                 await self._dial()
+            case _ if message is _LOOK:
+                oldest, self._look = next(iter(self._following), None), None
+                if oldest is not None and oldest == self._oldest and self._peer is not None:
+                    self._on_quiet(oldest)
+                    self._pause = min(60.0, 2 * self._pause)
+                self._oldest = oldest
             case _ if message is CLOSE:
                 self.stop()
 
     async def flush(self) -> None:
-        if self._peer is not None and self._in_flight is None and (batch := _take_batch(self._ledger.unsent)):
-            submit = Submit(
-                os.urandom(16), batch[0].environment, [it.submission for it in batch], follow=True
-            )
-            self._in_flight = submit, [it.job for it in batch]
-            self.ask(self._peer, submit)
+        if self._peer is not None and self._in_flight is None and (batch := self._take_batch()):
+            submissions = [
+                it.prerequisites.added_to(it.submission) if it.prerequisites else it.submission
+                for it in batch
+            ]
+            self._in_flight = Submit(os.urandom(16), batch[0].environment, submissions, follow=True), batch
+            self.ask(self._peer, self._in_flight[0])
+        if self._following and self._look is None:
+            self._look = self.send_after(self._pause, _LOOK)
         # While there is an answer to wait for, new submits need not wake this thread.
         self._ledger.session_is_idle = self._in_flight is None
         if self._in_flight is None and self._peer is not None and self._ledger.unsent:
@@ -98,7 +122,8 @@ class Session(Actor):
         if self._following:
             self.send(self._peer, Follow(list(self._following)))
         if self._in_flight is not None:
-            self.ask(self._peer, replace(self._in_flight[0], resent=True))
+            self._in_flight = replace(self._in_flight[0], resent=True), self._in_flight[1]
+            self.ask(self._peer, self._in_flight[0])
 
     def _dial_later(self) -> None:
         try:
@@ -108,30 +133,59 @@ class Session(Actor):
         self._failures += 1
         self.send_after(websocket.pause_after(self._failures, LONGEST_PAUSE), _DIAL)
 
+    def _upload(self) -> None:
+        """The next pieces of the blobs that the distributor lacks, and after the last the submit again."""
+        if self._peer is not None and self._in_flight is not None:
+            self.ask(self._peer, next(self._uploads, self._in_flight[0]))
+
     def _on_answer(self, answer: Submitted | Refused) -> None:
         assert self._in_flight is not None
-        (submit, jobs), self._in_flight = self._in_flight, None
-        if isinstance(answer, Refused):  # Said aloud, since nobody may ever look at these futures.
-            log.warning("actorsched: %d jobs were refused: %s", len(jobs), answer.message)
-        for position, job in enumerate(jobs):
-            if isinstance(answer, Refused):
-                self._ledger.settle(job, answer.error())
+        (_, batch), self._in_flight, self._uploads = self._in_flight, None, iter(())
+        if isinstance(answer, Submitted):
+            for number, unsent in enumerate(batch, answer.first_number):
+                unsent.job.interval = interval = ids.of_submission(number, unsent.job.is_array)
+                self._following.setdefault(interval, []).append(unsent.job)
+        elif len(batch) > 1 and not answer.disk_full:
+            self._ledger.unsent.extendleft(replace(unsent, alone=True) for unsent in reversed(batch))
+            return
+        else:  # Said aloud, since nobody may ever look at these futures.
+            log.warning("actorsched: %d jobs were refused: %s", len(batch), answer.message)
+            for unsent in batch:
+                self._ledger.settle(unsent.job, answer.error())
+        self._ledger.answered(len(batch), sum(unsent.bulk for unsent in batch))
+
+    def _take_batch(self) -> list[Unsent]:
+        batch: list[Unsent] = []
+        unsent, size = self._ledger.unsent, 0
+        while unsent and len(batch) < BATCH and size < BATCH_BYTES:
+            entry = unsent[0]
+            lacks_ids = entry.prerequisites and not all(job.interval for job in entry.prerequisites.jobs)
+            if batch and (
+                lacks_ids or entry.alone or batch[0].alone or entry.environment != batch[0].environment
+            ):
+                break
+            unsent.popleft()
+            if lacks_ids:
+                self._ledger.settle(entry.job, BadInput("it depends on a job that was never submitted"))
+                self._ledger.answered(1, entry.bulk)
             else:
-                is_array = submit.submissions[position].members is not None
-                job.interval = ids.of_submission(answer.first_number + position, is_array)
-                self._following.setdefault(job.interval, []).append(job)
-        self._ledger.answered(len(jobs))
+                batch.append(entry)
+                size += size_of(entry.submission)
+        return batch
 
 
-def _take_batch(unsent: deque[Unsent]) -> list[Unsent]:
-    batch: list[Unsent] = []
-    size = 0
-    while unsent and len(batch) < BATCH and size < BATCH_BYTES:
-        if batch and unsent[0].environment is not batch[0].environment:
-            break
-        batch.append(entry := unsent.popleft())
-        size += size_of(entry.submission)
-    return batch
+def _in_pieces(blobs: list[Blob]) -> Iterator[PutBlobs]:
+    pieces, size = [], 0
+    for blob in blobs:
+        for offset in range(0, len(blob.data), PIECE):
+            pieces.append(
+                piece := BlobPiece(blob.name, len(blob.data), offset, blob.data[offset : offset + PIECE])
+            )
+            if (size := size + len(piece.data)) >= BATCH_BYTES:
+                yield PutBlobs(pieces)
+                pieces, size = [], 0
+    if pieces:
+        yield PutBlobs(pieces)
 
 
 def run(session: Session, on_started: Callable[[Callable[[object], object]], None]) -> object:

@@ -2,18 +2,24 @@
 
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any, TypedDict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any, TypedDict, Union
 
 from actorsched.client import environment, lines, parsing
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.os_text import from_os
+from actorsched.nodes.protocol.sizes import read_size
 from actorsched.nodes.protocol.specs import LARGEST_COUNT, Members, Options, Spec, Submission
+
+if TYPE_CHECKING:
+    from actorsched.client.job import Job
 
 Word = str | bytes | os.PathLike[str]
 Command = Word | Sequence[Word | int | float]
+Jobs = Union["Job", str, int, Collection[Union["Job", str, int]]]
 
+COMMANDS_ONLY = frozenset({"shell", "array", "each_line", "commands"})
 LONGEST_NAME = 256
 LONGEST_PATH = 4096
 LARGEST_COMMAND = 6 << 20  # The most that Linux gives a program, with its variables, under any settings.
@@ -31,6 +37,9 @@ class JobOptions(TypedDict, total=False):
     max_running: int | None
     grace: parsing.Duration | None
     evict_signal: int | str | None
+    memory: int | str | None
+    after: Jobs | None
+    after_any: Jobs | None
     hold: bool | None
     cwd: Word | None
     env: Mapping[str, Word | int | float] | None
@@ -51,6 +60,7 @@ _READERS: dict[str, Callable[[Any, str], int | float]] = {
     "max_running": lambda value, flag: parsing.whole_number(value, flag, 1),
     "grace": parsing.duration,
     "evict_signal": parsing.signal_number,
+    "memory": read_size,
 }
 _KNOWN = frozenset(JobOptions.__annotations__)
 _DEFAULTS = Options()
@@ -71,17 +81,46 @@ def scheduling_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build(command: Command | None, given: JobOptions) -> Submission:
-    """Raises BadInput."""
+    """Raises BadInput. Jobs that it is to wait for are left to the caller, unless they are given by id."""
+    return _build(given, lambda: _argv(command, given))
+
+
+def for_function(given: Any) -> Submission:
+    """All but the function itself."""
+    if wrong := sorted(name for name in given.keys() & COMMANDS_ONLY if given[name] is not None):
+        raise BadInput(f"{wrong[0]} is an option of commands; for many calls of a function, use map")
+    return _build(given, tuple)
+
+
+def futures_in(jobs: Jobs | None) -> list["Job"]:
+    return [job for job in _each(jobs) if not isinstance(job, str | int)]
+
+
+def _each(jobs: Any) -> list[Any]:
+    if jobs is None:
+        return []
+    found = list(jobs) if isinstance(jobs, Collection) and not isinstance(jobs, str) else [jobs]
+    if not all(isinstance(job, str | int) or hasattr(job, "interval") for job in found):
+        raise BadInput(f"after takes jobs or their ids, alone or in a list, not {jobs!r}")
+    return found
+
+
+def _intervals(jobs: Jobs | None) -> tuple[ids.Interval, ...]:
+    typed = [str(job) for job in _each(jobs) if isinstance(job, str | int)]
+    return tuple(dict.fromkeys(ids.parse(part.strip()) for word in typed for part in word.split(",")))
+
+
+def _build(given: JobOptions, read_command: Callable[[], tuple[str, ...]]) -> Submission:
     if unknown := given.keys() - _KNOWN:
         raise BadInput(f"there is no option {min(unknown)!r}; the options are {', '.join(sorted(_KNOWN))}")
     changed = scheduling_options(given)
-    argv = _argv(command, given)
+    argv = read_command()
     members, columns = _members(given)
     output, error = given.get("output"), given.get("error")
     spec = Spec(
         name=_name(given, argv),
         argv=argv,
-        cwd=_folder(given.get("cwd")),
+        cwd=folder(given.get("cwd")),
         env=_variables(given.get("env") or {}),
         output=None if output is None else _path(output, "--output"),
         error=None if error is None else _path(error, "--error"),
@@ -91,8 +130,12 @@ def build(command: Command | None, given: JobOptions) -> Submission:
         limit = f"the system's limit of {LARGEST_COMMAND >> 20} MiB"
         raise BadInput(f"the command and its variables take more than {limit}; pass the data in a file")
     if members is not None:
-        _refuse_shared_paths(placeholders.template(spec, True), members)
-    return Submission(spec, Options(**changed) if changed else _DEFAULTS, members, bool(given.get("hold")))
+        refuse_shared_paths(spec, members)
+    after, after_any = given.get("after"), given.get("after_any")
+    needs = (_intervals(after), _intervals(after_any)) if after or after_any else ((), ())
+    return Submission(
+        spec, Options(**changed) if changed else _DEFAULTS, members, bool(given.get("hold")), *needs
+    )
 
 
 def size_of(new: Submission) -> int:
@@ -102,6 +145,8 @@ def size_of(new: Submission) -> int:
 
 def _size_of_spec(spec: Spec) -> int:
     size = sum(map(len, spec.argv)) + len(spec.argv)
+    if function := spec.function:
+        size += len(function.code) + sum(map(len, function.values))
     return size + sum([len(name) + len(value) for name, value in spec.env]) if spec.env else size
 
 
@@ -151,7 +196,7 @@ def _name(given: JobOptions, argv: tuple[str, ...]) -> str:
     return name if name.isprintable() else ascii(name)[1:-1]
 
 
-def _folder(cwd: Word | None) -> str:
+def folder(cwd: Word | None) -> str:
     if cwd is not None and os.path.isabs(path := _path(cwd, "--cwd")):
         return path
     try:
@@ -173,7 +218,8 @@ def _variables(env: Mapping[str, Word | int | float]) -> tuple[tuple[str, str], 
     return variables
 
 
-def _refuse_shared_paths(template: placeholders.Template, members: Members) -> None:
+def refuse_shared_paths(spec: Spec, members: Members) -> None:
+    template = placeholders.template(spec, True)
     paths = [parts for parts in template.paths if parts is not None and parts != [os.devnull]]
     # Numbers alone tell members apart. Beside a value they may not: {index}{line} is 11x for 1x and for x.
     names = [placeholders.names_in(parts) - {"attempt"} for parts in paths]

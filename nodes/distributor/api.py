@@ -1,12 +1,17 @@
 """Answers one-shot requests. Reads go to the store, so that nobody sees what a crash could take back."""
 
+from msgspec.structs import replace
+
 from actorsched.actors import CallFailed, Reason, System
 from actorsched.nodes.distributor.store.store import Verify
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.payloads import ReadResults, Results
 from actorsched.nodes.protocol.requests import (
     LONGEST_POLL,
     Change,
     Done,
+    JobDetail,
+    JobPage,
     OutputPage,
     ReadOutput,
     Refused,
@@ -14,14 +19,17 @@ from actorsched.nodes.protocol.requests import (
     StoreRequest,
     Wait,
 )
-from actorsched.nodes.scheduling.events import AwaitChange, Closed, Heard
+from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.scheduling.events import AwaitChange, Closed, Explain, Heard
 
 
 async def answer(system: System, request: Request) -> object:
     if isinstance(request, ReadOutput):
         return await _read_output(system, request)
+    if isinstance(request, ReadResults):
+        return await _read_results(system, request)
     if isinstance(request, StoreRequest):
-        return await system.call("store", request, None)
+        return await _with_obstacles(system, await system.call("store", request, None))
     if isinstance(request, Change | Wait):
         verdict = await system.call("store", Verify(request.selection), None)
         if isinstance(verdict, Refused):
@@ -35,6 +43,26 @@ async def _read_output(system: System, request: ReadOutput) -> object:
         await _ask_distributor(system, AwaitChange(page.cursor.job >> ids.BITS, page.commit), request.timeout)
         return await system.call("store", request, None)
     return page
+
+
+async def _read_results(system: System, request: ReadResults) -> object:
+    page = await system.call("store", request, None)
+    if isinstance(page, Results) and page.next is not None and not page.results and request.timeout:
+        await _ask_distributor(system, AwaitChange(page.next >> ids.BITS, page.commit), request.timeout)
+        return await system.call("store", request, None)
+    return page
+
+
+async def _with_obstacles(system: System, reply: object) -> object:
+    """What stands in a job's way depends on the moment, so it is not stored but asked of the scheduler."""
+    infos = reply.jobs if isinstance(reply, JobPage) else [reply.info] if isinstance(reply, JobDetail) else []
+    if not (places := [at for at, info in enumerate(infos) if info.state in (State.QUEUED, State.WAITING)]):
+        return reply
+    reasons = await system.call("distributor", Heard(None, Explain([infos[at].first for at in places])), None)
+    for at, reason in zip(places, reasons, strict=True):
+        if reason is not None:
+            infos[at] = replace(infos[at], reason=reason)
+    return replace(reply, info=infos[0]) if isinstance(reply, JobDetail) else reply
 
 
 async def _ask_distributor(system: System, message: object, patience: float | None) -> object:

@@ -8,16 +8,17 @@ from typing import Any
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received
 from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.store import vetting
 from actorsched.nodes.distributor.store.store import (
     DiskFilled,
-    FindSubmit,
     Load,
     NoRoom,
     StillFull,
     TryReserve,
 )
+from actorsched.nodes.protocol.payloads import PutBlobs, Read
 from actorsched.nodes.protocol.processes import clock
-from actorsched.nodes.protocol.requests import Refused, Submit
+from actorsched.nodes.protocol.requests import Submit
 from actorsched.nodes.scheduling.events import (
     Closed,
     Commit,
@@ -31,6 +32,7 @@ from actorsched.nodes.scheduling.events import (
     PulseNow,
     Send,
     SubmittedBefore,
+    Vetted,
 )
 from actorsched.nodes.scheduling.scheduler import Scheduler
 
@@ -62,10 +64,12 @@ class Distributor(Actor):
             case Received(peer, messages):
                 self.link(peer)
                 for each in messages:
-                    if isinstance(each, Call):
-                        await self._hear(Heard(peer, each.request, each))
-                    else:
+                    if not isinstance(each, Call):
                         await self._hear(Heard(peer, each))
+                    elif isinstance(each.request, PutBlobs | Read):
+                        self.cast("store", each)
+                    else:
+                        await self._hear(Heard(peer, each.request, each))
             case Call(request):  # From the HTTP API, where each request is a connection of its own.
                 await self._hear(Heard(request.connection, request.message, message))
             case Exit(peer):
@@ -90,20 +94,24 @@ class Distributor(Actor):
         self._feed(_FLUSH)
 
     async def _hear(self, heard: Heard) -> None:
-        if isinstance(submit := heard.message, Submit) and submit.resent:
-            match await self.call("store", FindSubmit(submit.key), timeout=None):
-                case int(first_number):
-                    self._feed(SubmittedBefore(submit.key, first_number))
-                case Refused() as refusal if isinstance(heard.reply, Call):
-                    heard.reply.reply(refusal)
+        if isinstance(heard.message, Submit) and vetting.is_needed(heard.message):
+            # Waited for, so that no job can finish between what the store says and our acting on it.
+            match await self.call("store", heard.message, timeout=None):
+                case SubmittedBefore() as before:
+                    self._feed(before)
+                case Vetted() as vetted:
+                    heard = Heard(heard.connection, vetted, heard.reply)
+                case answer:
+                    if isinstance(heard.reply, Call):
+                        heard.reply.reply(answer)
                     return
         self._feed(heard)
 
     def _feed(self, event: Event) -> None:
         for instruction in self._scheduler.handle(event, clock()):
             match instruction:
-                case Send(Pid() as peer, message):
-                    peer.deliver(message)
+                case Send() if isinstance(instruction.to, Pid):
+                    instruction.to.deliver(instruction.message)
                 case Send(Call() as call, message):
                     call.reply(message)
                 case Commit(changes):

@@ -45,6 +45,14 @@ class Template:
             variables[name] = fields[field]
         return variables
 
+    def fill_paths(self, fields: Mapping[str, str]) -> dict[int, str]:
+        """By stream."""
+        if not (self.spec.output or self.spec.error):
+            return {}
+        return {
+            stream: fill(parts, fields) for stream, parts in enumerate(self.paths, 1) if parts is not None
+        }
+
 
 @lru_cache(maxsize=256)
 def template(spec: Spec, is_member: bool) -> Template:

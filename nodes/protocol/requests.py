@@ -7,14 +7,22 @@ from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, DiskFull
-from actorsched.nodes.protocol.specs import Options, Outcome, Seconds, Spec, State, Submission, Values
+from actorsched.nodes.protocol.payloads import Missing, Piece, PutBlobs, Read, Results
+from actorsched.nodes.protocol.specs import (
+    Interval,
+    JobId,
+    Options,
+    Outcome,
+    Seconds,
+    Spec,
+    State,
+    Submission,
+    Values,
+)
 from actorsched.nodes.protocol.work import Ended, Gone, Load, Message, Output, Size
 
 LONGEST_POLL = 20.0
 LARGEST_REQUEST = 1 << 30  # Bytes.
-
-JobId = Annotated[int, Meta(ge=0, le=ids.EVERYTHING[1])]
-Interval = tuple[JobId, JobId]
 
 
 class Selection(Struct, frozen=True, array_like=True):
@@ -178,6 +186,7 @@ class AttemptInfo(Struct, frozen=True, array_like=True, gc=False):
     stdout_size: int = 0
     stderr_size: int = 0
     dropped: int = 0
+    result_size: int = 0
 
 
 class JobDetail(Message, frozen=True):
@@ -187,6 +196,8 @@ class JobDetail(Message, frozen=True):
     values: Values
     submitted: float
     attempts: list[AttemptInfo]
+    after: tuple[Interval, ...] = ()
+    after_any: tuple[Interval, ...] = ()
 
 
 class Cursor(Struct, frozen=True, array_like=True):
@@ -235,12 +246,16 @@ class Workers(Message, frozen=True):
     workers: list[WorkerInfo]
 
 
-StoreRequest = CountJobs | ListJobs | ShowJob | ReadOutput | Forget
+StoreRequest = CountJobs | ListJobs | ShowJob | ReadOutput | Forget | Read
 Request = Submit | Change | Wait | ListWorkers | Gone | StoreRequest
 Reply = (
-    Refused | Done | Submitted | Changed | Forgotten | Finished | Counts | JobPage | JobDetail | OutputPage
-) | Workers
+    (Refused | Done | Submitted | Changed | Forgotten | Finished | Counts | JobPage | JobDetail | OutputPage)
+    | Workers
+    | Missing
+    | Piece
+    | Results
+)
 
 # On a client's WebSocket, which carries what must be quick.
-FromClient = Submit | Follow
-ToClient = Submitted | Refused | Finished
+FromClient = Submit | Follow | PutBlobs
+ToClient = Submitted | Missing | Done | Refused | Finished

@@ -16,11 +16,15 @@ from actorsched.nodes.protocol import ids
 MOST_MEMBERS = 10_000_000
 LARGEST_COUNT = 1_000_000_000
 LONGEST_TIME = 1e9
+LARGEST_MEMORY = 1 << 56
 PAGE = 1000
 
 Count = Annotated[int, Meta(ge=1, le=LARGEST_COUNT)]
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_TIME)]
 Values = tuple[str, ...]
+JobId = Annotated[int, Meta(ge=0, le=ids.EVERYTHING[1])]
+Interval = tuple[JobId, JobId]
+BlobName = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]  # The SHA-256 of its content.
 
 
 class State(StrEnum):
@@ -64,10 +68,25 @@ class Options(Struct, frozen=True, array_like=True, gc=False):
     max_running: Count | None = None
     grace: Seconds = 30.0
     evict_signal: Annotated[int, Meta(ge=1, le=64)] = 15
+    memory: Annotated[int, Meta(ge=1, le=LARGEST_MEMORY)] | None = None  # Bytes.
+
+
+class Function(Struct, frozen=True, array_like=True, gc=False):
+    """A pickled function, and unless it is an array's, what it is called with.
+
+    A call's values are its pickled arguments, as Latin-1 text, then the names of the blobs that those need.
+    """
+
+    python: str  # Such as "3.12". Pickled code runs on no other.
+    reuse: Annotated[int, Meta(ge=0, le=LARGEST_COUNT)]  # Calls to a process; 0 is any number.
+    code: bytes
+    blobs: tuple[BlobName, ...] = ()  # Those that the code needs.
+    results: tuple[tuple[JobId, JobId, bool], ...] = ()  # The Jobs that it refers to; True for a function's.
+    values: Values = ()
 
 
 class Spec(Struct, frozen=True, array_like=True, gc=False):
-    """What a job runs. With no `argv`, each member's first value is its shell command."""
+    """What a job runs. With no `argv` or `function`, each member's first value is its shell command."""
 
     name: str
     argv: tuple[str, ...]
@@ -76,6 +95,7 @@ class Spec(Struct, frozen=True, array_like=True, gc=False):
     output: str | None = None
     error: str | None = None
     columns: tuple[str, ...] = ()  # The placeholders that each member has values for.
+    function: Function | None = None  # In place of `argv`.
 
 
 class Members(Struct, frozen=True, array_like=True):
@@ -138,3 +158,6 @@ class Submission(Struct, frozen=True, array_like=True, gc=False):
     options: Options
     members: Members | None = None
     hold: bool = False
+    after: tuple[Interval, ...] = ()  # These must succeed first.
+    after_any: tuple[Interval, ...] = ()  # These must finish first.
+    blobs: tuple[BlobName, ...] = ()  # All that any of its calls need.

@@ -16,7 +16,13 @@ _closing: set[asyncio.Task[None]] = set()
 
 
 async def connect(
-    parent: Actor, locator: Locator, access: Access, path: str, owner: Pid, accepts: Any
+    parent: Actor,
+    locator: Locator,
+    access: Access,
+    path: str,
+    owner: Pid,
+    accepts: Any,
+    name: str | None = None,
 ) -> Pid:
     """Returns a peer that is linked to `parent`. Raises NoDistributor or AccessRefused."""
     connector = aiohttp.TCPConnector(ssl=aiohttp.Fingerprint(bytes.fromhex(access.fingerprint)))
@@ -36,7 +42,7 @@ async def connect(
         _closing.add(task := asyncio.create_task(close()))
         task.add_done_callback(_closing.discard)
 
-    return parent.spawn_link(Peer(websocket, drop, owner, accepts))
+    return parent.spawn_link(Peer(websocket, drop, owner, accepts), name)
 
 
 async def closed() -> None:

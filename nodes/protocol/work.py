@@ -11,6 +11,9 @@ from actorsched.nodes.protocol.specs import Count, Options, Outcome, Seconds, Sp
 
 STDOUT: Final = 1
 STDERR: Final = 2
+RESULT: Final = 3  # A function's pickled value or exception, kept like output.
+CHECKPOINT: Final = 4
+LARGEST_CHECKPOINT = 64 << 20
 LONGEST_LEASE = 300.0
 PULSES_PER_LEASE = 8  # Heartbeats and pulses come this many times in the shortest lease.
 
@@ -47,6 +50,8 @@ class Identity(Struct, frozen=True, array_like=True):
     slots: Count
     process: ProcessId
     allocation: str | None = None  # Its Slurm job.
+    python: str = ""  # Such as "3.12".
+    memory: Size = 1 << 62
 
 
 class Pulse(Struct, frozen=True, array_like=True):
@@ -91,7 +96,7 @@ class Started(Message, frozen=True, gc=False):
 class Output(Message, frozen=True, gc=False):
     job: int
     attempt: int
-    stream: Annotated[int, Meta(ge=STDOUT, le=STDERR)]
+    stream: Annotated[int, Meta(ge=STDOUT, le=CHECKPOINT)]
     offset: Size
     data: bytes
     head: Size | None = None  # Past the limit on kept output: this replaces all after the first `head` bytes.
@@ -114,6 +119,9 @@ class Ended(Message, frozen=True, gc=False):
     stdout: bytes = b""  # The end of each stream, as far as no `Output` has carried it.
     stderr: bytes = b""
     hopeless: bool = False  # Another try cannot help.
+    result_size: Size = 0
+    result: bytes = b""
+    checkpoint: bool | None = None  # Whether it left one. None: the one before still holds.
 
 
 Item = Started | Output | Ended
@@ -173,6 +181,16 @@ class Start(Message, frozen=True, gc=False):
     options: Options
     environment: bytes
     values: Values
+    checkpoint: int = 0  # The attempt that left one.
+
+    @property
+    def has_inputs(self) -> bool:
+        """Whether the worker has files to fetch for it."""
+        if (function := self.spec.function) is None:
+            return bool(self.checkpoint)
+        return bool(
+            self.checkpoint or function.blobs or function.results or len(self.values or function.values) > 1
+        )
 
 
 class Recall(Message, frozen=True):

@@ -8,6 +8,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.requests import AttemptInfo
 from actorsched.nodes.protocol.specs import Outcome, State
 from actorsched.nodes.protocol.work import (
+    RESULT,
     STDERR,
     STDOUT,
     Attempt,
@@ -53,7 +54,8 @@ class Attempts:
             send(worker.connection, Environment(digest, self._table.environments[digest], forget_others))
         values = submission.values(job.first & ids.SINGLE)
         send(
-            worker.connection, Start(job.first, job.attempt, submission.row.spec, job.options, digest, values)
+            worker.connection,
+            Start(job.first, job.attempt, submission.row.spec, job.options, digest, values, job.checkpoint),
         )
 
     def recall(self, worker: Worker, bookings: list[Booking]) -> None:
@@ -93,11 +95,17 @@ class Attempts:
         for stream, data, size in (
             (STDOUT, ended.stdout, ended.stdout_size),
             (STDERR, ended.stderr, ended.stderr_size),
+            (RESULT, ended.result, ended.result_size),
         ):
             if data:
                 self._journal.changes.output.append(
                     Output(ended.job, ended.attempt, stream, size - len(data), data)
                 )
+        if booking.job.checkpoint and (ended.checkpoint is not None or ended.outcome is Outcome.SUCCEEDED):
+            self._journal.changes.stale_checkpoints.append((ended.job, booking.job.checkpoint))
+            booking.job.checkpoint = 0
+        if ended.checkpoint:
+            booking.job.checkpoint = ended.attempt
         booking.job.worker = None
         if ended.outcome is Outcome.LOST:
             booking.job.losses += 1
@@ -177,7 +185,7 @@ class Attempts:
                 ended.job, ended.attempt, worker.identity.name, ended.started, at,
                 ended.outcome, ended.reason, ended.status, ended.run_time, ended.cpu_time,
                 ended.peak_memory, ended.peak_memory_below,
-                ended.stdout_size, ended.stderr_size, ended.dropped,
+                ended.stdout_size, ended.stderr_size, ended.dropped, ended.result_size,
             )
         )  # fmt: skip
 

@@ -12,6 +12,7 @@ from actorsched.nodes.protocol.requests import Change, Changed, Refused, Submit,
 from actorsched.nodes.protocol.specs import Options, State
 from actorsched.nodes.protocol.work import Cancel
 from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.dependencies import Dependencies, Unsuccessful
 from actorsched.nodes.scheduling.fleet import Fleet, Worker
 from actorsched.nodes.scheduling.jobs import WITH_A_WORKER, Job
 from actorsched.nodes.scheduling.journal import Journal
@@ -22,7 +23,10 @@ REMEMBERED_KEYS = 10_000  # Older ones are looked up in the store.
 
 
 class Commands:
-    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, journal: Journal) -> None:
+    def __init__(
+        self, table: Table, fleet: Fleet, attempts: Attempts, dependencies: Dependencies, journal: Journal
+    ) -> None:
+        self._dependencies = dependencies
         self._table, self._fleet, self._attempts, self._journal = table, fleet, attempts, journal
         self._keys: OrderedDict[bytes, int] = OrderedDict()
 
@@ -31,7 +35,7 @@ class Commands:
         if len(self._keys) > REMEMBERED_KEYS:
             self._keys.popitem(last=False)
 
-    def submit(self, request: Submit, disk_full: bool) -> Submitted | Refused:
+    def submit(self, request: Submit, unsuccessful: Unsuccessful, disk_full: bool) -> Submitted | Refused:
         if request.key not in self._keys:
             if disk_full:
                 return Refused(
@@ -42,7 +46,8 @@ class Commands:
             if self._table.next_number + len(request.submissions) > ids.LAST_NUMBER:
                 return Refused(f"this state folder has used all its {ids.LAST_NUMBER:,} ids; start a new one")
             self.remember(request.key, self._table.next_number)
-            self._table.add(request.key, request.environment, request.submissions)
+            for submission in self._table.add(request.key, request.environment, request.submissions):
+                self._dependencies.add(submission, unsuccessful)
         return Submitted(self._keys[request.key])
 
     def change(self, request: Change) -> Changed | Refused:
@@ -71,8 +76,10 @@ class Commands:
                 case Verb.HOLD | Verb.RELEASE if job.state is State.SENT:
                     job.intent = Intent.HOLD if request.verb is Verb.HOLD else None
                     self._take_back(job)
-                case Verb.HOLD | Verb.RELEASE:
-                    self._table.move(job, State.HELD if request.verb is Verb.HOLD else State.QUEUED)
+                case Verb.HOLD:
+                    self._table.move(job, State.HELD)
+                case Verb.RELEASE:
+                    self._table.move(job, State.WAITING if job.submission.barriers else State.QUEUED)
                 case Verb.UPDATE:
                     self._table.set_options(job, updated(job.options))
                     if job.state is State.SENT:

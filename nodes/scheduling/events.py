@@ -7,6 +7,8 @@ from collections.abc import Hashable
 
 from msgspec import Struct
 
+from actorsched.nodes.protocol.ids import Interval
+from actorsched.nodes.protocol.requests import Submit
 from actorsched.nodes.scheduling.records import Changes
 
 
@@ -34,6 +36,19 @@ class SubmittedBefore(Struct, frozen=True):
 
     key: bytes
     first_number: int
+
+
+class Vetted(Struct, frozen=True):
+    """In place of a submit: with the reason to skip for each of its intervals that the store has one for."""
+
+    submit: Submit
+    unsuccessful: dict[Interval, str]
+
+
+class Explain(Struct, frozen=True):
+    """A request, answered with a reason or None for each of these waiting or queued jobs."""
+
+    jobs: list[int]
 
 
 class Pulsed(Struct, frozen=True):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from actorsched.nodes.protocol.work import LONGEST_LEASE, Identity, Load, Report
 from actorsched.nodes.scheduling.jobs import Job, Urgency
 
-AHEAD_SECONDS = 0.05  # Of work for each slot: enough to cover a report, a commit and the answer.
-MOST_AHEAD = 64  # For each slot.
+AHEAD_SECONDS = 0.2  # Of work for each slot: enough to cover a report, a commit and the answer.
+MOST_AHEAD = 256  # For each slot.
 LONGEST_AHEAD_JOB = 0.5  # Beside a longer job, the wait for the next one does not matter.
 
 
@@ -22,6 +22,10 @@ class Booking:
     ahead: bool = False  # It was sent before there was a slot for it.
     recalled: bool = False
     started: float | None = None  # Unix time.
+    memory: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.memory = self.job.options.memory or 0
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +43,7 @@ class Worker:
     load: Load = field(default_factory=Load)
     bookings: dict[int, Booking] = field(default_factory=dict)  # By job, in the order sent.
     booked: int = 0  # Slots; more than it has when jobs are sent ahead.
+    booked_memory: int = 0
     recalls: int = 0  # Not yet answered.
     run_time: float = math.inf  # Of its recent jobs.
     least_urgent_ahead: Urgency | None = None
@@ -48,6 +53,10 @@ class Worker:
     @property
     def free(self) -> int:
         return self.identity.slots - self.booked
+
+    @property
+    def free_memory(self) -> int:
+        return self.identity.memory - self.booked_memory
 
     @property
     def ready(self) -> bool:
@@ -82,11 +91,13 @@ class Fleet:
     def book(self, worker: Worker, booking: Booking) -> None:
         worker.bookings[booking.job.first] = booking
         worker.booked += booking.slots
+        worker.booked_memory += booking.memory
         self._stale[worker] = None
 
     def unbook(self, worker: Worker, booking: Booking) -> None:
         del worker.bookings[booking.job.first]
         worker.booked -= booking.slots
+        worker.booked_memory -= booking.memory
         worker.recalls -= booking.recalled
         self._stale[worker] = None
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from actorsched.nodes.protocol.specs import PAGE, Options, State, Values, values_in
+from actorsched.nodes.protocol.work import Identity
 from actorsched.nodes.scheduling.order import SortKey
 from actorsched.nodes.scheduling.records import Intent, JobRow, SubmissionRow
 
@@ -19,9 +20,10 @@ MOST_LOSSES = 5
 
 _ENDINGS = {State.SUCCEEDED, State.FAILED, State.CANCELLED}
 TRANSITIONS: dict[State, set[State]] = {
-    # A waiting job goes straight to RUNNING when its lost worker comes back with the attempt.
+    State.WAITING: {State.QUEUED, State.HELD, State.CANCELLED, State.SKIPPED},
+    # A queued or held job goes straight to RUNNING when its lost worker comes back with the attempt.
     State.QUEUED: {State.SENT, State.HELD, State.CANCELLED, State.RUNNING},
-    State.HELD: {State.QUEUED, State.CANCELLED, State.RUNNING},
+    State.HELD: {State.WAITING, State.QUEUED, State.SKIPPED, State.CANCELLED, State.RUNNING},
     # A brief job is reported only once, when it has ended.
     State.SENT: {State.RUNNING, State.QUEUED, State.HELD, *_ENDINGS},
     State.RUNNING: {State.QUEUED, State.HELD, *_ENDINGS},
@@ -39,17 +41,28 @@ class Needs(Struct, frozen=True, gc=False):
     may_go_ahead: bool
     alone: bool
     quota: tuple[int, int] | None  # The array and its limit, once it has reached that.
+    memory: int = 0
+    python: str | None = None
+
+    def are_within(self, worker: Identity) -> bool:
+        """Whether the worker could ever run such a job."""
+        return (
+            self.slots <= worker.slots
+            and self.memory <= worker.memory
+            and self.python in (None, worker.python)
+        )
 
 
 class Submission:
     """A job or an array, for as long as any of it is unfinished."""
 
-    __slots__ = ("active", "changed_in", "jobs", "row", "throttled")
+    __slots__ = ("active", "barriers", "changed_in", "jobs", "row", "throttled")
 
     def __init__(self, row: SubmissionRow) -> None:
         self.row = row
         self.jobs: list[Job] = []  # In order.
         self.active = 0  # Members with a worker.
+        self.barriers = 0  # Its dependencies that are not yet met.
         self.throttled: dict[Line, None] | None = None  # Its own lines, closed until fewer are active.
         self.changed_in = 0  # A commit's number.
 
@@ -62,8 +75,8 @@ class Job:
     """One job, or a span of members that are all alike. A span is split when part of it is treated apart."""
 
     __slots__ = (
-        "attempt", "careful", "entry", "failures", "finished", "first", "intent", "key", "last", "losses",
-        "options", "reason", "state", "step", "submission", "worker",
+        "attempt", "careful", "checkpoint", "entry", "failures", "finished", "first", "intent", "key", "last",
+        "losses", "options", "reason", "state", "step", "submission", "worker",
     )  # fmt: skip
 
     def __init__(
@@ -76,6 +89,7 @@ class Job:
         self.key = key
         self.attempt = 0  # The latest that was sent out. One that is returned unstarted is not counted.
         self.worker: str | None = None  # Holds that attempt or, if the job is waiting, was lost with it.
+        self.checkpoint = 0
         self.failures = 0
         self.losses = 0
         self.careful = False  # A lost worker held it, so it goes only to a free slot.
@@ -100,12 +114,16 @@ class Job:
     def needs(self) -> Needs:
         options, submission = self.options, self.submission
         # A wider job would block the worker's backlog, and a throttled one use its quota while it waited.
-        ahead = options.slots == 1 and not (self.careful or options.once or options.max_running)
+        ahead = options.slots == 1 and not (
+            self.careful or options.once or options.max_running or options.memory
+        )
         time_class = None if options.time is None else math.frexp(options.time)[1]
         quota = None
         if submission.throttled is not None and options.max_running:
             quota = submission.row.number, options.max_running
-        return Needs(options.slots, time_class, ahead, self.losses >= LOSSES_BEFORE_ALONE, quota)
+        function, alone = submission.row.spec.function, self.losses >= LOSSES_BEFORE_ALONE
+        python = None if function is None else function.python
+        return Needs(options.slots, time_class, ahead, alone, quota, options.memory or 0, python)
 
     @property
     def quota(self) -> int:
@@ -122,9 +140,10 @@ class Job:
         options = None if self.options is self.submission.row.options else self.options
         return JobRow(
             self.first, self.last, self.step, self.state, self.attempt, self.worker, self.failures,
-            self.losses, self.careful, self.intent, self.reason, self.finished, options,
+            self.losses, self.careful, self.intent, self.reason, self.finished, options, self.checkpoint,
         )  # fmt: skip
 
     def restore(self, row: JobRow) -> None:
         self.attempt, self.worker, self.intent, self.reason = row.attempt, row.worker, row.intent, row.reason
         self.failures, self.losses, self.careful = row.failures, row.losses, row.careful
+        self.checkpoint = row.checkpoint

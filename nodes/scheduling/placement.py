@@ -58,7 +58,9 @@ class Round:
         if self._reservations and not line.needs.alone and (worker is None or worker.free < slots):
             ends_by = math.inf if time is None else self._now + time
             for reservation in self._reservations:
-                if reservation.admit(slots, ends_by):
+                if line.needs.are_within(reservation.worker.identity) and reservation.admit(
+                    slots, line.needs.memory, ends_by
+                ):
                     return reservation.worker
         return worker
 
@@ -78,15 +80,15 @@ class Round:
 
     def _reserve(self, job: Job, line: Line) -> None:
         """Reserves a worker for each member of the span, and passes the line over if there are too few."""
-        queue, slots = self._table.queue, line.needs.slots
+        queue, needs = self._table.queue, line.needs
         options = [
-            Reservation(worker, job.slots_on(worker.identity.slots))
+            Reservation(worker, job.slots_on(worker.identity.slots), needs.memory)
             for worker in self._open
-            if worker.identity.slots >= slots
+            if needs.are_within(worker.identity)
         ]
         # The choice is made afresh each round. It can only move to a worker that is nearer to fitting,
         # so the wait is bounded.
-        options.sort(key=lambda it: (it.starts_by, job.slots_on(it.worker.identity.slots) - it.worker.free))
+        options.sort(key=lambda it: (it.starts_by, it.lacking))
         wanted = min(job.count, job.quota)
         for reservation in options[:wanted]:
             del self._open[reservation.worker]
@@ -98,7 +100,7 @@ class Round:
             return
         queue.close(line)
         if options or any(
-            worker.ready and worker.identity.slots >= slots for worker in self._fleet.workers.values()
+            worker.ready and needs.are_within(worker.identity) for worker in self._fleet.workers.values()
         ):
             self._passed_over.append(line)  # Otherwise no worker could ever fit it; it opens when one joins.
 
@@ -125,6 +127,8 @@ class Round:
 
 
 def _has_room(worker: Worker, job: Job, line: Line) -> bool:
+    if not line.needs.are_within(worker.identity) or line.needs.memory > max(0, worker.free_memory):
+        return False
     if line.needs.may_go_ahead:
         return worker.room_ahead > 0
     return worker.free >= job.slots_on(worker.identity.slots)

@@ -6,9 +6,10 @@ from hashlib import blake2b
 
 from msgspec import Struct, field
 
+from actorsched.nodes.protocol.ids import Interval
 from actorsched.nodes.protocol.requests import AttemptInfo
 from actorsched.nodes.protocol.specs import Options, Spec, State
-from actorsched.nodes.protocol.work import Identity, Output
+from actorsched.nodes.protocol.work import Attempt, Identity, Output
 
 
 def environment_digest(variables: bytes) -> bytes:
@@ -30,6 +31,9 @@ class SubmissionRow(Struct, frozen=True, gc=False):
     options: Options
     pages: tuple[bytes, ...] = ()
     key: bytes | None = None  # On the first of each submit.
+    after: tuple[Interval, ...] = ()
+    after_any: tuple[Interval, ...] = ()
+    blobs: tuple[str, ...] = ()  # Only to be saved; the scheduler never needs them back.
 
 
 class JobRow(Struct, frozen=True, gc=False):
@@ -48,6 +52,7 @@ class JobRow(Struct, frozen=True, gc=False):
     reason: str | None
     finished: float | None
     options: Options | None  # None: as submitted.
+    checkpoint: int = 0  # The attempt whose checkpoint holds.
 
     @property
     def ids(self) -> range:
@@ -64,6 +69,7 @@ class Changes(Struct):
     attempts: list[AttemptInfo] = field(default_factory=list)
     output: list[Output] = field(default_factory=list)
     workers: dict[str, Identity | None] = field(default_factory=dict)  # None deletes.
+    stale_checkpoints: list[Attempt] = field(default_factory=list)
     counts: Counter[State] = field(default_factory=Counter)  # How the jobs in each state grew.
 
     def __bool__(self) -> bool:

@@ -28,20 +28,24 @@ from actorsched.nodes.protocol.work import (
     Returned,
     Started,
 )
+from actorsched.nodes.scheduling import obstacles
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.commands import Commands
+from actorsched.nodes.scheduling.dependencies import Dependencies, Unsuccessful
 from actorsched.nodes.scheduling.events import (
     AwaitChange,
     Closed,
     Committed,
     DiskFreed,
     Event,
+    Explain,
     Flush,
     Heard,
     Instruction,
     Pulsed,
     PulseNow,
     SubmittedBefore,
+    Vetted,
 )
 from actorsched.nodes.scheduling.fleet import Fleet, Worker
 from actorsched.nodes.scheduling.journal import Journal
@@ -63,7 +67,8 @@ class Scheduler:
         self.table = table = Table(saved, journal, order)
         self.fleet = fleet = Fleet()
         self._attempts = attempts = Attempts(table, fleet, journal)
-        self._commands = Commands(table, fleet, attempts, journal)
+        self._dependencies = dependencies = Dependencies(table)
+        self._commands = Commands(table, fleet, attempts, dependencies, journal)
         self._watches = Watches(table, journal)
         self._membership = Membership(table, fleet, attempts, journal, epoch, lease)
         self._membership.restore(saved)
@@ -140,14 +145,15 @@ class Scheduler:
 
     def _from_client(self, connection: Hashable, message: object, reply: object) -> None:
         send = self.journal.send
-        # On a full disk a commit may wait for long. A submit is then refused, or was saved before.
-        send_promptly = self.journal.send_now if self._disk_full else send
+        send_promptly = self.journal.send_now if self._disk_full else send  # A commit may then wait for long.
         match message:
             case Submit():
-                send_promptly(reply, answer := self._commands.submit(message, self._disk_full))
-                if message.follow and isinstance(answer, Submitted):
-                    for number, submission in enumerate(message.submissions, answer.first_number):
-                        self._watches.follow(connection, ids.of_submission(number, bool(submission.members)))
+                self._submit(connection, reply, message, {})
+            case Vetted(submit, unsuccessful):
+                self._submit(connection, reply, submit, unsuccessful)
+            case Explain(jobs):
+                reasons = obstacles.explain(jobs, self.table, self.fleet, self._dependencies)
+                self.journal.send_now(reply, reasons)  # It promises nothing, so needs no commit.
             case Follow(intervals):
                 for interval in intervals:
                     self._watches.follow(connection, interval)
@@ -167,6 +173,16 @@ class Scheduler:
                 self._membership.on_hello(connection, message)
                 self._wants_pulse = True
 
+    def _submit(
+        self, connection: Hashable, reply: object, submit: Submit, unsuccessful: Unsuccessful
+    ) -> None:
+        # On a full disk a commit may wait for long. A submit is then refused, or was saved before.
+        send = self.journal.send_now if self._disk_full else self.journal.send
+        send(reply, answer := self._commands.submit(submit, unsuccessful, self._disk_full))
+        if submit.follow and isinstance(answer, Submitted):
+            for number, submission in enumerate(submit.submissions, answer.first_number):
+                self._watches.follow(connection, ids.of_submission(number, bool(submission.members)))
+
     def _flush(self) -> None:
         journal, table = self.journal, self.table
         if self._wants_pulse:
@@ -174,6 +190,8 @@ class Scheduler:
             journal.ready.append(PulseNow())
         if journal.committing or journal.now >= self._owner_until:
             return
+        self._dependencies.settle()
+        self._dependencies.on_commit()
         if not self._disk_full:
             Round(table, self.fleet, self._attempts, journal.now).run()
         self._watches.notify(table.changed, self._attempts.just_ended)
@@ -184,5 +202,6 @@ class Scheduler:
 
 
 def _is_bulky(report: Report) -> bool:
-    size = sum(len(item.stdout) + len(item.stderr) for item in report.items if isinstance(item, Ended))
+    endings = [item for item in report.items if isinstance(item, Ended)]
+    size = sum(len(it.stdout) + len(it.stderr) + len(it.result) for it in endings)
     return size > OUTPUT_ON_A_FULL_DISK or any(isinstance(item, Output) for item in report.items)

@@ -27,6 +27,7 @@ class Table:
         self.environments = saved.environments
         self.next_number = saved.next_number
         self.changed: dict[Job, None] = {}  # Since the last commit began.
+        self.finished: list[Job] = []  # Whose dependents have not heard yet.
         self._journal, self._order = journal, order
         self._environment_users: Counter[bytes] = Counter()
         for submission_row in saved.submissions:
@@ -38,7 +39,9 @@ class Table:
             job.restore(row)
             self._append(job)
 
-    def add(self, key: bytes, environment: bytes, submissions: list[specs.Submission]) -> None:
+    def add(self, key: bytes, environment: bytes, submissions: list[specs.Submission]) -> list[Submission]:
+        """Returns those that depend on others."""
+        dependent = []
         changes, now = self._journal.changes, self._journal.wall_time
         digest = environment_digest(environment)
         if digest not in self.environments:
@@ -47,15 +50,20 @@ class Table:
             number, members, options = self.next_number, new.members, new.options
             self.next_number += 1
             pages = members.pages if members else ()
-            row = SubmissionRow(number, now, digest, new.spec, options, pages, None if position else key)
+            own_key, needs = None if position else key, (new.after, new.after_any, new.blobs)
+            row = SubmissionRow(number, now, digest, new.spec, options, pages, own_key, *needs)
             changes.submissions.append(row)
             submission, base, sort_key = self._admit(row), number << ids.BITS, self._sort_key(row, options)
             state = State.HELD if new.hold else State.QUEUED
+            if new.after or new.after_any:
+                state = State.HELD if new.hold else State.WAITING
+                dependent.append(submission)
             for first, last, step in members.ranges if members else ((ids.SINGLE, ids.SINGLE, 1),):
                 job = Job(submission, range(base + first, base + last + 1, step), state, options, sort_key)
                 self._append(job)
                 self.touch(job)
                 changes.counts[state] += job.count
+        return dependent
 
     def move(self, job: Job, state: State) -> None:
         old, submission = job.state, job.submission
@@ -72,6 +80,7 @@ class Table:
             self.queue.add(job)
         elif state in FINISHED:
             job.finished = self._journal.wall_time
+            self.finished.append(job)
             self._drop(job)
         if submission.throttled and old in WITH_A_WORKER and state not in WITH_A_WORKER:
             while submission.throttled:

@@ -70,7 +70,7 @@ class Watches:
             return
         while pending:
             number = pending[-1][0] >> ids.BITS
-            if number in self._table.submissions and next(self._table.overlapping(pending[-1]), None):
+            if number in self._table.submissions and self._has_unfinished(pending[-1]):
                 self._attach(watch, number)
                 return
             pending.pop()
@@ -78,6 +78,10 @@ class Watches:
             self._journal.send(watch.to, Finished(watch.interval, changed.state, changed.reason, ended))
         else:
             self._journal.send(watch.to, Finished(watch.interval))
+
+    def _has_unfinished(self, interval: ids.Interval) -> bool:
+        """For a submission that is in the table. A single job is then unfinished."""
+        return not ids.is_member(interval[0]) or next(self._table.overlapping(interval), None) is not None
 
     def _attach(self, watch: _Watch, number: int) -> None:
         watch.number = number

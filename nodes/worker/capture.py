@@ -1,6 +1,6 @@
 """One attempt's output on its way out: all of it up to a limit, and past that only the end of each stream."""
 
-from actorsched.nodes.protocol.work import STDERR, STDOUT, Attempt, Output
+from actorsched.nodes.protocol.work import RESULT, STDERR, STDOUT, Attempt, Output
 
 KEPT = 1 << 30  # Of both streams together.
 TAIL = 1 << 20
@@ -20,11 +20,15 @@ class Capture:
         self.pending = 0  # Bytes of the head that have not been taken.
         self.room = kept
         self._attempt, self._tail = attempt, tail
-        self._streams = {STDOUT: _Stream(), STDERR: _Stream()}
+        self._streams = {STDOUT: _Stream(), STDERR: _Stream(), RESULT: _Stream()}
 
     @property
     def sizes(self) -> tuple[int, int]:
         return self._streams[STDOUT].size, self._streams[STDERR].size
+
+    @property
+    def result_size(self) -> int:
+        return self._streams[RESULT].size
 
     @property
     def dropped(self) -> int:
@@ -33,11 +37,12 @@ class Capture:
     def add(self, number: int, data: bytes) -> None:
         stream = self._streams[number]
         stream.size += len(data)
-        if head := data[: self.room]:
+        is_limited = number != RESULT  # That has a limit of its own, and is useless in part.
+        if head := data[: self.room] if is_limited else data:
             stream.pieces.append(head)
             stream.head += len(head)
             self.pending += len(head)
-            self.room -= len(head)
+            self.room -= len(head) * is_limited
         if len(head) < len(data):
             stream.tail += data[len(head) :]
             del stream.tail[: -self._tail]

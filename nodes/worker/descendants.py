@@ -116,7 +116,7 @@ def kill_newest(marks: Marks, live: Collection[Attempt] = ()) -> None:
         for pid in range(newest + 2, max(0, newest - 32), -1):
             with contextlib.suppress(OSError):
                 # Our own threads share the mark that we wear while we launch.
-                if pid not in killed and os.getsid(pid) != os.getsid(0) and marks.are_on_a_stray(pid, live):
+                if pid not in killed and os.getpgid(pid) != os.getpgid(0) and marks.are_on_a_stray(pid, live):
                     killed.add(pid)
                     quiet_rounds = 0
                     os.killpg(os.getpgid(pid), signal.SIGKILL)

@@ -7,13 +7,14 @@ kernel.
 
 import contextlib
 import os
-import tempfile
+
+from actorsched.nodes.worker import scratch
 
 
 class Gate:
     def __init__(self) -> None:
-        self._folder = tempfile.mkdtemp(prefix="actorsched-worker-")
-        self._link = os.path.join(self._folder, "gate")
+        self.folder = scratch.create()
+        self._link = os.path.join(self.folder, "gate")
         self.stdin = os.path.join(self._link, "null")
 
     def is_open(self) -> bool:
@@ -21,7 +22,7 @@ class Gate:
 
     def open(self) -> None:
         if not self.is_open():
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)  # Something may have tidied /tmp.
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)  # Something may have tidied /tmp.
             os.symlink("/dev", self._link)
 
     def truncate(self, descriptor: int) -> None:
@@ -33,6 +34,4 @@ class Gate:
             os.unlink(self._link)
 
     def remove(self) -> None:
-        self.close()
-        with contextlib.suppress(FileNotFoundError):
-            os.rmdir(self._folder)
+        scratch.remove(self.folder)

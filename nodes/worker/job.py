@@ -1,17 +1,20 @@
 """The job actor: it lives for one attempt, linked to its process, and exits with how that ended."""
 
 import logging
-import resource
 import signal
 import time
 from enum import Enum, auto
 
-from actorsched.actors import Actor, Data, Exit, Pid, Port, ProgramEnded, Shutdown
+from actorsched.actors import Actor, BasePort, Data, Exit, Pid, ProgramEnded, Shutdown
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.protocol.work import STDERR, STDOUT, Ended
+from actorsched.nodes.protocol.work import Ended
+from actorsched.nodes.worker import ending
 from actorsched.nodes.worker.capture import Capture
-from actorsched.nodes.worker.core.events import Launch, NotLaunched, Resume, Stop
-from actorsched.nodes.worker.launcher import CannotStart, GateClosed, Launcher, Shortage
+from actorsched.nodes.worker.core.events import Launch, NotLaunched, Resume, Stop, Supplied
+from actorsched.nodes.worker.failures import CannotStart, GateClosed, Shortage
+from actorsched.nodes.worker.functions.interpreter import CallEnded
+from actorsched.nodes.worker.launcher import Launcher
+from actorsched.nodes.worker.supplier import Supplier, Supplies
 from actorsched.nodes.worker.sweeper import Trees, sweep
 
 log = logging.getLogger("actorsched.worker")
@@ -35,7 +38,8 @@ class Job(Actor):
     def __init__(self, launch: Launch, launcher: Launcher, trees: Trees, worker: Pid) -> None:
         self._launch, self._launcher, self._trees, self._worker = launch, launcher, trees, worker
         self._attempt = launch.start.job, launch.start.attempt
-        self._port: Port | None = None
+        self._port: BasePort | None = None
+        self._supplies: Supplies | None = None
         self._capture: Capture | None = None
         self._send_due = self._sending = False
         self._stop: Stop | None = None  # If it decides the outcome.
@@ -43,12 +47,20 @@ class Job(Actor):
         self._sweep_pause = 0.005
 
     async def init(self) -> None:
-        self._tree = self._trees.add(self._attempt)
+        if self._launch.start.has_inputs:
+            self._supplies = Supplies(self._launcher.inputs, self._launch.start)
+            if not self._supplies.are_complete:
+                self.spawn_link(Supplier(self._supplies, self._launcher.checkpoints.of(self._attempt)))
+                return
         self._start()
+
+    def release(self) -> None:
+        if self._supplies is not None:
+            self._supplies.let_go()
 
     async def handle(self, message: object) -> None:
         match message:
-            case Exit(reason=ProgramEnded() as ended):
+            case Exit() if isinstance(ended := message.reason, ProgramEnded):
                 self._ended, self._run_time = ended, time.monotonic() - self._began
                 if ended.left_something or self._stop or self._must_look_for_strays():
                     if not self._stop:
@@ -56,6 +68,8 @@ class Job(Actor):
                     await self._sweep()
                 else:
                     self._finish()
+            case Exit(reason=reason) if self._port is None:
+                self._on_supplied(reason)
             case Data(_, stream, data):
                 self._capture = self._capture or Capture(self._attempt)
                 self._capture.add(stream, data)
@@ -79,24 +93,41 @@ class Job(Actor):
             case ProgramEnded():  # We sent it ourselves, behind the last of the output.
                 self._finish()
 
+    def _on_supplied(self, reason: object) -> None:
+        match reason:
+            case Shutdown(None):
+                self._start()
+            case Shutdown(CannotStart() as error):
+                self._cannot_start(error)
+            case _:
+                self.stop(reason)
+
     def _start(self) -> None:
         self._started, self._began = time.time(), time.monotonic()
         try:
-            self._port = self._launcher.launch(self, self._launch)
-            self._tree.leader = self._port.os_pid
+            self._port, self._tree = self._launcher.launch(self, self._launch, self._supplies)
         except GateClosed:
             self._exit(NotLaunched(self._attempt))
         except CannotStart as error:
-            reason, hopeless = str(error), error.hopeless
-            self._exit(
-                Ended(*self._attempt, Outcome.FAILED, reason, error.status, self._started, hopeless=hopeless)
-            )
+            self._cannot_start(error)
         except Shortage as shortage:
             log.warning("%s; trying again", shortage)
             self.send_after(1.0, _Alarm.LAUNCH)
+        else:
+            if self._supplies is not None:
+                self.send(self._worker, Supplied(self._attempt, self._started))
+
+    def _cannot_start(self, error: CannotStart) -> None:
+        self._exit(
+            Ended(
+                *self._attempt, Outcome.FAILED, str(error), error.status, time.time(), hopeless=error.hopeless
+            )
+        )
 
     def _must_look_for_strays(self) -> bool:
         """Otherwise the sweeper's next round finds them, which is too late if the job runs again at once."""
+        if isinstance(self._ended, CallEnded) and self._ended.lives_on:  # It knows that it has no children.
+            return False
         return self._run_time > BRIEF or bool(self._ended.status and self._launch.start.options.retries)
 
     async def _on_stop(self, stop: Stop) -> None:
@@ -152,31 +183,23 @@ class Job(Actor):
             self.send_after(SEND_AFTER if self._capture.room else SEND_TAIL_AFTER, _Alarm.SEND)
 
     def _finish(self) -> None:
-        ended = self._ended
-        reason: str | None
-        if self._stop is not None:
-            outcome, reason = self._stop.outcome, self._stop.reason
-        else:
-            outcome, reason = Outcome.FAILED if ended.status else Outcome.SUCCEEDED, _describe(ended.status)
-        sizes, dropped, last = (0, 0), 0, {}
-        if (capture := self._capture) is not None:
-            sizes, dropped, chunks = capture.sizes, capture.dropped, capture.take()
-            if capture.room:  # As a rule the last of the output rides along.
-                last = {chunk.stream: chunk.data for chunk in chunks}
-            else:
+        ended = ending.of_process(
+            self._attempt, self._ended, self._stop, self._started, self._run_time, self._tree
+        )
+        if self._capture is not None:
+            is_whole = isinstance(self._ended, CallEnded) and self._ended.has_answered and not self._stop
+            ended, chunks = ending.with_output(ended, self._capture, keep_result=is_whole)
+            if chunks:
                 self.ask(self._worker, chunks)
-        self._exit(
-            Ended(
-                *self._attempt, outcome, reason, ended.status, self._started, self._run_time,
-                max(ended.cpu_seconds, self._tree.cpu_seconds),
-                *_peak_memory(ended.max_rss, self._tree.peak_memory),
-                *sizes, dropped, last.get(STDOUT, b""), last.get(STDERR, b""),
-            )
-        )  # fmt: skip
+        if ended.outcome in (Outcome.FAILED, Outcome.EVICTED):
+            ended, chunks = ending.with_checkpoint(ended, self._launcher.checkpoints.of(self._attempt))
+            if chunks:
+                self.ask(self._worker, chunks)
+        self._exit(ended)
 
-    def _exit(self, ending: Ended | NotLaunched) -> None:
+    def _exit(self, how: Ended | NotLaunched) -> None:
         self._trees.remove(self._attempt)
-        self.stop(Shutdown(ending))
+        self.stop(Shutdown(how))
 
 
 class Remains(Actor):
@@ -196,18 +219,3 @@ class Remains(Actor):
             else:
                 self._trees.remove(attempt)
                 self.stop(Shutdown(self._ending))
-
-
-def _describe(status: int) -> str | None:
-    if status >= 0:
-        return f"exited with code {status}" if status else None
-    known = -status in signal.valid_signals() and -status < signal.SIGRTMIN
-    return f"killed by {signal.Signals(-status).name if known else f'signal {-status}'}"
-
-
-def _peak_memory(reported: int, sampled: int) -> tuple[int | None, int | None]:
-    """The peak, or else a bound on it. The kernel's figure says nothing until it passes the worker's own."""
-    ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    if reported > ours + (1 << 20):  # The kernel's counters are approximate.
-        return max(reported, sampled), None
-    return (sampled, None) if sampled else (None, reported)

@@ -3,79 +3,143 @@
 import contextlib
 import errno
 import os
+from collections.abc import Iterable, Reversible
 from functools import lru_cache
 
-from actorsched.actors import Actor, Port, codec
+from actorsched.actors import Actor, BasePort, Port, codec
 from actorsched.nodes.protocol import ids, placeholders
+from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.os_text import from_os, to_os
-from actorsched.nodes.protocol.work import STDOUT, Identity
+from actorsched.nodes.protocol.specs import Function
+from actorsched.nodes.protocol.work import Identity, Start
+from actorsched.nodes.worker import checkpoints
 from actorsched.nodes.worker.core.events import Launch
+from actorsched.nodes.worker.failures import CannotStart, GateClosed, Shortage
+from actorsched.nodes.worker.functions import wire
+from actorsched.nodes.worker.functions.pool import Pool, Variables
 from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.inputs import Inputs
 from actorsched.nodes.worker.marks import ATTEMPT, JOB_ID, WORKER_ID, Marks
+from actorsched.nodes.worker.supplier import Supplies
+from actorsched.nodes.worker.sweeper import MemoryLimit, Tree, Trees
 
 _JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
 _SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 
-
-class CannotStart(Exception):
-    """The job's own fault. `status` is the exit code that a shell would give."""
-
-    def __init__(self, reason: str, status: int = 126, hopeless: bool = False) -> None:
-        super().__init__(reason)
-        self.status, self.hopeless = status, hopeless
-
-
-class Shortage(Exception):
-    """The machine is out of processes, memory or descriptors for now."""
-
-
-class GateClosed(Exception):
-    pass
+_Plan = tuple[list[bytes], Variables, dict[int, str]]  # Arguments, environment and output files.
 
 
 class Launcher:
-    def __init__(self, worker: Identity, gate: Gate) -> None:
-        self._name, self._gate, self._marks = worker.name, gate, Marks(worker.id)
-        own = {"ACTORSCHED_WORKER": worker.name, WORKER_ID: worker.id, "CUDA_VISIBLE_DEVICES": ""}
-        if worker.allocation is not None:
-            own["SLURM_JOB_ID"] = worker.allocation
+    def __init__(self, worker: Actor, identity: Identity, gate: Gate, trees: Trees, locator: Locator) -> None:
+        self._name, self._gate, self._trees, self._marks = identity.name, gate, trees, Marks(identity.id)
+        own = {"ACTORSCHED_WORKER": identity.name, WORKER_ID: identity.id, "CUDA_VISIBLE_DEVICES": ""}
+        if identity.allocation is not None:
+            own["SLURM_JOB_ID"] = identity.allocation
         self._own = {to_os(name): to_os(value) for name, value in own.items()}
+        self.checkpoints = checkpoints.Places(gate.folder)
+        self.inputs = Inputs(os.path.join(gate.folder, "inputs"))
+        self.pool = Pool(worker, identity.slots, gate, trees, self.inputs.folder, locator)
 
-    def launch(self, owner: Actor, launch: Launch) -> Port:
+    def launch(self, owner: Actor, launch: Launch, supplies: Supplies | None) -> tuple[BasePort, Tree]:
         try:
-            self._marks.put_on((launch.start.job, launch.start.attempt))
-            argv, env, paths = self._prepare(launch)
-            self._enter(launch.start.spec.cwd)
-            program = self._find(argv[0], env)
-            if not paths:
-                return self._spawn(owner, program, argv, env, None)
-            with contextlib.ExitStack() as cleanup:
-                return self._spawn(owner, program, argv, env, self._open(paths, cleanup))
-        except ValueError as error:  # A NUL byte, or a submission that our own clients would not make.
+            if (function := launch.start.spec.function) is not None:
+                return self._call(owner, launch, function, supplies.manifest if supplies else None)
+            return self._run(owner, launch)
+        except (ValueError, LookupError) as error:  # A NUL byte, or what our own clients would not submit.
             raise CannotStart(f"the job is malformed: {error}", hopeless=True) from None
         except CannotStart:
             if self._gate.is_open():
                 raise
             raise GateClosed from None
-        finally:
-            self._marks.take_off()
-            os.chdir("/")
 
-    def _prepare(self, launch: Launch) -> tuple[list[bytes], dict[bytes, bytes], dict[int, str]]:
+    def plan_ahead(self, backlog: Reversible[Launch]) -> None:
+        """For commands that have just been sent ahead. Done together it takes a third of the time, as each
+        launch leaves the processor's caches cold, and no slot waits for it."""
+        for launch in reversed(backlog):
+            if launch.plan is not None or launch.start.spec.function is not None:
+                return
+            with contextlib.suppress(ValueError, LookupError):  # It is raised again at the launch.
+                launch.plan = self._plan(launch)
+
+    def _plan(self, launch: Launch) -> _Plan:
         start = launch.start
         template = placeholders.template(start.spec, ids.is_member(start.job))
         fields = template.fields(start.job, start.attempt, start.values)
-        env = _unpack(launch.environment).copy()
-        for name, value in template.variables(fields).items():
-            env[to_os(name)] = to_os(value)
-        env[b"PWD"], env[b"ACTORSCHED_SLOTS"] = to_os(start.spec.cwd), b"%d" % start.options.slots
+        env = self._environment(launch, template.variables(fields).items())
         env[_JOB_ID], env[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
+        env[b"ACTORSCHED_CHECKPOINT"] = self.checkpoints.of((start.job, start.attempt))
+        return [to_os(word) for word in template.command(fields)], env, template.fill_paths(fields)
+
+    def _run(self, owner: Actor, launch: Launch) -> tuple[BasePort, Tree]:
+        start, (argv, env, paths) = launch.start, launch.plan or self._plan(launch)
+        tree = self._trees.add(attempt := (start.job, start.attempt))
+        if start.options.memory is not None:
+            tree.limit = MemoryLimit(start.options.memory, attempt)
+        try:
+            self._marks.put_on(attempt)
+            self._enter(start.spec.cwd)
+            program = self._find(argv[0], env)
+            if not paths:
+                port = self._spawn(owner, program, argv, env, None)
+            else:
+                with contextlib.ExitStack() as cleanup:
+                    port = self._spawn(owner, program, argv, env, self._open(paths, cleanup))
+        finally:
+            self._marks.take_off()
+            os.chdir("/")
+        tree.leader = port.os_pid
+        return port, tree
+
+    def _call(
+        self, owner: Actor, launch: Launch, function: Function, manifest: str | None
+    ) -> tuple[BasePort, Tree]:
+        start, spec, options = launch.start, launch.start.spec, launch.start.options
+
+        def prepare() -> tuple[Variables, Variables, bytes]:
+            self._enter(spec.cwd)
+            os.chdir("/")
+            return self._environment(launch, spec.env), {}, to_os(spec.cwd)
+
+        arguments = (start.values or function.values)[0].encode("latin-1")
+        if len(arguments) + len(function.code) > wire.LONGEST_ORDER:
+            raise ValueError("its pickles are too large to be in line")
+        paths = self._clear_paths(start) if spec.output or spec.error else {}
+        kind = launch.environment, spec.env, spec.cwd, options.slots, options.memory, function.reuse
+        try:
+            interpreter = self.pool.lend(owner, kind, prepare)
+        except OSError as error:
+            raise self._blame(error, "cannot start Python") from None
+        if options.memory is not None:
+            attempt = start.job, start.attempt
+            interpreter.tree.limit = MemoryLimit(options.memory, attempt, inherited=interpreter.calls > 0)
+        checkpoint = self.checkpoints.of((start.job, start.attempt))
+        order = wire.Order(
+            ids.show(start.job).encode(), b"%d" % start.attempt, checkpoint, function.code, arguments,
+            manifest, paths, options.memory, is_last=interpreter.calls + 1 == function.reuse,
+        )  # fmt: skip
+        interpreter.call(owner, order)
+        return interpreter, interpreter.tree
+
+    def _environment(self, launch: Launch, extra: Iterable[tuple[str, str]]) -> Variables:
+        env = _unpack(launch.environment).copy()
+        for name, value in extra:
+            env[to_os(name)] = to_os(value)
+        env[b"PWD"], env[b"ACTORSCHED_SLOTS"] = (
+            to_os(launch.start.spec.cwd),
+            b"%d" % launch.start.options.slots,
+        )
         env.update(self._own)
-        paths = {}
-        for stream, parts in enumerate(template.paths, STDOUT):
-            if parts is not None:
-                paths[stream] = placeholders.fill(parts, fields)
-        return [to_os(word) for word in template.command(fields)], env, paths
+        return env
+
+    def _clear_paths(self, start: Start) -> dict[int, bytes]:
+        """Creates or empties a call's output files, which its process then opens by name."""
+        template = placeholders.template(start.spec, ids.is_member(start.job))
+        paths = template.fill_paths(template.fields(start.job, start.attempt, ()))
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(os.chdir, "/")
+            self._enter(start.spec.cwd)
+            self._open(paths, cleanup)
+        return {stream: to_os(os.path.join(start.spec.cwd, path)) for stream, path in paths.items()}
 
     def _enter(self, folder: str) -> None:
         """`posix_spawn` cannot change folder, and the worker itself uses no relative path."""
@@ -120,7 +184,7 @@ class Launcher:
         redirect: dict[int, int] | None,
     ) -> Port:
         try:
-            return Port(owner, program, argv, env, stdin=self._gate.stdin, redirect=redirect)
+            return Port(owner, program, argv, env, self._gate.stdin, redirect, session=False)
         except OSError as error:
             what = f"cannot run {from_os(program)}"
             if error.errno == errno.E2BIG:

@@ -33,6 +33,11 @@ class Marks:
         if self._allowed:
             resource.setrlimit(_RLIMIT_LOCKS, (self._number(attempt), resource.RLIM_INFINITY))
 
+    def put_on_process(self, pid: int, attempt: Attempt) -> None:
+        if self._allowed:
+            with contextlib.suppress(OSError):  # It has died.
+                resource.prlimit(pid, _RLIMIT_LOCKS, (self._number(attempt), resource.RLIM_INFINITY))
+
     def take_off(self) -> None:
         resource.setrlimit(_RLIMIT_LOCKS, self._own_limit)
 

@@ -6,6 +6,7 @@ Reading /proc is slow and can block, so the usual job, which leaves nothing behi
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -18,19 +19,29 @@ from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol.processes import is_alive, this_process
 from actorsched.nodes.protocol.work import Attempt, Check, Gone
 from actorsched.nodes.worker import descendants
+from actorsched.nodes.worker.core.events import OverMemory
 from actorsched.nodes.worker.marks import Marks
 
 IDLE_SHARE = 0.02  # Of a CPU, for scans that only measure. A machine can have very many processes.
 
 
+@dataclass(frozen=True, slots=True)
+class MemoryLimit:
+    size: int
+    attempt: Attempt
+    inherited: bool = False
+
+
 @dataclass(slots=True, eq=False)
 class Tree:
-    """The processes of one attempt."""
+    """The processes of one attempt. A template's or an interpreter's go by an attempt of job 0."""
 
     attempt: Attempt
     leader: int = 0
     peak_memory: int = 0  # The most that a scan has seen.
     cpu_seconds: float = 0.0  # The same. The kernel's figure leaves out children that were not waited for.
+    forks: bool = False  # A template's. Its children have trees of their own, once we have heard of them.
+    limit: MemoryLimit | None = None
 
 
 class Trees:
@@ -50,8 +61,8 @@ class Trees:
         return self.live.setdefault(attempt, Tree(attempt))
 
     def remove(self, attempt: Attempt) -> None:
-        del self.live[attempt]
-        self.changes += 1
+        if self.live.pop(attempt, None):
+            self.changes += 1
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,7 @@ class Sweeper(Resource):
         self._changes_seen = -1
         self._measure_at = 0.0
 
-    def handle(self, request: Sweep | Check | None) -> int | Gone | None:
+    def handle(self, request: Sweep | Check | None) -> int | Gone | list[OverMemory] | None:
         if isinstance(request, Sweep):
             return self._sweep(request)
         if isinstance(request, Check):
@@ -90,9 +101,9 @@ class Sweeper(Resource):
         if due or self._trees.changes != self._changes_seen or not all(self._owners.values()):
             self._changes_seen, began = self._trees.changes, time.thread_time()
             self._scan()
-            for tree, processes in self._by_tree().items():
-                _measure(tree, processes)
+            excesses = [it for entry in self._by_tree().items() if (it := _measure(*entry))]
             self._measure_at = time.monotonic() + (time.thread_time() - began) / IDLE_SHARE
+            return excesses or None
         return None
 
     def _sweep(self, request: Sweep) -> int:
@@ -128,7 +139,9 @@ class Sweeper(Resource):
         for process in dict.fromkeys([*found, *known]):  # Parents come before their children.
             if descendants.is_alive(process):
                 owners = known[process] & live if process in known else live
-                if len(owners) > 1 or process not in known:
+                if process not in known or any(tree.forks for tree in owners):
+                    owners = self._identify(process, leaders, by_pid, live)
+                elif len(owners) > 1:
                     owners = self._identify(process, leaders, by_pid, owners)
                 self._owners[process] = by_pid[process.pid] = owners
                 if not owners:
@@ -141,8 +154,8 @@ class Sweeper(Resource):
         by_pid: dict[int, set[Tree]],
         suspects: set[Tree],
     ) -> set[Tree]:
-        if (session := _id_of(os.getsid, process)) in leaders:
-            return {leaders[session]}
+        if (group := _id_of(os.getpgid, process)) in leaders:
+            return {leaders[group]}
         with contextlib.suppress(psutil.Error):
             if len(parents := by_pid.get(process.ppid(), suspects)) <= 1 and parents is not suspects:
                 return parents
@@ -163,13 +176,28 @@ class Sweeper(Resource):
         return None
 
 
-def _measure(tree: Tree, processes: list[psutil.Process]) -> None:
-    memory, cpu_seconds = 0, 0.0
+def _measure(tree: Tree, processes: list[psutil.Process]) -> OverMemory | None:
+    limit, memory, cpu_seconds = tree.limit, 0, 0.0
     for process in processes if tree.leader else ():  # Until it is launched, it shares the worker's memory.
         with contextlib.suppress(psutil.Error):
             memory += process.memory_info().rss
             cpu_seconds += sum(process.cpu_times()[:4])  # With the children that it has waited for.
     tree.peak_memory, tree.cpu_seconds = max(tree.peak_memory, memory), max(tree.cpu_seconds, cpu_seconds)
+    if limit and memory > limit.size and (used := sum(map(_own_memory, processes))) > limit.size:
+        return OverMemory(limit.attempt, used, limit.inherited)
+    return None
+
+
+def _own_memory(process: psutil.Process) -> int:
+    """Slow but fair: shared pages count in proportion, and mapped files, which can be dropped, not at all."""
+    try:
+        with open(f"/proc/{process.pid}/smaps_rollup") as file:
+            sizes = {name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+) kB", file.read())}
+    except OSError:
+        with contextlib.suppress(psutil.Error):
+            return (info := process.memory_info()).rss - info.shared
+        return 0
+    return sizes.get("Pss", 0) - sizes.get("Pss_File", 0) + sizes.get("SwapPss", 0)
 
 
 def _id_of(which: Callable[[int], int], process: psutil.Process) -> int:

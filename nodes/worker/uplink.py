@@ -8,7 +8,9 @@ from actorsched.actors import Actor, CallFailed, Exit, Pid
 from actorsched.nodes.protocol import websocket
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
+from actorsched.nodes.protocol.payloads import Piece, Results
 from actorsched.nodes.protocol.processes import clock
+from actorsched.nodes.protocol.requests import Refused
 from actorsched.nodes.protocol.work import ToWorker
 from actorsched.nodes.worker.core.events import Connected
 from actorsched.nodes.worker.sensors import Locate
@@ -17,6 +19,7 @@ log = logging.getLogger("actorsched.worker")
 
 LONGEST_PAUSE = 1.0
 COMPLAIN_AFTER = 1.0  # Seconds; a distributor that starts alongside us takes a moment.
+_ACCEPTS = ToWorker | Piece | Results | Refused
 
 
 class NewPeer(Struct, frozen=True):
@@ -60,7 +63,9 @@ class Uplink(Actor):
             raise located
         access, pulse = located
         worker = self.system.names["worker"]
-        peer = await websocket.connect(self, self._locator, access, "/worker", worker, ToWorker)
+        peer = await websocket.connect(
+            self, self._locator, access, "/worker", worker, _ACCEPTS, "distributor"
+        )
         self.pid.traps = True
         self._since, self._complaint = clock(), ""
         self.send(worker, NewPeer(peer, Connected(access.fingerprint, pulse)))

@@ -10,13 +10,15 @@ from typing import Any
 
 from actorsched.actors import Actor, Call, Down, Exit, Monitor, Pid, Reason, Shutdown, Timer
 from actorsched.actors.peer import Received
+from actorsched.nodes.protocol.calls import PYTHON
 from actorsched.nodes.protocol.errors import AccessRefused
 from actorsched.nodes.protocol.processes import clock, this_process
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.protocol.work import Attempt, Check, Ended, Identity
+from actorsched.nodes.protocol.work import Attempt, Check, Ended, Identity, Load
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
+from actorsched.nodes.worker.functions.pool import TIDY
 from actorsched.nodes.worker.job import Job, Remains
 from actorsched.nodes.worker.launcher import Launcher
 from actorsched.nodes.worker.spool import DiskSpool
@@ -37,10 +39,12 @@ class Worker(Actor):
     ) -> None:
         # A new id even if only this actor is new: it does not know its predecessor's jobs.
         allocation = os.environ.get("SLURM_JOB_ID")
-        identity = Identity(secrets.token_hex(8), config.name, config.slots, this_process(), allocation)
+        identity = Identity(
+            secrets.token_hex(8), config.name, config.slots, this_process(), allocation, PYTHON, config.memory
+        )
         self._spool = DiskSpool()
         self._agent = Agent(identity, self._spool)
-        self._launcher = Launcher(identity, warden.gate)
+        self._launcher = Launcher(self, identity, warden.gate, trees, config.locator)
         self._trees, self._warden, self._quit = trees, warden, quit
         self._jobs: dict[Attempt, Pid] = {}
         self._attempts: dict[Pid, Attempt] = {}
@@ -48,6 +52,7 @@ class Worker(Actor):
         self._pulse_reader: Monitor | None = None
         self._alarm: Timer | None = None
         self._alarm_at = math.inf
+        self._jobs_have_ended = False
         self._refusal: AccessRefused | None = None
 
     async def init(self) -> None:
@@ -56,12 +61,13 @@ class Worker(Actor):
 
     async def handle(self, message: Any) -> None:
         match message:
-            case Exit(sender, reason) if sender in self._attempts:
-                self._job_exited(sender, reason)
+            case Exit() if message.sender in self._attempts:
+                self._job_exited(message.sender, message.reason)
             case Received(peer, messages):
                 for each in messages:
                     if peer is self._peer:
                         self._feed(each)
+                self._launcher.plan_ahead(self._agent.slots.backlog.values())
             case Call(chunks):
                 self._feed(events.Wrote(chunks, message))
             case NewPeer(peer, connected):
@@ -84,6 +90,16 @@ class Worker(Actor):
             case AccessRefused():
                 self._refusal = message
                 self._feed(events.Leave("was refused by the distributor"))
+            case Load():
+                self._feed(message)
+                if self._jobs_have_ended:
+                    self._jobs_have_ended = False
+                    self._launcher.checkpoints.tidy(self._jobs)
+            case list():
+                for excess in message:
+                    self._feed(excess)
+            case _ if message is TIDY:
+                self._launcher.pool.tidy()
             case _ if message is _WAKE:
                 self._alarm_at = math.inf
             case _ if message is not None:  # None: a quiet neighbour was not found dead.
@@ -102,7 +118,7 @@ class Worker(Actor):
         self._spool.close()
 
     def _job_exited(self, job: Pid, reason: object) -> None:
-        attempt = self._attempts.pop(job)
+        attempt, self._jobs_have_ended = self._attempts.pop(job), True
         if isinstance(reason, Shutdown) and isinstance(reason.detail, Ended | events.NotLaunched):
             del self._jobs[attempt]
             self._feed(reason.detail)
@@ -122,7 +138,8 @@ class Worker(Actor):
     def _feed(self, event: events.Event) -> None:
         for instruction in self._agent.handle(event, clock()):
             match instruction:
-                case events.Launch(start):
+                case events.Launch():
+                    start = instruction.start
                     job = Job(instruction, self._launcher, self._trees, self.pid)
                     self._supervise((start.job, start.attempt), job)
                 case events.Tell(message):

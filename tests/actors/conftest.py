@@ -20,6 +20,7 @@ async def system():
     threads, pykkas = set(threading.enumerate()), set(pykka.ActorRegistry.get_all())
     system, unhandled = System(), []
     system.loop.set_exception_handler(lambda _, context: unhandled.append(context))
+    system.poller  # noqa: B018  # It opens its descriptor at first use, which would look like a leak.
     yield system
     for pid in system.actors:
         system.exit(pid, Reason.KILL)

@@ -256,7 +256,6 @@ async def test_the_owner_hears_of_an_end_whose_status_someone_else_took(owner, s
 
 
 async def test_many_programs_each_get_their_own_status_and_leak_no_descriptor(owner, shell, either_watcher):
-    owner.system.poller  # noqa: B018  # It opens its descriptor at first use.
     before = descriptors_in_use()
     expected = {shell(f"exit {status}"): status for status in range(30)}
     exits = [await owner.next() for _ in expected]

@@ -95,7 +95,7 @@ def test_an_outcome_is_held_back_only_while_there_is_work_in_hand_and_then_brief
     rig.send(*range(2, 9))
     rig.end(2)
     assert len(rig.reported()) == 1
-    rig.wait(0.011)
+    rig.wait(0.041)
     assert len(rig.reported()) == 2
 
 

@@ -12,12 +12,12 @@ def show_run_time(bench, run_time):
 
 @pytest.fixture
 def quick(bench):
-    """Worker w has one slot, and has shown with job 1 that its jobs take 11 ms."""
-    show_run_time(bench, 0.011)
+    """Worker w has one slot, and has shown with job 1 that its jobs take 44 ms."""
+    show_run_time(bench, 0.044)
     return bench
 
 
-@pytest.mark.parametrize(("run_time", "ahead"), [(10.0, 0), (0.4, 1), (0.011, 5), (0.0001, 64)])
+@pytest.mark.parametrize(("run_time", "ahead"), [(10.0, 0), (0.4, 1), (0.044, 5), (0.0001, 256)])
 def test_as_many_jobs_are_sent_ahead_as_measured_run_times_justify(bench, run_time, ahead):
     show_run_time(bench, run_time)
     bench.submit(array=1000)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -109,6 +110,6 @@ def test_a_failure_gives_the_story_of_the_job_and_a_command_that_replays_it(monk
     take_back_any_attempt(monkeypatch)
     result = first_failure("one live attempt")
     text = report(result, None)
-    assert "attempt 1 starts on" in text and "attempt 2 starts on" in text
+    assert len(set(re.findall(r"attempt (\d+) starts on", text))) >= 2
     replay = CliRunner().invoke(command, text.rpartition("python -m simulations seeded")[2].split())
     assert replay.exit_code == 1 and str(result.broken) in replay.output

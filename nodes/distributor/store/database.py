@@ -134,7 +134,7 @@ def _inspect(folder: str, check_all: bool) -> None:
         by_table = (
             not check_all and os.path.getsize(path) > CHECKED_WHOLE and sqlite3.sqlite_version_info >= (3, 33)
         )
-        for part in [name for name in schema.NAMES if name != "output"] if by_table else [1]:
+        for part in [name for name in schema.NAMES if name not in ("output", "blobs")] if by_table else [1]:
             (verdict,) = database.execute(f"PRAGMA quick_check({part})").fetchone()
             if verdict != "ok":
                 raise Damaged(folder, verdict.splitlines()[-1])

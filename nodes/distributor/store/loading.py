@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import cache
 
 from actorsched.actors import codec
+from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import Options, Spec, State
 from actorsched.nodes.protocol.work import Identity
@@ -29,10 +30,12 @@ def load(database: sqlite3.Connection) -> Saved:
     saved.jobs = [
         JobRow(
             first, last, step, State(state), attempt, worker, failures, losses,
-            bool(careful), intent and Intent(intent), reason, None, options(packed),
+            bool(careful), intent and Intent(intent), reason, None, options(packed), checkpoint,
         )
-        for first, last, step, state, attempt, worker, failures, losses, careful, intent, reason, _, packed
-        in database.execute("SELECT * FROM jobs WHERE finished IS NULL ORDER BY first")
+        for (
+            first, last, step, state, attempt, worker, failures, losses,
+            careful, intent, reason, _, packed, checkpoint,
+        ) in database.execute("SELECT * FROM jobs WHERE finished IS NULL ORDER BY first")
     ]  # fmt: skip
 
     pages = defaultdict(list)
@@ -40,6 +43,12 @@ def load(database: sqlite3.Connection) -> Saved:
         query = f"SELECT number, rows FROM pages WHERE number IN ({_UNFINISHED}) ORDER BY number, page"
         for number, rows in database.execute(query):
             pages[number].append(rows)
+    needs: dict[tuple[int, int], list[ids.Interval]] = defaultdict(list)
+    if database.execute("SELECT 1 FROM needs LIMIT 1").fetchone():
+        for number, kind, first, last in database.execute(
+            f"SELECT * FROM needs WHERE number IN ({_UNFINISHED})"
+        ):
+            needs[number, kind].append((first, last))
     digests: dict[bytes, bytes] = {}
     for number, submitted, digest, packed, spec in database.execute(
         "SELECT number, submitted, environment, options, spec FROM submissions"
@@ -48,7 +57,8 @@ def load(database: sqlite3.Connection) -> Saved:
         saved.submissions.append(
             SubmissionRow(
                 number, submitted, digests.setdefault(digest, digest), codec.decode(spec, Spec),
-                options(packed) or Options(), tuple(pages.get(number, ())),
+                options(packed) or Options(), tuple(pages.get(number, ())), None,
+                tuple(needs.get((number, NEEDS_SUCCESS), ())), tuple(needs.get((number, NEEDS_END), ())),
             )
         )  # fmt: skip
     for digest in digests:

@@ -7,9 +7,11 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from actorsched.actors import codec
 from actorsched.nodes.distributor.store.saving import escaped
+from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.requests import AttemptInfo, JobDetail, JobInfo, JobPage, ListJobs, Selection
@@ -88,19 +90,27 @@ def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
     query = "SELECT rows FROM pages WHERE number = ? AND page = ?"
     page = database.execute(query, [number, (index - 1) // PAGE]).fetchone()
     attempts = database.execute("SELECT * FROM attempts WHERE job = ? ORDER BY attempt", [jobs.start])
+    needs = database.execute("SELECT kind, first, last FROM needs WHERE number = ?", [number]).fetchall()
+    if function := (spec := codec.decode(spec, Spec)).function:  # Its pickles are of no use to a reader.
+        spec, page = replace(spec, function=replace(function, code=b"", values=())), None
     return JobDetail(
         _info(jobs[:1], tuple(columns)),
-        codec.decode(spec, Spec),
+        spec,
         codec.decode(own_options or options, Options),
         values_in(page[0], index) if page else (),
         submitted,
         msgspec.convert(attempts.fetchall(), list[AttemptInfo]),
+        *(tuple(row[1:] for row in needs if row[0] == kind) for kind in (NEEDS_SUCCESS, NEEDS_END)),
     )
 
 
 def _info(jobs: range, columns: tuple[Any, ...]) -> JobInfo:
     name, stored, reason, worker, status, run_time, dropped = columns
-    if (state := _PUBLIC[stored]) in (State.QUEUED, State.HELD):  # The last attempt is history.
+    if (state := _PUBLIC[stored]) in (
+        State.WAITING,
+        State.QUEUED,
+        State.HELD,
+    ):  # The last attempt is history.
         worker = status = run_time = dropped = None
     return JobInfo(
         jobs.start, jobs[-1], jobs.step, name, state, reason, worker, status, run_time, dropped or 0

@@ -56,7 +56,7 @@ def _rebuild(folder: str, old: sqlite3.Connection, path: str) -> str:
         # The newest submissions may be the lost ones.
         (mark := IdMark(folder)).cover(max(highest + 1, loading.next_number(new)))
         saving.insert(new, "OR REPLACE INTO counters", [("highest number", mark.above_all)])
-        _mend(new)
+        _mend(new, lost_any=bool({"jobs", "submissions", "needs"} & set(unreadable)))
         _delete_orphans(new)
         jobs, unfinished = new.execute(
             "SELECT total(members), total(members * (finished IS NULL))"
@@ -108,13 +108,13 @@ def _makes_sense(table: str, row: readable.Row) -> bool:
 def _delete_orphans(new: sqlite3.Connection) -> None:
     """`forget` would never find them."""
     new.execute(f"DELETE FROM jobs WHERE {_SUBMISSION} NOT IN (SELECT number FROM submissions)")
-    for table in "submissions", "pages":
+    for table in "submissions", "pages", "needs", "blob_uses":
         new.execute(f"DELETE FROM {table} WHERE number NOT IN (SELECT {_SUBMISSION} FROM jobs)")
     for table in "attempts", "output":
         new.execute(f"DELETE FROM {table} WHERE job NOT IN (SELECT first FROM jobs)")
 
 
-def _mend(new: sqlite3.Connection) -> None:
+def _mend(new: sqlite3.Connection, lost_any: bool) -> None:
     """Fails the unfinished jobs that could only run wrongly, or twice."""
     broken = [
         number
@@ -122,13 +122,22 @@ def _mend(new: sqlite3.Connection) -> None:
             "SELECT number, spec, environment IN (SELECT digest FROM environments) FROM submissions"
             f" WHERE number IN (SELECT {_SUBMISSION} FROM jobs WHERE finished IS NULL)"
         )
-        if not has_environment or (codec.decode(spec, Spec).columns and not _has_all_pages(new, number))
+        if not has_environment or (_needs_pages(codec.decode(spec, Spec)) and not _has_all_pages(new, number))
     ]
     fail = "UPDATE jobs SET state = 'failed', reason = ?, finished = ?, worker = NULL"
     fail += " WHERE finished IS NULL AND "
     why = "what it needs was lost when the state file was damaged; submit it again", time.time()
     new.executemany(fail + "first BETWEEN ? AND ?", [(*why, *ids.whole(number)) for number in broken])
     new.execute(fail + "state IN ('sent', 'running') AND worker NOT IN (SELECT id FROM workers)", why)
+    if lost_any:  # One that waits for a job that is gone would start as if that had succeeded.
+        new.execute(
+            fail + f"(state = 'waiting' OR state = 'held' AND {_SUBMISSION} IN (SELECT number FROM needs))",
+            why,
+        )
+
+
+def _needs_pages(spec: Spec) -> bool:
+    return bool(spec.columns or (spec.function and not spec.function.values))
 
 
 def _has_all_pages(new: sqlite3.Connection, number: int) -> bool:

@@ -9,7 +9,10 @@ from msgspec.structs import astuple
 
 from actorsched.actors import codec
 from actorsched.nodes.distributor.store.database import transaction
+from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_RESULTS, NEEDS_SUCCESS
+from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.os_text import to_os
+from actorsched.nodes.protocol.work import CHECKPOINT
 from actorsched.nodes.scheduling.records import Changes, JobRow, SubmissionRow
 
 ROWS_IN_A_STATEMENT = 512
@@ -23,9 +26,20 @@ def save(database: sqlite3.Connection, changes: Changes) -> None:
         insert(database, "INTO submissions", [_submission(row) for row in changes.submissions])
         pages = [(row.number, *page) for row in changes.submissions for page in enumerate(row.pages)]
         insert(database, "INTO pages", pages)
+        insert(
+            database,
+            "OR IGNORE INTO needs",
+            [it for row in changes.submissions if row.after or row.after_any for it in _needs(row)],
+        )
+        uses = [(row.number, name) for row in changes.submissions for name in row.blobs]
+        insert(database, "OR IGNORE INTO blob_uses", uses)
         insert(database, "OR REPLACE INTO jobs", [_job(row) for row in changes.jobs])
         insert(database, "OR REPLACE INTO attempts", [astuple(row) for row in changes.attempts])
         _save_output(database, changes)
+        for attempt in changes.stale_checkpoints:
+            database.execute(
+                f"DELETE FROM output WHERE job = ? AND attempt = ? AND stream = {CHECKPOINT}", attempt
+            )
         for worker_id, worker in changes.workers.items():
             if worker is None:
                 database.execute("DELETE FROM workers WHERE id = ?", [worker_id])
@@ -68,9 +82,17 @@ def _submission(row: SubmissionRow) -> tuple[object, ...]:
     return row.number, row.submitted, row.spec.name, row.environment, row.key, options, spec
 
 
+def _needs(row: SubmissionRow) -> list[tuple[int, int, int, int]]:
+    results = row.spec.function.results if row.spec.function else ()
+    # For `forget` to find them by their first id, they are one job or a whole submission.
+    kept = [(first, last) if first == last else ids.whole(first >> ids.BITS) for first, last, _ in results]
+    kinds = (NEEDS_END, row.after_any), (NEEDS_SUCCESS, row.after), (NEEDS_RESULTS, kept)
+    return [(row.number, kind, *interval) for kind, intervals in kinds for interval in intervals]
+
+
 def _job(row: JobRow) -> tuple[object, ...]:
     values = astuple(row)
-    return values if row.options is None else (*values[:-1], _encode_options(row.options))
+    return values if row.options is None else (*values[:-2], _encode_options(row.options), row.checkpoint)
 
 
 def _save_output(database: sqlite3.Connection, changes: Changes) -> None:

@@ -23,23 +23,50 @@ CREATE TABLE pages (
 CREATE TABLE jobs (
     first INTEGER PRIMARY KEY, last INTEGER NOT NULL, step INTEGER NOT NULL, state TEXT NOT NULL,
     attempt INTEGER NOT NULL, worker TEXT, failures INTEGER NOT NULL, losses INTEGER NOT NULL,
-    careful INTEGER NOT NULL, intent TEXT, reason TEXT, finished REAL, options BLOB
+    careful INTEGER NOT NULL, intent TEXT, reason TEXT, finished REAL, options BLOB,
+    checkpoint INTEGER NOT NULL
 );
 
 CREATE TABLE attempts (
     job INTEGER NOT NULL, attempt INTEGER NOT NULL, worker TEXT NOT NULL, started REAL, ended REAL,
     outcome TEXT, reason TEXT, status INTEGER, run_time REAL, cpu_time REAL, peak_memory INTEGER,
     peak_memory_below INTEGER, stdout_size INTEGER NOT NULL, stderr_size INTEGER NOT NULL,
-    dropped INTEGER NOT NULL, PRIMARY KEY (job, attempt)
+    dropped INTEGER NOT NULL, result_size INTEGER NOT NULL, PRIMARY KEY (job, attempt)
 ) WITHOUT ROWID;
 
+-- Streams 1 to 4 are stdout, stderr, a function's result and the checkpoint.
 -- `reaches` is the offset in the stream at which the chunk ends.
 CREATE TABLE output (
     job INTEGER NOT NULL, attempt INTEGER NOT NULL, stream INTEGER NOT NULL, reaches INTEGER NOT NULL,
     data BLOB NOT NULL, UNIQUE (job, attempt, stream, reaches)
 );
 
+-- What a submission needs of the jobs from first to last: 0 their end, 1 their success, 2 their results.
+CREATE TABLE needs (
+    number INTEGER NOT NULL, kind INTEGER NOT NULL, first INTEGER NOT NULL, last INTEGER NOT NULL,
+    UNIQUE (number, kind, first, last)
+);
+CREATE INDEX needed_results ON needs (first) WHERE kind = 2;
+
+-- Large arguments of functions, named by their SHA-256, a piece to a row.
+CREATE TABLE blobs (
+    name TEXT NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL, data BLOB NOT NULL,
+    UNIQUE (name, offset)
+);
+CREATE TABLE blob_uses (number INTEGER NOT NULL, name TEXT NOT NULL, UNIQUE (number, name));
+
 CREATE TABLE workers (id TEXT PRIMARY KEY, identity BLOB NOT NULL);
 """
 
-NAMES = "counters", "environments", "submissions", "pages", "jobs", "attempts", "output", "workers"
+NAMES: tuple[str, ...] = (
+    "counters",
+    "environments",
+    "submissions",
+    "pages",
+    "jobs",
+    "attempts",
+    "output",
+    "workers",
+)
+NAMES += "needs", "blobs", "blob_uses"
+NEEDS_END, NEEDS_SUCCESS, NEEDS_RESULTS = range(3)

@@ -10,7 +10,16 @@ from typing import TypeVar
 from msgspec import Struct
 
 from actorsched.actors.threads import Resource
-from actorsched.nodes.distributor.store import forget, loading, output, queries, reserve, saving
+from actorsched.nodes.distributor.store import (
+    forget,
+    loading,
+    output,
+    payloads,
+    queries,
+    reserve,
+    saving,
+    vetting,
+)
 from actorsched.nodes.distributor.store.database import (
     STATE_FILE,
     Damaged,
@@ -21,6 +30,7 @@ from actorsched.nodes.distributor.store.database import (
 )
 from actorsched.nodes.distributor.store.id_mark import IdMark
 from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.payloads import PutBlobs, ReadBlob, ReadResults, ReadStream
 from actorsched.nodes.protocol.requests import (
     CountJobs,
     Counts,
@@ -32,6 +42,7 @@ from actorsched.nodes.protocol.requests import (
     Refused,
     Selection,
     ShowJob,
+    Submit,
 )
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.events import Committed, DiskFreed
@@ -46,12 +57,6 @@ T = TypeVar("T")
 
 class Load(Struct, frozen=True):
     pass
-
-
-class FindSubmit(Struct, frozen=True):
-    """Answered with its first number if it was saved, with `Refused` if it did not fit, or with None."""
-
-    key: bytes
 
 
 class Verify(Struct, frozen=True):
@@ -90,6 +95,7 @@ class Store(Resource):
         self._database = open_database(self._folder, self._confirm)
         self._opened = True
         self._full = not (reserve.is_held(self._folder) or reserve.take(self._folder))
+        self._blobs = payloads.Blobs(self._database)
         self._id_mark = IdMark(self._folder)
         try:
             # Of all jobs, kept up to date so that `status` need not read them.
@@ -109,12 +115,6 @@ class Store(Resource):
                 return self._save(request)
             case Load():
                 return self._load()
-            case FindSubmit(key) if key in self._did_not_fit:
-                advice = "free some space, for example with `actorsched forget --older-than 7d`"
-                return Refused(f"the distributor's disk is full, so nothing was submitted; {advice}", True)
-            case FindSubmit(key):
-                found = self._database.execute("SELECT number FROM submissions WHERE key = ?", [key])
-                return next((number for (number,) in found), None)
             case TryReserve():
                 return self._try_reserve()
         try:
@@ -123,12 +123,13 @@ class Store(Resource):
             return Refused(str(error))
         except (sqlite3.Error, ValueError) as error:  # One user's request is no reason to stop the queue.
             if is_out_of_space(error):
-                return Refused(
-                    f"the disk of {self._folder} is full; free a little space first", disk_full=True
-                )
+                return self._no_room()
             if is_damage(error):
                 return Refused(str(Damaged(self._folder, error)))
             return Refused(f"the distributor could not answer that: {error}")
+
+    def _no_room(self) -> Refused:
+        return Refused(f"the disk of {self._folder} is full; free a little space first", disk_full=True)
 
     def _answer(self, request: object) -> object:
         database = self._database
@@ -146,13 +147,29 @@ class Store(Resource):
                 return queries.show(database, interval)
             case ReadOutput():
                 return output.read(database, request, self._commit)
+            case Submit(key) if key in self._did_not_fit:
+                advice = "free some space, for example with `actorsched forget --older-than 7d`"
+                return Refused(f"the distributor's disk is full, so nothing was submitted; {advice}", True)
+            case Submit():
+                return vetting.vet(database, self._blobs, request)
+            case PutBlobs(pieces):
+                if self._full:
+                    return self._no_room()
+                self._blobs.put(pieces)
+                return Done()
+            case ReadBlob():
+                return self._blobs.read(request)
+            case ReadStream():
+                return payloads.read_stream(database, request)
+            case ReadResults():
+                return payloads.read_results(database, request, self._commit)
             case Forget():
                 return self._forget(request)
         raise TypeError(f"the store does not expect {request!r}")
 
     def _forget(self, request: Forget) -> Forgotten:
         done = self._with_reserve(
-            lambda: forget.forget(self._database, request, self._tally), reserve.LEFT_BY_FORGET
+            lambda: forget.forget(self._database, request, self._blobs, self._tally), reserve.LEFT_BY_FORGET
         )
         if done.after is None and not reserve.is_held(self._folder):
             reserve.take(self._folder)
@@ -183,6 +200,7 @@ class Store(Resource):
             self._full, self._did_not_fit = True, {row.key for row in changes.submissions}
             return DiskFilled()
         self._tally.update(changes.counts)
+        self._blobs.unpin([name for row in changes.submissions for name in row.blobs])
         self._commit = changes.number
         return Committed()
 

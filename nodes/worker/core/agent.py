@@ -38,10 +38,12 @@ from actorsched.nodes.worker.core.events import (
     Leave,
     Log,
     NotLaunched,
+    OverMemory,
     PulseRead,
     Quit,
     ReadPulse,
     Resume,
+    Supplied,
     Tell,
     Thaw,
     Wrote,
@@ -50,7 +52,7 @@ from actorsched.nodes.worker.core.lease import Lease
 from actorsched.nodes.worker.core.outbox import Outbox, Spool
 from actorsched.nodes.worker.core.slots import SIGKILL, Slots
 
-HOLD_REPORTS = 0.01  # At most, and only while there is plenty of work in hand.
+HOLD_REPORTS = 0.04  # At most, and only while there is plenty of work in hand.
 HANG_UP_AFTER = 5.0  # Heartbeat periods without an answer.
 GOODBYE_PATIENCE, HURRIED_PATIENCE = 10.0, 1.0
 
@@ -71,6 +73,7 @@ class Agent:
         self._cluster, self._epoch = "", 0
         self._unanswered_since = math.inf
         self._next_beat = self._next_pulse_read = self._guarded_until = -math.inf
+        self._lease_due = -math.inf
         self._leave: Leave | None = None
         self._give_up_at = math.inf
 
@@ -78,12 +81,21 @@ class Agent:
         if now >= self.lease.freeze_at:  # First, since we may have been asleep.
             self._freeze(self.lease.freeze_at)
         match event:
-            case Flush(wall_time):
-                self._flush(now, wall_time)
+            case Flush():
+                self._flush(now, event.wall_time)
             case Ended():
                 self.slots.on_ended(event, now)
             case Start():
                 self.slots.accept(Launch(event, self._environments[event.environment]), now)
+            case _:
+                self._lease_due = -math.inf  # Only the events above are sure not to bear on it.
+                self._on_rarer_event(event, now)
+        instructions = self._out.copy()
+        self._out.clear()
+        return instructions
+
+    def _on_rarer_event(self, event: Event, now: float) -> None:
+        match event:
             case Wrote(chunks, writer):
                 for chunk in chunks:
                     self.outbox.add(chunk, now)
@@ -92,6 +104,10 @@ class Agent:
                 self.slots.remove(attempt)
                 self._tell(Returned([attempt]))
                 self._guarded_until = -math.inf
+            case Supplied(attempt, wall_time):
+                self.slots.begin(attempt, now, wall_time)
+            case OverMemory():
+                self.slots.on_over_memory(event)
             case Connected():
                 self._on_connected(event, now)
             case Disconnected():
@@ -101,6 +117,8 @@ class Agent:
                 self.lease.see_pulse(pulse, began, now)
             case FrozenByWarden(at):
                 self._freeze(at)
+                if self.slots.frozen_since is None:  # Idle Python processes are frozen too, and need a thaw.
+                    self.slots.frozen_since = at
                 self._guarded_until = -math.inf
             case Load():
                 self._load = event
@@ -110,9 +128,6 @@ class Agent:
                 self._on_leave(event, now)
             case _:
                 self._from_distributor(event, now)
-        instructions = self._out.copy()
-        self._out.clear()
-        return instructions
 
     def _from_distributor(self, message: Event, now: float) -> None:
         self._unanswered_since = math.inf
@@ -193,7 +208,10 @@ class Agent:
             slots.launch_what_fits(now, wall_time)
         if self._leave or slots.is_stuck(now):
             self._give_back(list(slots.backlog))
-        self.wake_at = min(slots.attend(now), self._report(now), self._keep_lease(now), self._depart(now))
+        wake_at = min(slots.attend(now), self._report(now))
+        if now >= self._lease_due:
+            self._lease_due = self._keep_lease(now)
+        self.wake_at = min(wake_at, self._lease_due, self._depart(now) if self._leave else math.inf)
 
     def _report(self, now: float) -> float:
         outbox = self.outbox
@@ -201,7 +219,7 @@ class Agent:
             len(outbox.gathered) >= len(self.slots.backlog) or now >= outbox.gathering_since + HOLD_REPORTS
         ):
             outbox.seal()
-        if self._welcomed:
+        if self._welcomed and outbox.has_unsent:
             for report in outbox.take_sendable():
                 self._tell(report)
         # With a distributor to take it, output flows at its pace. Without one, it piles up in the spool.

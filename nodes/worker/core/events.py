@@ -1,5 +1,7 @@
 """What a worker's agent is told, besides the distributor's messages, and what it asks for in return."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from actorsched.nodes.protocol.specs import Outcome
@@ -39,6 +41,19 @@ class NotLaunched(Struct, frozen=True):
     attempt: Attempt
 
 
+class Supplied(Struct, frozen=True):
+    """Its inputs are here, and it starts now."""
+
+    attempt: Attempt
+    wall_time: float
+
+
+class OverMemory(Struct, frozen=True):
+    attempt: Attempt
+    used: int
+    inherited: bool  # Its process had run other calls, which may be what filled it.
+
+
 class PulseRead(Struct, frozen=True):
     pulse: Pulse | None
     began: float
@@ -60,8 +75,8 @@ class Flush(Struct, frozen=True, gc=False):
     wall_time: float
 
 
-FromJobs = Ended | Wrote | NotLaunched
-FromSensors = Load | PulseRead | Gone
+FromJobs = Ended | Wrote | NotLaunched | Supplied
+FromSensors = Load | OverMemory | PulseRead | Gone
 Event = ToWorker | FromJobs | FromSensors | Connected | Disconnected | FrozenByWarden | Leave | Flush
 
 
@@ -73,9 +88,10 @@ class HangUp(Struct, frozen=True):
     pass
 
 
-class Launch(Struct, frozen=True, gc=False):
+class Launch(Struct, gc=False):
     start: Start
     environment: bytes
+    plan: Any = None  # The launcher may work it out while the job waits for a slot.
 
 
 class Stop(Struct, frozen=True):

@@ -27,6 +27,7 @@ class Outbox:
         self.ended: dict[Attempt, None] = {}  # Not yet acknowledged.
         self.gathered: list[Item] = []
         self.gathering_since = math.inf
+        self.has_unsent = False
         self._gathered_size = 0
         self._number = 0
         self._unacknowledged: deque[tuple[Report, int]] = deque()
@@ -39,7 +40,7 @@ class Outbox:
         self._gathered_size += ITEM_SIZE
         if isinstance(item, Ended):
             self.ended[item.job, item.attempt] = None
-            self._gathered_size += len(item.stdout) + len(item.stderr)
+            self._gathered_size += len(item.stdout) + len(item.stderr) + len(item.result)
         elif isinstance(item, Output):
             self._gathered_size += len(item.data)
         if self._gathered_size >= REPORT_SIZE:
@@ -47,6 +48,7 @@ class Outbox:
 
     def seal(self) -> None:
         self._number += 1
+        self.has_unsent = True
         self.spool.push(Report(self._number, self.gathered), self._gathered_size)
         self.gathered, self.gathering_since, self._gathered_size = [], math.inf, 0
 
@@ -57,6 +59,7 @@ class Outbox:
             self._unacknowledged.append(entry)
             self._in_flight += size
             reports.append(report)
+        self.has_unsent = bool(self.spool)
         return reports
 
     def unacknowledged(self) -> list[Report]:

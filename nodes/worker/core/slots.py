@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.work import Attempt, Ended, Start, Started
-from actorsched.nodes.worker.core.events import Instruction, Launch, Stop
+from actorsched.nodes.worker.core.events import Instruction, Launch, OverMemory, Stop
 from actorsched.nodes.worker.core.outbox import Outbox
 
 SIGKILL, SIGTERM = 9, 15
-REPORT_START_AFTER = 0.01  # A job that ends sooner is reported only once.
+REPORT_START_AFTER = 0.025  # A job that ends sooner is reported only once.
 STUCK_AFTER = 1.0  # A backlog that has not moved for this long goes back, for others to run.
 THAW_EFFECT = 5.0  # A job's own timers may have run out while it was frozen.
 JUDGE_AFTER = 1.0  # A shutdown signals job and worker together, in either order.
@@ -23,7 +24,7 @@ _KILLED = {-SIGKILL, -SIGTERM, 128 + SIGKILL, 128 + SIGTERM}
 class Running:
     start: Start
     since: float
-    wall_time: float
+    wall_time: float | None = None  # Of its start.
     frozen_for: float = 0.0
     thawed_at: float = -math.inf
     stop: Stop | None = None
@@ -59,10 +60,25 @@ class Slots:
             del self.backlog[attempt]
             self.free -= slots
             self._backlog_moved = now
-            self.running[attempt] = self._unreported[attempt] = job = Running(launch.start, now, wall_time)
-            if launch.start.options.time is not None:
-                self._limited[attempt] = job
+            self.running[attempt] = Running(launch.start, now)
+            if not launch.start.has_inputs:
+                self.begin(attempt, now, wall_time)
             self._out.append(launch)
+
+    def begin(self, attempt: Attempt, now: float, wall_time: float) -> None:
+        """Fetching its inputs waits for the distributor, so that is no part of a job's time."""
+        self._unreported[attempt] = job = self.running[attempt]
+        job.since, job.wall_time, job.frozen_for = now, wall_time, 0.0
+        if job.start.options.time is not None and job.stop is None:
+            self._limited[attempt] = job
+
+    def on_over_memory(self, event: OverMemory) -> None:
+        if (job := self.running.get(event.attempt)) and (limit := job.start.options.memory) and not job.stop:
+            facts = f"used {show_size(event.used)}, past its memory limit of {show_size(limit)}"
+            if event.inherited:
+                self.stop(event.attempt, Outcome.EVICTED, f"its reused process {facts}", SIGKILL)
+            else:
+                self.stop(event.attempt, Outcome.FAILED, f"killed: it {facts}", SIGKILL)
 
     def is_stuck(self, now: float) -> bool:
         return bool(self.backlog) and now >= self._backlog_moved + STUCK_AFTER
@@ -117,7 +133,7 @@ class Slots:
         self.frozen_since = None
 
     def report_starts_again(self) -> None:
-        self._unreported = dict(self.running)
+        self._unreported = {it: job for it, job in self.running.items() if job.wall_time is not None}
 
     def attend(self, now: float) -> float:
         """Does what is due, and returns when to look again."""
@@ -128,7 +144,7 @@ class Slots:
                 wake_at = min(wake_at, due)
                 break
             del self._unreported[attempt]
-            self._outbox.add(Started(*attempt, job.wall_time), now)
+            self._outbox.add(Started(*attempt, job.wall_time or 0.0), now)
         while self.unjudged:
             attempt, (ended, due) = next(iter(self.unjudged.items()))
             if due > now:

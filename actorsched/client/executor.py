@@ -1,0 +1,164 @@
+"""Submitting with a set of options: what `client.options(...)` returns, and what a client itself is."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Unpack
+
+from msgspec.structs import replace
+
+from actorsched.client import parsing, submission
+from actorsched.client.backend import Backend
+from actorsched.client.environment import packed_environment
+from actorsched.client.job import Job
+from actorsched.client.ledger import Prerequisites, Unsent
+from actorsched.nodes.protocol.specs import MOST_MEMBERS
+
+if TYPE_CHECKING:
+    from actorsched.client.functions.calling import Caller
+
+
+class FunctionOptions(submission.JobOptions, total=False):
+    reuse: bool | int | None
+    preload: str | Collection[str] | None
+
+
+class Executor(concurrent.futures.Executor):
+    """Shutting one down waits for its own jobs, and leaves its client open."""
+
+    def __init__(self, backend: Backend, given: FunctionOptions, parent: Executor | None = None) -> None:
+        self._backend, self._given = backend, given
+        self._parent = parent  # A client that nothing refers to closes itself.
+        self._own: weakref.WeakSet[Job] | None = weakref.WeakSet() if parent else None
+        self._is_shut_down = False
+
+    def options(self, **options: Unpack[FunctionOptions]) -> Executor:
+        """An executor like this one, with these options of `actorsched submit`, and two for functions.
+
+        `reuse=N` runs up to N calls in one process, and `True` any number. `preload` names modules to import
+        once, before the processes are forked.
+        """
+        executor = Executor(self._backend, self._given | options, self)
+        if not options.keys() & submission.COMMANDS_ONLY:
+            _ = executor._caller  # So that a bad option is an error here.
+        return executor
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
+        """Runs the call as a job. A `Job` in the arguments is waited for, and stands for its result."""
+        return self._send(self._caller.one(fn, args, kwargs))
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+        progress: bool = False,
+    ) -> Iterator[Any]:
+        """Submits a call for each item, and yields the results in order. Leaving early cancels the rest.
+
+        `chunksize` items share a job. With `buffersize`, at most that many jobs are submitted and unread.
+        `progress` shows a bar on stderr.
+        """
+        from actorsched.client.functions import mapping
+
+        items: Iterator[tuple[Any, ...]] = zip(*iterables, strict=False)
+        if parsing.whole_number(chunksize, "chunksize", 1) > 1:
+            fn, items = _for_chunks(fn), _chunks(items, chunksize)
+        most, ahead = MOST_MEMBERS, None
+        if buffersize is not None:
+            ahead = min(4, parsing.whole_number(buffersize, "buffersize", 1))
+            most = buffersize // ahead
+        reader = mapping.Reader(self._backend, self._send_arrays(self._caller.arrays(fn, items, most)), ahead)
+        results = mapping.results(reader, timeout, progress)
+        return chain.from_iterable(results) if chunksize > 1 else results
+
+    def command(
+        self,
+        command: submission.Command | None = None,
+        /,
+        *,
+        text: bool = False,
+        **options: Unpack[submission.JobOptions],
+    ) -> Job:
+        """Submits a command and returns at once. The options are those of `actorsched submit`.
+
+        The result is a `CommandResult`, or for an array a list of them; with `text`, its output is `str`.
+        """
+        if self._given:
+            shared: Any = {name: it for name, it in self._given.items() if name not in ("reuse", "preload")}
+            options = shared | options
+        new, first = submission.build(command, options), None
+        if options.get("after") or options.get("after_any"):
+            after, after_any = options.get("after"), options.get("after_any")
+            first = Prerequisites(submission.futures_in(after), submission.futures_in(after_any), [])
+        job = Job(self._backend, new.spec, text, is_array=new.members is not None)
+        return self._send(Unsent(job, new, packed_environment(), first))
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        """Cancels many jobs in one request. Each future is marked when its job has stopped."""
+        self._backend.make_durable()
+        self._backend.cancel_all(jobs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._is_shut_down, jobs = True, list(self._own or ())
+        self._backend.make_durable()
+        if cancel_futures:
+            self._backend.cancel_unstarted(jobs)
+        if wait:
+            concurrent.futures.wait(jobs)
+
+    @property
+    def slots(self) -> int:
+        """Of all the workers that are ready now."""
+        with self._backend.borrow() as remote:
+            return sum(worker.slots for worker in remote.workers() if worker.state == "ready")
+
+    @property
+    def _max_workers(self) -> int:
+        """How many tasks Dask keeps submitted: enough that no slot waits for it."""
+        return max(4, 2 * self.slots)
+
+    @cached_property
+    def _caller(self) -> Caller:
+        from actorsched.client.functions.calling import (
+            Caller,  # Not before it is needed: it loads cloudpickle.
+        )
+
+        return Caller(self._backend, self._backend.id, self._given)
+
+    def _send(self, unsent: Unsent) -> Job:
+        if self._is_shut_down:
+            raise RuntimeError("this executor has been shut down; make a new one")
+        self._backend.submit(unsent)
+        if self._own is not None:
+            self._own.add(unsent.job)
+        return unsent.job
+
+    def _send_arrays(self, arrays: Iterator[Unsent]) -> Iterator[tuple[Job, int]]:
+        previous = None
+        for unsent in arrays:
+            unsent.job.keeps_result = False
+            if previous and unsent.submission.options.max_running:  # The limit is for the whole of the map.
+                first = unsent.prerequisites or Prerequisites([], [], [])
+                unsent = replace(unsent, prerequisites=replace(first, after_any=[*first.after_any, previous]))
+            previous, members = self._send(unsent), unsent.submission.members
+            yield previous, members.count if members else 1
+
+
+def _for_chunks(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(items: list[tuple[Any, ...]]) -> list[Any]:
+        return [function(*args) for args in items]
+
+    run.__name__ = getattr(function, "__name__", "chunk")
+    return run
+
+
+def _chunks(items: Iterator[tuple[Any, ...]], size: int) -> Iterator[tuple[Any, ...]]:
+    while chunk := list(islice(items, size)):
+        yield (chunk,)

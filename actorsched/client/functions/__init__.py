@@ -1,0 +1,1 @@
+"""The client's side of Python functions: pickling calls, reading their results, and `map`."""

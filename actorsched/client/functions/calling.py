@@ -1,0 +1,139 @@
+"""Makes submissions of calls: one for `submit`, and arrays of them for `map`."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from actorsched.actors import codec
+from actorsched.client import submission
+from actorsched.client.environment import packed_environment
+from actorsched.client.functions.memo import Memo
+from actorsched.client.functions.pickling import Parcel
+from actorsched.client.job import Job, Owner
+from actorsched.client.ledger import Prerequisites, Unsent
+from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.specs import Function, Members, Spec, Submission, Values
+
+# An array is closed at the first of these, so that work starts while a slow or long input is still read.
+ARRAY_SECONDS, ARRAY_BYTES = 0.25, 8 << 20
+
+
+class Caller:
+    """For one set of options."""
+
+    def __init__(self, owner: Owner, client_id: str, given: Mapping[str, Any]) -> None:
+        self._owner, self._client_id, self._memo = owner, client_id, Memo()
+        self._reuse, self._preload = _reuse(given.get("reuse")), _preload(given.get("preload"))
+        self._name, self._cwd = given.get("name"), given.get("cwd")
+        self._base = submission.for_function(
+            {k: v for k, v in given.items() if k not in ("reuse", "preload")}
+        )
+        self._after, self._after_any = (submission.futures_in(given.get(it)) for it in ("after", "after_any"))
+        self._environment_of: tuple[bytes, list[str], str] | None = None
+        self._environment = b""
+
+    def one(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Unsent:
+        code, of_code = self._memo.pickled(function)
+        parcel = Parcel(of_code)
+        values = _values(parcel.arguments(args, kwargs), parcel, of_code)
+        return self._unsent(function, code, of_code, parcel, values, None)
+
+    def arrays(
+        self, function: Callable[..., Any], items: Iterable[tuple[Any, ...]], most: int
+    ) -> Iterator[Unsent]:
+        """In order. An item that holds a Job is a job of its own, so that it alone waits for that."""
+        code, of_code = self._memo.pickled(function)
+        make = partial(self._unsent, function, code, of_code)
+        rows: list[Values] = []
+        whole, size, due = Parcel(of_code), 0, time.monotonic() + ARRAY_SECONDS
+        for args in items:
+            parcel = Parcel(of_code)
+            values = _values(parcel.arguments(args, {}), parcel, of_code)
+            if not (has_own_jobs := len(parcel.jobs) > len(of_code.jobs)):
+                rows.append(values)
+                size += len(values[0]) + whole.take_blobs(parcel)
+            if rows and (has_own_jobs or len(rows) >= most or size >= ARRAY_BYTES or time.monotonic() >= due):
+                yield make(whole, (), Members.of_rows(rows))
+                rows, whole, size, due = [], Parcel(of_code), 0, time.monotonic() + ARRAY_SECONDS
+            if has_own_jobs:
+                yield make(parcel, values, None)
+        if rows:
+            yield make(whole, (), Members.of_rows(rows))
+
+    def _unsent(
+        self,
+        function: Callable[..., Any],
+        code: bytes,
+        of_code: Parcel,
+        parcel: Parcel,
+        values: Values,
+        members: Members | None,
+    ) -> Unsent:
+        base, folder = self._base, submission.folder(self._cwd)
+        what = Function(calls.PYTHON, self._reuse, code, tuple(of_code.blobs), (), values)
+        name = self._name or _name_of(function)
+        spec = Spec(name, (), folder, base.spec.env, base.spec.output, base.spec.error, (), what)
+        if members is not None:
+            submission.refuse_shared_paths(replace(spec, env=(), function=None), replace(members, pages=()))
+        new = Submission(
+            spec, base.options, members, base.hold, base.after, base.after_any, tuple(parcel.blobs)
+        )
+        first = None
+        if parcel.jobs or self._after or self._after_any:
+            first = Prerequisites(self._after, self._after_any, list(parcel.jobs))
+        job = Job(self._owner, spec, text=False, is_array=members is not None)
+        return Unsent(job, new, self._packed_environment(folder), first, parcel.blobs)
+
+    def _packed_environment(self, folder: str) -> bytes:
+        """With where to import from. The same object for as long as all that stays the same."""
+        variables, before = packed_environment(), self._environment_of
+        if before is None or before[0] is not variables or before[1] != sys.path or before[2] != folder:
+            path = [os.path.abspath(it) for it in sys.path if isinstance(it, str)]
+            # The worker's Python brings its own standard library.
+            standard = os.path.dirname(os.__file__)
+            path = [it for it in path if it not in (standard, os.path.join(standard, "lib-dynload"))]
+            imports = json.dumps(calls.Imports(path, self._preload, self._client_id)).encode()
+            packed = codec.encode(
+                codec.decode(variables, dict[bytes, bytes]) | {calls.PYTHON_VARIABLE: imports}
+            )
+            self._environment, self._environment_of = packed, (variables, sys.path.copy(), folder)
+        return self._environment
+
+
+def _values(arguments: bytes, parcel: Parcel, of_code: Parcel) -> Values:
+    if len(parcel.blobs) == len(of_code.blobs):
+        return (arguments.decode("latin-1"),)
+    return arguments.decode("latin-1"), *(name for name in parcel.blobs if name not in of_code.blobs)
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    return (
+        name[: submission.LONGEST_NAME]
+        if type(name) is str and name.isprintable()
+        else type(function).__name__
+    )
+
+
+def _reuse(value: object) -> int:
+    if value is None or isinstance(value, bool):
+        return 0 if value else 1
+    if not isinstance(value, int) or not 1 <= value <= 1_000_000_000:
+        raise BadInput(f"reuse takes True, or the number of calls that one process may run, not {value!r}")
+    return value
+
+
+def _preload(value: object) -> list[str]:
+    modules = [value] if isinstance(value, str) else value or []
+    if not isinstance(modules, Collection) or not all(isinstance(it, str) and it for it in modules):
+        raise BadInput(f"preload takes the names of modules, as in preload=['numpy'], not {value!r}")
+    return list(modules)

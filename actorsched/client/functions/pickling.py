@@ -1,0 +1,125 @@
+"""Pickles a call. What is large becomes a blob named by its content, and a Job becomes a dependency."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import pickle
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+
+from actorsched.client.job import Job
+from actorsched.client.ledger import Blob
+from actorsched.client.results import of_dependency
+from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol.errors import BadInput
+
+INLINE = 4096  # The most that is repeated in each call.
+INLINE_FUNCTION = 1024
+_SCALARS = frozenset({type(None), bool, int, float})
+
+
+_blobs: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
+_blobs_lock = threading.Lock()
+
+
+class _Loaded:
+    """Unpickles as the value that `calls.load` makes of these."""
+
+    def __init__(self, content: calls.Content, buffers: Sequence[str]) -> None:
+        self._arguments = content, tuple(buffers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return calls.load, self._arguments
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    jobs: dict[Job, int]
+
+    def reducer_override(self, value: object) -> Any:
+        if not isinstance(value, Job):
+            return super().reducer_override(value)
+        position = self.jobs.setdefault(value, len(self.jobs))
+        if value.spec.function is not None:
+            return calls.load_result, (position, value.is_array)
+        return of_dependency, (position, value.is_array, value.spec.argv, value.text)
+
+
+class Parcel:
+    """Gathers what the pickles of one call refer to."""
+
+    __slots__ = ("blobs", "jobs", "size")
+
+    def __init__(self, base: Parcel | None = None) -> None:
+        self.blobs: dict[str, Blob] = dict(base.blobs) if base else {}
+        self.jobs: dict[Job, int] = dict(base.jobs) if base else {}
+        self.size: int = base.size if base else 0
+
+    def take_blobs(self, other: Parcel) -> int:
+        """Returns the size of those that are new."""
+        new = (
+            {name: blob for name, blob in other.blobs.items() if name not in self.blobs}
+            if other.blobs
+            else {}
+        )
+        self.blobs |= new
+        return sum(len(blob.data) for blob in new.values()) if new else 0
+
+    def function(self, function: Callable[..., Any]) -> bytes:
+        if not callable(function):
+            raise BadInput(f"{function!r} is not a function; for a command, use client.command([...])")
+        return pickle.dumps(self._part(function, "the function", INLINE_FUNCTION), 5)
+
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
+        """Each apart, so that a large one is recognised among others that differ from call to call."""
+        if kwargs or not _SCALARS.issuperset(map(type, args)):
+            args = [self._part(value, f"argument {number}") for number, value in enumerate(args, 1)]
+            kwargs = {name: self._part(value, f"argument {name!r}") for name, value in kwargs.items()}
+        data = pickle.dumps((args, kwargs), 5)
+        return data if len(data) <= 4 * INLINE else pickle.dumps(_Loaded(self._blob(data), ()), 5)
+
+    def _part(self, value: object, what: str, inline: int = INLINE) -> object:
+        if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < 256):  # type: ignore[arg-type]
+            return value
+        buffers: list[str] = []
+
+        def set_aside(buffer: pickle.PickleBuffer) -> bool:
+            """An array, however deep inside. Returns whether it stays in the pickle."""
+            if (view := buffer.raw()).nbytes <= inline:
+                return True
+            buffers.append(self._blob(view))
+            return False
+
+        pickler = _Pickler(file := io.BytesIO(), 5, set_aside)
+        pickler.jobs = self.jobs
+        try:
+            pickler.dump(value)
+        except BadInput:
+            raise
+        except Exception as error:
+            raise BadInput(f"{what}, a {type(value).__name__}, cannot be pickled: {error}") from error
+        data = file.getvalue()
+        return _Loaded(data if len(data) <= inline else self._blob(data), buffers)
+
+    def _blob(self, data: bytes | memoryview) -> str:
+        if len(data) > calls.LARGEST_VALUE:
+            raise _too_large(len(data))
+        if (name := hashlib.sha256(data).hexdigest()) not in self.blobs:
+            self.size += len(data)
+            if self.size > calls.LARGEST_VALUE:
+                raise _too_large(self.size)
+            with _blobs_lock:
+                # A copy, since the caller may change its array before this is sent.
+                self.blobs[name] = _blobs.get(name) or _blobs.setdefault(name, Blob(name, bytes(data)))
+        return name
+
+
+def _too_large(size: int) -> BadInput:
+    limit = calls.LARGEST_VALUE >> 20
+    return BadInput(
+        f"the call is {size >> 20:,} MiB, and the limit is {limit} MiB; pass a file's path instead"
+    )

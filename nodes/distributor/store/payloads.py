@@ -1,0 +1,116 @@
+"""Blobs, and reading them, results and checkpoints piece by piece."""
+
+import sqlite3
+import time
+from itertools import islice
+
+from actorsched.nodes.distributor.store import queries, saving
+from actorsched.nodes.distributor.store.database import transaction
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.payloads import (
+    PIECE,
+    BlobPiece,
+    Piece,
+    ReadBlob,
+    ReadResults,
+    ReadStream,
+    Result,
+    Results,
+)
+from actorsched.nodes.protocol.requests import Selection
+from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.protocol.work import RESULT
+
+PINNED_FOR = 3600.0
+SMALL_RESULT = 64 << 10
+
+_RESULTS = f"""
+    finished, state, jobs.reason, status, jobs.attempt, result_size,
+    CASE WHEN result_size <= {SMALL_RESULT} THEN (
+        SELECT data FROM output WHERE output.job = first AND output.attempt = jobs.attempt
+        AND stream = {RESULT} AND reaches = result_size AND length(data) = result_size
+    ) END
+    FROM jobs LEFT JOIN attempts ON job = first AND attempts.attempt = jobs.attempt
+"""
+_STATES = {str(state): state for state in State}
+
+
+class Blobs:
+    """A blob that no submission uses is deleted, unless one that is on its way is about to."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._pinned: dict[str, float] = {}
+
+    def put(self, pieces: list[BlobPiece]) -> None:
+        for piece in pieces:
+            if piece.offset % PIECE or len(piece.data) != min(PIECE, piece.size - piece.offset):
+                raise BadInput("a piece of a blob has the wrong place or size")
+            self._pinned[piece.name] = time.monotonic()
+        with transaction(self._database):
+            rows = [(piece.name, piece.offset, piece.size, piece.data) for piece in pieces]
+            saving.insert(self._database, "OR IGNORE INTO blobs", rows)
+
+    def missing(self, names: set[str]) -> list[str]:
+        self._pinned.update(dict.fromkeys(names, time.monotonic()))
+        query = f"SELECT count(*) = (max(size) + {PIECE - 1}) / {PIECE} FROM blobs WHERE name = ?"
+        return [name for name in sorted(names) if not self._database.execute(query, [name]).fetchone()[0]]
+
+    def unpin(self, names: list[str]) -> None:
+        for name in names:
+            self._pinned.pop(name, None)
+
+    def delete_unused(self, most_pieces: int) -> int:
+        self._pinned = {name: at for name, at in self._pinned.items() if at > time.monotonic() - PINNED_FOR}
+        unused = self._database.execute(
+            "SELECT rowid, name FROM blobs WHERE name NOT IN (SELECT name FROM blob_uses)"
+        )
+        doomed = list(islice(((rowid,) for rowid, name in unused if name not in self._pinned), most_pieces))
+        unused.close()
+        if doomed:
+            with transaction(self._database):
+                self._database.executemany("DELETE FROM blobs WHERE rowid = ?", doomed)
+        return len(doomed)
+
+    def read(self, request: ReadBlob) -> Piece:
+        query = "SELECT size, data FROM blobs WHERE name = ? AND offset = ?"
+        if (found := self._database.execute(query, [request.name, request.offset]).fetchone()) is None:
+            raise BadInput("a large argument is no longer in the state file")
+        return Piece(found[1], request.offset + len(found[1]) >= found[0])
+
+
+def read_stream(database: sqlite3.Connection, request: ReadStream) -> Piece:
+    query = "SELECT reaches, data FROM output WHERE job = ? AND attempt = ? AND stream = ? AND reaches > ?"
+    key = request.job, request.attempt, request.stream, request.offset
+    parts: list[bytes] = []
+    offset = request.offset
+    for reaches, data in database.execute(f"{query} ORDER BY reaches", key):
+        if offset - request.offset >= PIECE:
+            return Piece(b"".join(parts), is_last=False)
+        if reaches - len(data) > offset:
+            raise BadInput(f"job {ids.show(request.job)} wrote more than is kept")
+        parts.append(data[offset - reaches :])
+        offset = reaches
+    if not parts:
+        queries.verify(database, Selection(((request.job, request.job),)))
+    return Piece(b"".join(parts), is_last=True)
+
+
+def read_results(database: sqlite3.Connection, request: ReadResults, commit: int) -> Results:
+    selection = Selection(((request.first, request.last),))
+    results: list[Result] = []
+    room = 2 * PIECE
+    for jobs, (finished, stored, reason, status, attempt, size, data) in queries.spans(
+        database, selection, _RESULTS
+    ):
+        if finished is None or room <= 0:
+            return Results(results, jobs.start, commit)
+        state = _STATES[stored]
+        results.append(Result(jobs.start, state, reason, status, attempt, finished, data if size else b""))
+        room -= 512 + (len(data) if data else 0)
+        if state is not State.SUCCEEDED:
+            break
+    if not results:
+        queries.verify(database, selection)
+    return Results(results, None, commit)

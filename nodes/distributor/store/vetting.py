@@ -1,0 +1,36 @@
+"""What the scheduler cannot know of a submit, because it remembers nothing that has finished."""
+
+import sqlite3
+
+from actorsched.nodes.distributor.store import queries
+from actorsched.nodes.distributor.store.payloads import Blobs
+from actorsched.nodes.protocol.payloads import Missing
+from actorsched.nodes.protocol.requests import Selection, Submit
+from actorsched.nodes.protocol.specs import FINISHED, State
+from actorsched.nodes.scheduling.dependencies import why_skipped
+from actorsched.nodes.scheduling.events import SubmittedBefore, Vetted
+
+_UNSUCCESSFUL = tuple(FINISHED - {State.SUCCEEDED})
+
+
+def is_needed(submit: Submit) -> bool:
+    return submit.resent or any(it.after or it.after_any or it.blobs for it in submit.submissions)
+
+
+def vet(database: sqlite3.Connection, blobs: Blobs, submit: Submit) -> SubmittedBefore | Missing | Vetted:
+    """Raises BadInput if it depends on a job that does not exist."""
+    if submit.resent:
+        for (number,) in database.execute("SELECT number FROM submissions WHERE key = ?", [submit.key]):
+            return SubmittedBefore(submit.key, number)
+    strict = {interval for it in submit.submissions for interval in it.after}
+    lenient = {interval for it in submit.submissions for interval in it.after_any}
+    queries.verify(database, Selection(tuple(strict | lenient)))
+    if missing := blobs.missing({name for it in submit.submissions for name in it.blobs}):
+        return Missing(missing)
+    unsuccessful = {}
+    for interval in strict:
+        found = queries.spans(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
+        if entry := next(found, None):
+            jobs, (state, reason) = entry
+            unsuccessful[interval] = why_skipped(jobs.start, State(state), reason)
+    return Vetted(submit, unsuccessful)

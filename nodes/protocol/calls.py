@@ -1,0 +1,64 @@
+"""What a pickled call refers to: the names by which it finds its inputs in the process that runs it.
+
+Stored jobs name these functions in their pickles, so they cannot be moved or renamed.
+"""
+
+import mmap
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+PYTHON_VARIABLE = b"ACTORSCHED_PYTHON"  # Carries `Imports` with the environment, so that it is sent once.
+LARGEST_VALUE = 512 << 20  # Of a call, and of its result.
+
+Content = bytes | str  # The bytes themselves, or the name of a file of inputs.
+Member = tuple[str, list[Content]]  # A job's id, and the streams that were asked for.
+
+
+class Imports(NamedTuple):
+    path: Sequence[str]
+    preload: Sequence[str]
+    client: str  # Imported modules are not shared between clients, since they may have been edited since.
+
+
+class Failure(NamedTuple):
+    """The result of a call that raised. The text is there for when the exception cannot be rebuilt."""
+
+    kind: str
+    message: str
+    traceback: str
+    pickled: bytes | None
+
+
+class Here:
+    """Set in a process that runs calls."""
+
+    inputs = ""  # A folder.
+    dependencies: Sequence[list[Member]] = ()  # One for each Job among the arguments.
+    locator: tuple[str | None, str | None] | None = None  # The worker's way to the distributor.
+    after_call: list[Callable[[], None]] = []  # noqa: RUF012
+
+
+def read(content: Content) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    with open(os.path.join(Here.inputs, content), "rb") as file:
+        return file.read()
+
+
+def load(content: Content, buffers: Sequence[str] = ()) -> Any:
+    return pickle.loads(read(content), buffers=map(_map, buffers))
+
+
+def load_result(position: int, is_array: bool) -> Any:
+    values = [load(streams[0]) for _, streams in Here.dependencies[position]]
+    return values if is_array else values[0]
+
+
+def _map(name: str) -> mmap.mmap:
+    """Copy on write: calls share the pages of an array until one of them changes it."""
+    with open(os.path.join(Here.inputs, name), "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -1,0 +1,50 @@
+"""The file that an attempt may leave for the next."""
+
+import contextlib
+import glob
+import os
+import stat
+from collections.abc import Iterable
+
+from actorsched.nodes.protocol.work import CHECKPOINT, LARGEST_CHECKPOINT, Attempt, Output
+from actorsched.nodes.worker import scratch
+
+CHUNK = 256 << 10
+
+
+class Unusable(Exception):
+    pass
+
+
+def collect(path: bytes, attempt: Attempt) -> list[Output] | None:
+    """None if there is none."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Unusable("it is not a file")
+            data = file.read(LARGEST_CHECKPOINT + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Unusable(error.strerror) from None
+    if len(data) > LARGEST_CHECKPOINT:
+        raise Unusable(f"it is past the limit of {LARGEST_CHECKPOINT >> 20} MiB")
+    return [Output(*attempt, CHECKPOINT, at, data[at : at + CHUNK]) for at in range(0, len(data), CHUNK)]
+
+
+class Places:
+    """Where attempts may leave one. Few do, so the folder is cleared now and then and not after each job."""
+
+    def __init__(self, folder: str) -> None:
+        self._prefix = os.path.join(os.fsencode(folder), b"checkpoint-")
+
+    def of(self, attempt: Attempt) -> bytes:
+        return self._prefix + b"%x-%d" % attempt
+
+    def tidy(self, live: Iterable[Attempt]) -> None:
+        """What a job keeps beside its checkpoint, such as a draft of it, has a name that starts the same."""
+        kept = tuple(map(self.of, live))
+        for path in glob.glob(glob.escape(self._prefix) + b"*"):
+            if not path.startswith(kept):
+                with contextlib.suppress(OSError):
+                    scratch.remove(os.fsdecode(path)) if os.path.isdir(path) else os.unlink(path)

@@ -1,0 +1,26 @@
+"""The ways that a launch goes wrong, and how a process's end is put in words."""
+
+import signal
+
+
+class CannotStart(Exception):
+    """The job's own fault. `status` is the exit code that a shell would give."""
+
+    def __init__(self, reason: str, status: int = 126, hopeless: bool = False) -> None:
+        super().__init__(reason)
+        self.status, self.hopeless = status, hopeless
+
+
+class Shortage(Exception):
+    """The machine is out of processes, memory or descriptors for now."""
+
+
+class GateClosed(Exception):
+    pass
+
+
+def describe_status(status: int) -> str | None:
+    if status >= 0:
+        return f"exited with code {status}" if status else None
+    known = -status in signal.valid_signals() and -status < signal.SIGRTMIN
+    return f"killed by {signal.Signals(-status).name if known else f'signal {-status}'}"

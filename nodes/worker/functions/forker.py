@@ -1,0 +1,100 @@
+"""The template's process: it imports once, then forks a runner for each request and reports its exit."""
+
+import atexit
+import ctypes
+import gc
+import importlib
+import json
+import marshal
+import os
+import select
+import signal
+import site
+import socket
+import sys
+import threading
+import traceback
+
+from actorsched.nodes.protocol import calls
+from actorsched.nodes.worker.functions import runner, wire
+
+_CUDA_NOT_INITIALISED = 3
+
+
+def main() -> None:
+    control = socket.socket(fileno=wire.CONTROL)
+    control.set_inheritable(False)
+    calls.Here.inputs, calls.Here.locator = marshal.loads(control.recv(wire.LONGEST_PACKET))
+    if refusal := _prepare(calls.Imports(*json.loads(os.environb.pop(calls.PYTHON_VARIABLE)))):
+        control.send(marshal.dumps((wire.REFUSED, refusal[:1000])))
+        return
+    control.send(marshal.dumps((wire.READY,)))
+    _serve(control)
+
+
+def _prepare(imports: calls.Imports) -> str | None:
+    """Returns why no call can be forked from here."""
+    own = set(sys.path)
+    for folder in imports.path:
+        if folder not in own and folder.endswith(("site-packages", "dist-packages")):
+            site.addsitedir(folder)  # Its .pth files hold the editable installs.
+    sys.path[:] = dict.fromkeys([*imports.path, *sys.path])
+    for module in imports.preload:
+        try:
+            importlib.import_module(module)
+        except BaseException as error:
+            return f"cannot preload {module}: {traceback.format_exception_only(error)[-1].strip()}"
+        if threading.active_count() > 1:
+            return f"importing {module} starts a thread, which a fork would break; leave it out of preload"
+        if _cuda_is_initialised():
+            return f"importing {module} initialises CUDA, which no fork can use; leave it out of preload"
+    runner.flush()
+    atexit._clear()  # They would run in every fork, and remove what the others still use.
+    gc.freeze()  # Or each fork's first collection would copy every page.
+    return None
+
+
+def _cuda_is_initialised() -> bool:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALISED)
+
+
+def _serve(control: socket.socket) -> None:
+    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    children: dict[int, int] = {}
+    while True:
+        if signals in select.select([control.fileno(), signals], [], [])[0]:
+            os.read(signals, 1 << 16)
+            _report_exits(control, children)
+            continue
+        request, descriptors, _, _ = socket.recv_fds(control, wire.LONGEST_PACKET, 3, socket.MSG_CMSG_CLOEXEC)
+        if not request:
+            return
+        token, folder, variables = marshal.loads(request)
+        if (pid := os.fork()) == 0:
+            try:
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for descriptor in control.detach(), signals, wakeup:
+                    os.close(descriptor)
+                runner.main(descriptors, folder, variables)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        children[pid] = token
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _report_exits(control: socket.socket, children: dict[int, int]) -> None:
+    while children and (ended := os.wait4(-1, os.WNOHANG))[0]:
+        pid, status, usage = ended
+        if (token := children.pop(pid, None)) is not None:
+            facts = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+            control.send(marshal.dumps((wire.EXITED, token, *facts)))

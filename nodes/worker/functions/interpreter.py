@@ -1,0 +1,220 @@
+"""An interpreter: the port to one forked Python process, which is lent to one job after another."""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable
+
+from actorsched.actors import Actor, BasePort, Pid, ProgramEnded, Reason, Shutdown
+from actorsched.actors.lifeline import Lifeline
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.work import RESULT, STDERR, STDOUT
+from actorsched.nodes.worker.failures import describe_status
+from actorsched.nodes.worker.functions import wire
+from actorsched.nodes.worker.sweeper import Tree, Trees
+
+
+class CallEnded(ProgramEnded, frozen=True):
+    outcome: Outcome
+    reason: str | None
+    result: bytes  # Unless it was large, and came as `Data`.
+    has_answered: bool = False
+    lives_on: bool = False
+
+
+class Unserved(Exception):
+    """Why a template ended, as it concerns the calls that were waiting for it or running under it."""
+
+    def __init__(self, outcome: Outcome, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+
+
+class Interpreter(BasePort):
+    """To a job it is a port whose program is one call. If the job ends in mid-call, the process is killed."""
+
+    def __init__(
+        self, owner: Actor, trees: Trees, tree: Tree, on_free: Callable[[Interpreter], None]
+    ) -> None:
+        super().__init__(owner)
+        self.tree, self.calls, self.is_reusable = tree, 0, True
+        self._trees, self._on_free = trees, on_free
+        self._theirs: list[int] = []
+        self._order: bytes | None = None  # Until the process has said hello.
+        self._buffer = b""
+        self._answer: wire.Answer | None = None
+        self._reason, self._result, self._result_left = "", b"", 0
+        self._cpu_before = 0.0
+        try:
+            ours, theirs = socket.socketpair()
+            ours.setblocking(False)
+            self._channel = ours.detach()
+            self._pipes[self._channel] = RESULT
+            self._theirs.append(theirs.detach())
+            for stream in STDOUT, STDERR:
+                self._theirs.append(self._open_pipe(stream))
+            self._lifeline = Lifeline.take()
+        except OSError:
+            self.die(Reason.NORMAL)
+            raise
+        self._output = select.poll()
+        for pipe in self._pipes.keys() - {self._channel}:
+            self._output.register(pipe, select.POLLIN)
+        self.resume()
+
+    @property
+    def descriptors(self) -> list[int]:
+        """The process's ends of the channel, stdout and stderr."""
+        return self._theirs
+
+    def forked(self) -> None:
+        while self._theirs:
+            os.close(self._theirs.pop())
+
+    def call(self, owner: Actor, order: wire.Order) -> None:
+        self._owner, self._answer, self.running = owner.pid, None, True
+        self.calls += 1
+        self.link(owner.pid)
+        data = marshal.dumps(tuple(order))
+        self._order = wire.LENGTH.pack(len(data)) + data
+        if self.os_pid:
+            self._send_order()
+
+    def retire(self) -> None:
+        """Has an idle process run its exit handlers and end."""
+        self.is_reusable = False
+        if self._channel in self._pipes:
+            self._close_pipe(self._channel)
+
+    def kill(self, number: int = signal.SIGKILL) -> None:
+        self.is_reusable = False
+        if self.os_pid:
+            super().kill(number)
+        elif self.running:  # It has not been given the call, and ends when it finds its channel closed.
+            self._abandon(Outcome.FAILED, "it was stopped before it began")
+
+    def signal(self, sender: Pid | None, reason: object) -> None:
+        if sender is not self._owner:  # The template.
+            detail = reason.detail if isinstance(reason, Shutdown) else None
+            why = detail if isinstance(detail, Unserved) else Unserved(Outcome.LOST, "its template crashed")
+            if self.running:
+                self.is_reusable = False
+                super().kill()
+                self._abandon(why.outcome, str(why))
+            elif self._owner not in self.links:
+                self.die(Reason.NORMAL)
+            self.is_reusable = False
+        elif self.is_reusable and not self.running:
+            self.tree.limit = None
+            self.resume()
+            self._on_free(self)
+        else:
+            self.die(reason)
+
+    def on_exit(self, status: int, cpu_seconds: float, max_rss: int) -> None:
+        was_calling, self.running, self.is_reusable = self.running, False, False
+        if self._owner not in self.links:
+            self.die(Reason.NORMAL)
+        elif was_calling:
+            left_something = self._look_at_remains()
+            if self._answer is not None and not self._result_left:
+                status, reason = self._answer.status, self._reason
+            else:
+                reason = describe_status(status) or "exited with code 0"
+                reason, self._result = (
+                    f"its process {reason.replace('killed', 'was killed')} in mid-call",
+                    b"",
+                )
+                reason += " (perhaps for lack of memory)" * (status == -signal.SIGKILL)
+            self._end(status, reason, cpu_seconds - self._cpu_before, max_rss, left_something)
+
+    def _send_order(self) -> None:
+        order, self._order = self._order, None
+        if order is not None and self._channel in self._pipes:
+            # It fits, being small and alone in the socket. If the process has just died, we hear so next.
+            with contextlib.suppress(OSError):
+                os.write(self._channel, order)
+
+    def _read(self, pipe: int) -> bool:
+        try:
+            return super()._read(pipe)
+        except ConnectionResetError:  # It died with our order unread.
+            self._close_pipe(pipe)
+            return False
+
+    def _received(self, stream: int, data: bytes) -> None:
+        if stream != RESULT:
+            if self._owner in self.links:
+                super()._received(stream, data)
+        elif self._result_left:
+            self._result_left -= len(data)
+            super()._received(RESULT, data)
+            self._end_if_complete()
+        else:
+            self._buffer += data
+            self._parse()
+
+    def _parse(self) -> None:
+        if len(self._buffer) < wire.HEADER.size:
+            return
+        answer = wire.Answer._make(wire.HEADER.unpack_from(self._buffer))
+        if len(self._buffer) < (result_at := wire.HEADER.size + answer.reason_size):
+            return
+        data, self._buffer = self._buffer, b""
+        if answer.status == wire.HELLO:
+            self._on_hello(answer.pid)
+            return
+        self._answer, self._reason = answer, data[wire.HEADER.size : result_at].decode(errors="replace")
+        self._result = data[result_at:]
+        self._result_left = answer.result_size - len(self._result)
+        if self._result_left:
+            super()._received(RESULT, self._result)
+            self._result = b""
+        self._end_if_complete()
+
+    def _on_hello(self, pid: int) -> None:
+        assert self._lifeline is not None
+        self.os_pid = self.tree.leader = pid
+        with contextlib.suppress(ProcessLookupError):
+            self._lifeline.tie(pid)
+        self._trees.marks.put_on_process(pid, self.tree.attempt)
+        if self.running:
+            self._send_order()
+
+    def _end_if_complete(self) -> None:
+        """A process's last call ends only with the process."""
+        if (answer := self._answer) is None or self._result_left or answer.is_last or not self.running:
+            return
+        for pipe, _ in self._output.poll(0) if len(self._pipes) == 3 else ():
+            while self._read(pipe) and self._owner.backlog < 32:  # Bounded, as a thread may go on writing.
+                pass
+        self.running = False
+        self._cpu_before += answer.cpu_seconds
+        self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
+
+    def _abandon(self, outcome: Outcome, reason: str) -> None:
+        self.running, self._order = False, None
+        self.retire()
+        self._owner.signal(self, CallEnded(126, 0.0, 0, True, outcome, reason, b""))
+
+    def _end(self, status: int, reason: str, cpu_seconds: float, max_rss: int, left_something: bool) -> None:
+        outcome = Outcome.FAILED if reason else Outcome.SUCCEEDED
+        result, self._result = self._result, b""
+        facts = status, cpu_seconds, max_rss, left_something, outcome, reason or None, result
+        has_answered = self._answer is not None and not self._result_left
+        self._owner.signal(self, CallEnded(*facts, has_answered, lives_on=self.is_reusable))
+
+    def _close_pipe(self, pipe: int) -> None:
+        self.is_reusable = False
+        super()._close_pipe(pipe)
+
+    def _close(self) -> None:
+        self.running = False  # So that only the lifeline kills it: its template may have reaped the pid.
+        super()._close()
+        self.forked()
+        self._trees.remove(self.tree.attempt)

@@ -1,0 +1,89 @@
+"""How a call's end is put to its caller: a status, a reason for the job's record, and a pickle."""
+
+import contextlib
+import os
+import pickle
+import sys
+import traceback
+
+import cloudpickle
+
+from actorsched.nodes.protocol.calls import LARGEST_VALUE, Failure
+
+Outcome = tuple[int, str, bytes]
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+
+def of_returning(value: object) -> Outcome:
+    try:
+        result = pickle.dumps(value, 5) if type(value) in _PLAIN else cloudpickle.dumps(value, 5)
+    except BaseException as error:
+        return 1, f"its result, a {type(value).__name__}, cannot be pickled: {_summary(error)}", b""
+    if len(result) > LARGEST_VALUE:
+        limit = f"at most {LARGEST_VALUE >> 20} MiB can be returned"
+        return 1, f"its result is {len(result) >> 20:,} MiB, and {limit}; write it to a file", b""
+    return 0, "", result
+
+
+def of_loading(error: BaseException) -> Outcome:
+    _log(error)
+    worker = os.environ.get("ACTORSCHED_WORKER")
+    if isinstance(error, ModuleNotFoundError):
+        return 1, f"it needs the module {error.name!r}, which worker {worker} cannot import", b""
+    return 1, f"it cannot be unpickled on worker {worker}: {_summary(error)}", b""
+
+
+def of_raising(error: BaseException) -> Outcome:
+    if isinstance(error, SystemExit):
+        status = error.code if isinstance(error.code, int) and 0 < error.code < 256 else 1
+        return status, f"it called sys.exit({'' if error.code is None else repr(error.code)})", b""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next  # Our own frame.
+    text = _log(error)
+    if not isinstance(error, Exception):  # Raised again, it would look like the caller's own Ctrl-C.
+        return 1, f"it raised {_summary(error)}", b""
+    message = _summary(error).partition(": ")[2]
+    failure = Failure(type(error).__qualname__, message, text, _pickled(error))
+    return 1, _summary(error), pickle.dumps(tuple(failure), 5)
+
+
+def _pickled(error: Exception) -> bytes | None:
+    """With its traceback and causes; failing that, without the parts that cannot be pickled."""
+    from tblib import pickling_support
+
+    for strip in False, True:
+        with contextlib.suppress(Exception):
+            if strip:
+                message = str(error)
+                error.__cause__ = error.__context__ = None
+                error.args = error.args if _can_pickle(error.args) else (message,)
+                error.__dict__ = {name: it for name, it in vars(error).items() if _can_pickle(it)}
+            pickling_support.install(error)
+            pickled: bytes = cloudpickle.dumps(error, 5)
+            str(pickle.loads(pickled))
+            return pickled if len(pickled) < LARGEST_VALUE // 2 else None
+    return None
+
+
+def _can_pickle(value: object) -> bool:
+    try:
+        cloudpickle.dumps(value, 5)
+    except Exception:
+        return False
+    return True
+
+
+def _summary(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message cannot be shown)"
+    return f"{type(error).__qualname__}: {message}" if message else type(error).__qualname__
+
+
+def _log(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error))
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(text)
+    return text

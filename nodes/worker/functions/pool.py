@@ -1,0 +1,111 @@
+"""The worker's templates and idle interpreters: which one a call may use, and when they are let go."""
+
+import itertools
+import json
+import marshal
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from actorsched.actors import Actor, Pid, Reason, Timer
+from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol.access import Locator
+from actorsched.nodes.worker.functions.interpreter import Interpreter
+from actorsched.nodes.worker.functions.template import Fork, Template
+from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.sweeper import Tree, Trees
+
+IDLE_TIME = 120.0
+SPARE_TEMPLATES = 4
+TIDY_EVERY = 5.0
+TIDY = object()  # The worker actor gets this, and calls `tidy`.
+
+Variables = dict[bytes, bytes]
+
+
+class Pool:
+    def __init__(
+        self, worker: Actor, slots: int, gate: Gate, trees: Trees, inputs: str, locator: Locator
+    ) -> None:
+        self._worker, self._slots, self._gate, self._trees = worker, slots, gate, trees
+        self._greeting = marshal.dumps((inputs, (locator.folder, locator.join)))
+        self._serials = itertools.count(1)
+        self._templates: OrderedDict[Hashable, tuple[Pid, float]] = OrderedDict()  # Least lately used first.
+        self._idle: dict[Hashable, dict[Interpreter, float]] = {}
+        self._retired: list[Interpreter] = []
+        self._overdue: list[Interpreter] = []
+        self._timer: Timer | None = None
+
+    def lend(
+        self, owner: Actor, kind: Hashable, prepare: Callable[[], tuple[Variables, Variables, bytes]]
+    ) -> Interpreter:
+        """An idle process of that kind, or else a new one.
+
+        `prepare` gives the template's environment, what the process adds to it, and its folder.
+        """
+        idle = self._idle.get(kind)
+        while idle:
+            if (interpreter := idle.popitem()[0]).is_reusable:
+                return interpreter
+        env, variables, folder = prepare()
+        self._make_room()
+        interpreter = Interpreter(owner, self._trees, self._new_tree(), partial(self._on_free, kind))
+        interpreter.link(template := self._template_for(env))
+        template.deliver(Fork(interpreter, folder, variables))
+        self._timer = self._timer or self._worker.send_after(TIDY_EVERY, TIDY)
+        return interpreter
+
+    def tidy(self) -> None:
+        for interpreter in self._overdue:  # Its exit handlers have had their time.
+            interpreter.close()
+        self._overdue, self._retired = self._retired, []
+        stale = time.monotonic() - IDLE_TIME
+        self.retire_idle(lambda _, since: since < stale)
+        self._drop_templates(lambda used: used < stale)
+        self._timer = self._worker.send_after(TIDY_EVERY, TIDY) if self._templates else None
+
+    def retire_idle(self, unwanted: Callable[[Hashable, float], bool]) -> None:
+        for kind, idle in list(self._idle.items()):
+            for interpreter, since in list(idle.items()):
+                if not interpreter.is_reusable or unwanted(kind, since):
+                    del idle[interpreter]
+                    interpreter.retire()
+                    self._retired.append(interpreter)
+            if not idle:
+                del self._idle[kind]
+
+    def _on_free(self, kind: Hashable, interpreter: Interpreter) -> None:
+        self._idle.setdefault(kind, {})[interpreter] = time.monotonic()
+
+    def _make_room(self) -> None:
+        """So that no more processes sit idle than there are slots."""
+        since = sorted(since for idle in self._idle.values() for since in idle.values())
+        if len(since) >= self._slots:
+            self.retire_idle(lambda _, it: it <= since[-self._slots])
+
+    def _template_for(self, env: Variables) -> Pid:
+        imports = calls.Imports(*json.loads(env[calls.PYTHON_VARIABLE]))
+        if (
+            not imports.preload
+        ):  # It holds nothing of the user's that could be stale, so clients can share it.
+            env[calls.PYTHON_VARIABLE] = json.dumps(imports._replace(client="")).encode()
+        key = frozenset(env.items())
+        template, _ = self._templates.pop(key, (None, 0.0))
+        if template is None or not template.alive:
+            spare = iter(range(len(self._templates) - SPARE_TEMPLATES))
+            self._drop_templates(lambda _: next(spare, None) is not None)
+            tree = self._new_tree()
+            tree.forks = True
+            template = self._worker.spawn_link(Template(env, self._greeting, self._gate, self._trees, tree))
+        self._templates[key] = template, time.monotonic()
+        return template
+
+    def _drop_templates(self, unwanted: Callable[[float], bool]) -> None:
+        for key, (template, used) in list(self._templates.items()):
+            if not any(isinstance(it, Interpreter) for it in template.links) and unwanted(used):
+                del self._templates[key]
+                self._worker.exit(template, Reason.SHUTDOWN)
+
+    def _new_tree(self) -> Tree:
+        return self._trees.add((0, next(self._serials)))

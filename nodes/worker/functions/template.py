@@ -1,0 +1,133 @@
+"""The template actor: linked to a warm Python process, and to each interpreter that it has had forked."""
+
+import errno
+import marshal
+import os
+import signal
+import socket
+import sys
+from collections import deque
+
+from msgspec import Struct
+
+import actorsched
+from actorsched.actors import Actor, Data, Exit, Port, ProgramEnded, Shutdown
+from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.worker.failures import describe_status
+from actorsched.nodes.worker.functions import wire
+from actorsched.nodes.worker.functions.interpreter import Interpreter, Unserved
+from actorsched.nodes.worker.gate import Gate
+from actorsched.nodes.worker.sweeper import Tree, Trees
+
+# The job's variables need not lead to this very installation, so it is named.
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv[1]); import actorsched; del sys.path[0], sys.argv[1:];"
+    "from actorsched.nodes.worker.functions import forker; forker.main()"
+)
+_ARGV = [sys.executable, "-P", "-c", _BOOT, os.path.dirname(actorsched.__path__[0])]
+
+
+class Fork(Struct, frozen=True):
+    interpreter: Interpreter
+    folder: bytes
+    variables: dict[bytes, bytes]
+
+
+class Template(Actor):
+    trap_exits = True
+
+    def __init__(
+        self, env: dict[bytes, bytes], greeting: bytes, gate: Gate, trees: Trees, tree: Tree
+    ) -> None:
+        self._env, self._greeting, self._gate, self._trees, self._tree = env, greeting, gate, trees, tree
+        self._control: socket.socket | None = None
+        self._is_ready = False
+        self._waiting: deque[Fork] = deque()
+        self._children: dict[int, Interpreter] = {}
+        self._last_words = b""
+
+    async def init(self) -> None:
+        try:
+            self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                self._trees.marks.put_on(self._tree.attempt)
+                redirect = {wire.CONTROL: theirs.fileno()}
+                self._tree.leader = Port(
+                    self, sys.executable, _ARGV, self._env, self._gate.stdin, redirect
+                ).os_pid
+        except (OSError, ValueError) as error:
+            is_the_jobs = isinstance(error, ValueError) or error.errno == errno.E2BIG
+            self._give_up(Outcome.FAILED if is_the_jobs else Outcome.LOST, f"cannot start Python: {error}")
+            return
+        finally:
+            self._trees.marks.take_off()
+        self._control.setblocking(False)
+        self._control.send(self._greeting)
+        self.system.poller.add(self._control.fileno(), self._read)
+
+    async def handle(self, message: object) -> None:
+        match message:
+            case Fork():
+                self._waiting.append(message)
+            case (wire.EXITED, int(token), int(status), float(cpu_seconds), int(max_rss)):
+                if (interpreter := self._children.pop(token)).alive:
+                    interpreter.on_exit(status, cpu_seconds, max_rss)
+            case (wire.READY,):
+                self._is_ready = True
+            case (wire.REFUSED, str(reason)):
+                self._give_up(Outcome.FAILED, reason)
+            case Data(data=data):
+                self._last_words = (self._last_words + data)[-500:]
+            case Exit(reason=ProgramEnded() as ended):
+                while self._control is not None and self._read(self._control.fileno()):
+                    pass
+                self.send(self.pid, ended)  # Behind what it said last.
+            case ProgramEnded(status):
+                how = f"the Python process that forks it {describe_status(status) or 'ended'}"
+                if self._is_ready or status in (-signal.SIGKILL, -signal.SIGTERM):
+                    self._give_up(Outcome.LOST, how.replace("killed", "was killed"))
+                else:
+                    said = self._last_words.decode(errors="replace").strip().rpartition("\n")[2]
+                    self._give_up(Outcome.FAILED, f"{how} while it started{said and ': '}{said}")
+
+    async def flush(self) -> None:
+        while self._waiting and self._is_ready and self._control is not None:
+            fork = self._waiting[0]
+            if (interpreter := fork.interpreter).alive and interpreter.running:
+                request = marshal.dumps((interpreter.serial, fork.folder, fork.variables))
+                try:
+                    socket.send_fds(self._control, [request], interpreter.descriptors)
+                except OSError:  # Its queue is full, or it has died and we are about to hear so.
+                    self.send_after(0.01, None)
+                    return
+                self._children[interpreter.serial] = interpreter
+            interpreter.forked()
+            self._waiting.popleft()
+
+    def release(self) -> None:
+        self._hang_up()
+        self._trees.remove(self._tree.attempt)
+
+    def _read(self, _: int) -> bool:
+        assert self._control is not None
+        try:
+            packet = self._control.recv(wire.LONGEST_PACKET)
+        except BlockingIOError:
+            return False
+        except OSError:
+            packet = b""
+        if packet:
+            self.pid.deliver(marshal.loads(packet))
+        else:
+            self._hang_up()
+        return bool(packet)
+
+    def _hang_up(self) -> None:
+        if self._control is not None:
+            if self._tree.leader:
+                self.system.poller.remove(self._control.fileno())
+            self._control.close()
+            self._control = None
+
+    def _give_up(self, outcome: Outcome, reason: str) -> None:
+        self.stop(Shutdown(Unserved(outcome, reason)))

@@ -1,0 +1,66 @@
+"""The files that jobs need from the distributor, kept while in use and for a while after."""
+
+import asyncio
+import contextlib
+import os
+import weakref
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from actorsched.nodes.worker import scratch
+
+KEPT_UNUSED = 2 << 30
+
+
+class Inputs:
+    def __init__(self, folder: str) -> None:
+        scratch.remove(folder)  # An earlier worker's.
+        self.folder = folder
+        self._sizes: dict[str, int] = {}
+        self._users: Counter[str] = Counter()
+        self._unused: dict[str, int] = {}  # Oldest first.
+        self._unused_size = 0
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def hold(self, name: str) -> bool:
+        """Returns whether it is here."""
+        self._users[name] += 1
+        self._unused_size -= self._unused.pop(name, 0)
+        return name in self._sizes
+
+    def let_go(self, name: str) -> None:
+        self._users[name] -= 1
+        if not self._users[name]:
+            del self._users[name]
+            if name in self._sizes:
+                self._unused[name] = self._sizes[name]
+                self._unused_size += self._sizes[name]
+                self.shrink_to(KEPT_UNUSED)
+
+    def shrink_to(self, size: int) -> None:
+        while self._unused_size > size:
+            name = next(iter(self._unused))
+            self._unused_size -= self._unused.pop(name)
+            del self._sizes[name]
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.folder, name))
+
+    async def fill(self, name: str, pieces: AsyncIterator[bytes]) -> None:
+        """For one that is held. Jobs that need the same file wait for one download."""
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            if name not in self._sizes:
+                os.makedirs(self.folder, exist_ok=True)
+                # Even a small file takes a block and an inode.
+                self._sizes[name] = await write(os.path.join(self.folder, name), pieces) + (64 << 10)
+
+
+async def write(path: str, pieces: AsyncIterator[bytes]) -> int:
+    try:
+        with open(path, "wb") as file:
+            async for piece in pieces:
+                file.write(piece)
+            return file.tell()
+    except BaseException:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        raise

@@ -1,0 +1,37 @@
+import sys
+
+import cloudpickle
+import pytest
+
+from actorsched import Client
+from tests.harness import Cluster
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One cluster, with a worker named w1 with two slots, for the tests that do it no harm."""
+    cluster = Cluster(tmp_path_factory.mktemp("functions"))
+    try:
+        cluster.distributor()
+        cluster.worker(2, name="w1")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def client(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client = Client(shared.folder)
+    yield client
+    shared.cli("cancel", "--all", code=None)  # So that a failed test does not hang.
+    client.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def like_a_script(request):
+    """A test's functions are sent whole, as those of a script or notebook are."""
+    module = sys.modules[request.module.__name__]
+    cloudpickle.register_pickle_by_value(module)
+    yield
+    cloudpickle.unregister_pickle_by_value(module)

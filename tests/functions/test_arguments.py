@@ -1,0 +1,121 @@
+"""Jobs as arguments, and large values."""
+
+import hashlib
+import os
+from concurrent.futures import CancelledError
+
+import numpy
+import pytest
+
+from actorsched import BadInput, Client, JobFailed
+
+
+def disk_use(cluster):
+    return sum(path.stat().st_size for path in cluster.folder.glob("state.db"))
+
+
+def test_a_job_anywhere_in_a_call_is_waited_for_and_stands_for_its_result(client, shared):
+    first = client.options(hold=True).submit(lambda: 2)
+    large, echoed = client.submit(bytes, 500_000), client.command(["echo", "{index}"], array="1-2", text=True)
+    job = client.submit(
+        lambda a, more: (a + first, len(more["b"]), [it.stdout for it in more["c"]]),
+        first,
+        more={"b": large, "c": echoed},
+    )
+    shown = shared.show(job.id)
+    assert (shown["state"], shown["reason"]) == ("waiting", f"waits for job {first.id}")
+    shared.cli("release", first.id)
+    assert job.result() == (4, 500_000, ["1\n", "2\n"])
+
+
+def test_a_chain_submitted_at_once_runs_in_order(client):
+    executor, job = client.options(reuse=True), 0
+    for _ in range(50):
+        job = executor.submit(lambda number: number + 1, job)
+    assert job.result() == 50
+    assert list(client.map(lambda it: it * 2, [1, job, 3])) == [2, 100, 6]
+
+
+def test_a_failure_skips_what_depends_on_it_and_names_it(client, shared):
+    failing = client.submit(lambda: 1 / 0)
+    child = client.submit(print, failing)
+    grandchild, anyway = client.command(["true"], after=child), client.command(["true"], after_any=[child])
+    failing.exception()
+    late = client.submit(print, client.job(failing.id))
+    for job in child, grandchild, late:
+        with pytest.raises(JobFailed, match=f"depends on job {failing.id}, which failed"):
+            job.result()
+        assert shared.show(job.id)["state"] == "skipped"
+    assert anyway.result().returncode == 0
+
+
+def test_an_unknown_dependency_is_refused_without_the_jobs_sent_with_it(client):
+    jobs = [client.command(["true"], after="999999" if number == 20 else None) for number in range(40)]
+    with pytest.raises(BadInput, match="no job 999999"):
+        jobs.pop(20).result()
+    assert [job.result().returncode for job in jobs] == [0] * 39
+
+
+def test_forget_keeps_a_result_that_an_unfinished_call_needs(client, shared):
+    source = client.submit(lambda: "kept")
+    waiting, other = (client.options(hold=True).submit(str.upper, source) for _ in range(2))
+    source.result()
+    shared.cli("forget", source.id, "--state", "succeeded", "--name", "*", *[other.id, waiting.id])
+    shared.cli("cancel", other.id)
+    shared.cli("release", waiting.id)
+    assert waiting.result() == "KEPT"
+    with pytest.raises(CancelledError):
+        other.result()
+    shared.cli("forget", source.id)
+    shared.cli("show", source.id, code=2)
+
+
+def test_a_call_sees_its_arguments_as_they_were_when_it_was_submitted(client):
+    array, rows = numpy.zeros(100_000), [0]
+    executor, jobs = client.options(reuse=True), []
+
+    def total(values):
+        values[0] += 1000  # Its own copy.
+        return int(values[1:].sum()) + int(values[0]) + rows[0]
+
+    for _ in range(2):
+        jobs += [executor.submit(total, array), executor.submit(total, array)]
+        array += 1
+        rows[0] += 7
+    assert [job.result() for job in jobs] == [1000, 1000, 101_007, 101_007]
+
+
+def test_what_many_calls_share_is_stored_once_and_given_back_by_forget(cluster):
+    distributor = cluster.distributor()
+    cluster.worker(2)
+    table, data = os.urandom(2_000_000), numpy.random.default_rng(0).random(6_500_000)
+
+    def work(number, bundle):
+        return number, len(table), hashlib.sha256(bundle["data"]).hexdigest()
+
+    with Client() as client:
+        jobs = [client.options(hold=True).submit(work, n, {"data": data, "n": n}) for n in range(6)]
+        assert jobs[-1].id == "6"
+        distributor.terminate()
+        distributor.wait()
+        assert 54_000_000 < disk_use(cluster) < 58_000_000
+        cluster.distributor()
+        cluster.cli("release", "--all")
+        expected = hashlib.sha256(data).hexdigest()
+        assert [job.result() for job in jobs] == [(number, 2_000_000, expected) for number in range(6)]
+        cluster.cli("forget", "--all")
+        assert disk_use(cluster) < 1_000_000
+        assert client.submit(work, 0, {"data": data}).result()[2] == expected
+
+
+def test_a_huge_result_disturbs_neither_heartbeats_nor_other_jobs(cluster):
+    distributor = cluster.distributor()
+    worker = cluster.worker(2)
+    with Client() as client:
+        huge, others = client.submit(numpy.arange, 50_000_000), 0
+        while not huge.done():
+            others += client.submit(abs, -1).result()
+        assert (huge.result().nbytes, huge.result()[-1]) == (400_000_000, 49_999_999)
+    assert others > 5
+    assert "lost" not in distributor.log
+    assert "frozen" not in worker.log

@@ -1,0 +1,145 @@
+import ctypes
+import os
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+import pytest
+
+from actorsched import BadInput, Client, JobFailed, RemoteError
+from actorsched.nodes.protocol import calls
+from tests.harness import ACTORSCHED, is_running, until
+
+both_ways = pytest.mark.parametrize("reuse", [False, True])
+
+
+class NeedsArguments(Exception):
+    def __init__(self, code, where):
+        super().__init__(f"code {code} at {where}")
+        self.code = code
+
+
+@both_ways
+def test_an_exception_comes_back_with_its_type_cause_and_remote_traceback(client, shared, reuse):
+    def deep_inside():
+        raise KeyError("missing") from OSError(2, "the cause")
+
+    job = client.options(reuse=reuse).submit(lambda: deep_inside())
+    with pytest.raises(KeyError, match="missing") as caught:
+        job.result()
+    assert "in deep_inside" in "".join(traceback.format_exception(caught.value))
+    assert isinstance(caught.value.__cause__, FileNotFoundError)
+    assert shared.show(job.id)["reason"] == "KeyError: 'missing'"
+    assert "in deep_inside" in shared.cli("logs", job.id, "--stderr").stdout
+
+
+def test_an_exception_that_needs_arguments_or_holds_a_lock_keeps_type_message_and_traceback(client):
+    def fail(with_lock):
+        error = NeedsArguments(7, "home")
+        error.lock = threading.Lock() if with_lock else None
+        raise error
+
+    for with_lock in False, True:
+        error = client.submit(fail, with_lock).exception()
+        assert (type(error), str(error), error.code) == (NeedsArguments, "code 7 at home", 7)
+        assert "in fail" in "".join(traceback.format_exception(error))
+
+
+def test_an_exception_that_cannot_be_rebuilt_here_still_gives_name_message_and_traceback(client, tmp_path):
+    (tmp_path / "only_there.py").write_text("class Odd(Exception): pass\ndef fail(): raise Odd('strange')\n")
+
+    def fail():
+        sys.path.insert(0, os.getcwd())
+        __import__("only_there").fail()
+
+    error = client.submit(fail).exception()
+    assert (type(error), error.kind, str(error)) == (RemoteError, "Odd", "Odd: strange")
+    assert 'only_there.py", line 2' in "".join(traceback.format_exception(error))
+    assert client.submit(next, iter(())).exception().kind == "StopIteration"
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("function", "words", "code"),
+    [
+        (lambda: ctypes.string_at(0), "killed by SIGSEGV", -signal.SIGSEGV),
+        (lambda: sys.exit(3), r"called sys.exit\(3\)", 3),
+        (lambda: sys.exit(), r"called sys.exit\(\)", 1),
+        (lambda: os._exit(4), "exited with code 4", 4),
+        (lambda: os._exit(0), "exited with code 0", 0),
+        (lambda: threading.Lock(), "its result, a lock, cannot be pickled", 1),
+        (lambda: {"rows": (row for row in ())}, "cannot pickle 'generator'", 1),
+    ],
+)
+def test_a_call_that_does_not_return_fails_alone_and_says_how(client, function, words, code, reuse):
+    executor = client.options(reuse=reuse)
+    with pytest.raises(JobFailed, match=words) as caught:
+        executor.submit(function).result()
+    assert caught.value.returncode == code
+    assert executor.submit(abs, -1).result() == 1
+
+
+def test_a_call_past_its_memory_limit_is_killed_with_the_limit_and_the_use(client):
+    def hog():
+        block = b"x" * (200 << 20)
+        signal.pause()
+        return block
+
+    with pytest.raises(JobFailed, match=r"used 2\d\d MiB, past its memory limit of 100 MiB"):
+        client.options(memory="100M").submit(hog).result()
+
+
+def test_what_cannot_be_pickled_or_is_too_large_is_refused_at_once(client, monkeypatch):
+    with pytest.raises(BadInput, match="argument 2, a lock, cannot be pickled"):
+        client.submit(print, 1, threading.Lock())
+    with pytest.raises(BadInput, match="not a function"):
+        client.submit(["ls"])
+    with pytest.raises(BadInput, match="the limit is 512 MiB"):
+        client.submit(len, bytes(calls.LARGEST_VALUE + 1))
+    with pytest.raises(JobFailed, match="at most 512 MiB"):
+        client.submit(bytes, calls.LARGEST_VALUE + 1).result()
+
+
+def test_a_module_that_the_worker_lacks_is_named(client, tmp_path, monkeypatch):
+    (tmp_path / "vanishing").mkdir()
+    (tmp_path / "vanishing" / "gone_soon.py").write_text("def work(): pass\n")
+    monkeypatch.syspath_prepend(tmp_path / "vanishing")
+    work = __import__("gone_soon").work
+    shutil.rmtree(tmp_path / "vanishing")
+    with pytest.raises(JobFailed, match="needs the module 'gone_soon', which worker w1 cannot import"):
+        client.submit(work).result()
+
+
+def test_a_missing_folder_is_named(client):
+    with pytest.raises(JobFailed, match="cannot enter the folder /no/such on worker w1"):
+        client.options(cwd="/no/such").submit(print).result()
+
+
+def test_functions_avoid_a_worker_with_another_python_and_say_so_while_commands_run_there(cluster, caplog):
+    cluster.distributor()
+    pretend = "from actorsched.nodes.protocol import calls; calls.PYTHON = '3.99'; "
+    pretend += "from actorsched.cli.main import main; main()"
+    cluster.worker(1, name="other", program=[*ACTORSCHED[:2], "-c", pretend])
+    with Client() as client:
+        job = client.submit(lambda: os.environ["ACTORSCHED_WORKER"])
+        assert client.command(["true"]).result().returncode == 0
+        reason = f"needs a worker with its client's Python, {calls.PYTHON}, and the workers have 3.99"
+        assert cluster.show(job.id)["reason"] == reason
+        until(lambda: reason in caplog.text, "the client to say why nothing happens")
+        cluster.worker(1, name="same")
+        assert job.result() == "same"
+
+
+@both_ways
+def test_a_call_whose_template_is_killed_runs_again_with_no_retry_used(client, reuse):
+    def once_fatal():
+        if os.environ["ACTORSCHED_ATTEMPT"] == "1":
+            Path("first").write_text(str(os.getpid()))
+            os.kill(os.getppid(), signal.SIGKILL)
+            signal.pause()
+        return is_running(int(Path("first").read_text()))
+
+    assert client.options(reuse=reuse).submit(once_fatal).result() is False

@@ -1,0 +1,73 @@
+"""Dask, joblib and scikit-learn on the cluster, with a worker killed in the middle."""
+
+import os
+import signal
+from pathlib import Path
+
+import dask.array
+import joblib
+import numpy
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+from sklearn.tree import DecisionTreeClassifier
+
+import actorsched.joblib  # noqa: F401
+from actorsched import Client, current_job
+
+
+@pytest.fixture
+def sabotage(cluster):
+    """A function that kills its own worker the first time that any job calls it."""
+    cluster.distributor()
+    pids = {name: cluster.worker(1, name=name) and cluster.await_worker(name)["pid"] for name in "ab"}
+
+    def kill_worker_once():
+        if job := current_job():
+            try:
+                Path("killed").touch(exist_ok=False)
+            except FileExistsError:
+                return
+            os.kill(pids[job.worker], signal.SIGKILL)
+            signal.pause()
+
+    yield kill_worker_once
+    assert "died" in cluster.nodes[0].log
+    assert cluster.json("status")["jobs"]["failed"] == 0
+
+
+def test_a_grid_search_gives_the_same_scores_as_here(sabotage):
+    def accuracy(model, samples, labels):
+        if model.max_depth == 4:
+            sabotage()
+        return model.score(samples, labels)
+
+    search = GridSearchCV(
+        DecisionTreeClassifier(random_state=0), {"max_depth": [2, 4, 8]}, scoring=accuracy, cv=3
+    )
+    here = search.fit(*load_digits(return_X_y=True)).cv_results_["mean_test_score"]
+    with Client() as client, joblib.parallel_config(backend="actorsched", client=client):
+        there = search.fit(*load_digits(return_X_y=True)).cv_results_["mean_test_score"]
+    assert list(there) == list(here)
+
+
+def test_a_dask_sum_gives_the_same_as_here(sabotage):
+    def double(block):
+        if block[0, 0] == 200:
+            sabotage()
+        return 2 * block
+
+    values = numpy.arange(160_000).reshape(400, 400)
+    total = dask.array.from_array(values, chunks=200).map_blocks(double, dtype=int, meta=values[:0, :0]).sum()
+    with Client() as client:
+        assert dask.compute(total, scheduler=client) == (2 * values.sum(),)
+
+
+def test_joblib_finds_the_cluster_by_itself_raises_errors_and_streams_results(running):
+    with joblib.parallel_config(backend="actorsched"):
+        assert joblib.effective_n_jobs(None) == 2
+        calls = (joblib.delayed(lambda n: (n, current_job().worker))(n) for n in range(40))
+        assert list(joblib.Parallel(return_as="generator")(calls)) == [(n, "w1") for n in range(40)]
+        with pytest.raises(ZeroDivisionError):
+            joblib.Parallel()(joblib.delayed(lambda n: signal.pause() if n else 1 / n)(n) for n in range(4))
+    assert running.cli("wait", "--all", code=1)

@@ -1,0 +1,82 @@
+import itertools
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from actorsched import BadInput, JobFailed
+from tests.harness import until
+
+
+def unfinished(cluster):
+    counts = cluster.json("status")["jobs"]
+    return counts["queued"] + counts["running"] + counts["waiting"]
+
+
+def test_results_keep_their_order_whatever_order_the_calls_end_in(client):
+    def slower_first(number, word):
+        time.sleep(0.2 * (number == 0))
+        return word * number
+
+    assert list(client.map(slower_first, range(4), "abcdef")) == ["", "b", "cc", "ddd"]
+    assert list(client.map(abs, [])) == []
+    executor = client.options(reuse=True)
+    assert list(executor.map(abs, range(3000))) == list(range(3000))
+    assert list(executor.map(pow, range(7), itertools.repeat(2), chunksize=3)) == [0, 1, 4, 9, 16, 25, 36]
+
+
+def test_an_exception_is_raised_in_its_place_and_cancels_the_rest(client, shared):
+    results = client.map(lambda number: signal.pause() if number > 1 else 1 // (1 - number), range(50))
+    assert next(results) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    until(lambda: not unfinished(shared), "the rest to be cancelled")
+
+
+def test_a_crash_names_its_member(client):
+    with pytest.raises(JobFailed, match=r"job \d+\.2 failed: .* SIGABRT"):
+        list(client.map(lambda number: number and os.abort(), range(2)))
+
+
+def test_a_timeout_raises_and_cancels(client, shared):
+    with pytest.raises(TimeoutError):
+        list(client.map(time.sleep, [600] * 5, timeout=0.3))
+    until(lambda: not unfinished(shared), "the calls to be cancelled")
+
+
+def test_with_a_buffer_an_endless_input_is_read_only_a_little_ahead(client):
+    numbers = itertools.count()
+    results = client.options(reuse=True).map(abs, numbers, buffersize=8)
+    assert list(itertools.islice(results, 30)) == list(range(30))
+    assert next(numbers) <= 30 + 8 + 2
+
+
+def test_max_running_holds_for_the_whole_of_a_map(client):
+    def exclusive(_):
+        os.mkdir("lock")
+        time.sleep(0.02)
+        os.rmdir("lock")
+        return True
+
+    assert all(client.options(max_running=1, reuse=True).map(exclusive, range(12), buffersize=8))
+
+
+def test_calls_that_would_write_to_one_file_are_refused(client):
+    with pytest.raises(BadInput, match="would both write"):
+        client.options(output="out.txt").map(print, range(2))
+
+
+def test_a_maps_array_can_be_picked_up_whole_or_by_member(client, shared):
+    assert list(client.options(name="squares").map(lambda it: it * it, [3, 4])) == [9, 16]
+    first, second = (job["id"] for job in shared.json("jobs", "--name", "squares"))
+    assert (client.job(first).result(), client.job(second).result()) == (9, 16)
+    assert client.job(second.partition(".")[0]).result()[-1] == 16
+
+
+def test_progress_is_shown_on_stderr(shared):
+    script = "import actorsched; print(sum(actorsched.Client().map(abs, range(5), progress=True)))"
+    output, errors = shared.spawn(program=[sys.executable, "-c", script]).communicate()
+    assert output == "10\n"
+    assert "5/5" in errors
