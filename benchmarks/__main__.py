@@ -3,9 +3,16 @@ import platform
 
 import click
 
-from benchmarks import commands
+from benchmarks import commands, functions
 
-WORKLOADS = {"true": commands.true, "checksums": commands.checksums}
+WORKLOADS = {
+    "true": commands.true,
+    "checksums": commands.checksums,
+    "fresh": functions.fresh,
+    "reuse": functions.reuse,
+    "leak": functions.leak,
+    "million": functions.million,
+}
 
 
 @click.command()
@@ -13,14 +20,11 @@ WORKLOADS = {"true": commands.true, "checksums": commands.checksums}
 @click.option(
     "--rounds", type=click.IntRange(1), default=5, show_default=True, help="The median is reported."
 )
-@click.option(
-    "--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Multiplies the job counts."
-)
+@click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Times the job counts.")
 def main(names: tuple[str, ...], rounds: int, scale: float) -> None:
     """Time the named workloads, or all of them."""
-    print(
-        f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}, Linux {platform.release()}"
-    )
+    cores = len(os.sched_getaffinity(0))
+    print(f"{cores} cores, Python {platform.python_version()}, Linux {platform.release()}")
     for name in names or WORKLOADS:
         WORKLOADS[name](rounds, scale)
 
