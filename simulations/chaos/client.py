@@ -11,7 +11,10 @@ import random
 import subprocess
 import sys
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +61,24 @@ class Plan:
         return f"{self._prefix}-{number} {ticks} {daemon:d} {7 if draw() < FAILING else 0}"
 
 
+def as_a_function(argv: list[str]) -> str:
+    done = subprocess.run(argv, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        print(done.stdout, end="")
+        sys.exit(done.returncode if done.returncode > 0 else 128 - done.returncode)
+    return done.stdout
+
+
 def use_python(plan: Plan) -> None:
-    def note_outcome(job: Future[Any]) -> None:
+    def note_outcome(job: Any) -> None:
         try:
-            result, state, reason = job.result(), "succeeded", None
+            result = job.result()
         except JobFailed as failure:
-            result, state, reason = failure.result, "failed", failure.reason
-        plan.notes.note_outcome(result.id, state, result.returncode, reason, result.stdout)
+            output = failure.stdout.decode() if isinstance(failure.stdout, bytes) else failure.stdout
+            plan.notes.note_outcome(job.id, "failed", failure.returncode, failure.reason, output)
+        else:
+            output = result if isinstance(result, str) else result.stdout
+            plan.notes.note_outcome(job.id, "succeeded", 0, None, output)
 
     def pick_up(client: Client) -> None:
         jobs = []
@@ -75,10 +89,15 @@ def use_python(plan: Plan) -> None:
 
     with _connect() as client, ThreadPoolExecutor(1) as thread:
         inherited = thread.submit(pick_up, client)  # Meanwhile new jobs keep to their schedule.
+        ways: Iterator[Callable[[list[str]], Job]] = cycle(
+            [
+                partial(client.command, text=True),
+                partial(client.submit, as_a_function),
+                partial(client.options(reuse=True).submit, as_a_function),
+            ]
+        )
         while not plan.is_submitted:
-            batch: dict[str, Job] = {
-                it: client.command(["sh", record.JOB_SCRIPT, it], text=True) for it in plan.due()
-            }
+            batch = {it: next(ways)(["sh", str(record.JOB_SCRIPT), it]) for it in plan.due()}
             for argument, job in batch.items():
                 plan.note_id(argument, job.id)
                 job.add_done_callback(note_outcome)

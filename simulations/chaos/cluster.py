@@ -133,7 +133,9 @@ class Cluster:
             with contextlib.suppress(psutil.Error, OSError):
                 env = (process := psutil.Process(pid)).environ()
                 worker = env.get("ACTORSCHED_WORKER")
-                is_ours = env.get(record.VARIABLE) == str(self.record.path) and (worker or not only_jobs)
+                is_ours = env.get(record.VARIABLE) == str(self.record.path)
+                if is_ours and only_jobs:
+                    is_ours = bool(worker) and ("ACTORSCHED_JOB_ID" in env or not _is_kept_warm(process))
                 if is_ours and (host is None or host.name == (worker or env.get(_HOST))):
                     found.append(process)
         return found
@@ -167,3 +169,9 @@ class Cluster:
     def close(self) -> None:
         self.power_off()
         self.network.close()
+
+
+def _is_kept_warm(process: psutil.Process) -> bool:
+    """Whether it is a live worker's template, or a process that such a template has forked."""
+    nodes = [it for it in process.parents()[:3] if "worker" in it.cmdline()]
+    return len(nodes) == 2  # The worker and its warden. An orphan has at most the warden.
