@@ -114,20 +114,30 @@ async def _keep(folder: str, distributor: list[str], worker: list[str], temporar
     system, began = System(), time.monotonic()
     end = system.loop.create_future()
     nodes: dict[str, Node] = {}
+    leaving = False
 
-    def ends_all(status: int) -> bool:
-        if status > 0 and time.monotonic() - began < STARTING:
+    def ends_all(name: str, status: int) -> bool:
+        if leaving and name == "worker":
+            daemon.settle(end)
+        elif status > 0 and time.monotonic() - began < STARTING:
             daemon.settle(end, NodeRefused(status))
         return end.done()
 
     def create(arguments: list[str]) -> Node:
-        nodes[arguments[0]] = Node([*arguments, "--dir", folder], ends_all, in_a_hurry=temporary)
-        return nodes[arguments[0]]
+        name = arguments[0]
+        nodes[name] = Node([*arguments, "--dir", folder], partial(ends_all, name), in_a_hurry=temporary)
+        return nodes[name]
 
     def on_signal(number: int) -> None:
-        if end.done() and number == signal.SIGINT and (port := nodes["worker"].port):
-            port.kill(number)
-        daemon.settle(end)
+        # The tree stays up until the worker has left. A machine's shutdown signals the distributor too, and
+        # it has to be started once more, to take the worker's last outcomes and checkpoints.
+        nonlocal leaving
+        worker = nodes.get("worker")
+        if temporary or worker is None or worker.port is None or not worker.pid.alive:
+            daemon.settle(end)
+        elif not leaving or number == signal.SIGINT:
+            worker.port.kill(number if leaving else signal.SIGTERM)
+        leaving = True
 
     def on_abandoned(descriptor: int) -> None:
         system.loop.remove_reader(descriptor)

@@ -53,3 +53,20 @@ def test_a_worker_node_that_reboots_gets_its_jobs_requeued_at_once_with_no_retry
     cluster.worker(2, program=program)
 
     assert_requeued_for_free(cluster, jobs)
+
+
+def test_a_checkpoint_that_is_saved_while_the_whole_machine_shuts_down_is_kept(cluster):
+    up, events = ("up", "--host", "127.0.0.1", "--slots", 1), cluster.channel()
+    cluster.cli(*up)
+    distributor = next(it.pid for it in cluster.processes() if "distributor" in it.cmdline())
+    # It saves only once the distributor is gone, as any job that takes a moment does.
+    save = f"while kill -0 {distributor}; do sleep 0.02; done; echo saved > $ACTORSCHED_CHECKPOINT"
+    work = f"{events.say()}; while :; do sleep 600 & wait; done"
+    job = cluster.submit(f"cat $ACTORSCHED_CHECKPOINT && exit; trap '{save}; exit 143' TERM; {work}")
+    events.hear()
+
+    machines.shut_down(cluster.processes)
+    cluster.cli(*up)
+
+    assert cluster.cli("logs", job, "--follow", "--attempt", 2).stdout == "saved\n"
+    assert [it["outcome"] for it in cluster.show(job)["attempts"]] == ["evicted", "succeeded"]
