@@ -92,8 +92,15 @@ def seconds(value: float | None) -> str | None:
 
 def duration(value: float) -> str:
     """Exactly, as it could be typed."""
-    unit, length = next((it for it in _UNITS if value and value % it[1] == 0), ("s", 1))
+    smallest = ("ms", 0.001) if 0 < value < 1 else ("s", 1)
+    unit, length = next((it for it in _UNITS if value and value % it[1] == 0), smallest)
     return f"{value / length:f}".rstrip("0").rstrip(".") + unit
+
+
+def size(value: int) -> str:
+    """As it could be typed."""
+    unit, shift = ("G", 30) if value % (1 << 29) == 0 else ("M", 20)
+    return f"{value / (1 << shift):.2f}".rstrip("0").rstrip(".") + unit
 
 
 def moment(unix_time: float | None) -> str | None:

@@ -16,7 +16,7 @@ from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.requests import AttemptInfo, JobDetail, Selection, WorkerInfo
 from actorsched.nodes.protocol.sizes import show_size
-from actorsched.nodes.protocol.specs import Options, State
+from actorsched.nodes.protocol.specs import Function, Options, State
 
 # An array is in the first of these states that any member is in.
 _ARRAY_STATES = (
@@ -100,6 +100,7 @@ def show(job: str, as_json: bool) -> None:
             "id": job,
             "name": detail.spec.name,
             "state": state,
+            "reason": _shared_reason(remote, Selection(((first, last),), (state,))),
             "members": members,
         }
     elif detail.spec.function is None:
@@ -107,7 +108,13 @@ def show(job: str, as_json: bool) -> None:
         command = template.command(template.fields(detail.info.first, 1, detail.values))
     if as_json:
         spec = detail.spec
-        where = {"command": command, "cwd": spec.cwd, "output": spec.output, "error": spec.error}
+        where: dict[str, object] = {
+            "command": command,
+            "cwd": spec.cwd,
+            "output": spec.output,
+            "error": spec.error,
+        }
+        where["python"] = spec.function and spec.function.python
         needs = {"after": _ids(detail.after), "after_any": _ids(detail.after_any)}
         rest = needs | {"submitted": detail.submitted, "attempts": [_attempt_fields(it) for it in attempts]}
         display.as_json(fields | where | msgspec.structs.asdict(detail.options) | rest)
@@ -119,6 +126,13 @@ def show(job: str, as_json: bool) -> None:
         print()
         header = "#", "WORKER", "STARTED", "TIME", "CPU", "MEMORY", "OUTCOME"
         display.table(header, map(_attempt_row, attempts))
+
+
+def _shared_reason(remote: Remote, members: Selection) -> str | None:
+    """Members are held up, or skipped, for one reason. Those that have run each have their own."""
+    if members.states[0] not in (State.QUEUED, State.WAITING, State.SKIPPED):
+        return None
+    return next((info.reason for info in remote.jobs(members)), None)
 
 
 def one_submission(job: str) -> ids.Interval:
@@ -137,7 +151,7 @@ def _print_spec(detail: JobDetail, command: list[str]) -> None:
     display.facts(
         [
             ("command", display.command(command) or None),
-            ("function", detail.spec.function and f"of Python {detail.spec.function.python}"),
+            ("function", detail.spec.function and _describe(detail.spec.function)),
             ("after", " ".join(_ids(detail.after)) or None),
             ("after any", " ".join(_ids(detail.after_any)) or None),
             ("folder", detail.spec.cwd),
@@ -147,6 +161,12 @@ def _print_spec(detail: JobDetail, command: list[str]) -> None:
             ("submitted", display.moment(detail.submitted)),
         ]
     )
+
+
+def _describe(function: Function) -> str:
+    processes = {1: "a fresh process", 0: "a reused process"}
+    process = processes.get(function.reuse, f"a process that serves {function.reuse:,} calls")
+    return f"Python {function.python}, in {process}"
 
 
 def _ids(intervals: tuple[ids.Interval, ...]) -> list[str]:
@@ -160,7 +180,7 @@ def _as_typed(option: str, value: object) -> str:
     elif option in ("time", "grace") and isinstance(value, float):
         value = display.duration(value)
     elif option == "memory" and isinstance(value, int):
-        value = f"{value / (1 << 30):g}G" if value % (1 << 29) == 0 else f"{value / (1 << 20):g}M"
+        value = display.size(value)
     return flag if value is True else f"{flag} {value}"
 
 
@@ -196,7 +216,8 @@ def workers(wanted: int | None, timeout: str | None, as_json: bool) -> int:
     patience = math.inf if timeout is None else parsing.duration(timeout, "--timeout")
     found = connect().workers() if wanted is None else _await_workers(connect(patience=0), wanted, patience)
     if found is None:
-        complain(f"still waiting for {display.plural(wanted or 0, 'ready worker')} after {timeout}")
+        missing = display.plural(wanted or 0, "ready worker")
+        complain(f"still waiting for {missing} after {display.duration(patience)}")
         return TIMED_OUT
     found.sort(key=lambda worker: worker.name)
     if as_json:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -26,8 +27,10 @@ _IN_DOUBT = "the job may have been submitted, which `actorsched jobs` would show
 job_options = together(
     click.option("--name", help="A label for lists and filters [the program's name]."),
     scheduling_options,
-    click.option("--after", multiple=True, metavar="JOBS", help="Start when these have succeeded."),
-    click.option("--after-any", multiple=True, metavar="JOBS", help="Start when these have finished."),
+    click.option("--after", multiple=True, metavar="JOBS", help="Start once these succeed, as in 12,14-16."),
+    click.option(
+        "--after-any", multiple=True, metavar="JOBS", help="Start once these finish, however they do."
+    ),
     click.option("--hold", is_flag=True, help="Do not start it until it is released."),
     click.option("--cwd", metavar="FOLDER", help="Where it runs [here]."),
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable, on top of yours."),
@@ -50,6 +53,7 @@ def submit(command: tuple[str, ...], **options: Any) -> None:
     \b
       actorsched submit -- python train.py --lr 0.1
       actorsched submit --array 1-100 --retries 2 -- ./simulate --seed {index}
+      actorsched submit --after 12,13 --memory 4G -- ./merge
       ls *.wav | actorsched submit --each-line - -- flac {line}
     """
     new, remote = _build(command, options), connect()
@@ -91,21 +95,34 @@ def run(local: bool, command: tuple[str, ...], **options: Any) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     if not local:
         return _run(connect(patience=math.inf), new)
+    from actorsched.client.local import TemporaryCluster
+
+    with contextlib.closing(TemporaryCluster(_local_worker_for(new))) as cluster:
+        return _run(connect(cluster.locator), new, is_local=True)
+
+
+def _local_worker_for(new: Submission) -> list[str]:
+    """Returns its options. Refuses a job that it could never start."""
+    from actorsched.nodes.worker.config import usable_cpus, usable_memory
+
     if new.hold:
         raise BadInput("nobody could release a job that is held in a --local cluster; leave out --hold")
-    from actorsched.client.local import TemporaryCluster
-    from actorsched.nodes.worker.config import usable_cpus
-
-    with contextlib.closing(
-        TemporaryCluster(["--slots", str(max(usable_cpus(), new.options.slots))])
-    ) as cluster:
-        return _run(connect(cluster.locator), new, is_local=True)
+    if new.after or new.after_any:
+        raise BadInput("a --local cluster has no other job to wait for; leave out --local, or the --after")
+    if (new.options.memory or 0) > (memory := usable_memory()):
+        raise BadInput(f"--memory is more than the {memory >> 20}M that may be used here; ask for less")
+    return ["--slots", str(max(usable_cpus(), new.options.slots))]
 
 
 def _build(command: tuple[str, ...], options: dict[str, Any]) -> Submission:
     for pair in options["env"]:
         if "=" not in pair:
             raise BadInput(f"--env takes NAME=VALUE, not {pair!r}")
+    for name in "after", "after_any":
+        options[name] = [",".join(word.split()) for word in options[name]]  # As in --after "$(cat ids)".
+        if options[name] and command and re.fullmatch(r"[0-9][0-9.,-]*", command[0]):
+            flag = f"--{name.replace('_', '-')} {options[name][-1]},{command[0]}"
+            raise BadInput(f"{command[0]} would be taken for the program; join ids with commas: {flag}")
     given: Any = options | {"env": dict(pair.split("=", 1) for pair in options["env"])}
     return submission.build(command, given)
 

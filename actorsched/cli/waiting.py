@@ -20,6 +20,8 @@ from actorsched.nodes.protocol.requests import Selection
 from actorsched.nodes.protocol.specs import FINISHED, State
 
 FAILURES_SHOWN = 5
+JOBS_LOOKED_AT, LONGEST_CHAIN = 100, 10  # In the search for an obstacle.
+_NOT_STARTED = State.WAITING, State.HELD, State.QUEUED
 _UNSUCCESSFUL = tuple(FINISHED - {State.SUCCEEDED})
 
 
@@ -35,7 +37,8 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
       actorsched wait 12
       actorsched wait --all --timeout 2h
     """
-    deadline = time.monotonic() + (math.inf if timeout is None else parsing.duration(timeout, "--timeout"))
+    patience = math.inf if timeout is None else parsing.duration(timeout, "--timeout")
+    deadline = time.monotonic() + patience
     remote = connect()
     remote.deadline = deadline
     # A distributor that has run here may be restarting just now.
@@ -51,12 +54,12 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
     except NoDistributor:
         if time.monotonic() < deadline:
             raise
-        complain(f"the distributor was still away after {timeout}; the jobs go on")
+        complain(f"the distributor was still away after {display.duration(patience)}; the jobs go on")
         return TIMED_OUT
     if as_json:
         display.as_json({"jobs": counts})
     if _unfinished(counts):
-        complain(f"not finished after {timeout}: {display.counts(counts)}")
+        complain(f"not finished after {display.duration(patience)}: {display.counts(counts)}")
         return TIMED_OUT
     return report_failures(remote, selection, counts)
 
@@ -78,7 +81,8 @@ def report_failures(
     if not (failures := sum(counts[state] for state in _UNSUCCESSFUL)):
         return 0
     for info in islice(remote.jobs(replace(selection, states=_UNSUCCESSFUL)), FAILURES_SHOWN):
-        what = "was cancelled" if info.state is State.CANCELLED else f"{info.state}: {info.reason}"
+        verb = "failed" if info.state is State.FAILED else f"was {info.state}"
+        what = verb if info.state is State.CANCELLED else f"{verb}: {info.reason}"
         complain(f"job {display.span(info)} {what}".replace("\n", "\\n"))
     if (total := sum(counts.values())) > 1:
         hint = (
@@ -91,36 +95,39 @@ def report_failures(
 
 
 def obstacle(remote: Remote, selection: Selection) -> str | None:
-    """Why the first of the jobs will not start unless the user does something."""
-    waiting = next(remote.jobs(replace(selection, states=(State.QUEUED, State.HELD))), None)
-    if waiting is None:
-        return None
-    if waiting.state is State.HELD:
-        jobs = ids.show_interval((waiting.first, waiting.last))
-        return f"job {jobs} is held; `actorsched release {jobs}` lets it start"
-    largest = max((worker.slots for worker in remote.workers() if worker.state == "ready"), default=0)
-    if not largest:
-        return "waiting for a worker; start one with `actorsched worker`"
-    if (slots := remote.show((waiting.first, waiting.first)).options.slots) > largest:
-        return (
-            f"job {display.span(waiting)} needs {slots} slots, and the largest worker has {largest}; "
-            f"start a larger one, or use `actorsched update {waiting.first >> ids.BITS} --slots {largest}`"
-        )
-    if waiting.reason and waiting.reason.startswith("needs "):
-        return f"job {display.span(waiting)} {waiting.reason}"
+    """Why one of the first jobs, or what it waits for, will not start unless the user does something."""
+    for _ in range(LONGEST_CHAIN):
+        pending = list(islice(remote.jobs(replace(selection, states=_NOT_STARTED)), JOBS_LOOKED_AT))
+        for info in pending:
+            if info.state is State.HELD:
+                jobs = ids.show_interval((info.first, info.last))
+                return f"job {jobs} is held; `actorsched release {jobs}` lets it start"
+            if info.state is State.QUEUED and (info.reason or "").startswith("needs "):
+                advice = "start a worker that suits it, or change it with `actorsched update`"
+                return f"job {display.span(info)} {info.reason}; {advice}"
+        if pending and not any(worker.state == "ready" for worker in remote.workers()):
+            return "waiting for a worker; start one with `actorsched worker`"
+        awaited = {it.reason.split()[-1] for it in pending if it.state is State.WAITING and it.reason}
+        if not awaited:
+            break
+        selection = Selection(tuple(map(ids.parse, awaited)))
     return None
 
 
 def mention_obstacle(remote: Remote, selection: Selection) -> Callable[[], None]:
-    """Returns a function to call now and then. It looks once, when the wait has become noticeable."""
-    due = time.monotonic() + 2.0
+    """Returns a function to call now and then. It looks ever less often, until it has something to say."""
+    pause = 1.5
+    due = time.monotonic() + pause
 
     def look() -> None:
-        nonlocal due
+        nonlocal due, pause
         if time.monotonic() >= due:
-            due = math.inf
-            if text := obstacle(remote, selection):
-                complain(text)
+            pause = min(60.0, 2 * pause)
+            due = time.monotonic() + pause
+            with contextlib.suppress(BadInput):  # What it waited for has just been forgotten.
+                if text := obstacle(remote, selection):
+                    due = math.inf
+                    complain(text)
 
     return look
 

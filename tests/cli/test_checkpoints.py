@@ -1,0 +1,39 @@
+def logs_by_attempt(cluster, job):
+    attempts = cluster.show(job)["attempts"]
+    return [cluster.cli("logs", job, "--attempt", it["attempt"]).stdout for it in attempts]
+
+
+def test_a_checkpoint_is_absent_at_first_and_follows_its_job_through_failure_and_eviction(cluster):
+    cluster.distributor()
+    leaving, events = cluster.worker(1, name="old"), cluster.channel()
+    script = f"""
+        file=$ACTORSCHED_CHECKPOINT
+        if [ -e $file ]; then cat $file; else echo absent; fi
+        case $ACTORSCHED_ATTEMPT in
+            1) echo failed > $file; exit 1;;
+            2) trap 'echo evicted >> $file; exit 0' TERM; {events.say()}; while :; do sleep 600 & wait; done;;
+        esac
+    """
+    job = cluster.submit(script, "--retries", 1)
+    events.hear()
+    leaving.terminate()
+    leaving.wait()
+    cluster.worker(1, name="new", ready=False)
+    cluster.cli("wait", job)
+
+    assert logs_by_attempt(cluster, job) == ["absent\n", "failed\n", "failed\nevicted\n"]
+    assert cluster.show(job)["worker"] == "new"
+
+
+def test_a_checkpoint_that_is_too_large_is_named_and_the_one_before_it_stays(shared):
+    script = """
+        case $ACTORSCHED_ATTEMPT in
+            1) echo small > $ACTORSCHED_CHECKPOINT; exit 1;;
+            2) truncate -s 65M $ACTORSCHED_CHECKPOINT; exit 1;;
+        esac
+        cat $ACTORSCHED_CHECKPOINT
+    """
+    job = shared.submit(script, "--retries", 2)
+    shared.cli("wait", job)
+    assert "checkpoint was not kept, as it is past the limit of 64 MiB" in shared.cli("show", job).stdout
+    assert shared.cli("logs", job).stdout == "small\n"
