@@ -240,6 +240,8 @@ class WorkerInfo(Struct, frozen=True, array_like=True):
     allocation: str | None
     reason: str | None
     load: Load
+    memory: int  # Bytes that it offers to jobs.
+    memory_reserved: int
 
 
 class Workers(Message, frozen=True):

@@ -14,7 +14,9 @@ def read_size(value: int | str, option: str) -> int:
     size = value if isinstance(value, int) else 0
     if isinstance(value, str) and (match := _SIZE.fullmatch(value.upper())):
         size = round(float(match[1]) * 1024 ** (1 + _UNITS.index(match[2])))
-    if not 1 << 20 <= size <= LARGEST_MEMORY:
+    if size > LARGEST_MEMORY:
+        raise BadInput(f"{option} takes a size of at most {LARGEST_MEMORY >> 40}T, not {value!r}")
+    if size < 1 << 20:
         raise BadInput(
             f"{option} takes a size of at least 1M, with its unit, such as 500M or 4G, not {value!r}"
         )
@@ -23,3 +25,10 @@ def read_size(value: int | str, option: str) -> int:
 
 def show_size(size: int) -> str:
     return f"{size / (1 << 30):.1f} GiB" if size >= 1 << 30 else f"{size / (1 << 20):.0f} MiB"
+
+
+def show_excess(size: int, limit: int) -> tuple[str, str]:
+    """Both, and finely enough to see that the first is larger."""
+    if show_size(size) != show_size(limit):
+        return show_size(size), show_size(limit)
+    return f"{-(-size >> 20):,} MiB", f"{limit >> 20:,} MiB"

@@ -24,7 +24,7 @@ Seconds = Annotated[float, Meta(ge=0, le=LONGEST_TIME)]
 Values = tuple[str, ...]
 JobId = Annotated[int, Meta(ge=0, le=ids.EVERYTHING[1])]
 Interval = tuple[JobId, JobId]
-BlobName = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]  # The SHA-256 of its content.
+BlobName = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]  # The SHA-256 of its content.
 
 
 class State(StrEnum):

@@ -9,7 +9,7 @@ class Reservation:
     def __init__(self, worker: Worker, slots: int, memory: int) -> None:
         self.worker = worker
         self.starts_by = _starts_by(worker, slots, memory)
-        self.lacking = max(0, memory - worker.free_memory), slots - worker.free
+        self.lacking = max(0, memory - worker.free_memory), max(0, slots - worker.free)
         self._spare = _spare(worker, slots)
         self._spare_memory = worker.free_memory - memory
 

@@ -6,8 +6,9 @@ A failure skips its dependents in the commit that records it, so a restart finds
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import State
@@ -15,6 +16,7 @@ from actorsched.nodes.scheduling.jobs import Job, Submission
 from actorsched.nodes.scheduling.table import Table
 
 Unsuccessful = Mapping[ids.Interval, str]  # For each interval that has such a job, why it stops others.
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -22,8 +24,9 @@ class _Barrier:
     interval: ids.Interval
     strict: bool  # Whether they must succeed.
     unfinished: int = 0
-    numbers: list[int] = field(default_factory=list)
-    waiters: list[Submission] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)  # The submissions that it watches, in order.
+    passed: int = 0  # How many of those are known to be out of the way.
+    waiters: dict[Submission, None] = field(default_factory=dict)
 
 
 def why_skipped(job: int, state: State, reason: str | None) -> str:
@@ -35,15 +38,58 @@ def why_skipped(job: int, state: State, reason: str | None) -> str:
     )
 
 
+class _Index:
+    """Finds the barriers that a job bears on, without looking at those on other parts of its array.
+
+    A barrier is filed by its width, in the one or two blocks of 2**level ids that it touches.
+    """
+
+    def __init__(self) -> None:
+        self.by_number: dict[int, dict[int, dict[int, dict[_Barrier, None]]]] = {}  # Then level, then block.
+
+    def add(self, barrier: _Barrier) -> None:
+        for number, level, block in self._places(barrier):
+            self.by_number.setdefault(number, {}).setdefault(level, {}).setdefault(block, {})[barrier] = None
+
+    def remove(self, barrier: _Barrier) -> None:
+        for number, level, block in self._places(barrier):
+            levels = self.by_number[number]
+            del levels[level][block][barrier]
+            if not levels[level][block]:
+                del levels[level][block]
+            if not levels[level]:
+                del levels[level]
+            if not levels:
+                del self.by_number[number]
+
+    def near(self, job: Job) -> dict[_Barrier, None]:
+        found: dict[_Barrier, None] = {}
+        for level, blocks in self.by_number[job.first >> ids.BITS].items():
+            for barriers in _between(blocks, job.first >> level, job.last >> level):
+                found |= barriers
+        return found
+
+    @staticmethod
+    def _places(barrier: _Barrier) -> Iterator[tuple[int, int, int]]:
+        for number in barrier.numbers:
+            first, last = ids.whole(number)
+            first, last = max(first, barrier.interval[0]), min(last, barrier.interval[1])
+            level = (last - first).bit_length()
+            for block in range(first >> level, (last >> level) + 1):
+                yield number, level, block
+
+
 class Dependencies:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._barriers: dict[tuple[ids.Interval, bool], _Barrier] = {}
-        # By submission; then by job for a barrier on one job, and under None for the others.
-        self._watching: dict[int, dict[int | None, dict[_Barrier, None]]] = {}
-        self._unsaved: list[Job] = []  # Ended badly since the last commit began, so the store cannot know.
+        self._index = _Index()
+        # Jobs that ended badly and that the store may not know of, by submission.
+        self._unsaved: dict[int, list[Job]] = {}
+        self._being_saved: dict[int, list[Job]] = {}
         for submission in table.submissions.values():
-            self._hold_back(submission)
+            if submission.row.after or submission.row.after_any:
+                self._hold_back(submission)
 
     def add(self, submission: Submission, unsuccessful: Unsuccessful) -> None:
         """For one that has just been submitted, with all its jobs waiting or held."""
@@ -53,35 +99,52 @@ class Dependencies:
                 self._skip(submission, reason)
                 return
         self._hold_back(submission)
-        self._let_go_if_free(submission)
 
     def settle(self) -> None:
         """A work list, since each skip may cause more, down a chain of any length."""
-        finished = self._table.finished
+        finished, watched = self._table.finished, self._index.by_number
         while finished:
             job = finished.pop()
+            number = job.first >> ids.BITS
             if job.state is not State.SUCCEEDED:
-                self._unsaved.append(job)
-            if watching := self._watching.get(job.first >> ids.BITS):
-                keys = (job.first, None) if job.first == job.last else list(watching)
-                for barrier in [barrier for key in keys for barrier in watching.get(key, ())]:
+                self._unsaved.setdefault(number, []).append(job)
+                if job.submission.barriers and not job.submission.jobs:
+                    self._withdraw(job.submission)
+            if number in watched:
+                for barrier in self._index.near(job):
                     self._count(barrier, job)
 
     def on_commit(self) -> None:
-        self._unsaved.clear()
+        self._being_saved, self._unsaved = self._unsaved, {}
+
+    def on_committed(self) -> None:
+        """Not sooner: a commit that found no room is tried again later, and submits can overtake it."""
+        self._being_saved.clear()
 
     def awaited_by(self, submission: Submission) -> int | None:
         """One of the jobs that it still waits for."""
-        for interval in _intervals(submission):
-            if job := next(self._table.overlapping(interval[0]), None):
-                return ids.clip(job.ids, interval[0]).start
+        for barrier in filter(None, map(self._barriers.get, _intervals(submission))):
+            while barrier.passed < len(barrier.numbers):
+                first, last = ids.whole(barrier.numbers[barrier.passed])
+                part = max(first, barrier.interval[0]), min(last, barrier.interval[1])
+                if job := next(self._table.overlapping(part), None):
+                    return ids.clip(job.ids, part).start
+                barrier.passed += 1
         return None
 
     def _hold_back(self, submission: Submission) -> None:
         for key in _intervals(submission):
             if barrier := self._barriers.get(key) or self._erect(*key):
-                barrier.waiters.append(submission)
+                barrier.waiters[submission] = None
                 submission.barriers += 1
+        self._let_go_if_free(submission)
+
+    def _withdraw(self, submission: Submission) -> None:
+        submission.barriers = 0
+        for barrier in filter(None, map(self._barriers.get, _intervals(submission))):
+            barrier.waiters.pop(submission, None)
+            if not barrier.waiters:
+                self._remove(barrier)
 
     def _erect(self, interval: ids.Interval, strict: bool) -> _Barrier | None:
         barrier = _Barrier(interval, strict)
@@ -89,7 +152,7 @@ class Dependencies:
             barrier.unfinished += len(ids.clip(job.ids, interval))
             if (number := job.first >> ids.BITS) not in barrier.numbers[-1:]:
                 barrier.numbers.append(number)
-                self._watching.setdefault(number, {}).setdefault(_key(interval), {})[barrier] = None
+        self._index.add(barrier)
         return self._barriers.setdefault((interval, strict), barrier) if barrier.unfinished else None
 
     def _count(self, barrier: _Barrier, job: Job) -> None:
@@ -108,13 +171,7 @@ class Dependencies:
 
     def _remove(self, barrier: _Barrier) -> None:
         del self._barriers[barrier.interval, barrier.strict]
-        for number in barrier.numbers:
-            watching, key = self._watching[number], _key(barrier.interval)
-            del watching[key][barrier]
-            if not watching[key]:
-                del watching[key]
-            if not watching:
-                del self._watching[number]
+        self._index.remove(barrier)
 
     def _let_go_if_free(self, submission: Submission) -> None:
         if not submission.barriers:
@@ -129,18 +186,22 @@ class Dependencies:
                 self._table.move(job, State.SKIPPED)
 
     def _unsaved_failure(self, interval: ids.Interval) -> str | None:
-        for job in self._unsaved:
-            if members := ids.clip(job.ids, interval):
-                return why_skipped(members.start, job.state, job.reason)
+        for failures in self._being_saved, self._unsaved:
+            for jobs in _between(failures, interval[0] >> ids.BITS, interval[1] >> ids.BITS):
+                for job in jobs:
+                    if members := ids.clip(job.ids, interval):
+                        return why_skipped(members.start, job.state, job.reason)
         return None
 
 
-def _intervals(submission: Submission) -> list[tuple[ids.Interval, bool]]:
+def _intervals(submission: Submission) -> dict[tuple[ids.Interval, bool], None]:
     """A range that reaches past the newest job must not take in the submission itself, or later ones."""
     row, before = submission.row, (submission.row.number << ids.BITS) - 1
     wanted = [*((it, True) for it in row.after), *((it, False) for it in row.after_any)]
-    return [((first, min(last, before)), strict) for (first, last), strict in wanted if first <= before]
+    return {((first, min(last, before)), strict): None for (first, last), strict in wanted if first <= before}
 
 
-def _key(interval: ids.Interval) -> int | None:
-    return interval[0] if interval[0] == interval[1] else None
+def _between(entries: dict[int, T], first: int, last: int) -> list[T]:
+    """Those with keys from first to last, found by whichever way is shorter."""
+    keys = range(first, last + 1) if last - first < len(entries) else entries
+    return [entries[key] for key in keys if first <= key <= last and key in entries]

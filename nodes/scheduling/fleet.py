@@ -51,6 +51,10 @@ class Worker:
     unsaved: list[Report] = field(default_factory=list)  # Waiting for room on the disk.
 
     @property
+    def machine(self) -> tuple[str, str]:
+        return self.identity.process.host, self.identity.process.machine
+
+    @property
     def free(self) -> int:
         return self.identity.slots - self.booked
 
@@ -78,6 +82,7 @@ class Fleet:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         self.by_connection: dict[Hashable, Worker] = {}
+        self.by_machine: dict[tuple[str, str], dict[Worker, None]] = {}
         self._open: dict[Worker, None] = {}
         self._overbooked: dict[Worker, None] = {}
         self._stale: dict[Worker, None] = {}
@@ -86,7 +91,13 @@ class Fleet:
     def add(self, identity: Identity) -> Worker:
         self._serial += 1
         worker = self.workers[identity.id] = Worker(identity, self._serial)
+        self.by_machine.setdefault(worker.machine, {})[worker] = None
         return worker
+
+    def remove(self, worker: Worker) -> None:
+        del self.workers[worker.identity.id], self.by_machine[worker.machine][worker]
+        if not self.by_machine[worker.machine]:
+            del self.by_machine[worker.machine]
 
     def book(self, worker: Worker, booking: Booking) -> None:
         worker.bookings[booking.job.first] = booking

@@ -41,7 +41,7 @@ class Needs(Struct, frozen=True, gc=False):
     may_go_ahead: bool
     alone: bool
     quota: tuple[int, int] | None  # The array and its limit, once it has reached that.
-    memory: int = 0
+    memory: int = 0  # In a line's, the least that any of its jobs may need.
     python: str | None = None
 
     def are_within(self, worker: Identity) -> bool:

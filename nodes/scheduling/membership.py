@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from actorsched.nodes.protocol.requests import WorkerInfo
 from actorsched.nodes.protocol.specs import State
@@ -69,6 +69,7 @@ class Membership:
         worker.lease_ends = max(worker.lease_ends, journal.now + min(hello.lease_left, LONGEST_LEASE))
         self._fleet.by_connection[connection] = worker
         self._fleet.changed(worker)
+        self._table.queue.tell_apart_at(worker.identity.memory)
         self._table.queue.open_all()
 
         lease = self._grant(worker, hello.heartbeat)
@@ -80,7 +81,7 @@ class Membership:
         for booking in worker.bookings.values():
             if booking.job.intent is Intent.CANCEL:
                 journal.send(connection, Cancel(booking.job.first, booking.job.attempt))
-        self.ask_neighbours()
+        self._ask_among(self._fleet.by_machine[worker.machine])
 
     def on_heartbeat(self, worker: Worker, heartbeat: Heartbeat) -> None:
         self._journal.send_now(worker.connection, self._grant(worker, heartbeat))
@@ -99,7 +100,7 @@ class Membership:
     def on_closed(self, worker: Worker) -> None:
         self._forget_connection(worker)
         self._log(worker, "lost its connection")
-        self.ask_neighbours()
+        self._ask_among(self._fleet.by_machine[worker.machine])
 
     def on_gone(self, worker_id: str, reason: str) -> None:
         if (worker := self._fleet.workers.get(worker_id)) is not None:
@@ -129,29 +130,29 @@ class Membership:
 
     def ask_neighbours(self) -> None:
         """A worker on the same machine can tell that a quiet one is dead, long before its lease ends."""
-        since = self._journal.now - QUIET_AFTER * self._shortest_lease / PULSES_PER_LEASE
-        workers = self._fleet.workers.values()
-        quiet = [worker for worker in workers if worker.connection is None or worker.last_heard < since]
-        if not quiet:
-            return
-        neighbours = {
-            _machine(worker): worker for worker in workers if worker.connection and worker.last_heard >= since
-        }
-        for worker in quiet:
-            if neighbour := neighbours.get(_machine(worker)):
-                self._journal.send(neighbour.connection, Check(worker.identity.id, worker.identity.process))
+        for workers in self._fleet.by_machine.values():
+            if len(workers) > 1:
+                self._ask_among(workers)
 
     def describe(self, worker: Worker) -> WorkerInfo:
         running = [booking for booking in worker.bookings.values() if booking.job.state is State.RUNNING]
         who, used = worker.identity, min(worker.identity.slots, sum(booking.slots for booking in running))
         facts = who.slots, used, len(running), who.process.host, who.process.pid, who.allocation
+        use = worker.load, who.memory, worker.booked_memory
         if worker.lost_at is not None:
-            return WorkerInfo(who.name, "lost", *facts, "its lease ran out", worker.load)
+            return WorkerInfo(who.name, "lost", *facts, "its lease ran out", *use)
         if worker.connection is None:
-            return WorkerInfo(who.name, "lost", *facts, "not connected; its lease still runs", worker.load)
+            return WorkerInfo(who.name, "lost", *facts, "not connected; its lease still runs", *use)
         if worker.leaving:
-            return WorkerInfo(who.name, "draining", *facts, "it is leaving", worker.load)
-        return WorkerInfo(who.name, "ready", *facts, None, worker.load)
+            return WorkerInfo(who.name, "draining", *facts, "it is leaving", *use)
+        return WorkerInfo(who.name, "ready", *facts, None, *use)
+
+    def _ask_among(self, workers: Collection[Worker]) -> None:
+        since = self._journal.now - QUIET_AFTER * self._shortest_lease / PULSES_PER_LEASE
+        quiet = [worker for worker in workers if worker.connection is None or worker.last_heard < since]
+        lively = [worker for worker in workers if worker.connection and worker.last_heard >= since]
+        for worker in quiet if lively else ():
+            self._journal.send(lively[-1].connection, Check(worker.identity.id, worker.identity.process))
 
     def _reconcile(self, worker: Worker, hello: Hello) -> list[tuple[int, int]]:
         """Takes back what the worker does not hold, and returns what it holds that is no longer its own."""
@@ -190,12 +191,8 @@ class Membership:
         self._fleet.changed(worker)
 
     def _remove(self, worker: Worker) -> None:
-        del self._fleet.workers[worker.identity.id]
+        self._fleet.remove(worker)
         self._journal.changes.workers[worker.identity.id] = None
 
     def _log(self, worker: Worker, text: str) -> None:
         self._journal.ready.append(Log(f"worker {worker.identity.name} {text}"))
-
-
-def _machine(worker: Worker) -> tuple[str, str]:
-    return worker.identity.process.host, worker.identity.process.machine

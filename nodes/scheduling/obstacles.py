@@ -1,7 +1,7 @@
 """Why a job cannot start however long it waits, unless something else changes."""
 
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.sizes import show_size
+from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.work import Identity
 from actorsched.nodes.scheduling.dependencies import Dependencies
@@ -37,5 +37,5 @@ def _misfit(needs: Needs, workers: list[Identity]) -> str | None:
     if not (wide := [it for it in suited if it.slots >= needs.slots]):
         return f"needs {needs.slots} slots, and the largest {which} has {max(it.slots for it in suited)}"
     which += "" if len(wide) == len(suited) else f" with {needs.slots} slots"
-    most = show_size(max(it.memory for it in wide))
-    return f"needs {show_size(needs.memory)} of memory, and the largest {which} has {most}"
+    asked, offered = show_excess(needs.memory, max(it.memory for it in wide))
+    return f"needs {asked} of memory, and the largest {which} has {offered}"

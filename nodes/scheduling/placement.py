@@ -25,7 +25,7 @@ class Round:
     def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, now: float) -> None:
         self._table, self._fleet, self._attempts, self._now = table, fleet, attempts, now
         self._open = fleet.open()  # Less those that fill up or are reserved.
-        self._candidates: dict[Line, list[_Candidate]] = {}
+        self._candidates: dict[tuple[Line, int | None], list[_Candidate]] = {}  # By memory too.
         self._reservations: list[Reservation] = []  # Those with a free slot.
         self._provided_for: list[Job] = []
         self._passed_over: list[Line] = []
@@ -59,14 +59,14 @@ class Round:
             ends_by = math.inf if time is None else self._now + time
             for reservation in self._reservations:
                 if line.needs.are_within(reservation.worker.identity) and reservation.admit(
-                    slots, line.needs.memory, ends_by
+                    slots, job.options.memory or 0, ends_by
                 ):
                     return reservation.worker
         return worker
 
     def _least_busy(self, job: Job, line: Line) -> Worker | None:
-        if (heap := self._candidates.get(line)) is None:
-            heap = self._candidates[line] = [_candidate(worker) for worker in self._open]
+        if (heap := self._candidates.get(kind := (line, job.options.memory))) is None:
+            heap = self._candidates[kind] = [_candidate(worker) for worker in self._open]
             heapify(heap)
         while heap:  # A worker only gets busier in a round, so a stale entry is never too low in the heap.
             booked, worker = heap[0][4:]
@@ -82,7 +82,7 @@ class Round:
         """Reserves a worker for each member of the span, and passes the line over if there are too few."""
         queue, needs = self._table.queue, line.needs
         options = [
-            Reservation(worker, job.slots_on(worker.identity.slots), needs.memory)
+            Reservation(worker, job.slots_on(worker.identity.slots), job.options.memory or 0)
             for worker in self._open
             if needs.are_within(worker.identity)
         ]
@@ -118,16 +118,27 @@ class Round:
     def _recall_for_idle_workers(self) -> None:
         if not self._open or not (overbooked := self._fleet.overbooked()):
             return
-        idle = sum(worker.free > 0 for worker in self._open)
-        idle -= sum(worker.recalls > 0 for worker in overbooked)
-        holders = sorted((worker for worker in overbooked if not worker.recalls), key=lambda it: it.free)
-        for worker in holders[: max(0, idle)]:
+        idle = [worker for worker in self._open if worker.free > 0]
+        pythons = {worker.identity.python for worker in idle}
+        wanted = len(idle) - sum(worker.recalls > 0 for worker in overbooked)
+        for worker in sorted((it for it in overbooked if not it.recalls), key=lambda it: it.free):
+            if wanted <= 0:
+                return
             waiting = [booking for booking in worker.bookings.values() if booking.job.state is State.SENT]
-            self._attempts.recall(worker, waiting[worker.free // 2 :])  # The later half of its surplus.
+            # Of the later half of its surplus. A call that no idle worker can run would only be sent back.
+            movable = [
+                booking
+                for booking in waiting[worker.free // 2 :]
+                if (function := booking.job.submission.row.spec.function) is None
+                or function.python in pythons
+            ]
+            self._attempts.recall(worker, movable)
+            wanted -= bool(movable)
 
 
 def _has_room(worker: Worker, job: Job, line: Line) -> bool:
-    if not line.needs.are_within(worker.identity) or line.needs.memory > max(0, worker.free_memory):
+    memory = job.options.memory
+    if not line.needs.are_within(worker.identity) or (memory and memory > worker.free_memory):
         return False
     if line.needs.may_go_ahead:
         return worker.room_ahead > 0

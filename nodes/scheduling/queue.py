@@ -5,7 +5,10 @@ Jobs with equal needs share a heap, a line, so that one look settles all of them
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from heapq import heapify, heappop, heappush
+
+from msgspec.structs import replace
 
 from actorsched.nodes.scheduling.jobs import Job, Needs, Urgency
 from actorsched.nodes.scheduling.order import SortKey
@@ -31,12 +34,15 @@ class Queue:
         self.most_urgent_arrival: Urgency | None = None  # Since placement last looked.
         self._lines: dict[Needs, Line] = {}
         self._fronts: list[Entry] = []
+        self._worker_memories = [0]  # Every size that has been seen, in order.
         self._serial = 0
         self._size = 0
         self._removals = 0
 
     def add(self, job: Job) -> None:
         needs, urgency = job.needs, job.urgency
+        if needs.memory:
+            needs = replace(needs, memory=self._least_alike(needs.memory))
         if (line := self._lines.get(needs)) is None:
             line = self._lines[needs] = Line(needs)
         self._serial += 1
@@ -88,6 +94,23 @@ class Queue:
     def open_all(self) -> None:
         for line in [line for line in self._lines.values() if line.closed]:
             self.open(line)
+
+    def tell_apart_at(self, memory: int) -> None:
+        """Parts the jobs that a worker with this much memory could run from those that it could not."""
+        sizes = self._worker_memories
+        if memory in sizes[(at := bisect_left(sizes, memory)) : at + 1]:
+            return
+        mixed = self._least_alike(memory + 1)
+        sizes.insert(at, memory)
+        entries = [it for line in self._lines.values() if line.needs.memory == mixed for it in line.heap]
+        for job in [entry[4] for entry in entries if entry[4].entry is entry]:
+            self.remove(job)
+            self.add(job)
+
+    def _least_alike(self, memory: int) -> int:
+        """Sizes within a factor of two that fit the same workers are alike."""
+        too_small = self._worker_memories[bisect_left(self._worker_memories, memory) - 1]
+        return max(too_small + 1, 1 << memory.bit_length() - 1)
 
     def _compact(self) -> None:
         self._removals = 0

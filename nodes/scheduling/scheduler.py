@@ -90,6 +90,7 @@ class Scheduler:
                 self._flush()
             case Committed():
                 journal.on_committed()
+                self._dependencies.on_committed()
             case Closed(connection):
                 self._watches.on_closed(connection)
                 if (worker := self.fleet.by_connection.get(connection)) is not None:

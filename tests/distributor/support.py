@@ -1,6 +1,7 @@
 """Talking to a distributor from the test's own process, which costs far less than a command."""
 
 import contextlib
+import hashlib
 import os
 import socket
 import ssl
@@ -12,6 +13,7 @@ from actorsched.actors import codec
 from actorsched.nodes.protocol import ids, work
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.https import Connection
+from actorsched.nodes.protocol.payloads import PIECE, BlobPiece
 from actorsched.nodes.protocol.requests import (
     Change,
     Changed,
@@ -30,6 +32,7 @@ from actorsched.nodes.protocol.requests import (
     ShowJob,
     Submit,
     Submitted,
+    ToClient,
     Wait,
 )
 from actorsched.nodes.protocol.specs import Options, Spec, Submission
@@ -43,8 +46,11 @@ def select(*jobs):
     return Selection(tuple(ids.parse(str(job)) for job in jobs)) if jobs else EVERYTHING
 
 
-def submission(script="true", name="job", members=None, hold=False, **options):
-    return Submission(Spec(name, ("sh", "-c", script), "/"), Options(**options), members, hold)
+def submission(
+    script="true", name="job", members=None, hold=False, after=(), after_any=(), blobs=(), **options
+):
+    needs = (tuple(ids.parse(str(job)) for job in jobs) for jobs in (after, after_any))
+    return Submission(Spec(name, ("sh", "-c", script), "/"), Options(**options), members, hold, *needs, blobs)
 
 
 class Api(Connection):
@@ -118,6 +124,18 @@ class Api(Connection):
             session.ws_connect(f"wss://127.0.0.1:{access.port}{path}", ssl=False, max_msg_size=0) as opened,
         ):
             yield opened
+
+
+def blob_pieces(data):
+    name = hashlib.sha256(data).hexdigest()
+    return name, [BlobPiece(name, len(data), at, data[at : at + PIECE]) for at in range(0, len(data), PIECE)]
+
+
+async def call(connection, request):
+    """As a client does on its WebSocket."""
+    await connection.send_bytes(codec.encode([(1, request)]))
+    ((_, answer),) = codec.decode(await connection.receive_bytes(), list[tuple[int, ToClient]])
+    return answer
 
 
 def hello(name, slots=1):

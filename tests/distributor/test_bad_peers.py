@@ -13,12 +13,14 @@ import msgspec
 import psutil
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import ids, work
+from actorsched.nodes.protocol import ids, payloads, work
 from actorsched.nodes.protocol import requests as asks
-from actorsched.nodes.protocol.specs import Members, Outcome, State
+from actorsched.nodes.protocol.specs import Function, Members, Outcome, State
 from tests.distributor.support import (
     EVERYTHING,
     HEARTBEAT,
+    blob_pieces,
+    call,
     frame,
     hello,
     read_to_end,
@@ -92,6 +94,8 @@ def test_odd_values_in_any_field_of_a_request_get_an_answer_and_poison_nothing(c
     array = submission(members=Members.of_rows([("a",), ("b",)]), hold=True)
     api.submit_all([array, submission(hold=True)])
     selection, (first, last) = asks.Selection((ids.whole(1),), (State.HELD,), "j*"), ids.whole(1)
+    function = Function("3.11", 1, b"code", (), ((first, last, True),), ("arguments",))
+    call_spec = msgspec.structs.replace(array.spec, argv=(), function=function)
     samples = [
         asks.CountJobs(selection),
         asks.ListJobs(selection),
@@ -102,6 +106,12 @@ def test_odd_values_in_any_field_of_a_request_get_an_answer_and_poison_nothing(c
         asks.Forget(selection, 1.0, 0),
         work.Gone("worker", "reason"),
         api.submit_request(array),
+        api.submit_request(
+            msgspec.structs.replace(submission(after=[1], after_any=[2], memory=1), spec=call_spec)
+        ),
+        payloads.ReadBlob("0" * 64, 0),
+        payloads.ReadStream(first + 1, 1, work.RESULT, 0),
+        payloads.ReadResults(first, last),
     ]
     tried = 0
     for sample in samples:
@@ -115,12 +125,29 @@ def test_odd_values_in_any_field_of_a_request_get_an_answer_and_poison_nothing(c
     assert_unharmed(cluster, api, node)
 
 
+async def test_a_piece_of_a_blob_with_odd_values_is_refused_and_the_right_one_is_taken(cluster, api):
+    node = cluster.distributor()
+    name, pieces = blob_pieces(b"data")
+    submit = api.submit_request(submission(blobs=(name,)))
+    async with api.websocket("/client") as client:
+        beyond = payloads.BlobPiece(name, payloads.PIECE, payloads.PIECE, b"")
+        for piece in [beyond, *accepted(spoiled(pieces[0]), payloads.BlobPiece)]:
+            if piece != pieces[0]:
+                assert isinstance(await call(client, payloads.PutBlobs([piece])), asks.Refused)
+        assert await call(client, submit) == payloads.Missing([name])
+        assert await call(client, payloads.PutBlobs(pieces)) == asks.Done()
+        assert await call(client, submit) == asks.Submitted(1)
+    assert_unharmed(cluster, api, node)
+
+
 async def test_odd_values_in_any_field_of_a_workers_message_poison_nothing(cluster, api):
     node = cluster.distributor()
     samples = [
         work.Started(0, 1, 1.0),
         work.Output(0, 1, 1, 0, b"data", 0),
-        work.Ended(0, 1, Outcome.FAILED, "why", 1, 1.0, 1.0, 1.0, 1, 1, 1, 1, 1, b"out", b"err"),
+        work.Ended(
+            0, 1, Outcome.FAILED, "why", 1, 1.0, 1.0, 1.0, 1, 1, 1, 1, 1, b"out", b"err", False, 1, b"r", True
+        ),
     ]
     items = [item for sample in samples for item in accepted(spoiled(sample), work.Item)]
     api.submit(members=Members(((1, len(items), 1),)))

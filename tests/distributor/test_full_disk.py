@@ -9,8 +9,9 @@ import pytest
 
 from actorsched.nodes.protocol import work
 from actorsched.nodes.protocol.errors import DiskFull
-from actorsched.nodes.protocol.requests import Verb
-from tests.distributor.support import HEARTBEAT, Api, frame, hello, receive, stop, unshared
+from actorsched.nodes.protocol.payloads import PutBlobs
+from actorsched.nodes.protocol.requests import Done, Verb
+from tests.distributor.support import HEARTBEAT, Api, blob_pieces, call, frame, hello, receive, stop, unshared
 from tests.harness import require_program, until
 
 MB = 1 << 20
@@ -120,6 +121,18 @@ def test_a_submit_larger_than_the_disk_is_refused_and_smaller_ones_are_taken_aga
         api.submit("#" * 70 * MB)
     node.await_log("the disk has room again")
     assert api.submit() == 1
+
+
+async def test_a_blob_larger_than_the_disk_is_refused_and_leaves_it_as_free_as_before(disk):
+    disk.distributor()
+    free = os.statvfs(disk.path).f_bavail
+    async with disk.api.websocket("/client") as client:
+        for piece in blob_pieces(bytes(70 * MB))[1]:
+            if (answer := await call(client, PutBlobs([piece]))) != Done():
+                break
+    assert answer.disk_full and piece.offset > 20 * MB
+    assert os.statvfs(disk.path).f_bavail >= 0.98 * free
+    assert disk.api.submit("#" * MB) == 1
 
 
 def test_a_quota_is_a_full_disk_too(cluster, api):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from actorsched.actors import codec
 from actorsched.client import submission
-from actorsched.nodes.protocol import ids, requests, specs, work
+from actorsched.nodes.protocol import ids, payloads, requests, specs, work
 from actorsched.nodes.protocol.access import Access, Locator
 from actorsched.nodes.protocol.errors import BadInput
 
@@ -17,7 +17,20 @@ NEW = submission.build(
     ["echo", b"\xff", "{line}"], {"each_line": ["a"], "time": 1, "cwd": "/", "env": {"A": 1}}
 )
 ENDED = work.Ended(1, 1, specs.Outcome.FAILED, "why", -9, stdout=b"\xff")
+BLOB = "ab" * 32
+CALL = specs.Spec(
+    "f", (), "/", function=specs.Function("3.11", 1, b"f", (BLOB,), ((1, 1, True),), ("é", BLOB))
+)
+DEPENDENT = specs.Submission(CALL, specs.Options(memory=1), None, False, ((1, 1),), ((2, 3),), (BLOB,))
 SAMPLES = [
+    (requests.Submit(b"key", b"\x80", [DEPENDENT]), requests.FromClient),
+    (payloads.PutBlobs([payloads.BlobPiece(BLOB, 1, 0, b"x")]), requests.FromClient),
+    (payloads.Missing([BLOB]), requests.ToClient),
+    (payloads.ReadBlob(BLOB, 0), requests.Request),
+    (payloads.ReadStream(1, 1, work.CHECKPOINT, 0), requests.Request),
+    (payloads.ReadResults(1, 2, 0.5), requests.Request),
+    (payloads.Piece(b"x", True), requests.Reply),
+    (payloads.Results([payloads.Result(1, specs.State.FAILED, "why", 1, 1, 0.5, b"x")], 2), requests.Reply),
     (requests.Submit(b"key", b"\x80", [NEW]), requests.Request),
     (requests.Change(requests.Verb.UPDATE, requests.Selection(name="a*"), {"slots": 2}), requests.Request),
     (requests.ReadOutput(requests.Cursor(1), 2, (1, 2)), requests.Request),

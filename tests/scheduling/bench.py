@@ -1,16 +1,18 @@
 """A scheduler with no loop around it, driven by a few verbs. Jobs go by the ids that users see."""
 
+import sys
 from collections import defaultdict
 from itertools import count
 
 from actorsched.nodes.protocol import ids, work
 from actorsched.nodes.protocol.requests import Change, Selection, Submit, Verb
-from actorsched.nodes.protocol.specs import Members, Options, Outcome, Spec, Submission
+from actorsched.nodes.protocol.specs import Function, Members, Options, Outcome, Spec, Submission
 from actorsched.nodes.scheduling import events
 from actorsched.nodes.scheduling.scheduler import Scheduler
 from simulations.seeded.folder import Store
 
 LEASE = 8.0
+GIB = 1 << 30
 
 
 def job_id(text):
@@ -21,8 +23,26 @@ def selection(*texts):
     return Selection(tuple(map(ids.parse, texts)))
 
 
-def identity(name, slots, host=None):
-    return work.Identity(name, name, slots, work.ProcessId(host or name, "machine", "boot", 0, 1, 1))
+def identity(name, slots, host=None, **more):
+    return work.Identity(name, name, slots, work.ProcessId(host or name, "machine", "boot", 0, 1, 1), **more)
+
+
+def lines_run(action):
+    """The cost of an action, as the lines of the scheduler that it runs."""
+    count = 0
+
+    def trace(frame, event, _):
+        nonlocal count
+        count += 1
+        return trace if "nodes/scheduling/" in frame.f_code.co_filename else None
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    finally:
+        sys.settrace(previous)
+    return count
 
 
 class Bench:
@@ -82,13 +102,18 @@ class Bench:
         self.feed(events.Heard((client, 0), request, (client, 0)))
         return self.heard[client][before] if len(self.heard[client]) > before else None
 
-    def request(self, *, array=None, hold=False, name="job", **options):
+    def request(self, *, array=None, hold=False, name="job", after=(), after_any=(), python=None, **options):
         members = array and Members(((1, array, 1),) if isinstance(array, int) else array)
-        submission = Submission(Spec(name, ("true",), "/"), Options(**options), members, hold)
+        spec = Spec(name, ("true",), "/", function=python and Function(python, 1, b""))
+        needs = selection(*after).intervals, selection(*after_any).intervals
+        submission = Submission(spec, Options(**options), members, hold, *needs)
         return Submit(b"%d" % next(self._serial), b"", [submission])
 
     def submit(self, **options):
-        return str(self.ask(self.request(**options)).first_number)
+        return str(self.ask(self.store.vet(self.request(**options))).first_number)
+
+    def why(self, job):
+        return self.ask(events.Explain([job_id(job)]))[0]
 
     def change(self, verb, *jobs, **options):
         return self.ask(Change(Verb(verb), selection(*jobs), options))
@@ -102,9 +127,9 @@ class Bench:
 
     # Workers
 
-    def join(self, name, slots=1, host=None, lease_left=0.0):
+    def join(self, name, slots=1, host=None, lease_left=0.0, **more):
         """Or comes back, with what it holds."""
-        who = self._identities.setdefault(name, identity(name, slots, host))
+        who = self._identities.setdefault(name, identity(name, slots, host, **more))
         self.connections[name] = name, (number := next(self._serial))
         holds = [(job_id(job), attempt) for job, attempt in self.held[name].items()]
         self.tell(name, work.Hello(who, number, holds, lease_left, work.Heartbeat(self.now, 0, work.Load())))

@@ -5,14 +5,18 @@ from actorsched.nodes.protocol.specs import Options, Outcome, Spec
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
 from simulations.seeded.worker import Spool
-from tests.scheduling.bench import identity
+from tests.scheduling.bench import GIB, identity
 
 
 class Rig:
     """An agent with two slots and a lease of 8 s from time 0. Jobs go by number."""
 
     def __init__(self, pulse=None):
-        self.agent, self.now, self.wall_offset = Agent(identity("w", 2), Spool(room=3)), 0.0, 1e9
+        self.agent, self.now, self.wall_offset = (
+            Agent(identity("w", 2, memory=8 * GIB), Spool(room=3)),
+            0.0,
+            1e9,
+        )
         self.did, self.pulse, self.answering = [], pulse, True
         self.connect()
 
@@ -38,9 +42,11 @@ class Rig:
         self.feed(work.Welcome(epoch, 8, work.Lease(self.now, 8), [(job, 1) for job in replaced]))
         self.feed(work.Environment(b"", b"", False))
 
-    def send(self, *jobs, **options):
+    def send(self, *jobs, checkpoint=0, **options):
         for job in jobs:
-            self.feed(work.Start(job, 1, Spec("job", ("true",), "/"), Options(**options), b"", ()))
+            self.feed(
+                work.Start(job, 1, Spec("job", ("true",), "/"), Options(**options), b"", (), checkpoint)
+            )
 
     def end(self, job, status=0, run_time=None):
         outcome = Outcome.FAILED if status else Outcome.SUCCEEDED

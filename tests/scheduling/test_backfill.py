@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.work import Start
-from tests.scheduling.bench import Bench
+from tests.scheduling.bench import GIB, Bench
 
 
 def test_a_job_that_fits_no_worker_blocks_nobody_and_runs_when_one_joins(bench):
@@ -53,7 +53,7 @@ class Timeline:
     def __init__(self, *workers):
         self.bench, self.ends = Bench(), {}
         for index, slots in enumerate(workers):
-            self.bench.join(f"w{index}", slots)
+            self.bench.join(f"w{index}", slots, memory=8 * GIB)
 
     def seconds_until_sent(self, job, longest):
         bench = self.bench
@@ -96,3 +96,39 @@ def test_a_whole_node_job_starts_in_bounded_time_under_an_endless_stream_of_smal
     timeline.bench.submit(array=10_000_000, name="7")
     wide = timeline.bench.submit(slots=4, priority=1, name="1")
     assert timeline.seconds_until_sent(wide, 9) is not None  # The longest that any one job runs.
+
+
+sized_jobs = st.lists(
+    st.tuples(st.integers(1, 3), st.integers(0, 5), st.integers(1, 9), st.booleans()), min_size=1, max_size=4
+)
+
+
+def submit_sized(timeline, jobs, **more):
+    for slots, gib, seconds, limited in jobs:
+        options = {"slots": slots, "memory": gib * GIB or None, "time": seconds if limited else None}
+        timeline.bench.submit(name=str(seconds), **options, **more)
+
+
+@settings(max_examples=40)
+@given(sized_jobs, sized_jobs, st.integers(1, 6), st.integers(1, 8))
+def test_backfill_never_delays_a_job_that_waits_for_memory(running, later, width, gib):
+    def wait_with(others):
+        timeline = Timeline(8)
+        submit_sized(timeline, running)
+        for job in {str(it + 1) for it in range(len(running))} - set(timeline.bench.sent):
+            timeline.bench.change("cancel", job)
+        large = timeline.bench.submit(slots=width, memory=gib * GIB, priority=1, name="1")
+        submit_sized(timeline, others, array=99)
+        return timeline.seconds_until_sent(large, 30)
+
+    assert wait_with(later) == wait_with([])
+
+
+@settings(max_examples=40)
+@given(sized_jobs, st.lists(st.integers(1, 4), max_size=3))
+def test_a_job_that_needs_all_the_memory_starts_in_bounded_time_under_an_endless_stream(stream, others):
+    timeline = Timeline(4, *others)
+    submit_sized(timeline, stream, array=2)
+    timeline.bench.submit(array=10_000_000, name="7", memory=GIB)
+    large = timeline.bench.submit(memory=8 * GIB, priority=1, name="1")
+    assert timeline.seconds_until_sent(large, 9) is not None

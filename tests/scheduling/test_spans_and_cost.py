@@ -1,11 +1,9 @@
-import sys
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actorsched.nodes.protocol.requests import Refused
-from tests.scheduling.bench import Bench
+from tests.scheduling.bench import GIB, Bench, lines_run
 
 INDICES = [*range(1, 20, 3), *range(20, 25)]
 changes = st.tuples(
@@ -53,24 +51,6 @@ def test_a_bad_update_is_refused_and_changes_nothing(bench, options):
     assert bench.row(job).options is None
 
 
-def lines_run(action):
-    """The cost of an action, as the lines of the scheduler that it runs."""
-    count = 0
-
-    def trace(frame, event, _):
-        nonlocal count
-        count += 1
-        return trace if "nodes/scheduling/" in frame.f_code.co_filename else None
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        action()
-    finally:
-        sys.settrace(previous)
-    return count
-
-
 def test_an_array_of_ten_million_costs_what_one_of_twenty_does():
     def cost(size):
         bench = Bench()
@@ -94,6 +74,7 @@ QUEUES = {
     "priorities": lambda size: [{"priority": -index} for index in range(size)],
     "too wide for any worker": lambda size: [{"slots": 99, "time": 600 + it / 9} for it in range(size)],
     "wide, each with its own limit": lambda size: [{"slots": 4, "time": 600 + it / 9} for it in range(size)],
+    "each with its own memory": lambda size: [{"memory": 5 * GIB + it} for it in range(size)],
     "wide throttled arrays": lambda size: [{"slots": 4, "array": 9, "max_running": 2}] * size,
     "one throttled array in pieces": lambda size: [
         {"array": tuple((2 * it, 2 * it, 1) for it in range(size)), "max_running": 1}
@@ -105,8 +86,8 @@ QUEUES = {
 def test_no_event_costs_more_when_the_queue_is_longer(kind):
     def cost(size):
         bench = Bench()
-        bench.join("wide", 4)
-        bench.join("narrow", 2)
+        bench.join("wide", 4, memory=6 * GIB)
+        bench.join("narrow", 2, memory=GIB)
         for options in QUEUES[kind](size):
             bench.submit(**options)
 
@@ -128,3 +109,14 @@ def test_finished_jobs_leave_memory(bench):
     bench.submit(array=50)
     bench.drain("w")
     assert (bench.scheduler.table.submissions, bench.scheduler.table.environments) == ({}, {})
+
+
+def test_a_mass_reconnect_costs_each_worker_the_same_however_many_there_are():
+    def cost(size):
+        bench = Bench()
+        for number in range(size):
+            bench.join(f"w{number}")
+        bench.restart()
+        return lines_run(lambda: (bench.join("w0"), bench.join("w1"), bench.hang_up("w0")))
+
+    assert cost(200) == cost(5)

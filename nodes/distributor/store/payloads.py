@@ -41,32 +41,46 @@ class Blobs:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._pinned: dict[str, float] = {}
+        self._arriving: dict[str, float] = {}  # Deleting one costs its client another upload.
+        self._promised: dict[str, float] = {}  # To a submit that has been let in and is not yet saved.
 
     def put(self, pieces: list[BlobPiece]) -> None:
         for piece in pieces:
-            if piece.offset % PIECE or len(piece.data) != min(PIECE, piece.size - piece.offset):
+            size = min(PIECE, piece.size - piece.offset)
+            if piece.offset % PIECE or not 0 < len(piece.data) == size:
                 raise BadInput("a piece of a blob has the wrong place or size")
-            self._pinned[piece.name] = time.monotonic()
+            self._arriving[piece.name] = time.monotonic()
         with transaction(self._database):
             rows = [(piece.name, piece.offset, piece.size, piece.data) for piece in pieces]
             saving.insert(self._database, "OR IGNORE INTO blobs", rows)
 
     def missing(self, names: set[str]) -> list[str]:
-        self._pinned.update(dict.fromkeys(names, time.monotonic()))
         query = f"SELECT count(*) = (max(size) + {PIECE - 1}) / {PIECE} FROM blobs WHERE name = ?"
-        return [name for name in sorted(names) if not self._database.execute(query, [name]).fetchone()[0]]
+        missing = [name for name in sorted(names) if not self._database.execute(query, [name]).fetchone()[0]]
+        (self._arriving if missing else self._promised).update(dict.fromkeys(names, time.monotonic()))
+        return missing
 
     def unpin(self, names: list[str]) -> None:
         for name in names:
-            self._pinned.pop(name, None)
+            self._arriving.pop(name, None)
+            self._promised.pop(name, None)
+
+    def give_up_uploads(self) -> None:
+        self._arriving.clear()
+
+    def unpin_all(self) -> None:
+        self._arriving.clear()
+        self._promised.clear()
 
     def delete_unused(self, most_pieces: int) -> int:
-        self._pinned = {name: at for name, at in self._pinned.items() if at > time.monotonic() - PINNED_FOR}
+        since = time.monotonic() - PINNED_FOR
+        self._arriving = {name: at for name, at in self._arriving.items() if at > since}
+        self._promised = {name: at for name, at in self._promised.items() if at > since}
+        pinned = self._arriving.keys() | self._promised.keys()
         unused = self._database.execute(
             "SELECT rowid, name FROM blobs WHERE name NOT IN (SELECT name FROM blob_uses)"
         )
-        doomed = list(islice(((rowid,) for rowid, name in unused if name not in self._pinned), most_pieces))
+        doomed = list(islice(((rowid,) for rowid, name in unused if name not in pinned), most_pieces))
         unused.close()
         if doomed:
             with transaction(self._database):

@@ -1,6 +1,7 @@
 """Makes a sound state file out of the rows of a damaged one that can still be read."""
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 import tempfile
@@ -11,12 +12,13 @@ import msgspec
 
 from actorsched.actors import codec
 from actorsched.nodes.distributor import files, ownership
-from actorsched.nodes.distributor.store import database, loading, log_check, readable, saving, schema
+from actorsched.nodes.distributor.store import database, loading, log_check, readable, saving, schema, vetting
 from actorsched.nodes.distributor.store.id_mark import IdMark
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
+from actorsched.nodes.protocol.payloads import BlobPiece
 from actorsched.nodes.protocol.requests import AttemptInfo
-from actorsched.nodes.protocol.specs import FINISHED, PAGE, Options, Spec
+from actorsched.nodes.protocol.specs import FINISHED, PAGE, BlobName, JobId, Options, Spec
 from actorsched.nodes.protocol.work import Identity
 from actorsched.nodes.scheduling.records import JobRow, environment_digest
 
@@ -56,7 +58,9 @@ def _rebuild(folder: str, old: sqlite3.Connection, path: str) -> str:
         # The newest submissions may be the lost ones.
         (mark := IdMark(folder)).cover(max(highest + 1, loading.next_number(new)))
         saving.insert(new, "OR REPLACE INTO counters", [("highest number", mark.above_all)])
-        _mend(new, lost_any=bool({"jobs", "submissions", "needs"} & set(unreadable)))
+        _mend(new, set(unreadable))
+        _skip_dependents(new)
+        _delete_unsound_blobs(new)
         _delete_orphans(new)
         jobs, unfinished = new.execute(
             "SELECT total(members), total(members * (finished IS NULL))"
@@ -93,6 +97,13 @@ def _makes_sense(table: str, row: readable.Row) -> bool:
                 return bool(codec.decode(row[1], Identity).id == row[0])
             case "attempts":
                 msgspec.convert(row, AttemptInfo)
+            case "needs":
+                _, kind, first, last = msgspec.convert(row, tuple[int, int, JobId, JobId])
+                return bool(schema.NEEDS_END <= kind <= schema.NEEDS_RESULTS and first <= last)
+            case "blobs":
+                msgspec.convert((row[0], row[2], row[1], row[3]), BlobPiece, builtin_types=(bytes,))
+            case "blob_uses":
+                msgspec.convert(row, tuple[int, BlobName])
             case "jobs":
                 fields = dict(zip(JobRow.__struct_fields__, row, strict=True))
                 fields |= {"careful": bool(row[8]), "options": row[12] and codec.decode(row[12], Options)}
@@ -114,7 +125,7 @@ def _delete_orphans(new: sqlite3.Connection) -> None:
         new.execute(f"DELETE FROM {table} WHERE job NOT IN (SELECT first FROM jobs)")
 
 
-def _mend(new: sqlite3.Connection, lost_any: bool) -> None:
+def _mend(new: sqlite3.Connection, unreadable: set[str]) -> None:
     """Fails the unfinished jobs that could only run wrongly, or twice."""
     broken = [
         number
@@ -129,11 +140,36 @@ def _mend(new: sqlite3.Connection, lost_any: bool) -> None:
     why = "what it needs was lost when the state file was damaged; submit it again", time.time()
     new.executemany(fail + "first BETWEEN ? AND ?", [(*why, *ids.whole(number)) for number in broken])
     new.execute(fail + "state IN ('sent', 'running') AND worker NOT IN (SELECT id FROM workers)", why)
-    if lost_any:  # One that waits for a job that is gone would start as if that had succeeded.
+    if "needs" in unreadable:  # There is no telling which of them had dependencies.
+        new.execute(fail + "state IN ('waiting', 'held')", why)
+    elif unreadable & {"jobs", "submissions"}:  # It would start as if a job that is gone had succeeded.
         new.execute(
-            fail + f"(state = 'waiting' OR state = 'held' AND {_SUBMISSION} IN (SELECT number FROM needs))",
-            why,
+            fail + f"state IN ('waiting', 'held') AND {_SUBMISSION} IN (SELECT number FROM needs)", why
         )
+
+
+def _skip_dependents(new: sqlite3.Connection) -> None:
+    """Of the jobs that have just been failed. A job depends only on older ones, so one pass will do."""
+    for number, first, last in new.execute(
+        f"SELECT number, first, last FROM needs WHERE kind = {schema.NEEDS_SUCCESS} AND number IN"
+        f" (SELECT {_SUBMISSION} FROM jobs WHERE state IN ('waiting', 'held')) ORDER BY number"
+    ).fetchall():
+        if reason := vetting.reason_to_skip(new, (first, min(last, (number << ids.BITS) - 1))):
+            new.execute(
+                "UPDATE jobs SET state = 'skipped', reason = ?, finished = ?"
+                " WHERE state IN ('waiting', 'held') AND first BETWEEN ? AND ?",
+                [reason, time.time(), *ids.whole(number)],
+            )
+
+
+def _delete_unsound_blobs(new: sqlite3.Connection) -> None:
+    """Or the next client with the same argument would be told that it is here already."""
+    for (name,) in new.execute("SELECT DISTINCT name FROM blobs").fetchall():
+        digest = hashlib.sha256()
+        for (data,) in new.execute("SELECT data FROM blobs WHERE name = ? ORDER BY offset", [name]):
+            digest.update(data)
+        if digest.hexdigest() != name:
+            new.execute("DELETE FROM blobs WHERE name = ?", [name])
 
 
 def _needs_pages(spec: Spec) -> bool:

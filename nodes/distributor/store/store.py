@@ -30,7 +30,7 @@ from actorsched.nodes.distributor.store.database import (
 )
 from actorsched.nodes.distributor.store.id_mark import IdMark
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.payloads import PutBlobs, ReadBlob, ReadResults, ReadStream
+from actorsched.nodes.protocol.payloads import BlobPiece, PutBlobs, ReadBlob, ReadResults, ReadStream
 from actorsched.nodes.protocol.requests import (
     CountJobs,
     Counts,
@@ -153,10 +153,7 @@ class Store(Resource):
             case Submit():
                 return vetting.vet(database, self._blobs, request)
             case PutBlobs(pieces):
-                if self._full:
-                    return self._no_room()
-                self._blobs.put(pieces)
-                return Done()
+                return self._put(pieces)
             case ReadBlob():
                 return self._blobs.read(request)
             case ReadStream():
@@ -167,7 +164,22 @@ class Store(Resource):
                 return self._forget(request)
         raise TypeError(f"the store does not expect {request!r}")
 
+    def _put(self, pieces: list[BlobPiece]) -> Done | Refused:
+        try:
+            if not self._full:
+                self._blobs.put(pieces)
+                return Done()
+        except sqlite3.Error as error:
+            if not is_out_of_space(error):
+                raise
+        self._blobs.give_up_uploads()  # Or the part that did fit would keep the disk full.
+        while self._forget(Forget(Selection(()))).after is not None:
+            pass
+        return self._no_room()
+
     def _forget(self, request: Forget) -> Forgotten:
+        if self._full:  # No submit is on its way, since all are refused.
+            self._blobs.unpin_all()
         done = self._with_reserve(
             lambda: forget.forget(self._database, request, self._blobs, self._tally), reserve.LEFT_BY_FORGET
         )

@@ -4,6 +4,7 @@ import sqlite3
 
 from actorsched.nodes.distributor.store import queries
 from actorsched.nodes.distributor.store.payloads import Blobs
+from actorsched.nodes.protocol.ids import Interval
 from actorsched.nodes.protocol.payloads import Missing
 from actorsched.nodes.protocol.requests import Selection, Submit
 from actorsched.nodes.protocol.specs import FINISHED, State
@@ -27,10 +28,12 @@ def vet(database: sqlite3.Connection, blobs: Blobs, submit: Submit) -> Submitted
     queries.verify(database, Selection(tuple(strict | lenient)))
     if missing := blobs.missing({name for it in submit.submissions for name in it.blobs}):
         return Missing(missing)
-    unsuccessful = {}
-    for interval in strict:
-        found = queries.spans(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
-        if entry := next(found, None):
-            jobs, (state, reason) = entry
-            unsuccessful[interval] = why_skipped(jobs.start, State(state), reason)
-    return Vetted(submit, unsuccessful)
+    return Vetted(submit, {it: reason for it in strict if (reason := reason_to_skip(database, it))})
+
+
+def reason_to_skip(database: sqlite3.Connection, interval: Interval) -> str | None:
+    """For a job that needs all of the interval to succeed."""
+    found = queries.spans(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
+    for jobs, (state, reason) in found:
+        return why_skipped(jobs.start, State(state), reason)
+    return None

@@ -64,7 +64,7 @@ class Agent:
         self.lease = Lease()
         self.outbox = Outbox(spool)
         self._out: list[Instruction] = []
-        self.slots = Slots(identity.slots, self.outbox, self._out)
+        self.slots = Slots(identity.slots, identity.memory, self.outbox, self._out)
         self._environments: dict[bytes, bytes] = {}
         self._writers: list[object] = []
         self._load = Load()
@@ -251,6 +251,13 @@ class Agent:
         if self._leave is None or self.slots.running:
             return math.inf
         patience = HURRIED_PATIENCE if self._leave.at_once else GOODBYE_PATIENCE
+        if (
+            self._give_up_at == math.inf
+            and self.outbox.ended
+            and not (self._connected or self._leave.at_once)
+        ):
+            waiting = f"waiting up to {patience:g} s for the distributor, to report how its jobs ended"
+            self._out.append(Log(f"{waiting}; Ctrl-C gives up"))
         self._give_up_at = min(self._give_up_at, now + patience)
         if now >= self._give_up_at or not (self._connected or self.outbox.ended):
             if self.outbox.ended:

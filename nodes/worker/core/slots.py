@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from actorsched.nodes.protocol.sizes import show_size
+from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.work import Attempt, Ended, Start, Started
 from actorsched.nodes.worker.core.events import Instruction, Launch, OverMemory, Stop
@@ -35,8 +35,9 @@ class Running:
 
 
 class Slots:
-    def __init__(self, count: int, outbox: Outbox, out: list[Instruction]) -> None:
+    def __init__(self, count: int, memory: int, outbox: Outbox, out: list[Instruction]) -> None:
         self.free = count
+        self._free_memory = memory  # The distributor's count is off if an `update` came too late for a job.
         self.backlog: OrderedDict[Attempt, Launch] = OrderedDict()
         self.running: dict[Attempt, Running] = {}  # Oldest first.
         self.unjudged: dict[Attempt, tuple[Ended, float]] = {}
@@ -55,10 +56,12 @@ class Slots:
     def launch_what_fits(self, now: float, wall_time: float) -> None:
         while self.backlog and self.free:
             attempt, launch = next(iter(self.backlog.items()))
-            if (slots := launch.start.options.slots) > self.free:
+            options = launch.start.options
+            if options.slots > self.free or (options.memory and options.memory > self._free_memory):
                 return
             del self.backlog[attempt]
-            self.free -= slots
+            self.free -= options.slots
+            self._free_memory -= options.memory or 0
             self._backlog_moved = now
             self.running[attempt] = Running(launch.start, now)
             if not launch.start.has_inputs:
@@ -73,9 +76,11 @@ class Slots:
             self._limited[attempt] = job
 
     def on_over_memory(self, event: OverMemory) -> None:
-        if (job := self.running.get(event.attempt)) and (limit := job.start.options.memory) and not job.stop:
-            facts = f"used {show_size(event.used)}, past its memory limit of {show_size(limit)}"
-            if event.inherited:
+        if (job := self.running.get(event.attempt)) and (limit := job.start.options.memory):
+            facts = "used {}, past its memory limit of {}".format(*show_excess(event.used, limit))
+            if job.stop is not None:  # Its grace is cut short, and it ends for the reason that it had.
+                self.stop(event.attempt, job.stop.outcome, job.stop.reason, SIGKILL)
+            elif event.inherited:
                 self.stop(event.attempt, Outcome.EVICTED, f"its reused process {facts}", SIGKILL)
             else:
                 self.stop(event.attempt, Outcome.FAILED, f"killed: it {facts}", SIGKILL)
@@ -104,6 +109,7 @@ class Slots:
     def remove(self, attempt: Attempt) -> Running:
         job = self.running.pop(attempt)
         self.free += job.start.options.slots
+        self._free_memory += job.start.options.memory or 0
         self._unreported.pop(attempt, None)
         self._limited.pop(attempt, None)
         self.replaced.discard(attempt)

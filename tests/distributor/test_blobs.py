@@ -1,0 +1,77 @@
+"""Large arguments, and the results that calls need: kept for as long as that is, and no longer."""
+
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from actorsched.nodes.distributor.store import payloads as stored
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.payloads import PIECE, Missing, Piece, PutBlobs, ReadBlob
+from actorsched.nodes.protocol.requests import Done, Submit, Submitted, Verb
+from actorsched.nodes.protocol.specs import Function, Members
+from actorsched.nodes.scheduling.events import Vetted
+from tests.distributor import saved
+from tests.distributor.support import EVERYTHING, blob_pieces, call, forget, submission
+from tests.distributor.test_forget import disk_use
+
+DATA = os.urandom(2 * PIECE + 5)
+NAME, PIECES = blob_pieces(DATA)
+
+
+async def test_a_blob_counts_only_when_whole_is_stored_once_and_goes_with_its_last_user(cluster, api):
+    node = cluster.distributor()
+    first, second = (api.submit_request(submission(blobs=(NAME,))) for _ in range(2))
+    async with api.websocket("/client") as client:
+        assert await call(client, first) == Missing([NAME])
+        assert await call(client, PutBlobs(PIECES[:2])) == Done()
+    node.crash()
+    node = cluster.distributor()
+    async with api.websocket("/client") as client:
+        assert await call(client, first := replace(first, resent=True)) == Missing([NAME])
+        assert api.counts() == {}
+        for piece in PIECES:
+            await call(client, PutBlobs([piece, piece]))
+            api.forget()
+        assert [await call(client, it) for it in (first, first, second)] == [
+            Submitted(it) for it in (1, 1, 2)
+        ]
+    node.crash()
+    cluster.distributor()
+
+    api.change(Verb.CANCEL, 1)
+    assert api.forget() == 1
+    read = [api.ask(ReadBlob(NAME, piece.offset), Piece) for piece in PIECES]
+    assert (b"".join(it.data for it in read), [it.is_last for it in read]) == (DATA, [False, False, True])
+    assert len(DATA) < disk_use(cluster.folder) < len(DATA) + PIECE
+    api.change(Verb.CANCEL, 2)
+    assert api.forget() == 1
+    assert disk_use(cluster.folder) < PIECE // 4
+
+
+def test_forget_spares_the_blob_of_a_submit_on_its_way_unless_that_never_comes(tmp_path, monkeypatch):
+    with saved.opened(tmp_path) as ask:
+        ask(PutBlobs(PIECES))
+    with saved.opened(tmp_path) as ask:
+        assert isinstance(ask(Submit(b"key", b"", [submission(blobs=(NAME,))])), Vetted)
+        forget(ask, EVERYTHING)
+        assert ask(ReadBlob(NAME, 0)).data == DATA[:PIECE]
+        monkeypatch.setattr(stored, "PINNED_FOR", 0)
+        forget(ask, EVERYTHING)
+        with pytest.raises(BadInput, match="no longer in the state file"):
+            ask(ReadBlob(NAME, 0))
+
+
+def test_forget_spares_the_jobs_whose_results_an_unfinished_call_takes(cluster, api):
+    cluster.distributor()
+    cluster.worker(1)
+    api.submit_all([submission(members=Members(((0, 1, 1),)))] * 2 + [submission()] * 2)
+    api.wait()
+    results = tuple((*it, False) for it in (ids.parse("1"), ids.parse("2.0"), ids.of_submission(3, False)))
+    taker = submission(hold=True, after=[1, "2.0", 3, 4])
+    api.submit_all([replace(taker, spec=replace(taker.spec, function=Function("3", 1, b"", (), results)))])
+    api.forget()
+    assert [ids.show(it.first) for it in api.jobs()] == ["1.0", "1.1", "2.0", "3", "5"]
+    api.change(Verb.CANCEL)
+    assert api.forget() == 5
