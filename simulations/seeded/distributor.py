@@ -169,7 +169,14 @@ class Distributor(Process):
         resent = message.key if isinstance(message, Submit) and message.resent else b""
         if number := self._folder.store.keys.get(resent):
             self.carry_out(self._scheduler.handle(events.SubmittedBefore(resent, number), self.host.clock()))
-        self.run(self._feed, (events.Heard(end, message, end),))
+        self.run(self._hear, (end, message))
+
+    def _hear(self, end: End, message: object) -> None:
+        if isinstance(message, Submit) and message.submissions[0].after:
+            if self._folder.address is not self:  # The successor holds the lock on the state file.
+                return
+            message = self._folder.store.vet(message)
+        self._feed(events.Heard(end, message, end))
 
     def _feed(self, event: events.Event) -> None:
         assert self._scheduler is not None

@@ -6,9 +6,11 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.requests import AttemptInfo
+from actorsched.nodes.protocol.requests import AttemptInfo, Submit
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.protocol.work import Attempt, Identity, Pulse
+from actorsched.nodes.protocol.work import CHECKPOINT, STDOUT, Attempt, Identity, Pulse
+from actorsched.nodes.scheduling.dependencies import why_skipped
+from actorsched.nodes.scheduling.events import Vetted
 from actorsched.nodes.scheduling.records import Changes, JobRow, Saved, SubmissionRow
 
 if TYPE_CHECKING:
@@ -24,8 +26,10 @@ class Store:
         self.keys: dict[bytes, int] = {}
         self.jobs: dict[int, JobRow] = {}
         self.unfinished: dict[int, JobRow] = {}
+        self._spans: defaultdict[int, dict[int, JobRow]] = defaultdict(dict)  # By submission.
         self.attempts: dict[Attempt, AttemptInfo] = {}
-        self.output: defaultdict[Attempt, dict[int, bytes]] = defaultdict(dict)  # By where a chunk ends.
+        # By attempt and stream, and then by where a chunk ends.
+        self.output: defaultdict[tuple[Attempt, int], dict[int, bytes]] = defaultdict(dict)
         self.workers: dict[str, Identity] = {}
 
     def save(self, changes: Changes) -> None:
@@ -36,12 +40,16 @@ class Store:
                 self.keys[submission.key] = submission.number
         for row in changes.jobs:
             self.jobs[row.first] = self.unfinished[row.first] = row
+            self._spans[row.first >> ids.BITS][row.first] = row
             if row.finished is not None:
                 del self.unfinished[row.first]
         for attempt in changes.attempts:
             self.attempts[attempt.job, attempt.attempt] = attempt
         for chunk in changes.output:
-            self.output[chunk.job, chunk.attempt].setdefault(chunk.offset + len(chunk.data), chunk.data)
+            chunks = self.output[(chunk.job, chunk.attempt), chunk.stream]
+            chunks.setdefault(chunk.offset + len(chunk.data), chunk.data)
+        for stale in changes.stale_checkpoints:
+            self.output.pop((stale, CHECKPOINT), None)
         for worker, identity in changes.workers.items():
             if identity is None:
                 self.workers.pop(worker, None)
@@ -65,8 +73,21 @@ class Store:
     def unfinished_in(self, interval: ids.Interval) -> list[JobRow]:
         return [row for row in self.unfinished.values() if ids.clip(row.ids, interval)]
 
-    def output_of(self, attempt: Attempt) -> bytes:
-        return b"".join(data for _, data in sorted(self.output[attempt].items()))
+    def rows_in(self, interval: ids.Interval) -> list[JobRow]:
+        numbers = range(interval[0] >> ids.BITS, min(interval[1] >> ids.BITS, len(self.submissions)) + 1)
+        return [row for it in numbers for row in self._spans[it].values() if ids.clip(row.ids, interval)]
+
+    def vet(self, submit: Submit) -> Vetted:
+        unsuccessful = {
+            interval: why_skipped(ids.clip(row.ids, interval).start, row.state, row.reason)
+            for interval in dict.fromkeys(it for submission in submit.submissions for it in submission.after)
+            for row in self.rows_in(interval)
+            if row.finished is not None and row.state is not State.SUCCEEDED
+        }
+        return Vetted(submit, unsuccessful)
+
+    def output_of(self, attempt: Attempt, stream: int = STDOUT) -> bytes:
+        return b"".join(data for _, data in sorted(self.output[attempt, stream].items()))
 
 
 class Folder:

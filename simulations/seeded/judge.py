@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.requests import AttemptInfo, Change, Finished, Verb
-from actorsched.nodes.protocol.specs import Outcome, State
+from actorsched.nodes.protocol.specs import Outcome, State, Submission
 from actorsched.nodes.scheduling.jobs import MOST_LOSSES
 from actorsched.nodes.scheduling.records import Changes, Intent, JobRow
 from simulations.seeded.programs import Cause, Program
@@ -36,6 +36,7 @@ class Judge:
         self.alive: dict[Program, None] = {}
         self._by_plan: defaultdict[str, dict[Program, None]] = defaultdict(dict)
         self._changes: list[Change] = []
+        self.asked: dict[str, Submission] = {}  # By plan.
 
     # What programs do
 
@@ -47,6 +48,14 @@ class Judge:
             raise Broken("one live attempt", f"started attempt {program.attempt} twice", program.job)
         if (used := sum(it.start.options.slots for it in machine.programs)) > machine.slots:
             raise Broken("no slot is overbooked", f"makes {used} of {machine.slots} slots used", program.job)
+        if (used := sum(it.start.options.memory or 0 for it in machine.programs)) > machine.memory:
+            raise Broken("no memory is overbooked", f"makes {used} of {machine.memory} bytes", program.job)
+        self._check_dependencies(program)
+        reported = [it for it in earlier if self._was_reported(it)]
+        if program.checkpoint != (left := reported[-1].checkpoint if reported else None):
+            raise Broken(
+                "a checkpoint is handed on", f"finds {program.checkpoint!r}, not {left!r}", program.job
+            )
         earlier.append(program)
         self.alive[program] = self._by_plan[program.plan.name][program] = None
         self.on_running(program)
@@ -129,6 +138,19 @@ class Judge:
             if counts[number] != (members.count if members else 1):
                 raise Broken("acknowledged is durable", f"has {counts[number]} members", ids.whole(number)[1])
 
+    def _check_dependencies(self, program: Program) -> None:
+        """By the saved outcomes, each of which has been checked against its programs."""
+        asked = self.asked[program.plan.name]
+        for interval in asked.after + asked.after_any:
+            for row in self._store.rows_in(interval):
+                if row.finished is None or (interval in asked.after and row.state is not State.SUCCEEDED):
+                    detail = f"starts though job {ids.show(row.first)} is {row.state}"
+                    raise Broken("dependencies come first", detail, program.job)
+
+    def _was_reported(self, program: Program) -> bool:
+        info = self._store.attempts.get((program.job, program.attempt))
+        return info is not None and info.status is not None
+
     def _check_attempt(self, info: AttemptInfo) -> None:
         job = info.job
         program = next((it for it in self.programs.get(job, []) if it.attempt == info.attempt), None)
@@ -160,6 +182,10 @@ class Judge:
             earned = (
                 options.once or row.failures > options.retries or outcomes.count(Outcome.LOST) >= MOST_LOSSES
             )
+        elif row.state is State.SKIPPED:
+            after = self.asked[self._store.submissions[job >> ids.BITS].spec.name].after
+            needed = [it for interval in after for it in self._store.rows_in(interval)]
+            earned = any(it.finished is not None and it.state is not State.SUCCEEDED for it in needed)
         else:
             asked = [it.selection.intervals[0] for it in self._changes if it.verb is Verb.CANCEL]
             earned = any(first <= row.first and row.last <= last for first, last in asked)
@@ -174,6 +200,8 @@ class Judge:
 
 
 def _failed_by_itself(program: Program) -> bool:
+    if program.outgrew and program.stop is not None and program.stop.outcome is Outcome.FAILED:
+        return True
     limit = program.start.options.time
     if program.stop is not None and program.stop.outcome is Outcome.FAILED and limit is not None:
         return program.worked >= 0.99 * limit  # Clocks drift.

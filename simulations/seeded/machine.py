@@ -20,7 +20,8 @@ REACTION = 0.02  # The longest that an awake warden takes to act.
 
 
 class Machine:
-    def __init__(self, world: World, host: Host, slots: int, shares_folder: bool) -> None:
+    def __init__(self, world: World, host: Host, slots: int, memory: int, shares_folder: bool) -> None:
+        self.memory = memory
         self.world, self.host, self.slots, self.shares_folder = world, host, slots, shares_folder
         self.programs: dict[Program, None] = {}  # Alive, frozen or not.
         self.gate_open = False

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.protocol.work import STDOUT, Ended, Output, Start
-from actorsched.nodes.worker.core.events import NotLaunched, Stop, Wrote
+from actorsched.nodes.protocol.work import CHECKPOINT, STDOUT, Ended, Output, Start
+from actorsched.nodes.worker.core.events import NotLaunched, OverMemory, Stop, Supplied, Wrote
 from actorsched.nodes.worker.core.slots import SIGKILL
 
 if TYPE_CHECKING:
@@ -31,6 +31,9 @@ class Program:
         self.status: int | None = None
         self.cause: Cause | None = None
         self.printed = b""
+        self.checkpoint: bytes | None = None
+        self._found: bytes | None = None
+        self.outgrew = False
         self.stop: Stop | None = None
         self.worked = 0.0  # Up to the latest freeze, counted from the decision to launch it.
         self._since = worker.decided_at
@@ -87,6 +90,13 @@ class Program:
         if self._stretches:
             self.printed += f"{self._loop.steps} ".encode().ljust(self.plan.print_size)
             self.worker.later(self._loop.between(1e-4, 0.02), self._send_output)
+            if self.plan.saves:
+                self.checkpoint = None if self._loop.chance(0.1) else b"step %d" % self._loop.steps
+            if self.plan.greedy and (limit := self.start.options.memory) and self._loop.chance(0.3):
+                self.outgrew = True
+                self.worker.later(
+                    0.01, self.worker.feed, OverMemory((self.job, self.attempt), 2 * limit, False)
+                )
             self._left = self._stretch
             self._work()
         elif self.plan.deadly:
@@ -100,15 +110,24 @@ class Program:
     def launch(self) -> None:
         if self._reported:
             return
+        folder = self._world.folder
+        if self.start.checkpoint and not (folder.address and folder.address.alive):
+            self.worker.later(0.2 * self._world.period, self.launch)
+            return
         if not self.machine.gate_open:
             self._give_up()
             return
+        if self.start.checkpoint:
+            self.checkpoint = folder.store.output_of((self.job, self.start.checkpoint), CHECKPOINT)
+            self._found, self._since = self.checkpoint, self._loop.now
         self._note(f"starts on {self.worker.name}")
         self.launched = True
         self._began, self._wall_time = self.machine.host.clock(), self.machine.host.wall_clock()
         self.machine.programs[self] = None
         self._world.judge.on_launch(self)
         self._work()
+        if self.start.has_inputs:
+            self.worker.feed(Supplied((self.job, self.attempt), self._wall_time))
 
     def on_stop(self, stop: Stop) -> None:
         if not self.launched:
@@ -140,10 +159,16 @@ class Program:
         outcome, reason = (Outcome.FAILED, "it failed") if self.status else (Outcome.SUCCEEDED, None)
         if self.stop is not None:
             outcome, reason = self.stop.outcome, self.stop.reason
+        left = None
+        if outcome is not Outcome.SUCCEEDED and self.checkpoint != self._found:
+            left = self.checkpoint is not None
+            if self.checkpoint:
+                chunk = Output(self.job, self.attempt, CHECKPOINT, 0, self.checkpoint)
+                self.worker.feed(Wrote([chunk], self))
         ended = Ended(
             self.job, self.attempt, outcome, reason, self.status, self._wall_time,
             run_time=self.machine.host.clock() - self._began,
-            stdout_size=len(self.printed), stdout=self.printed[self._sent :],
+            stdout_size=len(self.printed), stdout=self.printed[self._sent :], checkpoint=left,
         )  # fmt: skip
         self.worker.on_job_exit(self, ended)
 

@@ -7,6 +7,7 @@ from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
 from actorsched.nodes.protocol.work import PULSES_PER_LEASE
 
 STORM = 40  # Pulse periods in which jobs are submitted and faults strike.
+GIB = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Plan:
     polite: bool  # Exits with 0 on TERM.
     fragile: bool  # Fails when it thaws.
     deadly: bool  # Kills its worker.
+    greedy: bool  # Sometimes outgrows its memory limit.
+    saves: bool  # Writes its checkpoint, or deletes it, when it prints.
+    after: int  # How many dependencies it is given, among the jobs that have an id by then.
 
 
 class Scenario:
@@ -35,6 +39,8 @@ class Scenario:
         self.scale = max(1, count // 6)
         # The first machine is the largest and always comes back, so every job fits somewhere in the end.
         self.slots = sorted((random.choice([1, 1, 2, 3, 4, 8]) for _ in range(count)), reverse=True)
+        self.memory = [8 * GIB, *(random.choice([2, 4, 8]) * GIB for _ in range(count - 1))]
+        self._linked = random.choice([0.0, 0.3, 0.8])  # The share of submissions with dependencies.
         self.sharing = random.choice([0.0, 0.5, 1.0, 1.0])  # The share of machines that see the folder.
         self.heads = random.choice([1, 2])
         self.drift = random.choice([0.0, 0.004])
@@ -65,6 +71,7 @@ class Scenario:
             once=rarely(0.15),
             max_running=random.randint(1, 3) if count and rarely(0.2) else None,
             grace=random.choice([0.2, 3]) * self.period,
+            memory=random.randint(1, 8) * GIB if rarely(0.25) else None,
         )
         members = Members(tuple(ranges)) if count else None
         return Plan(
@@ -81,4 +88,7 @@ class Scenario:
             polite=rarely(0.3),
             fragile=rarely(0.2),
             deadly=not count and seconds <= 3 * self.period and rarely(0.04),
+            greedy=rarely(0.2),
+            saves=rarely(0.5),
+            after=random.randint(1, 3) if rarely(self._linked) else 0,
         )

@@ -19,9 +19,10 @@ from actorsched.nodes.protocol.requests import (
     Verb,
     Wait,
 )
+from actorsched.nodes.protocol.specs import Submission
 from simulations.seeded.loop import Host, Process
 from simulations.seeded.network import CLOSED, End
-from simulations.seeded.scenario import Plan
+from simulations.seeded.scenario import GIB, Plan
 
 if TYPE_CHECKING:
     from simulations.seeded.world import World
@@ -42,7 +43,23 @@ class Users(Process):
             self._wait(ids.of_submission(answer.first_number, plan.submission.members is not None))
 
         environment = b"environment %d" % self.loop.random.randrange(3)
-        self._ask(Submit(plan.name.encode(), environment, [plan.submission]), on_answer)
+        submission = self._world.judge.asked[plan.name] = self._with_dependencies(plan)
+        self._ask(Submit(plan.name.encode(), environment, [submission]), on_answer)
+
+    def _with_dependencies(self, plan: Plan) -> Submission:
+        random = self.loop.random
+        after: list[ids.Interval] = []
+        after_any: list[ids.Interval] = []
+        for _ in range(plan.after if self._submitted else 0):
+            number, earlier = random.choice(self._submitted[-4:])
+            first, last = ids.whole(number)
+            if (members := earlier.submission.members) and self.loop.chance(0.5):
+                start, end, step = members.ranges[0]
+                first, last = sorted(first + random.randrange(start, end + 1, step) for _ in range(2))
+            elif self.loop.chance(0.2):
+                first = ids.whole(max(1, number - 2))[0]
+            random.choice([after, after, after_any]).append((first, last))
+        return replace(plan.submission, after=tuple(after), after_any=tuple(after_any))
 
     def change_something(self) -> None:
         if not self._submitted:
@@ -58,6 +75,7 @@ class Users(Process):
             {"priority": random.randint(-2, 2)},
             {"slots": random.randint(1, self._world.scenario.slots[0])},
             {"max_running": random.randint(1, 4)},
+            {"memory": random.randint(1, 8) * GIB},
         ]
         change = Change(verb, Selection((interval,)), random.choice(updates) if verb is Verb.UPDATE else {})
         self.note(f"asks to {verb} {ids.show_interval(interval)} {change.options or ''}")

@@ -44,7 +44,8 @@ class Worker(Process):
         self.machine, self.world, self.warden = machine, machine.world, warden
         process = ProcessId(host.name, host.name, str(host.boots), 0, machine.starts, 0)
         spool = Spool(self.world.scenario.spool_room)
-        self._agent = Agent(Identity(self.name, self.name, machine.slots, process), spool)
+        identity = Identity(self.name, self.name, machine.slots, process, memory=machine.memory)
+        self._agent = Agent(identity, spool)
         self._jobs: dict[Attempt, Program] = {}
         self._end: End | None = None
         self._alarm_at = math.inf

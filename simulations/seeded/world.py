@@ -58,7 +58,9 @@ class World:
         for index in range(scenario.heads):
             loop.after(index * self.period, Distributor(self, self._host(f"head{index}")).stand_by)
         self.machines = [
-            Machine(self, self._host(f"m{index}"), slots, loop.chance(scenario.sharing))
+            Machine(
+                self, self._host(f"m{index}"), slots, scenario.memory[index], loop.chance(scenario.sharing)
+            )
             for index, slots in enumerate(scenario.slots)
         ]
         for machine in self.machines:

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.dependencies import Dependencies
 from actorsched.nodes.scheduling.events import Send
+from actorsched.nodes.scheduling.fleet import Worker
+from actorsched.nodes.scheduling.jobs import Job
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.worker.core.lease import Lease
 from actorsched.nodes.worker.core.outbox import Outbox
@@ -84,6 +88,21 @@ def count_one_slot_too_many(patch):
     patch.setattr(Slots, "__init__", lambda self, count, *rest: build(self, count + 1, *rest))
 
 
+def wait_for_nobody(patch):
+    patch.setattr(Dependencies, "_erect", lambda *_: None)
+
+
+def count_no_memory(patch):
+    build = Slots.__init__
+    patch.setattr(Slots, "__init__", lambda self, count, _, *rest: build(self, count, 1 << 62, *rest))
+    patch.setattr(Worker, "free_memory", 1 << 62)
+
+
+def lose_checkpoints_in_a_restart(patch):
+    restore = Job.restore
+    patch.setattr(Job, "restore", lambda self, row: restore(self, replace(row, checkpoint=0)))
+
+
 @pytest.mark.parametrize(
     ("sabotage", "promise"),
     [
@@ -97,6 +116,9 @@ def count_one_slot_too_many(patch):
         (never_send_a_report_again, "every job finishes"),
         (blame_the_job_for_a_freeze, "the machine's faults are not the job's"),
         (count_one_slot_too_many, "no slot is overbooked"),
+        (wait_for_nobody, "dependencies come first"),
+        (count_no_memory, "no memory is overbooked"),
+        (lose_checkpoints_in_a_restart, "a checkpoint is handed on"),
     ],
 )
 def test_the_checks_can_fail(monkeypatch, sabotage, promise):
