@@ -61,11 +61,13 @@ def given_folder() -> str | None:
 
 
 def connect(locator: Locator | None = None, patience: float = 30.0) -> Remote:
-    return Remote(
+    remote = Remote(
         locator or Locator.choose(given_folder()),
         patience,
         on_outage=lambda: complain("the distributor is away; waiting for it to come back"),
     )
+    click.get_current_context().call_on_close(remote.close)
+    return remote
 
 
 def selects_jobs(required: bool = True) -> Decorator:

@@ -92,7 +92,9 @@ def bring_up(folder: str, arguments: list[str]) -> bool:
         try:
             if _answers(folder):
                 raise BadInput(f"a distributor is already running in {folder}; `actorsched worker` joins it")
-            Keeper(folder, arguments).wait_until_ready(with_worker=True)
+            keeper = Keeper(folder, arguments)
+            keeper.wait_until_ready(with_worker=True)
+            keeper.process.returncode = 0  # It is meant to outlive us, which Popen would warn of.
             return True
         except ActorschedError:
             if not is_up(folder):  # Otherwise another `up` was quicker.

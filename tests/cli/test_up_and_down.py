@@ -120,3 +120,9 @@ def test_down_on_another_host_says_where_to_run_it(cluster, bystander):
     bystander(host="elsewhere")
     assert "brought up on elsewhere" in refused(cluster, "down")
     os.remove(cluster.folder / "up.json")
+
+
+def test_with_pythons_warnings_on_neither_commands_nor_nodes_give_any(cluster):
+    for command in "up --host 127.0.0.1", "run true", "jobs", "down":
+        assert cluster.cli(*command.split(), env={"PYTHONWARNINGS": "default"}).stderr == ""
+    assert "Warning" not in (cluster.folder / "up.log").read_text()
