@@ -223,7 +223,7 @@ def workers(wanted: int | None, timeout: str | None, as_json: bool) -> int:
     if as_json:
         display.as_json_list(map(_worker_fields, found))
     elif found:
-        header = "NAME", "STATE", "SLOTS", "JOBS", "CPU", "MEMORY", "HOST", "PID", "REASON"
+        header = "NAME", "STATE", "SLOTS", "RESERVED", "JOBS", "CPU", "MEMORY", "HOST", "PID", "REASON"
         display.table(header, map(_worker_row, found))
     else:
         complain("no workers; start one with `actorsched worker`")
@@ -263,6 +263,7 @@ def _worker_row(it: WorkerInfo) -> tuple[object, ...]:
         it.name,
         it.state,
         slots,
+        f"{show_size(it.memory_reserved)} of {show_size(it.memory)}",
         it.running,
         f"{load.cpu_percent:.0f}%",
         memory,
