@@ -7,6 +7,7 @@ with joblib.parallel_config(backend="actorsched", client=client, memory="4G"):
 import operator
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import joblib
@@ -14,7 +15,6 @@ from joblib._parallel_backends import AutoBatchingMixin, ParallelBackendBase
 
 from actorsched.client.client import Client
 from actorsched.client.executor import Executor
-from actorsched.client.job import Job
 
 
 class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -31,7 +31,7 @@ class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore
         self._client = client
         self._options: Any = {"reuse": True, "name": "joblib"} | options
         self._executor: Executor | None = None
-        self._unfinished: set[Job] = set()
+        self._unfinished: set[Any] = set()
         self._lock = threading.Lock()
 
     @property
@@ -53,16 +53,22 @@ class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore
         self.parallel = parallel
         return self.effective_n_jobs(n_jobs)
 
-    def submit(self, func: Callable[[], Any], callback: Callable[[Job], None] | None = None) -> Job:
-        self._unfinished.add(job := self.executor.submit(operator.call, func))
+    def submit(
+        self, func: Callable[[], Any], callback: Callable[[Future[Any]], None] | None = None
+    ) -> Future[Any]:
+        job: Future[Any]
+        try:
+            self._unfinished.add(job := self.executor.submit(operator.call, func))
+        except Exception as error:  # We may be in a callback, where joblib would never hear of it.
+            (job := Future()).set_exception(error)
         job.add_done_callback(self._unfinished.discard)
         if callback is not None:
-            job.add_done_callback(callback)  # type: ignore[arg-type]
+            job.add_done_callback(callback)
         return job
 
     apply_async = submit  # Its name before joblib 1.5.
 
-    def retrieve_result_callback(self, out: Job) -> Any:
+    def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:

@@ -41,7 +41,7 @@ class Backend:
         self._cluster, self._pid = cluster, os.getpid()
         self.id = os.urandom(8).hex()
         self._remotes = Remotes(locator)
-        self.borrow = self._remotes.borrow
+        self.borrow, self.fingerprint = self._remotes.borrow, self._remotes.locator.fingerprint
         # Not on the session's thread, where a fork or the program's end could catch the import half done.
         from actorsched.client import session
 
@@ -76,8 +76,7 @@ class Backend:
         ledger = self.ledger
         self.check_waitable()
         for job in unsent.prerequisites.jobs if unsent.prerequisites else ():
-            if not job.belongs_to(self):
-                _ = job.id  # Our session could not wait for it.
+            job.prepare_as_dependency(self)
         with ledger.lock:
             if ledger.bulk > MOST_UNSENT:
                 ledger.changed.wait_for(lambda: ledger.bulk <= MOST_UNSENT or ledger.unanswered <= 0)
@@ -104,10 +103,11 @@ class Backend:
         if self._program_is_ending:
             raise RuntimeError("the program is ending, so this client has been shut down")
 
-    def interval_of(self, job: Job) -> ids.Interval:
+    def interval_of(self, job: Job, timeout: float | None = None) -> ids.Interval:
         self.check_waitable()
         with self.ledger.lock:
-            self.ledger.changed.wait_for(lambda: job.interval or job.done())
+            if not self.ledger.changed.wait_for(lambda: job.interval or job.done(), timeout):
+                raise TimeoutError
         if job.interval is None:
             job.result()  # Raises why it was refused.
         assert job.interval is not None

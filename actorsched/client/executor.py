@@ -6,7 +6,7 @@ import concurrent.futures
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
@@ -75,8 +75,7 @@ class Executor(concurrent.futures.Executor):
             ahead = min(4, parsing.whole_number(buffersize, "buffersize", 1))
             most = buffersize // ahead
         reader = mapping.Reader(self._backend, self._send_arrays(self._caller.arrays(fn, items, most)), ahead)
-        results = mapping.results(reader, timeout, progress)
-        return chain.from_iterable(results) if chunksize > 1 else results
+        return mapping.results(reader, timeout, progress, in_chunks=chunksize > 1)
 
     def command(
         self,

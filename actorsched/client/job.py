@@ -9,11 +9,14 @@ from concurrent.futures import Future, InvalidStateError
 from typing import Any, NoReturn, Protocol
 
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.specs import Spec
 
 
 class Owner(Protocol):
     """What a job needs of its client."""
+
+    fingerprint: str  # Of its cluster.
 
     def interval_of(self, job: Job) -> ids.Interval: ...
     def cancel(self, job: Job) -> bool: ...
@@ -79,8 +82,10 @@ class Job(Future[Any]):
         """Waits until the job is durable."""
         return ids.show_interval(self.interval or self._owner.interval_of(self))
 
-    def belongs_to(self, owner: Owner) -> bool:
-        return self._owner is owner
+    def prepare_as_dependency(self, of: Owner) -> None:
+        """Another client's session cannot wait for this job's id, so that is done here."""
+        if self._owner is not of and (job_id := self.id) and self._owner.fingerprint != of.fingerprint:
+            raise BadInput(f"job {job_id} belongs to another cluster; wait for it here and pass its result")
 
     def result(self, timeout: float | None = None) -> Any:
         if not self.done():

@@ -41,15 +41,17 @@ class Remotes:
         self.cluster_has_ended = False
 
     @contextlib.contextmanager
-    def borrow(self) -> Iterator[Remote]:
-        """Its requests ride out an outage. Once this is closed or forked, only a short one."""
+    def borrow(self, deadline: float = math.inf) -> Iterator[Remote]:
+        """Its requests ride out an outage until the deadline. Once this is closed or forked, a short one."""
         if self.cluster_has_ended:
             raise NoDistributor(LOCAL_CLUSTER_ENDED)
         if (remote := self._lend() if os.getpid() == self._pid else None) is None:
             with contextlib.closing(self._new(PATIENCE_WHEN_CLOSED)) as remote:
+                remote.deadline = deadline
                 yield remote
             return
         try:
+            remote.deadline = deadline
             yield remote
         finally:
             with self._lock:

@@ -119,3 +119,23 @@ def test_a_huge_result_disturbs_neither_heartbeats_nor_other_jobs(cluster):
     assert others > 5
     assert "lost" not in distributor.log
     assert "frozen" not in worker.log
+
+
+def test_thousands_of_arrays_fit_in_an_argument_or_a_closure(client):
+    def weigh(arrays):
+        return sum(array[0] for array in arrays), len(os.listdir("/proc/self/fd")) < 200
+
+    arrays = [numpy.full(600, number) for number in range(1500)]
+    jobs = client.submit(weigh, arrays), client.submit(lambda: weigh(arrays))
+    assert [job.result() for job in jobs] == [(sum(range(1500)), True)] * 2
+
+
+def test_a_job_of_another_cluster_is_not_taken_for_the_one_with_its_id(client, cluster):
+    cluster.distributor()
+    other = Client()
+    foreign = other.submit(abs, -1)
+    foreign.cancel()
+    other.shutdown()
+    for executor, argument in (client, foreign), (client.options(after=foreign), -1):
+        with pytest.raises(BadInput, match="job 1 belongs to another cluster"):
+            executor.submit(abs, argument)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from actorsched import BadInput, Client, JobFailed, RemoteError
+from actorsched import ActorschedError, BadInput, Client, JobFailed, RemoteError
 from actorsched.nodes.protocol import calls
 from tests.harness import ACTORSCHED, is_running, until
 
@@ -143,3 +143,30 @@ def test_a_call_whose_template_is_killed_runs_again_with_no_retry_used(client, r
         return is_running(int(Path("first").read_text()))
 
     assert client.options(reuse=reuse).submit(once_fatal).result() is False
+
+
+def test_an_exception_that_is_false_or_unpickles_as_something_else_is_still_raised(client):
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    class Shifty(Exception):
+        def __reduce_ex__(self, protocol):
+            return str, ("not an exception",)
+
+    def fail(kind):
+        raise kind("oh")
+
+    for kind in Problems, Shifty:
+        with pytest.raises((RemoteError, kind), match="oh"):
+            client.submit(fail, kind).result()
+
+
+def test_a_result_that_exits_when_unpickled_fails_alone(client):
+    class Exits:
+        def __reduce__(self):
+            return sys.exit, (2,)
+
+    with pytest.raises(ActorschedError, match="cannot be unpickled here: SystemExit"):
+        client.submit(lambda: Exits()).result()
+    assert client.submit(abs, -1).result() == 1

@@ -1,7 +1,9 @@
 """Dask, joblib and scikit-learn on the cluster, with a worker killed in the middle."""
 
+import multiprocessing
 import os
 import signal
+import threading
 from pathlib import Path
 
 import dask.array
@@ -13,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
 import actorsched.joblib  # noqa: F401
-from actorsched import Client, current_job
+from actorsched import BadInput, Client, current_job
 
 
 @pytest.fixture
@@ -71,3 +73,17 @@ def test_joblib_finds_the_cluster_by_itself_raises_errors_and_streams_results(ru
         with pytest.raises(ZeroDivisionError):
             joblib.Parallel()(joblib.delayed(lambda n: signal.pause() if n else 1 / n)(n) for n in range(4))
     assert running.cli("wait", "--all", code=1)
+
+
+def test_joblib_raises_for_a_late_task_that_cannot_be_pickled_and_for_a_timeout(client):
+    with joblib.parallel_config(backend="actorsched", client=client):
+        with pytest.raises(BadInput, match="cannot be pickled"):
+            joblib.Parallel()(joblib.delayed(id)(it) for it in [*range(20), threading.Lock()])
+        with pytest.raises(multiprocessing.TimeoutError):
+            joblib.Parallel(timeout=0.2)([joblib.delayed(signal.pause)()])
+
+
+def test_dask_reuses_processes_unless_told_not_to(client):
+    tasks = [dask.delayed(os.getpid, pure=False)() for _ in range(3)]
+    assert len(set(dask.compute(*tasks, scheduler=client))) <= 2
+    assert len(set(dask.compute(*tasks, scheduler=client.options(reuse=False)))) == 3

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from actorsched import BadInput, JobFailed
+from actorsched import BadInput, Client, JobFailed
 from tests.harness import until
 
 
@@ -80,3 +80,48 @@ def test_progress_is_shown_on_stderr(shared):
     output, errors = shared.spawn(program=[sys.executable, "-c", script]).communicate()
     assert output == "10\n"
     assert "5/5" in errors
+
+
+def test_an_input_that_raises_cancels_the_calls_or_with_a_buffer_raises_in_its_place(client, shared):
+    def items(values):
+        yield from values
+        raise KeyError
+
+    with pytest.raises(KeyError):  # An item that holds a job is submitted at once.
+        client.map(lambda _: signal.pause(), items([client.submit(abs, 1)]))
+    until(lambda: not unfinished(shared), "the call to be cancelled")
+    results = client.map(abs, items(range(6)), buffersize=2)
+    assert list(itertools.islice(results, 6)) == list(range(6))
+    with pytest.raises(KeyError):
+        next(results)
+
+
+@pytest.mark.parametrize("chunksize", [1, 2])
+def test_closing_the_iterator_cancels_the_rest(client, shared, chunksize):
+    results = client.map(lambda number: number > 1 and signal.pause(), range(9), chunksize=chunksize)
+    next(results)
+    results.close()
+    until(lambda: not unfinished(shared), "the rest to be cancelled")
+
+
+def test_a_local_client_closes_with_an_endless_map_half_read(cluster):
+    with Client.local(slots=1) as client:
+        results = client.map(abs, itertools.count(), buffersize=2)
+        assert next(results) == 0
+    assert [next(results), next(results)] == [1, 2]
+    with pytest.raises(RuntimeError, match="shut down"):
+        next(results)
+
+
+def test_a_map_rides_out_a_dead_distributor_but_not_past_its_timeout(cluster):
+    distributor = cluster.distributor()
+    with Client() as client:
+        patient, durable = client.map(abs, [-1, -2]), client.map(abs, [-3], timeout=0.3)
+        assert client.submit(abs, 0).id
+        distributor.crash()
+        for results in durable, client.map(abs, [-4], timeout=0.1):
+            with pytest.raises(TimeoutError):
+                next(results)
+        cluster.distributor()
+        cluster.worker(1)
+        assert list(patient) == [1, 2]

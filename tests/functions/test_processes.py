@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from actorsched import Client, JobFailed
-from tests.harness import is_running, require_program, until
+from tests.harness import DEADLINE, is_running, require_program, until
 
 
 def leak(megabytes):
@@ -150,3 +150,36 @@ def test_a_stopped_workers_idle_processes_are_thawed_with_it(cluster):
         until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED, "the warden to freeze it")
         worker.resume()
         assert pids(executor, 1) == [pid]
+
+
+def test_a_call_whose_reused_process_dies_before_taking_it_runs_again_for_free(client, shared):
+    executor = client.options(reuse=True)
+    (pid,) = pids(executor, 1)
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED, "it to stop")
+    shared.await_state((job := executor.submit(abs, -1)).id, "running")
+    os.kill(pid, signal.SIGKILL)
+    assert job.result() == 1
+
+
+def test_a_reused_process_whose_call_heeds_the_signal_does_not_sit_out_the_grace(client):
+    def tidy_up():
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.pause()
+
+    with pytest.raises(JobFailed, match="time limit"):
+        client.options(reuse=True, time=0.3, grace="1h").submit(tidy_up).result(DEADLINE)
+
+
+def test_a_call_that_closes_stdout_does_not_break_the_next(client):
+    executor = client.options(reuse=True)
+    executor.submit(lambda: sys.stdout.close()).result()
+    assert executor.submit(print, "still open").result() is None
+
+
+def test_a_fork_that_fails_for_lack_of_memory_is_tried_again(client, shared, tmp_path, monkeypatch):
+    Path("scarce.py").write_text(
+        "import os\nreal = os.fork\ndef fork():\n os.fork = real\n raise OSError(12, 'no')\nos.fork = fork\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert client.options(preload="scarce").submit(os.getenv, "ACTORSCHED_ATTEMPT").result() == "1"

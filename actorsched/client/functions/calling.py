@@ -31,6 +31,7 @@ class Caller:
     def __init__(self, owner: Owner, client_id: str, given: Mapping[str, Any]) -> None:
         self._owner, self._client_id, self._memo = owner, client_id, Memo()
         self._reuse, self._preload = _reuse(given.get("reuse")), _preload(given.get("preload"))
+        self._reuse_is_given = given.get("reuse") is not None
         self._name, self._cwd = given.get("name"), given.get("cwd")
         self._base = submission.for_function(
             {k: v for k, v in given.items() if k not in ("reuse", "preload")}
@@ -77,7 +78,11 @@ class Caller:
         members: Members | None,
     ) -> Unsent:
         base, folder = self._base, submission.folder(self._cwd)
-        what = Function(calls.PYTHON, self._reuse, code, tuple(of_code.blobs), (), values)
+        # Dask's tasks are small, and in a fresh process each would first spend far longer importing Dask.
+        is_dasks = not self._reuse_is_given and getattr(function, "__module__", None) == "dask.local"
+        what = Function(
+            calls.PYTHON, _reuse(True) if is_dasks else self._reuse, code, tuple(of_code.blobs), (), values
+        )
         name = self._name or _name_of(function)
         spec = Spec(name, (), folder, base.spec.env, base.spec.output, base.spec.error, (), what)
         if members is not None:
@@ -96,9 +101,8 @@ class Caller:
         variables, before = packed_environment(), self._environment_of
         if before is None or before[0] is not variables or before[1] != sys.path or before[2] != folder:
             path = [os.path.abspath(it) for it in sys.path if isinstance(it, str)]
-            # The worker's Python brings its own standard library.
-            standard = os.path.dirname(os.__file__)
-            path = [it for it in path if it not in (standard, os.path.join(standard, "lib-dynload"))]
+            # The worker's Python brings its own standard library, which goes where ours is.
+            path = [calls.STANDARD_LIBRARY if it in calls.STANDARD_FOLDERS else it for it in path]
             imports = json.dumps(calls.Imports(path, self._preload, self._client_id)).encode()
             packed = codec.encode(
                 codec.decode(variables, dict[bytes, bytes]) | {calls.PYTHON_VARIABLE: imports}

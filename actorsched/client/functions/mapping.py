@@ -5,14 +5,17 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Generator, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from actorsched.client.backend import Backend
 from actorsched.client.job import Job
+from actorsched.nodes.protocol.errors import NoDistributor
 from actorsched.nodes.protocol.payloads import ReadResults, Result, Results
 from actorsched.nodes.protocol.requests import LONGEST_POLL
+
+LAST_LOOK = 0.5  # Results that are there are still read after the timeout, so a reconnect needs its time.
 
 
 class Reader:
@@ -25,6 +28,7 @@ class Reader:
         self._lock = threading.Lock()  # A local cluster that is closing has us read the rest.
         self.total = 0
         self._is_lazy = ahead is not None
+        self._cut_short: Exception | None = None  # Raised after the results of what was submitted.
         try:
             self._submit(ahead)
         except BaseException:
@@ -32,19 +36,22 @@ class Reader:
             raise
         backend.outcomes.fetch_before_closing(self)
 
-    def values(self, deadline: float, on_value: Callable[[], None]) -> Iterator[Any]:
+    def values(self, deadline: float, on_value: Callable[[], None]) -> Generator[Any, None, None]:
         outcomes = self._backend.outcomes
         try:
             while self._ready or self._jobs:
                 if not self._ready:
-                    self._read(left := max(0.0, deadline - time.monotonic()))
-                    if not self._ready and not left:
+                    is_overdue = time.monotonic() >= deadline
+                    self._read(deadline)
+                    if not self._ready and is_overdue:
                         raise TimeoutError
                     continue
                 job, result = self._ready.popleft()
                 value = outcomes.value(job, result)
                 on_value()
                 yield value
+            if self._cut_short is not None:
+                raise self._cut_short
         finally:
             self.cancel()
 
@@ -55,7 +62,7 @@ class Reader:
 
     def fetch(self) -> None:
         while self._jobs:
-            self._read(0.0)
+            self._read(math.inf)
         with self._lock:
             for at, (job, result) in enumerate(list(self._ready)):
                 self._ready[at] = job, self._backend.outcomes.with_data(result)
@@ -65,15 +72,11 @@ class Reader:
             self._jobs.append(job)
             self.total += size
 
-    def _read(self, patience: float) -> None:
+    def _read(self, deadline: float) -> None:
         with self._lock:
             if not self._jobs:
                 return
-            first, last = (job := self._jobs[0]).interval or self._backend.interval_of(job)
-            with self._backend.borrow() as remote:
-                page = remote.ask(
-                    ReadResults(self._position or first, last, min(patience, LONGEST_POLL)), Results
-                )
+            page = self._next_page(job := self._jobs[0], deadline)
             self._ready.extend((job, result) for result in page.results)
             self._position = page.next
             if page.next is None:
@@ -82,16 +85,32 @@ class Reader:
                     return
                 self._jobs.popleft()
                 if self._is_lazy:
-                    self._submit(1)
+                    try:
+                        self._submit(1)
+                    except Exception as error:
+                        self._is_lazy, self._cut_short = False, error
+
+    def _next_page(self, job: Job, deadline: float) -> Results:
+        left = None if deadline == math.inf else deadline - time.monotonic()
+        first, last = job.interval or self._backend.interval_of(job, left)
+        patience = max(0.0, min(deadline - time.monotonic(), LONGEST_POLL))
+        try:
+            with self._backend.borrow(max(deadline, time.monotonic() + LAST_LOOK)) as remote:
+                return remote.ask(ReadResults(self._position or first, last, patience), Results)
+        except NoDistributor as error:
+            if time.monotonic() < deadline:
+                raise
+            raise TimeoutError from error
 
 
-def results(reader: Reader, timeout: float | None, progress: bool) -> Iterator[Any]:
+def results(reader: Reader, timeout: float | None, progress: bool, in_chunks: bool) -> Iterator[Any]:
     """The time runs from the call of `map`, as the standard has it."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
 
     def generate() -> Iterator[Any]:
-        with _progress_bar(reader) if progress else contextlib.nullcontext(lambda: None) as advance:
-            yield from reader.values(deadline, advance)
+        bar = _progress_bar(reader) if progress else contextlib.nullcontext(lambda: None)
+        with bar as advance, contextlib.closing(reader.values(deadline, advance)) as values:
+            yield from chain.from_iterable(values) if in_chunks else values
 
     return generate()
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import io
 import pickle
+import pkgutil
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +22,8 @@ from actorsched.nodes.protocol.errors import BadInput
 
 INLINE = 4096  # The most that is repeated in each call.
 INLINE_FUNCTION = 1024
+# The generators behind `from random import random` and its like. Copied, they would draw alike in every call.
+_GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
 _SCALARS = frozenset({type(None), bool, int, float})
 
 
@@ -41,6 +45,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     jobs: dict[Job, int]
 
     def reducer_override(self, value: object) -> Any:
+        if (home := _GENERATORS.get(type(value).__name__)) and value is getattr(
+            sys.modules.get(home[0]), home[1], None
+        ):
+            return pkgutil.resolve_name, (":".join(home),)
         if not isinstance(value, Job):
             return super().reducer_override(value)
         position = self.jobs.setdefault(value, len(self.jobs))
@@ -52,12 +60,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class Parcel:
     """Gathers what the pickles of one call refer to."""
 
-    __slots__ = ("blobs", "jobs", "size")
+    __slots__ = ("blobs", "buffers", "jobs", "size")
 
     def __init__(self, base: Parcel | None = None) -> None:
         self.blobs: dict[str, Blob] = dict(base.blobs) if base else {}
         self.jobs: dict[Job, int] = dict(base.jobs) if base else {}
         self.size: int = base.size if base else 0
+        self.buffers = 0
 
     def take_blobs(self, other: Parcel) -> int:
         """Returns the size of those that are new."""
@@ -89,8 +98,10 @@ class Parcel:
 
         def set_aside(buffer: pickle.PickleBuffer) -> bool:
             """An array, however deep inside. Returns whether it stays in the pickle."""
-            if (view := buffer.raw()).nbytes <= inline:
+            # Each costs a download and a descriptor, so the more there are, the larger the next must be.
+            if (view := buffer.raw()).nbytes <= inline << self.buffers // 8:
                 return True
+            self.buffers += 1
             buffers.append(self._blob(view))
             return False
 

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import importlib
+import itertools
 import json
 import marshal
 import os
@@ -13,6 +14,7 @@ import site
 import socket
 import sys
 import threading
+import time
 import traceback
 
 from actorsched.nodes.protocol import calls
@@ -38,7 +40,8 @@ def _prepare(imports: calls.Imports) -> str | None:
     for folder in imports.path:
         if folder not in own and folder.endswith(("site-packages", "dist-packages")):
             site.addsitedir(folder)  # Its .pth files hold the editable installs.
-    sys.path[:] = dict.fromkeys([*imports.path, *sys.path])
+    theirs = (calls.STANDARD_FOLDERS if it == calls.STANDARD_LIBRARY else (it,) for it in imports.path)
+    sys.path[:] = dict.fromkeys(itertools.chain(*theirs, sys.path))
     for module in imports.preload:
         try:
             importlib.import_module(module)
@@ -76,7 +79,7 @@ def _serve(control: socket.socket) -> None:
         if not request:
             return
         token, folder, variables = marshal.loads(request)
-        if (pid := os.fork()) == 0:
+        if (pid := _fork(control, children)) == 0:
             try:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -90,6 +93,16 @@ def _serve(control: socket.socket) -> None:
         children[pid] = token
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _fork(control: socket.socket, children: dict[int, int]) -> int:
+    """Waits out a lack of memory or processes: if we ended, the calls that are running would end too."""
+    while True:
+        try:
+            return os.fork()
+        except OSError:
+            time.sleep(0.1)
+            _report_exits(control, children)
 
 
 def _report_exits(control: socket.socket, children: dict[int, int]) -> None:

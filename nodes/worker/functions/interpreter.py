@@ -50,6 +50,7 @@ class Interpreter(BasePort):
         self._answer: wire.Answer | None = None
         self._reason, self._result, self._result_left = "", b"", 0
         self._cpu_before = 0.0
+        self._order_was_refused = False
         try:
             ours, theirs = socket.socketpair()
             ours.setblocking(False)
@@ -122,6 +123,9 @@ class Interpreter(BasePort):
             self.die(Reason.NORMAL)
         elif was_calling:
             left_something = self._look_at_remains()
+            if self._order_was_refused and self.calls > 1:
+                self._abandon(Outcome.LOST, "the idle process that was to run it had ended")
+                return
             if self._answer is not None and not self._result_left:
                 status, reason = self._answer.status, self._reason
             else:
@@ -136,14 +140,16 @@ class Interpreter(BasePort):
     def _send_order(self) -> None:
         order, self._order = self._order, None
         if order is not None and self._channel in self._pipes:
-            # It fits, being small and alone in the socket. If the process has just died, we hear so next.
-            with contextlib.suppress(OSError):
-                os.write(self._channel, order)
+            try:
+                os.write(self._channel, order)  # It fits, being small and alone in the socket.
+            except OSError:  # The process has just died, and we hear so next.
+                self._order_was_refused = True
 
     def _read(self, pipe: int) -> bool:
         try:
             return super()._read(pipe)
         except ConnectionResetError:  # It died with our order unread.
+            self._order_was_refused = True
             self._close_pipe(pipe)
             return False
 
@@ -195,6 +201,8 @@ class Interpreter(BasePort):
                 pass
         self.running = False
         self._cpu_before += answer.cpu_seconds
+        if not self.is_reusable:  # Or a call that heeded its signal would wait for the end of the grace.
+            self.retire()
         self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
 
     def _abandon(self, outcome: Outcome, reason: str) -> None:

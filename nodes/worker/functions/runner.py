@@ -53,7 +53,7 @@ class Runner:
         while length := self._orders.read(wire.LENGTH.size):
             order = wire.Order._make(marshal.loads(self._orders.read(*wire.LENGTH.unpack(length))))
             status, reason, result = self._run(order)
-            is_last = self._measure(order) or order.is_last or _has_children()
+            is_last = self._measure(order) or order.is_last or _has_children() or _has_closed_a_stream()
             if is_last:
                 _run_exit_handlers()
             text = reason[:1000].encode(errors="backslashreplace")
@@ -143,6 +143,10 @@ def _has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _has_closed_a_stream() -> bool:
+    return getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False)
 
 
 def _run_exit_handlers() -> None:
