@@ -10,6 +10,9 @@ from collections.abc import AsyncIterator
 from actorsched.nodes.worker import scratch
 
 KEPT_UNUSED = 2 << 30
+LEAST_SIZE = (
+    4 << 20
+)  # What a small file counts as. Thousands would take seconds to remove when the worker ends.
 
 
 class Inputs:
@@ -50,8 +53,7 @@ class Inputs:
         async with self._locks.setdefault(name, asyncio.Lock()):
             if name not in self._sizes:
                 os.makedirs(self.folder, exist_ok=True)
-                # Even a small file takes a block and an inode.
-                self._sizes[name] = await write(os.path.join(self.folder, name), pieces) + (64 << 10)
+                self._sizes[name] = max(LEAST_SIZE, await write(os.path.join(self.folder, name), pieces))
 
 
 async def write(path: str, pieces: AsyncIterator[bytes]) -> int:

@@ -20,6 +20,7 @@ from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.https import Connection
 from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.requests import Done
+from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.work import Gone
 from actorsched.nodes.worker import descendants, main
 from actorsched.nodes.worker.config import Config
@@ -40,7 +41,8 @@ def run(config: Config) -> int:
     daemon.allow_descriptors(8 * config.slots + 256)
     daemon.log_to(logging.StreamHandler())
     descendants.become_subreaper()
-    log.info("worker %s has %d slot%s", config.name, config.slots, "s" * (config.slots != 1))
+    slots = f"{config.slots} slot{'s' * (config.slots != 1)}"
+    log.info("worker %s has %s and %s of memory", config.name, slots, show_size(config.memory))
     gate = Gate()
     try:
         return Warden(config, gate).run()

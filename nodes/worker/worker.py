@@ -143,8 +143,8 @@ class Worker(Actor):
                     job = Job(instruction, self._launcher, self._trees, self.pid)
                     self._supervise((start.job, start.attempt), job)
                 case events.Tell(message):
-                    assert self._peer is not None
-                    self.send(self._peer, message)
+                    if self._peer is not None:  # After the goodbye, a last heartbeat may fall due.
+                        self.send(self._peer, message)
                 case events.Resume(Call() as writer):
                     writer.reply(instruction)
                 case events.Stop(attempt):

@@ -33,7 +33,9 @@ def test_an_exception_comes_back_with_its_type_cause_and_remote_traceback(client
     assert "in deep_inside" in "".join(traceback.format_exception(caught.value))
     assert isinstance(caught.value.__cause__, FileNotFoundError)
     assert shared.show(job.id)["reason"] == "KeyError: 'missing'"
-    assert "in deep_inside" in shared.cli("logs", job.id, "--stderr").stdout
+    logged = shared.cli("logs", job.id, "--stderr").stdout
+    assert __file__ in logged
+    assert 'in deep_inside\n    raise KeyError("missing")' in logged
 
 
 def test_an_exception_that_needs_arguments_or_holds_a_lock_keeps_type_message_and_traceback(client):

@@ -10,6 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -49,6 +50,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             sys.modules.get(home[0]), home[1], None
         ):
             return pkgutil.resolve_name, (":".join(home),)
+        if type(value) is CodeType:  # cloudpickle blanks the file's name, which tracebacks need.
+            make, parts = self.dispatch_table[CodeType](value)
+            return make, tuple(
+                value.co_filename if type(it) is str and it == "<dynamic-code>" else it for it in parts
+            )
         if not isinstance(value, Job):
             return super().reducer_override(value)
         position = self.jobs.setdefault(value, len(self.jobs))
