@@ -141,6 +141,8 @@ class Outcomes:
         except Cancelled:
             job.settle_cancelled()
         except Exception as error:
+            while (frames := error.__traceback__) and frames.tb_frame.f_globals is globals():
+                error.__traceback__ = frames.tb_next  # Ours would only stand before the function's.
             job.settle(error)
 
     def _results(self, remote: Remote, job: Job, infos: list[JobInfo]) -> list[CommandResult]:

@@ -31,6 +31,7 @@ def test_an_exception_comes_back_with_its_type_cause_and_remote_traceback(client
     with pytest.raises(KeyError, match="missing") as caught:
         job.result()
     assert "in deep_inside" in "".join(traceback.format_exception(caught.value))
+    assert "outcomes.py" not in "".join(traceback.format_exception(caught.value))
     assert isinstance(caught.value.__cause__, FileNotFoundError)
     assert shared.show(job.id)["reason"] == "KeyError: 'missing'"
     logged = shared.cli("logs", job.id, "--stderr").stdout
