@@ -200,9 +200,9 @@ class Judge:
 
 
 def _failed_by_itself(program: Program) -> bool:
-    if program.outgrew and program.stop is not None and program.stop.outcome is Outcome.FAILED:
+    if program.past_a_limit and program.outgrew:
         return True
     limit = program.start.options.time
-    if program.stop is not None and program.stop.outcome is Outcome.FAILED and limit is not None:
-        return program.worked >= 0.99 * limit  # Clocks drift.
+    if program.past_a_limit and limit is not None and program.worked >= 0.99 * limit:  # Clocks drift.
+        return True
     return program.cause is Cause.ITSELF and program.status != 0

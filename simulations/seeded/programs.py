@@ -35,6 +35,7 @@ class Program:
         self._found: bytes | None = None
         self.outgrew = False
         self.stop: Stop | None = None
+        self.past_a_limit = False  # So its worker said, though something else may have ended it first.
         self.worked = 0.0  # Up to the latest freeze, counted from the decision to launch it.
         self._since = worker.decided_at
         self._stretches = self.plan.prints + 1
@@ -130,6 +131,7 @@ class Program:
             self.worker.feed(Supplied((self.job, self.attempt), self._wall_time))
 
     def on_stop(self, stop: Stop) -> None:
+        self.past_a_limit |= stop.outcome is Outcome.FAILED
         if not self.launched:
             self._give_up()
         elif self.status is None:

@@ -62,7 +62,7 @@ class Users(Process):
         return replace(plan.submission, after=tuple(after), after_any=tuple(after_any))
 
     def change_something(self) -> None:
-        if not self._submitted:
+        if self._world.calm or not self._submitted:  # A hold must not come after the last release.
             return
         random = self.loop.random
         number, plan = random.choice(self._submitted[-3:])
