@@ -227,3 +227,15 @@ def test_a_full_spool_makes_the_writer_wait_until_a_distributor_takes_the_output
     assert [resume.writer for resume in rig.all(events.Resume)] == [0, 1]
     rig.connect()
     assert (len(rig.all(events.Resume)), len(rig.reported(work.Output))) == (3, 3)
+
+
+def test_a_stall_just_before_a_thaw_is_carried_out_counts_as_frozen_time(rig):
+    rig.send(1, 2, time=10)
+    rig.feed(events.Disconnected())
+    rig.wait(20)
+    rig.feed(events.Connected("cluster", None))
+    rig.feed(work.Welcome(2, 8, work.Lease(rig.now, 8), []))
+    assert rig.all(events.Thaw) and rig.agent.wake_at == rig.now
+    rig.now += 6
+    rig.end(1, status=1)
+    assert rig.reported()[0].outcome is Outcome.LOST and not rig.all(events.Stop)

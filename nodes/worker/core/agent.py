@@ -78,7 +78,9 @@ class Agent:
         self._give_up_at = math.inf
 
     def handle(self, event: Event, now: float) -> list[Instruction]:
-        if now >= self.lease.freeze_at:  # First, since we may have been asleep.
+        if self.slots.thawing:
+            self.slots.finish_thaw(now)
+        if now >= self.lease.freeze_at:  # Before the event, since we may have been asleep.
             self._freeze(self.lease.freeze_at)
         match event:
             case Flush():
@@ -208,7 +210,7 @@ class Agent:
             slots.launch_what_fits(now, wall_time)
         if self._leave or slots.is_stuck(now):
             self._give_back(list(slots.backlog))
-        wake_at = min(slots.attend(now), self._report(now))
+        wake_at = min(slots.attend(now), self._report(now), now if slots.thawing else math.inf)
         if now >= self._lease_due:
             self._lease_due = self._keep_lease(now)
         self.wake_at = min(wake_at, self._lease_due, self._depart(now) if self._leave else math.inf)

@@ -43,6 +43,7 @@ class Slots:
         self.unjudged: dict[Attempt, tuple[Ended, float]] = {}
         self.replaced: set[Attempt] = set()  # Being killed. Until they are gone, nothing thaws or starts.
         self.frozen_since: float | None = None
+        self.thawing: list[Running] = []
         self._outbox, self._out = outbox, out
         self._unreported: dict[Attempt, Running] = {}
         self._limited: dict[Attempt, Running] = {}
@@ -136,7 +137,12 @@ class Slots:
         assert self.frozen_since is not None
         for job in self.running.values():
             job.thaw(self.frozen_since, now)
-        self.frozen_since = None
+        self.frozen_since, self.thawing = None, list(self.running.values())
+
+    def finish_thaw(self, now: float) -> None:
+        """We may have stalled between deciding on the thaw and carrying it out."""
+        while self.thawing:
+            self.thawing.pop().thaw(-math.inf, now)
 
     def report_starts_again(self) -> None:
         self._unreported = {it: job for it, job in self.running.items() if job.wall_time is not None}
