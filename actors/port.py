@@ -10,22 +10,20 @@ import os
 import signal
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from msgspec import Struct
 
+from actorsched.actors import spawning
 from actorsched.actors.actor import Actor, log
 from actorsched.actors.lifeline import Lifeline
 from actorsched.actors.pid import Pid
 from actorsched.actors.signals import Reason
+from actorsched.actors.spawning import Strings
 
 STDOUT, STDERR = 1, 2
 _READ_SIZE = 1 << 16
 _LARGEST_PIPE = 1 << 20
-_OWN_SESSION: dict[str, Any] = {"setsid": True}
-_OWN_GROUP: dict[str, Any] = {"setpgroup": 0}
 _STATUS_LOST = 255
-_ALL_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
 class Data(Struct, frozen=True):
@@ -155,17 +153,21 @@ class Port(BasePort):
         self,
         owner: Actor,
         program: bytes | str,
-        argv: Sequence[bytes | str],
-        env: Mapping[bytes, bytes],
+        argv: Sequence[bytes | str] | Strings,
+        env: Mapping[bytes, bytes] | Strings,
         stdin: str = os.devnull,
         redirect: Mapping[int, int] | None = None,
         session: bool = True,
     ) -> None:
+        if not isinstance(argv, Strings):
+            argv = Strings(map(os.fsencode, argv))
+        if not isinstance(env, Strings):
+            env = Strings(b"%b=%b" % pair for pair in env.items())
         super().__init__(owner)
         self._ended: asyncio.Event | None = None
         self._lifeline = Lifeline.take()
         try:
-            self.os_pid = self._spawn(program, argv, env, stdin, redirect or {}, session)
+            self.os_pid = self._spawn(os.fsencode(program), argv, env, stdin, redirect or {}, session)
         except BaseException:
             self._lifeline.put_back()
             for pipe in self._pipes:
@@ -191,27 +193,22 @@ class Port(BasePort):
 
     def _spawn(
         self,
-        program: bytes | str,
-        argv: Sequence[bytes | str],
-        env: Mapping[bytes, bytes],
+        program: bytes,
+        argv: Strings,
+        env: Strings,
         stdin: str,
         redirect: Mapping[int, int],
         session: bool,
     ) -> int:
-        actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
-        write_ends = []
+        copies, write_ends = [], []
         try:
             for stream in STDOUT, STDERR:
                 if (target := redirect.get(stream)) is None:
                     write_ends.append(target := self._open_pipe(stream))
-                actions.append((os.POSIX_SPAWN_DUP2, target, stream))
-            actions += [
-                (os.POSIX_SPAWN_DUP2, it, number) for number, it in redirect.items() if number > STDERR
-            ]
-            return os.posix_spawn(
-                program, list(argv), env, file_actions=actions,
-                setsigmask=(), setsigdef=_ALL_SIGNALS, **(_OWN_SESSION if session else _OWN_GROUP),
-            )  # fmt: skip
+                copies.append((target, stream))
+            if redirect:
+                copies += [(ours, theirs) for theirs, ours in redirect.items() if theirs > STDERR]
+            return spawning.spawn(program, argv, env, stdin, tuple(copies), session)
         finally:
             for end in write_ends:
                 os.close(end)

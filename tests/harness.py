@@ -217,5 +217,14 @@ class Cluster:
         assert self.crashes_expected or not [node.log for node in self.nodes if "Traceback" in node.log]
 
 
+@contextlib.contextmanager
+def shared_cluster(root, slots):
+    """With a distributor, and a worker named w1, for several tests that do it no harm."""
+    with contextlib.closing(Cluster(root)) as cluster:
+        cluster.distributor()
+        cluster.worker(slots, name="w1")
+        yield cluster
+
+
 def _argv(arguments, program=ACTORSCHED):
     return [*program, *(it if isinstance(it, bytes) else str(it) for it in arguments)]

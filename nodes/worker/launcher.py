@@ -3,10 +3,13 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable, Reversible
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
 
 from actorsched.actors import Actor, BasePort, Port, codec
+from actorsched.actors.spawning import Strings
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.os_text import from_os, to_os
@@ -24,9 +27,16 @@ from actorsched.nodes.worker.supplier import Supplies
 from actorsched.nodes.worker.sweeper import MemoryLimit, Tree, Trees
 
 _JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
+PLANNED = 100  # About what starts between two deliveries.
 _SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 
-_Plan = tuple[list[bytes], Variables, dict[int, str]]  # Arguments, environment and output files.
+
+class _Plan(NamedTuple):
+    program: bytes
+    path: bytes  # Its entry in the environment.
+    argv: Strings
+    env: Strings
+    outputs: dict[int, str]
 
 
 class Launcher:
@@ -52,38 +62,40 @@ class Launcher:
                 raise
             raise GateClosed from None
 
-    def plan_ahead(self, backlog: Reversible[Launch]) -> None:
-        """For commands that have just been sent ahead. Done together it takes a third of the time, as each
+    def plan_ahead(self, backlog: Iterable[Launch]) -> None:
+        """For the next commands that wait for a slot. Done together it takes a third of the time, as each
         launch leaves the processor's caches cold, and no slot waits for it."""
-        for launch in reversed(backlog):
-            if launch.plan is not None or launch.start.spec.function is not None:
-                return
-            with contextlib.suppress(ValueError, LookupError):  # It is raised again at the launch.
-                launch.plan = self._plan(launch)
+        for launch in islice(backlog, PLANNED):
+            if launch.plan is None and launch.start.spec.function is None:
+                with contextlib.suppress(ValueError, LookupError):  # It is raised again at the launch.
+                    launch.plan = self._plan(launch)
 
     def _plan(self, launch: Launch) -> _Plan:
         start = launch.start
         template = placeholders.template(start.spec, ids.is_member(start.job))
         fields = template.fields(start.job, start.attempt, start.values)
-        env = self._environment(launch, template.variables(fields).items())
-        env[_JOB_ID], env[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
-        env[b"ACTORSCHED_CHECKPOINT"] = self.checkpoints.of((start.job, start.attempt))
-        return [to_os(word) for word in template.command(fields)], env, template.fill_paths(fields)
+        own = self._environment_on_top(start, template.variables(fields).items())
+        own[_JOB_ID], own[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
+        own[b"ACTORSCHED_CHECKPOINT"] = self.checkpoints.of((start.job, start.attempt))
+        env = _entries(launch.environment) | {name: b"%b=%b" % (name, value) for name, value in own.items()}
+        argv = [to_os(word) for word in template.command(fields)]
+        path = env.get(b"PATH", b"PATH=/usr/local/bin:/usr/bin:/bin")
+        return _Plan(argv[0], path, Strings(argv), Strings(env.values()), template.fill_paths(fields))
 
     def _run(self, owner: Actor, launch: Launch) -> tuple[BasePort, Tree]:
-        start, (argv, env, paths) = launch.start, launch.plan or self._plan(launch)
+        start, plan = launch.start, launch.plan or self._plan(launch)
         tree = self._trees.add(attempt := (start.job, start.attempt))
         if start.options.memory is not None:
             tree.limit = MemoryLimit(start.options.memory, attempt)
         try:
             self._marks.put_on(attempt)
             self._enter(start.spec.cwd)
-            program = self._find(argv[0], env)
-            if not paths:
-                port = self._spawn(owner, program, argv, env, None)
+            program = self._find(plan.program, plan.path)
+            if not plan.outputs:
+                port = self._spawn(owner, program, plan, None)
             else:
                 with contextlib.ExitStack() as cleanup:
-                    port = self._spawn(owner, program, argv, env, self._open(paths, cleanup))
+                    port = self._spawn(owner, program, plan, self._open(plan.outputs, cleanup))
         finally:
             self._marks.take_off()
             os.chdir("/")
@@ -98,7 +110,11 @@ class Launcher:
         def prepare() -> tuple[Variables, Variables, bytes]:
             self._enter(spec.cwd)
             os.chdir("/")
-            return self._environment(launch, spec.env), {}, to_os(spec.cwd)
+            return (
+                _unpack(launch.environment) | self._environment_on_top(start, spec.env),
+                {},
+                to_os(spec.cwd),
+            )
 
         arguments = (start.values or function.values)[0].encode("latin-1")
         if len(arguments) + len(function.code) > wire.LONGEST_ORDER:
@@ -120,13 +136,13 @@ class Launcher:
         interpreter.call(owner, order)
         return interpreter, interpreter.tree
 
-    def _environment(self, launch: Launch, extra: Iterable[tuple[str, str]]) -> Variables:
-        env = _unpack(launch.environment).copy()
+    def _environment_on_top(self, start: Start, extra: Iterable[tuple[str, str]]) -> Variables:
+        env = {}
         for name, value in extra:
             env[to_os(name)] = to_os(value)
         env[b"PWD"], env[b"ACTORSCHED_SLOTS"] = (
-            to_os(launch.start.spec.cwd),
-            b"%d" % launch.start.options.slots,
+            to_os(start.spec.cwd),
+            b"%d" % start.options.slots,
         )
         env.update(self._own)
         return env
@@ -148,11 +164,11 @@ class Launcher:
         except OSError as error:
             raise self._blame(error, f"cannot enter the folder {folder}") from None
 
-    def _find(self, program: bytes, env: dict[bytes, bytes]) -> bytes:
+    def _find(self, program: bytes, path_entry: bytes) -> bytes:
         """By the job's PATH; `posix_spawnp` would use the worker's."""
         if b"/" in program:
             return program
-        for folder in _folders(env.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin")):
+        for folder in _folders(path_entry):
             if os.access(path := folder + program, os.X_OK) and not os.path.isdir(path):
                 return path
         raise CannotStart(f"there is no program {from_os(program)!r} on the PATH on worker {self._name}", 127)
@@ -179,12 +195,11 @@ class Launcher:
         self,
         owner: Actor,
         program: bytes,
-        argv: list[bytes],
-        env: dict[bytes, bytes],
+        plan: _Plan,
         redirect: dict[int, int] | None,
     ) -> Port:
         try:
-            return Port(owner, program, argv, env, self._gate.stdin, redirect, session=False)
+            return Port(owner, program, plan.argv, plan.env, self._gate.stdin, redirect, session=False)
         except OSError as error:
             what = f"cannot run {from_os(program)}"
             if error.errno == errno.E2BIG:
@@ -210,5 +225,11 @@ def _unpack(environment: bytes) -> dict[bytes, bytes]:
 
 
 @lru_cache(maxsize=64)
-def _folders(path: bytes) -> list[bytes]:
-    return [(folder or b".") + b"/" for folder in path.split(b":")]
+def _entries(environment: bytes) -> dict[bytes, bytes]:
+    """Shared by all plans, since an environment may be large and the backlog long."""
+    return {name: b"%b=%b" % (name, value) for name, value in _unpack(environment).items()}
+
+
+@lru_cache(maxsize=64)
+def _folders(path_entry: bytes) -> list[bytes]:
+    return [(folder or b".") + b"/" for folder in path_entry.removeprefix(b"PATH=").split(b":")]

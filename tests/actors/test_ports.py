@@ -119,7 +119,7 @@ async def test_the_program_inherits_no_blocked_or_ignored_signal(owner):
     out, *_ = await outcome(owner)
     status = dict(line.split(b":", 1) for line in out.splitlines())
     assert int(status[b"SigBlk"], 16) == 0
-    assert int(status[b"SigIgn"], 16) & 0x7FFF_FFFF == 0  # Python ignores SIGPIPE; libc owns the next two.
+    assert int(status[b"SigIgn"], 16) == 0
 
 
 async def test_input_and_output_can_be_files(owner, shell, tmp_path):

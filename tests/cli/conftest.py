@@ -1,19 +1,14 @@
 import pytest
 
-from tests.harness import Cluster
+from tests.harness import shared_cluster
 
 pytest.register_assert_rewrite("tests.cli.support")
 
 
 @pytest.fixture(scope="session")
 def _shared_cluster(tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("shared"))
-    try:
-        cluster.distributor()
-        cluster.worker(4, name="w1")
+    with shared_cluster(tmp_path_factory.mktemp("shared"), slots=4) as cluster:
         yield cluster
-    finally:
-        cluster.close()
 
 
 @pytest.fixture

@@ -1,20 +1,15 @@
 import pytest
 
 from actorsched import Client
-from tests.harness import MARK, Cluster
+from tests.harness import MARK, shared_cluster
 
 pytest.register_assert_rewrite("tests.client.support")
 
 
 @pytest.fixture(scope="module")
 def _shared(tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("shared"))
-    try:
-        cluster.distributor()
-        cluster.worker(2, name="w1")
+    with shared_cluster(tmp_path_factory.mktemp("shared"), slots=2) as cluster:
         yield cluster
-    finally:
-        cluster.close()
 
 
 @pytest.fixture

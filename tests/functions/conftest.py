@@ -4,19 +4,14 @@ import cloudpickle
 import pytest
 
 from actorsched import Client
-from tests.harness import Cluster
+from tests.harness import shared_cluster
 
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     """One cluster, with a worker named w1 with two slots, for the tests that do it no harm."""
-    cluster = Cluster(tmp_path_factory.mktemp("functions"))
-    try:
-        cluster.distributor()
-        cluster.worker(2, name="w1")
+    with shared_cluster(tmp_path_factory.mktemp("shared"), slots=2) as cluster:
         yield cluster
-    finally:
-        cluster.close()
 
 
 @pytest.fixture

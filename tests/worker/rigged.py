@@ -3,6 +3,7 @@
 import os
 import signal
 
+from actorsched.actors import spawning
 from actorsched.actors.peer import Peer
 from actorsched.cli.main import main
 from actorsched.nodes.worker.job import Job
@@ -37,15 +38,16 @@ def stall(fault):
 
 def hang_in_the_child(fault):
     """The next child waits to open a FIFO, past the gate and before its program is loaded."""
-    spawn, fifo = os.posix_spawn, os.path.join(os.environ["FAULTS"], "fifo")
+    usual, fifo = spawning._Actions.of, os.fsencode(os.path.join(os.environ["FAULTS"], "fifo"))
     os.mkfifo(fifo)
 
-    def hang(*arguments, file_actions, **options):
-        os.posix_spawn = spawn
-        wait = os.POSIX_SPAWN_OPEN, 0, fifo, os.O_RDONLY, 0
-        return spawn(*arguments, file_actions=[*file_actions, wait], **options)
+    def hang(*arguments):
+        spawning._Actions.of = usual
+        actions = spawning._Actions(*arguments)
+        spawning._libc.posix_spawn_file_actions_addopen(actions.c, 0, fifo, os.O_RDONLY, 0)
+        return actions
 
-    os.posix_spawn = hang
+    spawning._Actions.of = hang
 
 
 ACTORS = {

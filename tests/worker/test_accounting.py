@@ -54,7 +54,7 @@ def test_a_worker_reports_its_load(shared):
 
 def test_slots_default_to_the_cpus_that_the_worker_may_run_on(cluster):
     one = {min(os.sched_getaffinity(0))}
-    cluster.start("worker", preexec_fn=lambda: os.sched_setaffinity(0, one)).await_log("has 1 slot\n")
+    cluster.start("worker", preexec_fn=lambda: os.sched_setaffinity(0, one)).await_log("has 1 slot and")
 
 
 @pytest.mark.parametrize(("slurm", "slots"), [("3", 3), ("64", 5), ("0", 1), ("", 5), ("4(x2)", 5)])

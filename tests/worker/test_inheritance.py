@@ -40,7 +40,7 @@ def failure(cluster, job):
 def test_no_signal_is_blocked_or_ignored(spoiled):
     lines = spoiled.cli("run", "--", "cat", "/proc/self/status").stdout.splitlines()
     status = dict(line.split(":", 1) for line in lines)
-    ignored = {number for number in signal.valid_signals() if int(status["SigIgn"], 16) >> number - 1 & 1}
+    ignored = {number for number in range(1, 65) if int(status["SigIgn"], 16) >> number - 1 & 1}
     assert (int(status["SigBlk"], 16), ignored) == (0, set())
 
 
