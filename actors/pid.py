@@ -143,12 +143,12 @@ class Pid:
             release()
         except Exception as error:
             self.system.report_crash(self, error)
-        for timer in list(self.timers):
+        for timer in list(self.timers) if self.timers else ():
             timer.cancel()
         for other in list(self.links):
             self.unlink(other)
             other.signal(self, self.reason)
-        for monitor in list(self.monitors):
+        for monitor in list(self.monitors) if self.monitors else ():
             monitor.detach()
             monitor.watcher.deliver(Down(monitor, self, self.reason))
         for waiter in self.waiters:

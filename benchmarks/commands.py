@@ -24,6 +24,8 @@ def true(rounds: int, scale: float) -> None:
             Entrant("xargs", count, lambda: _xargs(numbers, "/bin/true")),
             Entrant("actorsched run --array", count, lambda: cli(folder, *array), ours=True),
             Entrant("client.command", count, by_client, ours=True),
+            # Less work than xargs does: given an argument, GNU true loads its locale.
+            Entrant("run --array, with no argument", count, lambda: cli(folder, *array[:-1]), ours=True),
         ]
         race(f"{count:,} times /bin/true, one worker with 2 slots", entrants, rounds)
 

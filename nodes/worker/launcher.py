@@ -14,7 +14,7 @@ from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.access import Locator
 from actorsched.nodes.protocol.os_text import from_os, to_os
 from actorsched.nodes.protocol.specs import Function
-from actorsched.nodes.protocol.work import Identity, Start
+from actorsched.nodes.protocol.work import Attempt, Identity, Start
 from actorsched.nodes.worker import checkpoints
 from actorsched.nodes.worker.core.events import Launch
 from actorsched.nodes.worker.failures import CannotStart, GateClosed, Shortage
@@ -98,7 +98,6 @@ class Launcher:
                     port = self._spawn(owner, program, plan, self._open(plan.outputs, cleanup))
         finally:
             self._marks.take_off()
-            os.chdir("/")
         tree.leader = port.os_pid
         return port, tree
 
@@ -109,7 +108,6 @@ class Launcher:
 
         def prepare() -> tuple[Variables, Variables, bytes]:
             self._enter(spec.cwd)
-            os.chdir("/")
             return (
                 _unpack(launch.environment) | self._environment_on_top(start, spec.env),
                 {},
@@ -152,10 +150,13 @@ class Launcher:
         template = placeholders.template(start.spec, ids.is_member(start.job))
         paths = template.fill_paths(template.fields(start.job, start.attempt, ()))
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(os.chdir, "/")
             self._enter(start.spec.cwd)
             self._open(paths, cleanup)
         return {stream: to_os(os.path.join(start.spec.cwd, path)) for stream, path in paths.items()}
+
+    def tidy(self, live: Iterable[Attempt]) -> None:
+        os.chdir("/")  # Or the last job's filesystem could not be unmounted.
+        self.checkpoints.tidy(live)
 
     def _enter(self, folder: str) -> None:
         """`posix_spawn` cannot change folder, and the worker itself uses no relative path."""

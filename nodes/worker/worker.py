@@ -94,7 +94,7 @@ class Worker(Actor):
                 self._feed(message)
                 if self._jobs_have_ended:
                     self._jobs_have_ended = False
-                    self._launcher.checkpoints.tidy(self._jobs)
+                    self._launcher.tidy(self._jobs)
             case list():
                 for excess in message:
                     self._feed(excess)

@@ -50,6 +50,7 @@ class Template(Actor):
         try:
             self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
+                os.chdir("/")  # Not the folder of whichever job was launched last.
                 self._trees.marks.put_on(self._tree.attempt)
                 redirect = {wire.CONTROL: theirs.fileno()}
                 self._tree.leader = Port(
