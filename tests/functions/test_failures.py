@@ -1,5 +1,6 @@
 import ctypes
 import os
+import re
 import shutil
 import signal
 import sys
@@ -91,8 +92,10 @@ def test_a_call_past_its_memory_limit_is_killed_with_the_limit_and_the_use(clien
         signal.pause()
         return block
 
-    with pytest.raises(JobFailed, match=r"used 2\d\d MiB, past its memory limit of 100 MiB"):
+    with pytest.raises(JobFailed, match="past its memory limit of 100 MiB") as caught:
         client.options(memory="100M").submit(hog).result()
+    # It may be seen at any point of its allocation.
+    assert 100 <= float(re.search(r"used ([\d.]+) MiB", str(caught.value))[1]) < 250
 
 
 def test_what_cannot_be_pickled_or_is_too_large_is_refused_at_once(client, monkeypatch):
