@@ -1,7 +1,6 @@
 """Finding and signalling processes. Warden and worker both use it."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import time
@@ -13,21 +12,17 @@ import psutil
 from actorsched.nodes.protocol.processes import stat_fields
 from actorsched.nodes.protocol.work import Attempt
 from actorsched.nodes.worker.marks import Marks
+from actorsched.nodes.worker.subreaper import prctl
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
 _PF_FORKNOEXEC = 0x40
 
 Find = Callable[[], Iterable[psutil.Process]]
 
 
-def become_subreaper() -> None:
-    """From now on, descendants that lose their parent become our children instead of init's."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
 def wake_when_orphaned() -> None:
     """If this process is stopped when its parent dies, nobody else would continue it."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
+    prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
 
 
 def below(root: psutil.Process, but: int = 0) -> list[psutil.Process]:
@@ -122,8 +117,3 @@ def kill_newest(marks: Marks, live: Collection[Attempt] = ()) -> None:
                     os.killpg(os.getpgid(pid), signal.SIGKILL)
         if quiet_rounds == 2:
             return
-
-
-def _prctl(option: int, value: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
-        raise OSError(ctypes.get_errno(), f"prctl option {option} was refused")

@@ -27,6 +27,7 @@ from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core.events import Leave
 from actorsched.nodes.worker.gate import Gate
 from actorsched.nodes.worker.marks import Marks
+from actorsched.nodes.worker.subreaper import become_subreaper, has_children
 from actorsched.nodes.worker.warden_link import LONGEST_MESSAGE, SHUT_DOWN, Notice, Watch
 
 log = logging.getLogger("actorsched.worker")
@@ -40,7 +41,7 @@ def run(config: Config) -> int:
     daemon.prepare_process()
     daemon.allow_descriptors(8 * config.slots + 256)
     daemon.log_to(logging.StreamHandler())
-    descendants.become_subreaper()
+    become_subreaper()
     slots = f"{config.slots} slot{'s' * (config.slots != 1)}"
     log.info("worker %s has %s and %s of memory", config.name, slots, show_size(config.memory))
     gate = Gate()
@@ -151,7 +152,7 @@ class Warden:
             descendants.kill_newest(Marks(self._last_id))
             descendants.kill(lambda: descendants.below(psutil.Process()))
             self._reap()
-            if not _has_children():  # The one test that nothing can slip past.
+            if not has_children():  # The one test that nothing can slip past.
                 break
         if status not in main.FINAL_EXIT_CODES:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
@@ -187,11 +188,3 @@ class Warden:
     def _tell(self, notice: Notice) -> None:
         with contextlib.suppress(OSError):  # It is dead, which we are about to see.
             self._channel.send(codec.encode(notice), socket.MSG_DONTWAIT)
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True

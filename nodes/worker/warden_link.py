@@ -18,6 +18,7 @@ from actorsched.nodes.worker import descendants
 from actorsched.nodes.worker.core.events import FrozenByWarden, Leave
 from actorsched.nodes.worker.gate import Gate
 from actorsched.nodes.worker.marks import Marks
+from actorsched.nodes.worker.subreaper import become_subreaper
 
 log = logging.getLogger("actorsched.worker")
 
@@ -83,7 +84,7 @@ class WardenLink:
             self._orphaned = True
             asyncio.get_running_loop().remove_reader(self._channel.fileno())
             log.error("the warden has died; killing all jobs, which will run again, and leaving")
-            descendants.become_subreaper()
+            become_subreaper()
             self.leave(Leave("lost its warden", at_once=True, outcome=Outcome.LOST))
             return True
         notice: Notice = codec.decode(data, Notice)

@@ -17,17 +17,17 @@ from typing import Any
 
 from actorsched.nodes.protocol import calls
 from actorsched.nodes.worker.functions import outcome, wire
+from actorsched.nodes.worker.subreaper import become_subreaper, has_children
 
-_PR_SET_CHILD_SUBREAPER = 36
 _VARIABLES = b"ACTORSCHED_JOB_ID", b"ACTORSCHED_ATTEMPT", b"ACTORSCHED_CHECKPOINT"
 _libc = ctypes.CDLL(None)
-_prctl, _putenv, _fflush = _libc.prctl, _libc.putenv, _libc.fflush
+_putenv, _fflush = _libc.putenv, _libc.fflush
 
 
 def main(descriptors: list[int], folder: bytes, variables: dict[bytes, bytes]) -> None:
     os.setsid()
     # Whatever a call starts stays our child, so one system call tells whether it left anything running.
-    _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    become_subreaper()
     for stream, descriptor in enumerate(descriptors[1:], 1):
         os.dup2(descriptor, stream)
         os.close(descriptor)
@@ -53,7 +53,7 @@ class Runner:
         while length := self._orders.read(wire.LENGTH.size):
             order = wire.Order._make(marshal.loads(self._orders.read(*wire.LENGTH.unpack(length))))
             status, reason, result = self._run(order)
-            is_last = self._measure(order) or order.is_last or _has_children() or _has_closed_a_stream()
+            is_last = self._measure(order) or order.is_last or has_children() or _has_closed_a_stream()
             if is_last:
                 _run_exit_handlers()
             text = reason[:1000].encode(errors="backslashreplace")
@@ -135,14 +135,6 @@ def _redirect(stream: int, path: bytes) -> int:
     os.dup2(file, stream)
     os.close(file)
     return saved
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
 
 
 def _has_closed_a_stream() -> bool:
