@@ -95,7 +95,7 @@ class Worker(Actor):
                 self.link(peer)
                 self._feed(connected)
             case Exit(sender, reason) if sender in self._node_hooks:
-                self._feed(self._node_hooks.pop(sender)(hook.result_of(reason).problem))
+                self._feed(self._node_hooks.pop(sender)(hook.result_of(reason)))
             case Exit(sender):
                 if sender is self._peer:
                     self._peer = None

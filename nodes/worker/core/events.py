@@ -81,6 +81,7 @@ class Checked(Struct, frozen=True):
 class Probed(Struct, frozen=True):
     gpu: str
     problem: str | None
+    is_not_ready: bool = False  # The problem is one that a driver has while it starts.
 
 
 class Repaired(Struct, frozen=True):

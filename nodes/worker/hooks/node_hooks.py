@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable
-from functools import partial
 
 from actorsched.actors import CallFailed
 from actorsched.nodes.protocol.os_text import to_os
@@ -11,12 +10,12 @@ from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.gpus.sensor import Driver
 from actorsched.nodes.worker.hooks import hook
-from actorsched.nodes.worker.hooks.hook import Command, Hook
+from actorsched.nodes.worker.hooks.hook import Command, Hook, HookEnded
 
 REPAIR_TIMEOUTS = 10  # A repair may take so many times as long as any other hook.
 SENSOR_PATIENCE = 5.0
 
-Result = Callable[[str | None], events.Event]  # Makes the event from the hook's problem.
+Result = Callable[[HookEnded], events.Event]
 
 
 class GpuRepair(Hook):
@@ -38,14 +37,18 @@ def plan(order: events.RunNodeHook, config: Config) -> tuple[Command, Result]:
     folder = hooks.folder if os.path.isdir(hooks.folder) else b"/"
     match order:
         case events.RunProbe(gpu):
-            return hook.cuda_probe(gpu.id, gpu.index, env, hooks.timeout), partial(events.Probed, gpu.id)
+            command = hook.cuda_probe(gpu.id, gpu.index, env, hooks.timeout)
+            return command, lambda ended: events.Probed(gpu.id, ended.problem)
         case events.RunCheck():
             title = "its health check" if hooks.health_check else "a process"  # After it has run short.
             argv = hook.shell(hooks.health_check or "")
-            return Command(title, argv, env, folder, hooks.timeout), events.Checked
+            return Command(title, argv, env, folder, hooks.timeout), lambda ended: events.Checked(
+                ended.problem
+            )
         case events.RunRepair(fault):
             env[b"ACTORSCHED_FAULT_REASON"] = to_os(fault.reason.replace("\0", " "))
             env[b"ACTORSCHED_FAULT_CAUSE"] = fault.cause.encode()
             env[b"ACTORSCHED_FAULT_GPUS"] = to_os(",".join(fault.gpus))
             argv, timeout = hook.shell(hooks.on_fault or ""), REPAIR_TIMEOUTS * hooks.timeout
-            return Command("its --on-fault command", argv, env, folder, timeout), events.Repaired
+            command = Command("its --on-fault command", argv, env, folder, timeout)
+            return command, lambda ended: events.Repaired(ended.problem)
