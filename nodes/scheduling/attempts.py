@@ -12,6 +12,7 @@ from actorsched.nodes.protocol.messages.work import (
     STDERR,
     STDOUT,
     Attempt,
+    Checkpointed,
     Ended,
     Environment,
     Evict,
@@ -23,7 +24,14 @@ from actorsched.nodes.protocol.messages.work import (
     Waiting,
 )
 from actorsched.nodes.protocol.specs import Outcome, State
-from actorsched.nodes.scheduling.jobs.jobs import LOSSES_BEFORE_ALONE, MOST_LOSSES, MOST_STALLS, Job
+from actorsched.nodes.scheduling.jobs.jobs import (
+    LOSSES_BEFORE_ALONE,
+    MOST_LOSSES,
+    MOST_STALLS,
+    NO_CHECKPOINT,
+    Checkpoint,
+    Job,
+)
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent
@@ -61,9 +69,12 @@ class Attempts:
             send(worker.connection, Environment(digest, self._table.environments[digest], forget_others))
         values = submission.values(job.first & ids.SINGLE)
         spec = submission.row.spec
+        left_by, stream, size = NO_CHECKPOINT if job.checkpoint.size is None else job.checkpoint
         send(
             worker.connection,
-            Start(job.first, job.attempt, spec, job.options, digest, values, job.checkpoint, gpus),
+            Start(
+                job.first, job.attempt, spec, job.options, digest, values, left_by, gpus, stream, size or 0
+            ),
         )
         return job
 
@@ -115,6 +126,15 @@ class Attempts:
         self._journal.changes.output.append(output)
         self._table.touch(booking.job)
 
+    def on_checkpointed(self, booking: Booking, new: Checkpointed) -> None:
+        job, place = booking.job, (new.attempt, new.stream)
+        if place > job.checkpoint[:2]:  # A report may come twice.
+            job.checkpoint = Checkpoint(*place, new.size)
+            if new.size is not None:
+                job.stalls = 0
+        self._journal.changes.stale_checkpoints[new.job] = job.checkpoint[:2]
+        self._table.touch(job)
+
     def on_ended(self, worker: Worker, booking: Booking, ended: Ended) -> None:
         """Records the attempt. What that means for the job is for `conclude`."""
         if ended.run_time is not None:
@@ -128,12 +148,10 @@ class Attempts:
                 self._journal.changes.output.append(
                     Output(ended.job, ended.attempt, stream, size - len(data), data)
                 )
-        if booking.job.checkpoint and (ended.checkpoint is not None or ended.outcome is Outcome.SUCCEEDED):
-            self._journal.changes.stale_checkpoints.append((ended.job, booking.job.checkpoint))
-            booking.job.checkpoint = 0
-        if ended.checkpoint:
-            booking.job.checkpoint, booking.job.stalls = ended.attempt, 0
-        elif ended.walltime is not None:
+        if booking.job.checkpoint.attempt and ended.outcome is Outcome.SUCCEEDED:
+            self._journal.changes.stale_checkpoints[ended.job] = ended.attempt + 1, 0
+            booking.job.checkpoint = NO_CHECKPOINT
+        if ended.walltime is not None and not booking.job.checkpoint.is_from(ended.attempt):
             booking.job.stalls += ended.walltime
         booking.job.worker = None
         if ended.outcome is Outcome.LOST:

@@ -93,7 +93,7 @@ class Pulsed(Struct, frozen=True):
 
 
 class Committed(Struct, frozen=True):
-    pass
+    free: int | None = None  # Bytes that are left on the disk, if the store has looked.
 
 
 class DiskFreed(Struct, frozen=True):

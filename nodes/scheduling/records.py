@@ -10,7 +10,7 @@ from actorsched.nodes.protocol.ids import BITS, Interval
 from actorsched.nodes.protocol.messages.cluster import Event
 from actorsched.nodes.protocol.messages.health import Cause
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
-from actorsched.nodes.protocol.messages.work import Attempt, Identity, Output
+from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity, Output
 from actorsched.nodes.protocol.specs import Options, Spec, State
 
 BUNDLE_STEP = 1 << BITS  # From one single job to the next.
@@ -21,10 +21,11 @@ def environment_digest(variables: bytes) -> bytes:
 
 
 class Intent(StrEnum):
-    """What the user wants of a job that a worker holds, for when it comes back."""
+    """What is to become of a job whose fate is not settled yet."""
 
     CANCEL = "cancel"
-    HOLD = "hold"
+    HOLD = "hold"  # These two are the user's wish, for when a worker gives the job back.
+    FAIL = "fail"  # It has failed, and reads as queued until its worker is found sound or sick.
 
 
 class SubmissionRow(Struct, frozen=True, gc=False):
@@ -64,6 +65,8 @@ class JobRow(Struct, frozen=True, gc=False):
     checkpoint: int = 0  # The attempt whose checkpoint holds.
     stalls: int = 0
     gpus: str | None = None  # The ids of those that it holds, with commas between.
+    checkpoint_stream: int = CHECKPOINT
+    checkpoint_size: int | None = None  # None if there is no checkpoint, or the job has deleted it.
 
     @property
     def ids(self) -> range:
@@ -108,7 +111,8 @@ class Changes(Struct):
     workers: dict[str, Identity | None] = field(default_factory=dict)  # None deletes.
     nodes: dict[tuple[str, str], NodeRow | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
-    stale_checkpoints: list[Attempt] = field(default_factory=list)
+    # By job, an attempt and a stream. The job's checkpoints that come before those are deleted.
+    stale_checkpoints: dict[int, tuple[int, int]] = field(default_factory=dict)
     counts: Counter[State] = field(default_factory=Counter)  # How the jobs in each state grew.
 
     def __bool__(self) -> bool:

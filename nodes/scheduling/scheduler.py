@@ -10,11 +10,14 @@ from actorsched.nodes.protocol.messages.cluster import Announce, ListWorkers, Wo
 from actorsched.nodes.protocol.messages.requests import Change, Done, Follow, Submit, Wait
 from actorsched.nodes.protocol.messages.work import (
     Ack,
+    Checkpointed,
     Condition,
     Ended,
     Gone,
+    Handover,
     Heartbeat,
     Hello,
+    Item,
     Leaving,
     Output,
     Report,
@@ -155,28 +158,33 @@ class Scheduler:
                 self._health.drains.on_condition(worker, message)
             case Leaving(reason):
                 self._membership.on_leaving(worker, reason)
-            case Gone(other, reason) if other != worker.identity.id:
-                self._membership.on_gone(other, reason)
+            case Gone(other) if other != worker.identity.id:
+                self._membership.on_gone(message)
         self._membership.let_go_if_done(worker)
 
     def _save_reports(self, worker: Worker) -> None:
-        attempts = self._attempts
         while worker.unsaved and not (self._disk_full and _is_bulky(worker.unsaved[0])):
             report = worker.unsaved.pop(0)
-            for item in report.items:
-                if (booking := attempts.booking(worker, item.job, item.attempt)) is None:
-                    continue
-                if isinstance(item, Ended):
-                    self._health.on_ended(worker, booking, item)
-                elif isinstance(item, Started):
-                    attempts.on_started(worker, booking, item)
-                elif isinstance(item, Output):
-                    attempts.on_output(booking, item)
-                elif isinstance(item, Succeeded):
-                    booking.success = item.ended
-                else:
-                    attempts.on_waiting(booking, item)
+            self._take_items(worker, report.items)
             self.journal.send(worker.connection, Ack(report.number))
+
+    def _take_items(self, worker: Worker, items: list[Item]) -> None:
+        attempts = self._attempts
+        for item in items:
+            if (booking := attempts.booking(worker, item.job, item.attempt)) is None:
+                continue
+            if isinstance(item, Ended):
+                self._health.on_ended(worker, booking, item)
+            elif isinstance(item, Started):
+                attempts.on_started(worker, booking, item)
+            elif isinstance(item, Output):
+                attempts.on_output(booking, item)
+            elif isinstance(item, Checkpointed):
+                attempts.on_checkpointed(booking, item)
+            elif isinstance(item, Succeeded):
+                booking.success = item.ended
+            else:
+                attempts.on_waiting(booking, item)
 
     def _from_client(self, connection: Hashable, message: object, reply: object) -> Steps | None:
         send = self.journal.send
@@ -208,8 +216,12 @@ class Scheduler:
             case Announce(kind, text, facts):
                 self.journal.note(kind, text, **facts)
                 send(reply, Done())
-            case Gone(worker, reason):
-                self._membership.on_gone(worker, reason)
+            case Handover(worker_id, items):
+                if worker := self._membership.on_handover(worker_id, items):
+                    self._take_items(worker, items)
+                send(reply, Done())
+            case Gone():
+                self._membership.on_gone(message)
                 send(reply, Done())
             case Hello():
                 self._membership.on_hello(connection, message)

@@ -71,8 +71,10 @@ class Store:
         for chunk in changes.output:
             chunks = self.output[(chunk.job, chunk.attempt), chunk.stream]
             chunks.setdefault(chunk.offset + len(chunk.data), chunk.data)
-        for stale in changes.stale_checkpoints:
-            self.output.pop((stale, CHECKPOINT), None)
+        for job, place in changes.stale_checkpoints.items():
+            for attempt_of, stream in list(self.output):
+                if attempt_of[0] == job and stream >= CHECKPOINT and (attempt_of[1], stream) < place:
+                    del self.output[attempt_of, stream]
         self.nodes |= changes.nodes
         self.events += changes.events
         for worker, identity in changes.workers.items():

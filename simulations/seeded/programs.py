@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol.messages import health
 from actorsched.nodes.protocol.messages.health import Fault
-from actorsched.nodes.protocol.messages.work import CHECKPOINT, STDOUT, Ended, Output, Start
+from actorsched.nodes.protocol.messages.work import CHECKPOINT, STDOUT, Checkpointed, Ended, Output, Start
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.events import NotLaunched, OverMemory, Stop, Supplied, Wrote
 from actorsched.nodes.worker.core.running import SIGKILL
@@ -138,7 +138,9 @@ class Program:
             )
             return
         if self.start.checkpoint:
-            self.checkpoint = folder.store.output_of((self.job, self.start.checkpoint), CHECKPOINT)
+            self.checkpoint = folder.store.output_of(
+                (self.job, self.start.checkpoint), self.start.checkpoint_stream
+            )
             self._found, self._since = self.checkpoint, self._loop.now
         self._note(f"starts on {self.worker.name}")
         self.launched = True
@@ -186,16 +188,16 @@ class Program:
         outcome, reason = (Outcome.FAILED, "it failed") if self.status else (Outcome.SUCCEEDED, None)
         if self.stop is not None:
             outcome, reason = self.stop.outcome, self.stop.reason
-        left = None
         if outcome is not Outcome.SUCCEEDED and self.checkpoint != self._found:
-            left = self.checkpoint is not None
             if self.checkpoint:
                 chunk = Output(self.job, self.attempt, CHECKPOINT, 0, self.checkpoint)
                 self.worker.feed(Wrote([chunk], self))
+            size = None if self.checkpoint is None else len(self.checkpoint)
+            self.worker.feed(Wrote([Checkpointed(self.job, self.attempt, CHECKPOINT, size)], self))
         ended = Ended(
             self.job, self.attempt, outcome, reason, self.status, self._wall_time,
             run_time=self.machine.host.clock() - self._began,
-            stdout_size=len(self.printed), stdout=self.printed[self._sent :], checkpoint=left,
+            stdout_size=len(self.printed), stdout=self.printed[self._sent :],
             fault=self._fault if outcome is Outcome.FAILED else None,
         )  # fmt: skip
         self.worker.on_job_exit(self, ended)

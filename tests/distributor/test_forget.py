@@ -176,7 +176,7 @@ def test_much_space_that_commits_have_freed_is_given_back_with_few_pages_free_at
         chunks = [Output(job, 1, CHECKPOINT, n * PIECE, bytes(PIECE)) for n in range(10)]
         saved.save(ask, {}, [], output=chunks)
         saved.save_singles(ask, [1, 2])
-        ask(Changes(2, stale_checkpoints=[(job, 1)]))
+        ask(Changes(2, stale_checkpoints={job: (2, 0)}))
         ask(Forget(select(1)))  # One that was interrupted leaves nothing for good.
     with saved.opened(tmp_path) as ask:
         assert disk_use(tmp_path) > 10 * PIECE

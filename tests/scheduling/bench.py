@@ -224,9 +224,12 @@ class Bench:
         name = self.holder(job)
         self.report(name, work.Started(job_id(job), self.held[name][job], self.now + self.wall_offset))
 
-    def end(self, job, outcome="succeeded", on=None, run_time=10.0, **details):
+    def end(self, job, outcome="succeeded", on=None, run_time=10.0, checkpoint=None, **details):
         name = on or self.holder(job)
         attempt = self.held[name].pop(job)
+        if checkpoint is not None:
+            size = 0 if checkpoint else None
+            self.report(name, work.Checkpointed(job_id(job), attempt, work.CHECKPOINT, size))
         self.report(name, work.Ended(job_id(job), attempt, Outcome(outcome), run_time=run_time, **details))
 
     def give_back(self, name, *jobs):

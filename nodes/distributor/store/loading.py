@@ -87,12 +87,11 @@ def _bundles(database: sqlite3.Connection) -> Iterator[tuple[SubmissionRow, JobR
 def job_row(row: tuple[Any, ...]) -> JobRow:
     (
         first, last, step, state, attempt, worker, failures, losses,
-        careful, intent, reason, finished, packed, checkpoint, stalls, gpus,
+        careful, intent, reason, finished, packed, *rest,
     ) = row  # fmt: skip
     return JobRow(
         first, last, step, State(state), attempt, worker, failures, losses,
-        bool(careful), intent and Intent(intent), reason, finished, packed and _options(packed), checkpoint,
-        stalls, gpus,
+        bool(careful), intent and Intent(intent), reason, finished, packed and _options(packed), *rest,
     )  # fmt: skip
 
 

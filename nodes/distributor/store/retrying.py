@@ -103,7 +103,8 @@ class _Revival:
             revived.append(
                 JobRow(
                     members.start, members[-1], row.step, state, row.attempt, None, 0, 0,
-                    False, None, None, None, options, row.checkpoint,
+                    False, None, None, None, options, row.checkpoint, 0, None,
+                    row.checkpoint_stream, row.checkpoint_size,
                 )
             )  # fmt: skip
         saving.save_jobs(self._database, revived)

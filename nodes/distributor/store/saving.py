@@ -45,9 +45,10 @@ def save(database: sqlite3.Connection, changes: Changes) -> None:
         save_jobs(database, changes.jobs)
         insert(database, "OR REPLACE INTO attempts", [astuple(row) for row in changes.attempts])
         _save_output(database, changes)
-        for attempt in changes.stale_checkpoints:
+        for job, place in changes.stale_checkpoints.items():
             database.execute(
-                f"DELETE FROM output WHERE job = ? AND attempt = ? AND stream = {CHECKPOINT}", attempt
+                f"DELETE FROM output WHERE job = ? AND stream >= {CHECKPOINT} AND (attempt, stream) < (?, ?)",
+                [job, *place],
             )
         for worker_id, worker in changes.workers.items():
             if worker is None:

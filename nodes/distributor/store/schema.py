@@ -32,7 +32,8 @@ CREATE TABLE jobs (
     first INTEGER PRIMARY KEY, last INTEGER NOT NULL, step INTEGER NOT NULL, state TEXT NOT NULL,
     attempt INTEGER NOT NULL, worker TEXT, failures INTEGER NOT NULL, losses INTEGER NOT NULL,
     careful INTEGER NOT NULL, intent TEXT, reason TEXT, finished REAL, options BLOB,
-    checkpoint INTEGER NOT NULL, stalls INTEGER NOT NULL, gpus TEXT
+    checkpoint INTEGER NOT NULL, stalls INTEGER NOT NULL, gpus TEXT, checkpoint_stream INTEGER NOT NULL,
+    checkpoint_size INTEGER
 );
 CREATE INDEX failed_jobs ON jobs (first) WHERE state = 'failed';
 
@@ -45,7 +46,7 @@ CREATE TABLE attempts (
 ) WITHOUT ROWID;
 CREATE INDEX notable_attempts ON attempts (ended, worker, outcome, run_time) WHERE {NOTABLE};
 
--- Streams 1 to 4 are stdout, stderr, a function's result and the checkpoint.
+-- Streams 1 to 3 are stdout, stderr and a function's result. The higher ones are checkpoints.
 -- `reaches` is the offset in the stream at which the chunk ends.
 CREATE TABLE output (
     job INTEGER NOT NULL, attempt INTEGER NOT NULL, stream INTEGER NOT NULL, reaches INTEGER NOT NULL,

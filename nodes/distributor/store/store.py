@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import shutil
 import sqlite3
 import time
 from collections import Counter
@@ -254,7 +255,7 @@ class Store(Resource):
         self._live_views.on_saved(changes)
         self._blobs.unpin([name for row in changes.submissions for name in row.blobs])
         self._commit = changes.number
-        return Committed()
+        return Committed(shutil.disk_usage(self._folder).free if changes.output else None)
 
     def _with_reserve(self, write: Callable[[], T], leave: int) -> T:
         while True:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from actorsched.nodes.protocol.messages.work import Message, Size
+from actorsched.nodes.protocol.messages.work import Message, Size, Stream
 from actorsched.nodes.protocol.specs import BlobName, JobId, Seconds, State
 
 PIECE = 1 << 20
@@ -38,7 +38,7 @@ class ReadBlob(Message, frozen=True):
 class ReadStream(Message, frozen=True):
     job: JobId
     attempt: Size
-    stream: Annotated[int, Meta(ge=1, le=4)]
+    stream: Stream
     offset: Size
 
 

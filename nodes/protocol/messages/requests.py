@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.messages.payloads import (
     ReadStream,
     Results,
 )
-from actorsched.nodes.protocol.messages.work import Ended, Gone, Message, Output, Size
+from actorsched.nodes.protocol.messages.work import Ended, Gone, Handover, Message, Output, Size
 from actorsched.nodes.protocol.specs import (
     Interval,
     JobId,
@@ -309,7 +309,7 @@ class OutputPage(Message, frozen=True):
 
 Query = ListJobs | ShowJob | ReadPrototype
 StoreRequest = CountJobs | Query | ReadOutput | Forget | Read | ClusterRead
-Request = Submit | Change | Retry | Wait | Gone | ClusterRequest | StoreRequest
+Request = Submit | Change | Retry | Wait | Handover | Gone | ClusterRequest | StoreRequest
 Reply = (
     (Refused | Done | Submitted | Changed | Forgotten | Finished | Counts | JobPage | JobDetail | OutputPage)
     | ClusterReply

@@ -14,7 +14,7 @@ from actorsched.nodes.protocol.specs import MOST_SLOTS, JobId, Label, Options, O
 STDOUT: Final = 1
 STDERR: Final = 2
 RESULT: Final = 3  # A function's pickled value or exception, kept like output.
-CHECKPOINT: Final = 4
+CHECKPOINT: Final = 4  # An attempt's first. Each later one is a stream of its own, with a higher number.
 LARGEST_CHECKPOINT = 64 << 20
 SHORTEST_LEASE, LONGEST_LEASE = 1.0, 300.0
 PULSES_PER_LEASE = 8  # Heartbeats and pulses come this many times in the shortest lease.
@@ -29,6 +29,7 @@ Size = Annotated[int, Meta(ge=0, le=1 << 62)]
 # Of a pulse or a lease.
 Period = Annotated[float, Meta(ge=SHORTEST_LEASE / PULSES_PER_LEASE, le=LONGEST_LEASE)]
 UnixTime = Annotated[float, Meta(ge=0, le=1e11)]
+Stream = Annotated[int, Meta(ge=STDOUT, le=1 << 62)]
 
 
 class Message(Struct, frozen=True, array_like=True, tag=True):
@@ -126,10 +127,19 @@ class Started(Message, frozen=True, gc=False):
 class Output(Message, frozen=True, gc=False):
     job: int
     attempt: int
-    stream: Annotated[int, Meta(ge=STDOUT, le=CHECKPOINT)]
+    stream: Stream
     offset: Size
     data: bytes
     head: Size | None = None  # Past the limit on kept output: this replaces all after the first `head` bytes.
+
+
+class Checkpointed(Message, frozen=True):
+    """All of this stream has been sent. It replaces the job's checkpoint, unless that is a later one."""
+
+    job: int
+    attempt: int
+    stream: Annotated[int, Meta(ge=CHECKPOINT, le=1 << 62)]
+    size: Size | None  # None: the job has deleted its checkpoint.
 
 
 class Walltime(IntEnum):
@@ -158,9 +168,9 @@ class Ended(Message, frozen=True, gc=False):
     hopeless: bool = False  # Another try cannot help.
     result_size: Size = 0
     result: bytes = b""
-    checkpoint: bool | None = None  # Whether it left one. None: the one before still holds.
     fault: Fault | None = None  # Then it counts as evicted, unless it succeeded or was cancelled.
     walltime: Walltime | None = None
+    worker_lacks: bool = False  # Its folder, its program or room for its inputs, so it never began.
 
     @property
     def size(self) -> int:
@@ -176,7 +186,7 @@ class Succeeded(Message, frozen=True):
     ended: Ended
 
 
-Item = Waiting | Started | Output | Succeeded | Ended
+Item = Waiting | Started | Output | Checkpointed | Succeeded | Ended
 
 
 class Report(Message, frozen=True):
@@ -198,11 +208,19 @@ class Leaving(Message, frozen=True):
     reason: Reason = "it is leaving"
 
 
+class Handover(Message, frozen=True):
+    """What a worker that has ended did not get to report. It may come more than once, before `Gone`."""
+
+    worker: str
+    items: list[Item]
+
+
 class Gone(Message, frozen=True):
     """This worker is dead, and so is everything that it started."""
 
     worker: str
     reason: str
+    has_reported_all: bool = False  # So the jobs that it still holds never started.
 
 
 # From the distributor
@@ -237,6 +255,8 @@ class Start(Message, frozen=True, gc=False):
     values: Values
     checkpoint: Size = 0  # The attempt that left one.
     gpus: tuple[str, ...] = ()  # By id.
+    checkpoint_stream: Stream = CHECKPOINT
+    checkpoint_size: Size = 0
 
     @property
     def has_inputs(self) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actorsched.nodes.protocol.messages.work import Identity
+from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity
 from actorsched.nodes.protocol.specs import PAGE, Options, Spec, State, Values, values_in
 from actorsched.nodes.scheduling.jobs.order import SortKey
 from actorsched.nodes.scheduling.records import BUNDLE_STEP, Intent, JobRow, SubmissionRow
@@ -36,6 +36,18 @@ TRANSITIONS: dict[State, set[State]] = {
 WITH_A_WORKER = frozenset({State.SENT, State.RUNNING})
 
 Urgency = tuple[int, SortKey]  # Less is more urgent.
+
+
+class Checkpoint(NamedTuple):
+    attempt: int
+    stream: int
+    size: int | None  # None if the job has deleted it.
+
+    def is_from(self, attempt: int) -> bool:
+        return self.attempt == attempt and self.size is not None
+
+
+NO_CHECKPOINT = Checkpoint(0, CHECKPOINT, None)
 
 
 class Route(Struct, frozen=True, gc=False):
@@ -117,7 +129,7 @@ class Job:
         self.key = key
         self.attempt = 0  # The latest that was sent out. One that is returned unstarted is not counted.
         self.worker: str | None = None  # Holds that attempt or, if the job is waiting, was lost with it.
-        self.checkpoint = 0
+        self.checkpoint = NO_CHECKPOINT
         self.failures = 0
         self.losses = 0
         self.stalls = 0  # Evictions by walltime since its last checkpoint.
@@ -175,13 +187,16 @@ class Job:
 
     def row(self) -> JobRow:
         options = None if self.options is self.submission.row.options else self.options
+        checkpoint = self.checkpoint
         return JobRow(
             self.first, self.last, self.step, self.state, self.attempt, self.worker, self.failures,
-            self.losses, self.careful, self.intent, self.reason, self.finished, options, self.checkpoint,
-            self.stalls, self.gpus,
+            self.losses, self.careful, self.intent, self.reason, self.finished, options, checkpoint.attempt,
+            self.stalls, self.gpus, checkpoint.stream, checkpoint.size,
         )  # fmt: skip
 
     def restore(self, row: JobRow) -> None:
         self.attempt, self.worker, self.intent, self.reason = row.attempt, row.worker, row.intent, row.reason
         self.failures, self.losses, self.careful = row.failures, row.losses, row.careful
-        self.checkpoint, self.stalls, self.gpus = row.checkpoint, row.stalls, row.gpus
+        self.stalls, self.gpus = row.stalls, row.gpus
+        if row.checkpoint:
+            self.checkpoint = Checkpoint(row.checkpoint, row.checkpoint_stream, row.checkpoint_size)

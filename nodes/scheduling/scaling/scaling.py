@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from actorsched.nodes.protocol.messages.work import Retire
+from actorsched.nodes.protocol.messages.work import Gone, Retire
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.scaling import allocated_workers
@@ -33,9 +33,7 @@ RECONNECTING = 10.0  # For this long a worker without a connection is counted on
 
 
 class Scaling:
-    def __init__(
-        self, table: Table, fleet: Fleet, journal: Journal, gone: Callable[[str, str], None]
-    ) -> None:
+    def __init__(self, table: Table, fleet: Fleet, journal: Journal, gone: Callable[[Gone], None]) -> None:
         self.is_awaited = False
         self._table, self._fleet, self._journal, self._gone = table, fleet, journal, gone
         self._quarantine = Quarantine(fleet)
@@ -88,7 +86,7 @@ class Scaling:
                 del self._launched[launch]
         for worker in list(self._fleet.workers.values()):
             if worker.identity.launch in holdings.dead and worker.connection is None:
-                self._gone(worker.identity.id, f"ended with Slurm job {worker.identity.allocation}")
+                self._gone(Gone(worker.identity.id, f"ended with Slurm job {worker.identity.allocation}"))
             else:
                 self._enlist(worker)
         if not holdings.openings:

@@ -11,8 +11,10 @@ from actorsched.nodes.protocol.messages.work import (
     Cancel,
     Check,
     Farewell,
+    Gone,
     Heartbeat,
     Hello,
+    Item,
     Lease,
     Leaving,
     Retire,
@@ -120,11 +122,29 @@ class Membership:
         self._log(worker, "lost its connection")
         self._ask_at_once(worker)
 
-    def on_gone(self, worker_id: str, reason: str) -> None:
+    def on_handover(self, worker_id: str, items: list[Item]) -> Worker | None:
+        """Returns the worker, with those of the attempts booked again that nobody has replaced."""
         if (worker := self._fleet.workers.get(worker_id)) is not None:
             self._disconnect(worker)
-            self._lose(worker, list(worker.bookings.values()), reason)
-            self._remove(worker)
+            for attempt in dict.fromkeys((it.job, it.attempt) for it in items):
+                if not self._attempts.booking(worker, *attempt):
+                    self._attempts.adopt(worker, attempt)
+            # More may follow. If nothing does, the lease runs out as usual.
+            worker.lost_at = None
+            worker.lease_ends = max(worker.lease_ends, self._journal.now + self._shortest_lease)
+        return worker
+
+    def on_gone(self, gone: Gone) -> None:
+        if (worker := self._fleet.workers.get(gone.worker)) is None:
+            return
+        self._disconnect(worker)
+        if gone.has_reported_all:
+            for booking in list(worker.bookings.values()):
+                self._attempts.on_returned(worker, booking)
+            self._note("left", worker, f"left: {gone.reason}")
+        else:
+            self._lose(worker, list(worker.bookings.values()), gone.reason)
+        self._remove(worker)
 
     def expire_leases(self, unbroken_since: float) -> None:
         """While our pulse stood still, workers that share the folder renewed their own leases."""
@@ -135,7 +155,7 @@ class Membership:
         for worker in list(self._fleet.workers.values()):
             if worker.lost_at is not None:
                 if now >= worker.lost_at + WAIT_FOR_LOST:
-                    self.on_gone(worker.identity.id, "did not come back within an hour")
+                    self.on_gone(Gone(worker.identity.id, "did not come back within an hour"))
             elif now >= max(worker.lease_ends, unbroken_since + worker.lease_seconds):
                 worker.lost_at = now
                 self._disconnect(worker)

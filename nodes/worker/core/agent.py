@@ -17,6 +17,7 @@ from actorsched.nodes.protocol.messages.work import (
     Farewell,
     FromWorker,
     Gone,
+    Handover,
     Heartbeat,
     Hello,
     Identity,
@@ -58,6 +59,7 @@ from actorsched.nodes.worker.core.events import (
     RanShort,
     Repaired,
     Resume,
+    Stored,
     Supplied,
     Thaw,
     Wrote,
@@ -110,7 +112,7 @@ class Agent:
                     self._contact.hang_up("the distributor sent a job without its environment")
             case Ack():
                 self._contact.on_message()  # That can only put off what is due.
-                self.outbox.acknowledge(event.report)
+                self._out += map(Stored, self.outbox.acknowledge(event.report))
                 self.life.see_progress()
                 self.fitness.forget_the_heard(self.slots.running, self.outbox.ended)
             case _:
@@ -126,6 +128,12 @@ class Agent:
         yield Hello(self.identity, number, holds, 0.0, self._beat(now), Condition(unready="it has left"))
         yield self.life.leaving or Leaving()
         yield from self.outbox.take_all()
+
+    def handover(self) -> Iterator[Handover | Gone]:
+        """After `Quit`: all that the distributor has yet to hear."""
+        for report in self.outbox.take_all():
+            yield Handover(self.identity.id, report.items)
+        yield Gone(self.identity.id, (self.life.leaving or Leaving()).reason, has_reported_all=True)
 
     def _on_rarer_event(self, event: Event, now: float) -> None:
         match event:

@@ -1,5 +1,6 @@
 """What a worker's agent is told, besides the distributor's messages, and what it asks for in return."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from actorsched.nodes.protocol.messages.health import Fault, Gpu
 from actorsched.nodes.protocol.messages.work import (
     Attempt,
     Check,
+    Checkpointed,
     Ended,
     FromWorker,
     Gone,
@@ -34,7 +36,7 @@ class Disconnected(Struct, frozen=True):
 class Wrote(Struct, frozen=True):
     """The writer waits for `Resume` before it sends more."""
 
-    chunks: list[Output]
+    chunks: Sequence[Output | Checkpointed]
     writer: object
 
 
@@ -151,6 +153,12 @@ class Resume(Struct, frozen=True):
     writer: object
 
 
+class Stored(Struct, frozen=True):
+    """The distributor has this checkpoint on its disk."""
+
+    checkpoint: Checkpointed
+
+
 class Guard(Struct, frozen=True):
     """Jobs may start and run until then; the warden is to freeze them if we have not."""
 
@@ -191,4 +199,6 @@ class Log(Struct, frozen=True):
 
 RunNodeHook = RunCheck | RunProbe | RunRepair
 AboutTheLease = Guard | Freeze | Thaw | ReadPulse
-Instruction = Tell | HangUp | Launch | Stop | Resume | AboutTheLease | RunNodeHook | Check | Quit | Log
+Instruction = (
+    Tell | HangUp | Launch | Stop | Resume | Stored | AboutTheLease | RunNodeHook | Check | Quit | Log
+)

@@ -5,7 +5,15 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Protocol
 
-from actorsched.nodes.protocol.messages.work import Attempt, Ended, Item, Output, Report, Succeeded
+from actorsched.nodes.protocol.messages.work import (
+    Attempt,
+    Checkpointed,
+    Ended,
+    Item,
+    Output,
+    Report,
+    Succeeded,
+)
 
 WINDOW = 2 << 20  # Bytes sent and not acknowledged. A heartbeat never waits behind more.
 REPORT_SIZE = 256 << 10
@@ -75,10 +83,15 @@ class Outbox:
         while self.spool:
             yield self.spool.pop()[0]
 
-    def acknowledge(self, number: int) -> None:
+    def acknowledge(self, number: int) -> list[Checkpointed]:
+        """Returns the checkpoints that are durable now."""
+        stored = []
         while self._unacknowledged and self._unacknowledged[0][0].number <= number:
             report, size = self._unacknowledged.popleft()
             self._in_flight -= size
             for item in report.items:
                 if isinstance(item, Ended):
                     self.ended.pop((item.job, item.attempt), None)
+                elif isinstance(item, Checkpointed):
+                    stored.append(item)
+        return stored

@@ -7,7 +7,16 @@ import stat
 import time
 from collections.abc import Iterable
 
-from actorsched.nodes.protocol.messages.work import CHECKPOINT, LARGEST_CHECKPOINT, Attempt, Output
+from msgspec.structs import replace
+
+from actorsched.nodes.protocol.messages.work import (
+    CHECKPOINT,
+    LARGEST_CHECKPOINT,
+    Attempt,
+    Checkpointed,
+    Ended,
+    Output,
+)
 from actorsched.nodes.worker.warden import scratch
 
 CHUNK = 256 << 10
@@ -49,6 +58,17 @@ def collect(path: bytes, attempt: Attempt) -> list[Output] | None:
     if len(data) > LARGEST_CHECKPOINT:
         raise Unusable(f"it is past the limit of {LARGEST_CHECKPOINT >> 20} MiB")
     return [Output(*attempt, CHECKPOINT, at, data[at : at + CHUNK]) for at in range(0, len(data), CHUNK)]
+
+
+def after(ended: Ended, path: bytes, given: Stamp | None) -> tuple[Ended, list[Output | Checkpointed]]:
+    if stamp(path) == given:
+        return ended, []
+    try:
+        chunks = collect(path, (ended.job, ended.attempt))
+    except Unusable as problem:
+        return replace(ended, reason=f"{ended.reason}; its checkpoint was not kept, as {problem}"), []
+    size = None if chunks is None else sum(len(it.data) for it in chunks)
+    return ended, [*(chunks or ()), Checkpointed(ended.job, ended.attempt, CHECKPOINT, size)]
 
 
 class Places:

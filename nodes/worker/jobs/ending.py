@@ -10,7 +10,6 @@ from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import describe_status
 from actorsched.nodes.worker.core.events import Stop
 from actorsched.nodes.worker.functions.interpreter import CallEnded
-from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.jobs.capture import Capture
 from actorsched.nodes.worker.processes.process_trees import Tree
 
@@ -45,16 +44,6 @@ def with_output(ended: Ended, capture: Capture, keep_result: bool) -> tuple[Ende
     if capture.result_size and keep_result:
         ended = replace(ended, result_size=capture.result_size, result=last.get(RESULT, b""))
     return ended, [] if capture.room else chunks
-
-
-def with_checkpoint(ended: Ended, path: bytes, given: checkpoints.Stamp | None) -> tuple[Ended, list[Output]]:
-    if checkpoints.stamp(path) == given:
-        return ended, []
-    try:
-        chunks = checkpoints.collect(path, (ended.job, ended.attempt))
-    except checkpoints.Unusable as problem:
-        return replace(ended, reason=f"{ended.reason}; its checkpoint was not kept, as {problem}"), []
-    return replace(ended, checkpoint=chunks is not None), chunks or []
 
 
 def _peak_memory(reported: int, sampled: int) -> tuple[int | None, int | None]:

@@ -22,7 +22,7 @@ from actorsched.nodes.protocol.messages.payloads import (
     Results,
 )
 from actorsched.nodes.protocol.messages.requests import Refused
-from actorsched.nodes.protocol.messages.work import CHECKPOINT, RESULT, STDERR, STDOUT, Start
+from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Start
 from actorsched.nodes.protocol.specs import BlobName, JobId, State
 from actorsched.nodes.worker.jobs import checkpoints, inputs
 from actorsched.nodes.worker.jobs.launch_errors import CannotStart
@@ -78,7 +78,7 @@ class Supplier(Actor):
         for name in supplies.missing:
             await supplies.files.fill(name, self._pieces(partial(ReadBlob, name)))
         if start.checkpoint:
-            pieces = self._pieces(partial(ReadStream, start.job, start.checkpoint, CHECKPOINT))
+            pieces = self._pieces(partial(ReadStream, start.job, start.checkpoint, start.checkpoint_stream))
             await inputs.write(os.fsdecode(self._checkpoint), pieces)
             supplies.checkpoint = checkpoints.hand_over(self._checkpoint)
         if start.spec.function and start.spec.function.results:

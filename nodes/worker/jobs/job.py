@@ -10,7 +10,7 @@ from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.core.events import Launch, NotLaunched, RanShort, Resume, Stop, Supplied, Wrote
 from actorsched.nodes.worker.functions.interpreter import CallEnded, Interpreter
-from actorsched.nodes.worker.jobs import ending
+from actorsched.nodes.worker.jobs import checkpoints, ending
 from actorsched.nodes.worker.jobs.capture import Capture
 from actorsched.nodes.worker.jobs.input_supplier import Supplier, Supplies
 from actorsched.nodes.worker.jobs.launch_errors import CannotStart, GateClosed, Shortage
@@ -218,9 +218,9 @@ class Job(Actor):
             if ended.outcome is Outcome.EVICTED and not self._stop:  # A call that got no process.
                 self.send(self._worker, RanShort(ended.reason or ""))
             given = self._supplies.checkpoint if self._supplies else None
-            ended, chunks = ending.with_checkpoint(ended, self._launcher.checkpoints.of(self._attempt), given)
-            if chunks:
-                self.send(self._worker, Wrote(chunks, self.pid))
+            ended, pieces = checkpoints.after(ended, self._launcher.checkpoints.of(self._attempt), given)
+            if pieces:
+                self.send(self._worker, Wrote(pieces, self.pid))
         self._exit(ended)
 
     def _exit(self, how: Ended | NotLaunched) -> None:

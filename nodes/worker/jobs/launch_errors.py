@@ -12,14 +12,19 @@ _LONGEST_STRING = 32 * os.sysconf("SC_PAGE_SIZE")
 
 
 class CannotStart(Exception):
-    """The job's own fault. `status` is the exit code that a shell would give."""
+    """`status` is the exit code that a shell would give. With `worker_lacks`, another worker may do."""
 
-    def __init__(self, reason: str, status: int = 126, hopeless: bool = False) -> None:
+    def __init__(
+        self, reason: str, status: int = 126, hopeless: bool = False, worker_lacks: bool = False
+    ) -> None:
         super().__init__(reason)
-        self.status, self.hopeless = status, hopeless
+        self.status, self.hopeless, self.worker_lacks = status, hopeless, worker_lacks
 
     def as_ending(self, attempt: Attempt, wall_time: float) -> Ended:
-        return Ended(*attempt, Outcome.FAILED, str(self), self.status, wall_time, hopeless=self.hopeless)
+        return Ended(
+            *attempt, Outcome.FAILED, str(self), self.status, wall_time,
+            hopeless=self.hopeless, worker_lacks=self.worker_lacks,
+        )  # fmt: skip
 
 
 class Shortage(Exception):
