@@ -1,11 +1,12 @@
 import json
+import re
 import shlex
 import signal
 import sys
 
 import pytest
 
-from tests.cli.support import the_sentence
+from tests.cli.support import refused, the_sentence
 from tests.harness import ACTORSCHED
 
 AWKWARD = ["two words", "it's", '"$HOME" `id` $(id)', "*", "-n", "{index}", "é\\"]
@@ -69,6 +70,20 @@ def test_each_line_stays_one_piece_of_text(shared, command):
 def test_commands_runs_each_line_in_a_shell(shared):
     (shared.work / "todo").write_text("echo a | tr a b\n# not this\n\necho {x} $ACTORSCHED_INDEX\n")
     assert shared.cli("run", "--commands", "todo").stdout == "b\n{x} 2\n"
+
+
+def test_a_script_for_sbatch_is_refused_and_runs_with_what_the_refusal_advises(shared):
+    script = shared.work / "job.sbatch"
+    script.write_text("#!/bin/sh\n#SBATCH -a 1-2\ncd $SLURM_SUBMIT_DIR\necho $PWD $SLURM_ARRAY_TASK_ID\n")
+    script.chmod(0o755)
+    said = refused(shared, "submit", "--", "./job.sbatch")
+    assert "./job.sbatch, line 2" in said and "with --array;" in said
+    assert refused(shared, "run", "--", "bash", "./job.sbatch") == said
+    assert not shared.json("jobs", "--name", "job.sbatch")
+
+    advised = shlex.split(" ".join(re.findall(r"--env [^ ;]+", said)).replace("$PWD", str(shared.work)))
+    done = shared.cli("run", "--array", "1-2", *advised, "--", "./job.sbatch")
+    assert done.stdout == f"{shared.work} 1\n{shared.work} 2\n"
 
 
 def test_a_job_gets_the_given_folder_and_variables_on_top_of_the_submitters(shared):

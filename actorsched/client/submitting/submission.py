@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from actorsched.client.submitting import environment, lines, members
+from actorsched.client.submitting import batch_scripts, environment, lines, members
 from actorsched.client.submitting.keywords import Command, JobOptions, Jobs, Word, scheduling_options
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput, quoted
@@ -109,6 +109,7 @@ def check(spec: Spec, many: Members | None) -> None:
         if sum(map(len, many.pages)) > lines.MOST_TEXT * 3 // 2:
             raise BadInput(f"a submission holds at most {lines.MOST_TEXT >> 20} MiB of values; split it")
         members.refuse_shared_paths(spec, many)
+    batch_scripts.refuse(spec, many)
 
 
 def size_of(new: Submission) -> int:
