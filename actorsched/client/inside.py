@@ -1,6 +1,8 @@
 """What a job can learn about itself, and tell its worker."""
 
 import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,28 +33,27 @@ def fault(reason: object, gpu: bool = False) -> None:
     That is drained, and the job is evicted at once: it gets its evict signal, and runs again elsewhere with
     no retry used, however it exits from here on.
     """
-    import socket
-
-    from actorsched.actors import codec
-    from actorsched.nodes.protocol.errors import ActorschedError, BadInput
-    from actorsched.nodes.protocol.messages import fault_line
+    from actorsched.client import job_line
+    from actorsched.nodes.protocol.errors import BadInput
     from actorsched.nodes.protocol.messages.health import LONGEST_REASON
+    from actorsched.nodes.protocol.messages.job_line import Complaint
     from actorsched.nodes.protocol.os_text import printable
 
-    try:
-        worker, job, attempt = (os.environ[f"ACTORSCHED_{it}"] for it in ("WORKER_ID", "JOB_ID", "ATTEMPT"))
-    except KeyError:
-        raise BadInput("only a job can report a fault; from outside, use `actorsched drain`") from None
+    if (caller := job_line.caller()) is None:
+        raise BadInput("only a job can report a fault; from outside, use `actorsched drain`")
     text = printable(" ".join(str(reason).split())[:LONGEST_REASON])[:LONGEST_REASON] or "it gave no reason"
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-        try:
-            line.settimeout(None)  # Whatever default the job has set.
-            line.bind("")
-            line.connect(fault_line.address(worker))
-            line.send(codec.encode(fault_line.Complaint(job, attempt, text, bool(gpu))))
-            answer = line.recv(fault_line.LONGEST_DATAGRAM)
-        except OSError as error:
-            where = "the fault must be reported on its machine, and in its network namespace"
-            raise ActorschedError(f"cannot reach the job's worker ({error.strerror}); {where}") from None
-    if answer != fault_line.ACCEPTED:
-        raise BadInput(answer.decode())
+    job_line.ask(caller.worker, Complaint(caller.job, caller.attempt, text, bool(gpu)))
+
+
+def awaiting(intervals: Iterable[tuple[int, int]]) -> AbstractContextManager[None]:
+    """Within it, the job's worker knows that the job waits for these jobs.
+
+    It does nothing outside a job, and raises nothing if the worker cannot be reached.
+    """
+    if "ACTORSCHED_WORKER_ID" not in os.environ:
+        return nullcontext()
+    from actorsched.client import job_line
+
+    if (caller := job_line.caller()) is None:
+        return nullcontext()
+    return job_line.waits_of(caller, os.getpid()).including(list(intervals))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from actorsched.actors import Child, Strategy, Supervisor
 from actorsched.actors.threads import Sampler, ThreadActor
 from actorsched.nodes.worker.config import Config
-from actorsched.nodes.worker.fault_listener import FaultListener
 from actorsched.nodes.worker.gpus.sensor import SHORTEST_PERIOD, GpuSensor
+from actorsched.nodes.worker.job_listener import JobListener
 from actorsched.nodes.worker.processes.process_trees import Trees
 from actorsched.nodes.worker.processes.sweeper import Sweeper
 from actorsched.nodes.worker.sensors import FolderReader, LoadSensor
@@ -30,7 +30,7 @@ def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | 
             Child("sweeper", lambda: Sampler(Sweeper(trees, warden.pid), 0.5, "worker"), backoff=True),
             Child("folder", lambda: ThreadActor(FolderReader(config.locator)), shutdown=0.5, backoff=True),
             Child("worker", lambda: Worker(config, trees, warden, quit)),  # And its jobs and hooks.
-            Child("faults", lambda: FaultListener(trees.worker_id), backoff=True),
+            Child("job line", lambda: JobListener(trees.worker_id), backoff=True),
             *([] if config.gpus.is_nothing else [gpus]),
             Child("uplink", lambda: Uplink(config.locator)),  # And its peer.
             Child("sensors", lambda: Sampler(LoadSensor(), 2.0, "worker"), shutdown=0.5, backoff=True),

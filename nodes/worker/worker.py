@@ -16,8 +16,8 @@ from actorsched.nodes.protocol import ids, wills
 from actorsched.nodes.protocol.calls import PYTHON
 from actorsched.nodes.protocol.errors import AccessRefused
 from actorsched.nodes.protocol.messages import live_views
-from actorsched.nodes.protocol.messages.fault_line import Complaint
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
+from actorsched.nodes.protocol.messages.job_line import Awaits, Complaint
 from actorsched.nodes.protocol.messages.work import Attempt, Check, Ended, Gone, Identity, Load
 from actorsched.nodes.protocol.processes import clock, this_process
 from actorsched.nodes.protocol.specs import Outcome
@@ -88,6 +88,8 @@ class Worker(Actor):
                 self._launcher.plan_ahead(self._agent.slots.backlog.values())
             case Call(Complaint() as complaint):
                 message.reply(self._hear(complaint))
+            case Awaits():
+                pass
             case NewPeer(peer, connected):
                 self._hang_up()
                 self._feed(events.Disconnected())
@@ -151,15 +153,15 @@ class Worker(Actor):
 
     def _hear(self, complaint: Complaint) -> str | None:
         """Returns why it is refused."""
-        for attempt, job in self._agent.slots.running.items():
-            if (ids.show(attempt[0]), str(attempt[1])) == (complaint.job, complaint.attempt):
-                if complaint.about_gpus and not job.start.gpus:
-                    return f"job {complaint.job} has no GPU; report a fault of the whole node instead"
-                reason = f"job {complaint.job} reported a fault: {complaint.reason}"[:LONGEST_REASON]
-                fault = Fault(Cause.JOB, reason, job.start.gpus if complaint.about_gpus else ())
-                self._feed(events.FaultReported(attempt, fault))
-                return None
-        return f"job {complaint.job} is not running on worker {self._config.name} any more"
+        attempt, name = (complaint.job, complaint.attempt), ids.show(complaint.job)
+        if (job := self._agent.slots.running.get(attempt)) is None:
+            return f"job {name} is not running on worker {self._config.name} any more"
+        if complaint.about_gpus and not job.start.gpus:
+            return f"job {name} has no GPU; report a fault of the whole node instead"
+        reason = f"job {name} reported a fault: {complaint.reason}"[:LONGEST_REASON]
+        fault = Fault(Cause.JOB, reason, job.start.gpus if complaint.about_gpus else ())
+        self._feed(events.FaultReported(attempt, fault))
+        return None
 
     def _on_checked(self, gone: Gone | None) -> None:
         if gone is not None:

@@ -1,4 +1,4 @@
-"""Nonsense from a distributor, and on the socket for faults. A job that it starts only ever runs `true`."""
+"""Nonsense from a distributor, and on the line from jobs. A job that it starts only ever runs `true`."""
 
 import asyncio
 import socket
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from actorsched.actors import codec
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages import fault_line, payloads, work
+from actorsched.nodes.protocol.messages import job_line, payloads, work
 from actorsched.nodes.protocol.messages.live_views import ReadTree, Tree
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.specs import Options, Spec
@@ -125,18 +125,18 @@ async def test_nonsense_from_a_distributor_neither_crashes_a_worker_nor_harms_it
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_nonsense_on_the_socket_for_faults_is_refused_and_drains_nothing(cluster, seed):
+async def test_nonsense_on_the_line_from_jobs_is_refused_and_drains_nothing(cluster, seed):
     draw = Nonsense(seed)
     async with mock_distributor(cluster.folder) as lines:
         await (overseer := Overseer(cluster, lines, seed)).begin()
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-            line.settimeout(DEADLINE)
-            line.bind("")
-            line.connect(fault_line.address(overseer.identity.id))
-            for _ in range(200):
-                complaint = codec.encode(draw.of(fault_line.Complaint))
-                line.send(draw.choice([b"", bytes(70_000), draw.damaged(complaint, fault_line.Complaint)]))
-                line.send(complaint)
-                assert b"is not running on worker" in line.recv(fault_line.LONGEST_DATAGRAM)
+        for _ in range(200):
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
+                line.settimeout(DEADLINE)
+                line.connect(job_line.address(overseer.identity.id))
+                line.send(codec.encode(draw.of(job_line.Awaits)))
+                line.send(question := codec.encode(draw.of(job_line.Complaint)))
+                assert b"is not running on worker" in line.recv(job_line.LONGEST_MESSAGE)
+                line.send(draw.choice([b"", bytes(70_000), draw.damaged(question, job_line.Request)]))
+                assert not line.recv(job_line.LONGEST_MESSAGE)
         await overseer.end()
         assert "fault" not in overseer.worker.log.replace(str(cluster.root), "")
