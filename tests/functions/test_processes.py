@@ -95,7 +95,7 @@ def test_preload_imports_once_and_its_forks_draw_different_random_numbers(client
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("import not_installed", "cannot preload risky: ModuleNotFoundError"),
+        ("import not_installed", "cannot preload risky on worker w1: ModuleNotFoundError"),
         ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", "starts a thread"),
         ("import os; os.abort()", "SIGABRT while it started"),
     ],

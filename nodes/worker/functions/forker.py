@@ -23,6 +23,11 @@ from actorsched.nodes.worker.functions.edits import Edits
 
 _CUDA_NOT_INITIALISED = 3
 _FORK_TRIES, _FORK_PAUSE = 20, 0.1
+_ADVICE = "leave it out of preload"
+
+
+class _Refusal(Exception):
+    """Why no call can be forked from here."""
 
 
 def main() -> None:
@@ -31,15 +36,17 @@ def main() -> None:
     umask.adopt(os.environb)
     calls.Here.inputs, calls.Here.locator = marshal.loads(control.recv(wire.LONGEST_PACKET))
     edits = Edits()
-    if refusal := _prepare(calls.Imports(*json.loads(os.environb.pop(calls.PYTHON_VARIABLE)))):
-        control.send(marshal.dumps((wire.REFUSED, refusal[:1000])))
+    try:
+        _prepare(calls.Imports(*json.loads(os.environb.pop(calls.PYTHON_VARIABLE))))
+    except _Refusal as refusal:
+        worker_lacks = isinstance(refusal.__cause__, ModuleNotFoundError)
+        control.send(marshal.dumps((wire.REFUSED, str(refusal)[:1000], worker_lacks)))
         return
     control.send(marshal.dumps((wire.READY,)))
     _serve(control, edits)
 
 
-def _prepare(imports: calls.Imports) -> str | None:
-    """Returns why no call can be forked from here."""
+def _prepare(imports: calls.Imports) -> None:
     own = set(sys.path)
     for folder in imports.path:
         if folder not in own and folder.endswith(("site-packages", "dist-packages")):
@@ -50,15 +57,15 @@ def _prepare(imports: calls.Imports) -> str | None:
         try:
             importlib.import_module(module)
         except BaseException as error:
-            return f"cannot preload {module}: {traceback.format_exception_only(error)[-1].strip()}"
+            worker, said = os.environ["ACTORSCHED_WORKER"], traceback.format_exception_only(error)[-1].strip()
+            raise _Refusal(f"cannot preload {module} on worker {worker}: {said}") from error
         if threading.active_count() > 1:
-            return f"importing {module} starts a thread, which a fork would break; leave it out of preload"
+            raise _Refusal(f"importing {module} starts a thread, which a fork would break; {_ADVICE}")
         if _cuda_is_initialised():
-            return f"importing {module} initialises CUDA, which no fork can use; leave it out of preload"
+            raise _Refusal(f"importing {module} initialises CUDA, which no fork can use; {_ADVICE}")
     runner.flush()
     atexit._clear()  # They would run in every fork, and remove what the others still use.
     gc.freeze()  # Or each fork's first collection would copy every page.
-    return None
 
 
 def _cuda_is_initialised() -> bool:

@@ -25,14 +25,15 @@ class CallEnded(ProgramEnded, frozen=True):
     result: bytes  # Unless it was large, and came as `Data`.
     has_answered: bool = False
     lives_on: bool = False
+    worker_lacks: bool = False
 
 
 class Unserved(Exception):
     """Why a template ended, as it concerns the calls that were waiting for it or running under it."""
 
-    def __init__(self, outcome: Outcome, reason: str) -> None:
+    def __init__(self, outcome: Outcome, reason: str, worker_lacks: bool = False) -> None:
         super().__init__(reason)
-        self.outcome = outcome
+        self.outcome, self.worker_lacks = outcome, worker_lacks
 
 
 class Interpreter(BasePort):
@@ -130,7 +131,7 @@ class Interpreter(BasePort):
         self.is_reusable = False
         if self.running:
             super().kill()
-            self._abandon(why.outcome, str(why))
+            self._abandon(why.outcome, str(why), worker_lacks=why.worker_lacks)
         elif not self.is_lent:
             self.die(Reason.NORMAL)
 
@@ -222,17 +223,20 @@ class Interpreter(BasePort):
             self.retire()
         self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
 
-    def _abandon(self, outcome: Outcome, reason: str, status: int = 126) -> None:
+    def _abandon(self, outcome: Outcome, reason: str, status: int = 126, worker_lacks: bool = False) -> None:
         self.running, self._order = False, None
         self.retire()
-        self._owner.signal(self, CallEnded(status, 0.0, 0, True, outcome, reason, b""))
+        ended = CallEnded(status, 0.0, 0, True, outcome, reason, b"", worker_lacks=worker_lacks)
+        self._owner.signal(self, ended)
 
     def _end(self, status: int, reason: str, cpu_seconds: float, max_rss: int, left_something: bool) -> None:
         outcome = Outcome.FAILED if reason else Outcome.SUCCEEDED
         result, self._result = self._result, b""
+        worker_lacks = status == wire.LACKING
+        status = 1 if worker_lacks else status
         facts = status, cpu_seconds, max_rss, left_something, outcome, reason or None, result
         has_answered = self._answer is not None and not self._result_left
-        self._owner.signal(self, CallEnded(*facts, has_answered, lives_on=self.is_reusable))
+        self._owner.signal(self, CallEnded(*facts, has_answered, self.is_reusable, worker_lacks))
 
     def _close_pipe(self, pipe: int) -> None:
         self.is_reusable = False

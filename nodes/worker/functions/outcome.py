@@ -10,6 +10,7 @@ import traceback
 import cloudpickle
 
 from actorsched.nodes.protocol.calls import LARGEST_VALUE, Failure
+from actorsched.nodes.worker.functions.wire import LACKING
 
 CallOutcome = tuple[int, str, bytes]
 
@@ -27,11 +28,16 @@ def of_returning(value: object) -> CallOutcome:
     return 0, "", result
 
 
+def of_entering(folder: bytes, error: OSError) -> CallOutcome:
+    worker = os.environ.get("ACTORSCHED_WORKER")
+    return LACKING, f"cannot enter the folder {os.fsdecode(folder)} on worker {worker}: {error.strerror}", b""
+
+
 def of_loading(error: BaseException) -> CallOutcome:
     _log(error)
     worker = os.environ.get("ACTORSCHED_WORKER")
     if isinstance(error, ModuleNotFoundError):
-        return 1, f"it needs the module {error.name!r}, which worker {worker} cannot import", b""
+        return LACKING, f"it needs the module {error.name!r}, which worker {worker} cannot import", b""
     return 1, f"it cannot be unpickled on worker {worker}: {_summary(error)}", b""
 
 

@@ -98,6 +98,9 @@ class Runner:
     def _call(self, order: wire.Order) -> outcome.CallOutcome:
         try:
             os.chdir(self._folder)
+        except OSError as error:
+            return outcome.of_entering(self._folder, error)
+        try:
             if order.manifest is None:
                 function = _function(order.code)
             else:

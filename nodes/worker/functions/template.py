@@ -78,8 +78,8 @@ class Template(Actor):
                     interpreter.on_unserved(Unserved(Outcome.EVICTED, f"cannot fork Python: {reason}"))
             case (wire.READY,):
                 self._is_ready = True
-            case (wire.REFUSED, str(reason)):
-                self._give_up(Outcome.FAILED, reason)
+            case (wire.REFUSED, str(reason), bool(worker_lacks)):
+                self._give_up(Outcome.FAILED, reason, worker_lacks)
             case Data(data=data):
                 self._last_words = (self._last_words + data)[-500:]
             case Exit(reason=ProgramEnded() as ended):
@@ -133,8 +133,8 @@ class Template(Actor):
             self._control.close()
             self._control = None
 
-    def _give_up(self, outcome: Outcome, reason: str) -> None:
-        self.stop(Shutdown(Unserved(outcome, reason)))
+    def _give_up(self, outcome: Outcome, reason: str, worker_lacks: bool = False) -> None:
+        self.stop(Shutdown(Unserved(outcome, reason, worker_lacks)))
 
 
 def _outcome_of(error: OSError | ValueError) -> Outcome:

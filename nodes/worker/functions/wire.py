@@ -12,6 +12,7 @@ LENGTH = struct.Struct("<I")  # Before each marshalled Order.
 HEADER = struct.Struct("<ii?dQIQ")  # An Answer; its reason and then its result follow.
 HELLO = -1  # The status of a runner's first answer, which it gives when its process group exists.
 STALE = -1000  # Nor an exit status: it has not begun the call, as a module that it holds has been edited.
+LACKING = -1001  # Nor this: it has not begun the call, as a module or its folder is missing here.
 
 
 class Order(NamedTuple):

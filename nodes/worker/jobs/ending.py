@@ -32,6 +32,7 @@ def of_process(
     return Ended(
         *attempt, outcome, reason, ended.status, started, run_time, cpu_seconds, *memory,
         result_size=len(result), result=result,
+        worker_lacks=stop is None and isinstance(ended, CallEnded) and ended.worker_lacks,
     )  # fmt: skip
 
 

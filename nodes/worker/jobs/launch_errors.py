@@ -8,6 +8,11 @@ from actorsched.nodes.protocol.messages.work import Attempt, Ended
 from actorsched.nodes.protocol.specs import Outcome
 
 SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
+# What one machine may say of a path that another can use.
+LACKS = {
+    errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT,
+    errno.ESTALE, errno.EIO, errno.ENODEV, errno.ENOTCONN, errno.EHOSTDOWN,
+}  # fmt: skip
 _LONGEST_STRING = 32 * os.sysconf("SC_PAGE_SIZE")
 
 

@@ -1,7 +1,6 @@
 """Starts an attempt's process, or lends it one for a call."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
@@ -11,7 +10,7 @@ from actorsched.actors import Actor, BasePort, Port
 from actorsched.actors.spawning import Strings
 from actorsched.nodes.protocol import ids, umask
 from actorsched.nodes.protocol.messages.work import Attempt, Identity, Start
-from actorsched.nodes.protocol.os_text import from_os, to_os
+from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.specs import Function
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.core.events import Launch
@@ -20,12 +19,7 @@ from actorsched.nodes.worker.functions.pool import Pool
 from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.jobs.input_supplier import Supplies
 from actorsched.nodes.worker.jobs.inputs import Inputs
-from actorsched.nodes.worker.jobs.launch_errors import (
-    CannotStart,
-    GateClosed,
-    check_size,
-    too_large,
-)
+from actorsched.nodes.worker.jobs.launch_errors import CannotStart, GateClosed, check_size
 from actorsched.nodes.worker.jobs.paths import Paths, in_order_of_use
 from actorsched.nodes.worker.jobs.scout import Places
 from actorsched.nodes.worker.jobs.variables import (
@@ -143,6 +137,8 @@ class Launcher:
             self._marks.put_on(attempt)
             self.paths.enter(start.spec.cwd)
             program = self.paths.find(plan.program, plan.path)
+            if launch.is_delayed:  # Otherwise this very program has just run here.
+                self.paths.find_interpreter(program, plan.path)
             if not plan.outputs:
                 port = self._spawn(owner, program, plan, None)
             else:
@@ -213,15 +209,7 @@ class Launcher:
         try:
             return Port(owner, program, plan.argv, plan.env, self._gate.stdin, redirect, session=False)
         except OSError as error:
-            what = f"cannot run {from_os(program)}"
-            if error.errno == errno.E2BIG:
-                raise too_large(what) from None
-            if error.errno == errno.ENOEXEC:
-                raise CannotStart(f"{what}: it is not a program, nor a script that starts with #!") from None
-            if error.errno == errno.ENOENT and os.path.exists(program):
-                reason = f"{what}: the interpreter on its #! line is missing, or the line ends in CRLF"
-                raise CannotStart(reason, 127) from None
-            raise self.paths.blame(error, what, 127 if error.errno == errno.ENOENT else 126) from None
+            raise self.paths.why_not_run(error, program) from None
 
 
 def _malformed(error: Exception) -> CannotStart:

@@ -1,16 +1,20 @@
 """A job's folder, program and output files: all that its launch asks of filesystems that may hang."""
 
 import contextlib
+import errno
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Generator, Iterable, Iterator
 from functools import lru_cache
 
 from actorsched.nodes.protocol.messages.work import Start
 from actorsched.nodes.protocol.os_text import from_os, to_os
-from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES, CannotStart, Shortage
+from actorsched.nodes.worker.jobs.launch_errors import LACKS, SHORTAGES, CannotStart, Shortage, too_large
 from actorsched.nodes.worker.warden.launch_gate import Gate
 
 _LONGEST_FIRST_LINE = 256  # What the kernel reads of a script.
+_INTERPRETER = re.compile(rb"#![ \t]*(\S+)")
+_THROUGH_ENV = re.compile(rb"#![ \t]*\S*/env[ \t]+(?:-S[ \t]+)?(\w[\w.+-]*)(?:[ \t\n]|$)")
 
 
 class Paths:
@@ -33,7 +37,33 @@ class Paths:
         for folder in _folders(path_entry):
             if _is_program(path := folder + program):
                 return path
-        raise CannotStart(f"there is no program {from_os(program)!r} on the PATH on worker {self._name}", 127)
+        reason = f"there is no program {from_os(program)!r} on the PATH on worker {self._name}"
+        raise CannotStart(reason, 127, worker_lacks=True)
+
+    def find_interpreter(self, program: bytes, path_entry: bytes) -> None:
+        """Of a script that starts with `#!/usr/bin/env NAME`, where `env` would seem to be the job."""
+        if named := _THROUGH_ENV.match(_first_line(program)):
+            try:
+                self.find(named[1], path_entry)
+            except CannotStart as error:
+                raise CannotStart(f"cannot run {from_os(program)}: {error}", 127, worker_lacks=True) from None
+
+    def why_not_run(self, error: OSError, program: bytes) -> Exception:
+        what = f"cannot run {from_os(program)}"
+        if error.errno == errno.E2BIG:
+            return too_large(what)
+        if error.errno == errno.ENOEXEC:
+            if _first_line(program).startswith(b"\x7fELF"):
+                reason = f"{what} on worker {self._name}: it was built for another kind of machine"
+                return CannotStart(reason, worker_lacks=True)
+            return CannotStart(f"{what}: it is not a program, nor a script that starts with #!")
+        if error.errno == errno.ENOENT and os.path.exists(program):
+            named = _INTERPRETER.match(line := _first_line(program))
+            if named and line[named.end() :].startswith(b"\r"):
+                return CannotStart(f"{what}: its #! line ends in CRLF", 127)
+            missing = f"its interpreter {from_os(named[1])}" if named else "its loader"
+            return CannotStart(f"{what} on worker {self._name}: {missing} is missing", 127, worker_lacks=True)
+        return self.blame(error, what, 127 if error.errno == errno.ENOENT else 126)
 
     def open(self, start: Start, paths: dict[int, str], cleanup: contextlib.ExitStack) -> dict[int, int]:
         """A job that goes on from a checkpoint will not print again what it has printed, so that stays."""
@@ -56,7 +86,9 @@ class Paths:
 
     def blame(self, error: OSError, what: str, status: int = 126) -> Exception:
         reason = f"{what} on worker {self._name}: {error.strerror}"
-        return Shortage(reason) if error.errno in SHORTAGES else CannotStart(reason, status)
+        if error.errno in SHORTAGES:
+            return Shortage(reason)
+        return CannotStart(reason, status, worker_lacks=error.errno in LACKS)
 
 
 def in_order_of_use(
@@ -64,26 +96,32 @@ def in_order_of_use(
 ) -> Iterator[bytes]:
     """Absolute paths. It can block, but only on the path that it gave last."""
     yield (folder := to_os(cwd))
-    if program:
-        for prefix in [b""] if b"/" in program else _folders(path_entry):
-            yield (path := os.path.join(folder, prefix + program))
-            if _is_program(path):  # What comes later on the PATH may hang, and does not concern the job.
-                yield from (os.path.join(folder, it) for it in _interpreter(path))
-                break
+    if program and (path := (yield from _search(folder, program, path_entry))):
+        if named := _INTERPRETER.match(line := _first_line(path)):
+            yield os.path.join(folder, named[1])
+        if named := _THROUGH_ENV.match(line):
+            yield from _search(folder, named[1], path_entry)
     for output in outputs:
         yield os.path.join(folder, to_os(output))
+
+
+def _search(folder: bytes, program: bytes, path_entry: bytes) -> Generator[bytes, None, bytes | None]:
+    for prefix in [b""] if b"/" in program else _folders(path_entry):
+        yield (path := os.path.join(folder, prefix + program))
+        if _is_program(path):  # What comes later on the PATH may hang, and does not concern the job.
+            return path
+    return None
 
 
 def _is_program(path: bytes) -> bool:
     return os.access(path, os.X_OK) and os.path.isfile(path)
 
 
-def _interpreter(program: bytes) -> list[bytes]:
-    """What its #! line names, if it has one."""
-    with contextlib.suppress(OSError), open(program, "rb") as file:
-        if (line := file.readline(_LONGEST_FIRST_LINE)).startswith(b"#!"):
-            return line[2:].split()[:1]
-    return []
+def _first_line(program: bytes) -> bytes:
+    if _is_program(program):  # A FIFO would block.
+        with contextlib.suppress(OSError), open(program, "rb") as file:
+            return file.readline(_LONGEST_FIRST_LINE)
+    return b""
 
 
 @lru_cache(maxsize=64)
