@@ -32,6 +32,11 @@ worker_options = together(
         "--gpus", type=click.IntRange(0, MOST_GPUS), metavar="N", help="GPUs to offer [all that it may use]."
     ),
     click.option("--gpu-ids", metavar="IDS", help="The GPUs to offer, by index or UUID: 0,1."),
+    click.option(
+        "--gpu-busy-check",
+        type=click.Choice(["full", "processes", "off"]),
+        help="What shows that others use a GPU [full; in a Slurm job, processes].",
+    ),
     click.option("--label", metavar="L", multiple=True, help="For jobs' --on. It can be repeated."),
     click.option("--name", help="Its name in lists and logs [the host's name]."),
     click.option("--prolog", metavar="CMD", help="Run before each job; a failure drains the node."),
@@ -65,7 +70,8 @@ def worker_config(locator: Locator, given: Mapping[str, Any]) -> Config:
     """For a worker on this machine. Raises BadInput, so it also serves to check the options for another."""
     from actorsched.nodes.worker.capacity import usable_cpus, usable_memory
     from actorsched.nodes.worker.config import Config, Hooks
-    from actorsched.nodes.worker.gpus.selection import Wanted
+    from actorsched.nodes.worker.core.hardware import BusyCheck
+    from actorsched.nodes.worker.gpus.selection import Wanted, allocated_by_slurm
 
     name, memory = given["name"], given["memory"]
     if name is not None and not (0 < len(name) <= 256 and name.isprintable()):
@@ -83,17 +89,21 @@ def worker_config(locator: Locator, given: Mapping[str, Any]) -> Config:
         interval=_seconds(given, "health_interval") or Hooks.interval,
         timeout=_seconds(given, "hook_timeout") or Hooks.timeout,
     )
+    allocated = allocated_by_slurm(os.environ)
+    # A GPU that Slurm has given us is ours, whatever its last user left in its memory.
+    busy_check = given["gpu_busy_check"] or (BusyCheck.FULL if allocated is None else BusyCheck.PROCESSES)
     return Config(
         locator,
         name or os.uname().nodename,
         given["slots"] or usable_cpus(),
         usable_memory() if memory is None else read_size(memory, "--memory"),
         parsing.labels(given["label"], "--label"),
-        Wanted(os.environ.get("CUDA_VISIBLE_DEVICES"), given["gpus"], _gpu_ids(given["gpu_ids"])),
+        Wanted(os.environ.get("CUDA_VISIBLE_DEVICES"), given["gpus"], _gpu_ids(given["gpu_ids"]), allocated),
         hooks,
         time_limit=_seconds(given, "time_limit", more_than=lifetime.margin(0)),
         starts_left=given["retire_after"],
         idle_timeout=_seconds(given, "idle_timeout"),
+        busy_check=BusyCheck(busy_check),
     )
 
 

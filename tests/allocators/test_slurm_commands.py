@@ -153,6 +153,20 @@ def test_what_the_worker_offers_is_asked_of_slurm_unless_the_user_asks_in_their_
     assert not SbatchOptions(["--requeue", "--exclusive", "--mem", "0", "-G", "a100:2"]).additions(offer)
 
 
+@pytest.mark.parametrize(
+    ("typed", "added"),
+    [
+        ("--gres=gpumem:20g", "--cpus-per-task=4 --gres=gpumem:20g,gpu:1"),
+        ("--tres-per-task=cpu=4", "--gres=gpu:1"),
+        ("--tres-per-task=cpu:4,gres/gpu:a100=1", ""),
+        ("--gres=gpumem:20g,gpu", "--cpus-per-task=4"),
+        ("--gres gres/gpu:2", "--cpus-per-task=4"),
+    ],
+)
+def test_only_a_request_for_that_very_resource_stands_in_for_ours(typed, added):
+    assert SbatchOptions(typed.split()).additions(Offer(slots=4, gpus=1)) == ["--no-requeue", *added.split()]
+
+
 @given(
     st.lists(
         st.sampled_from(["-N", "-c", "--gres", "--nodes=", "-G", "gpu:", "2"])

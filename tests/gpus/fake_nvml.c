@@ -29,6 +29,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) { CHECK("nvml") *count = number("coun
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *out) { *out = 100 * (index + 1); ASK(*out) return 0; }
 int nvmlDeviceGetUUID(Device it, char *out, unsigned size) { ASK(it) strcpy(out, text("%ld.uuid", it)); return 0; }
 int nvmlDeviceGetName(Device it, char *out, unsigned size) { ASK(it) strcpy(out, "Fake H100"); return 0; }
+int nvmlDeviceGetNumaNodeId(Device it, unsigned *node) { ASK(it) return (*node = number("%ld.numa", it)) ? 0 : NOT_SUPPORTED; }
 
 int nvmlDeviceGetMigMode(Device it, unsigned *current, unsigned *pending) {
     ASK(it)

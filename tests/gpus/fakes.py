@@ -32,8 +32,9 @@ class FakeGpus:
     """One machine's. `env` is for its worker. Unless `for_jobs` is False, the cluster's commands get it too,
     and so do their jobs, whose probes need a CUDA library."""
 
-    def __init__(self, cluster, count=2, mig=None, for_jobs=True):
-        """`mig` maps a GPU to the numbers of its instances."""
+    def __init__(self, cluster, count=2, mig=None, for_jobs=True, machine=""):
+        """`mig` maps a GPU to the numbers of its instances. Each `machine` has UUIDs of its own."""
+        self._machine = machine
         self._folder = Path(tempfile.mkdtemp(prefix="driver-", dir=cluster.root))
         (self._folder / "libnvidia-ml.so.1").write_bytes(_library("fake_nvml.c"))
         (self._folder / "libcuda.so.1").write_bytes(_library("fake_cuda.c"))
@@ -55,7 +56,7 @@ class FakeGpus:
         return self._state[f"{_handle(gpu)}.uuid"]
 
     def set(self, gpu, **values):
-        """`used` (bytes), `pid` (who uses them), `percent`, `ecc`, `recovery`, or NVML's `error` for it."""
+        """`used` (bytes), `pid` (who uses them), `percent`, `ecc`, `recovery`, `numa`, or NVML's `error`."""
         self._save({f"{_handle(gpu)}.{name}": value for name, value in values.items()})
 
     def xid(self, gpu, number, **values):
@@ -73,7 +74,9 @@ class FakeGpus:
         self._save({f"cuda.{self.uuid(gpu)}": error})
 
     def _add(self, gpu, kind, memory):
-        name = f"{kind}-{uuid.uuid5(uuid.NAMESPACE_OID, str(gpu))}"  # The same after a "reboot".
+        name = (
+            f"{kind}-{uuid.uuid5(uuid.NAMESPACE_OID, self._machine + str(gpu))}"  # The same after a "reboot".
+        )
         self._state |= {f"{_handle(gpu)}.uuid": name, f"{_handle(gpu)}.total": memory, f"cuda.{name}": 0}
 
     def _save(self, changes=()):

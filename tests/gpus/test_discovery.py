@@ -78,3 +78,31 @@ def test_a_gpu_that_someone_else_fills_is_passed_over_until_it_is_free_and_our_o
     assert [it["state"] for it in worker_info(cluster, "w")["gpus"]] == ["ready", "ready"]
     gate.tell(2)
     cluster.wait(job)
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "states"),
+    [
+        ((), {}, ("busy", "ready")),
+        (("--gpu-busy-check", "processes"), {}, ("ready", "ready")),
+        (
+            (),
+            {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0,1", "SLURM_JOB_END_TIME": "9" * 10},
+            ("ready", "ready"),
+        ),
+    ],
+)
+def test_memory_that_no_process_explains_blocks_no_numa_gpu_and_none_in_a_slurm_job_or_with_the_option(
+    cluster, options, env, states
+):
+    gpus = FakeGpus(cluster, 2)
+    gpus.set(0, used=30 * GIB)
+    gpus.set(1, used=30 * GIB, numa=1)
+    cluster.distributor()
+    cluster.worker(2, *options, name="w", env=gpus.env | env)
+
+    def probed():
+        found = worker_info(cluster, "w")["gpus"]
+        return not any("probed" in (it["reason"] or "") for it in found) and found
+
+    assert tuple(it["state"] for it in until(probed, "the probes to end")) == states

@@ -26,13 +26,13 @@ def only(index, state):
 def test_a_gpu_whose_probe_fails_or_hangs_at_the_start_gets_no_job_until_it_is_resumed_and_passes(
     cluster, gpus
 ):
-    gpus.fail_cuda(0, 802)
+    gpus.fail_cuda(0, 999)
     gpus.fail_cuda(1, HANG)
     cluster.worker(2, "--hook-timeout", "3s", name="w", env=gpus.env)
     job = cluster.submit("echo $CUDA_VISIBLE_DEVICES", "--gpus", 1)
     reasons = [it["reason"] for it in await_gpus(cluster, "w", "drained", "drained")["gpus"]]
     assert reasons == [
-        "the CUDA probe of GPU 0 failed: cuInit returned 802",
+        "the CUDA probe of GPU 0 failed: cuInit returned 999",
         "the CUDA probe of GPU 1 did not end within 3 s",
     ]
     gpus.fail_cuda(1, 0)
@@ -40,6 +40,34 @@ def test_a_gpu_whose_probe_fails_or_hangs_at_the_start_gets_no_job_until_it_is_r
     cluster.wait(job)
     assert cluster.ask("logs", job).strip() == gpus.uuid(1)
     await_gpus(cluster, "w", "drained", "ready")
+
+
+def test_gpus_wait_for_a_driver_that_is_still_starting_and_nothing_is_drained_or_repaired(cluster, gpus):
+    for index in 0, 1:
+        gpus.fail_cuda(index, 802)
+    worker = cluster.worker(2, "--on-fault", "true", name="w", env=gpus.env)
+    job = cluster.submit("true", "--gpus", 2)
+    worker.await_log("CUDA is not ready yet", times=2)
+    cluster.cli("run", "--", "true")
+    assert "returned 802" in await_gpus(cluster, "w", "busy", "busy")["gpus"][0]["reason"]
+    for index in 0, 1:
+        gpus.fail_cuda(index, 0)
+    cluster.wait(job)
+    assert not {"drained", "repair"} & {it["event"] for it in cluster.json("events")}
+
+
+def test_the_drivers_milder_recovery_actions_let_a_job_finish(cluster, gpus):
+    cluster.worker(name="w", env=gpus.env)
+    await_gpus(cluster, "w", "ready", "ready")
+    events, gate = cluster.channel(), cluster.channel()
+    job = cluster.submit(f"{events.say()}; {gate.wait}", "--gpus", 2)
+    events.hear()
+    for action, state in (5, "busy"), (0, "ready"), (4, "drained"):
+        gpus.set(0, recovery=action)
+        await_gpus(cluster, "w", state, "ready")
+    gate.tell()
+    cluster.wait(job)
+    assert outcomes(cluster, job) == ["succeeded"]
 
 
 def test_a_failed_job_is_refunded_only_if_cuda_fails_too_whatever_its_python_settings(cluster, gpus):

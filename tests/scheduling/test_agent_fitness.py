@@ -8,7 +8,15 @@ from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.health import Cause, Fault, Gpu
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core import events
-from actorsched.nodes.worker.core.hardware import GIB, GpuProcess, GpuReading, GpuState, Xid, other_use
+from actorsched.nodes.worker.core.hardware import (
+    GIB,
+    BusyCheck,
+    GpuProcess,
+    GpuReading,
+    GpuState,
+    Xid,
+    why_busy,
+)
 from tests.worker.agent_rig import Rig
 
 A, B = Gpu("a", "0", memory=80 * GIB), Gpu("b", "1", memory=80 * GIB)
@@ -99,7 +107,130 @@ def test_a_rise_in_ecc_errors_or_the_drivers_word_drains_and_an_old_count_does_n
     ],
 )
 def test_only_someone_elses_real_use_makes_a_gpu_busy(state, is_busy):
-    assert bool(other_use(GpuState(A, **state))) == is_busy
+    assert bool(why_busy(GpuState(A, **state))) == is_busy
+
+
+@pytest.mark.parametrize(
+    ("total", "used", "percent", "is_busy"),
+    [(8, 2.1, 5, False), (8, 2.1, 90, True), (8, 4.5, 0, True), (4, 2.1, 0, True), (96, 30, 0, True)],
+)
+def test_a_desktop_may_take_half_of_a_small_card_unless_it_keeps_it_working(total, used, percent, is_busy):
+    state = GpuState(Gpu("a", "0", memory=total * GIB), percent, int(used * GIB))
+    assert bool(why_busy(state)) == is_busy
+
+
+@pytest.mark.parametrize(
+    ("check", "is_numa_node", "busy"),
+    [("full", False, "ab"), ("full", True, "b"), ("processes", False, "b"), ("off", False, "")],
+)
+def test_unexplained_memory_counts_only_in_the_full_check_of_an_ordinary_gpu(check, is_numa_node, busy):
+    rig, others = Rig(watches_gpus=True, busy_check=BusyCheck(check)), (GpuProcess(7, 4 * GIB, False),)
+    filled = GpuState(A, used=70 * GIB, is_numa_node=is_numa_node)
+    used = GpuState(B, used=4 * GIB, processes=others, is_numa_node=is_numa_node)
+    for event in GpuReading((filled, used)), events.Probed("a", None), events.Probed("b", None):
+        rig.feed(event)
+    assert "".join(dict(rig.condition.busy)) == busy
+
+
+@pytest.mark.parametrize(
+    ("action", "drains", "evicts"),
+    [(1, [("a",)], True), (2, [()], True), (3, [("a",)], True), (4, [("a",)], False), (5, [], False)],
+)
+def test_a_recovery_action_stops_new_jobs_and_evicts_or_drains_only_if_it_must(rig, action, drains, evicts):
+    rig.send(1, on="a", gpus=0.5)
+    rig.feed(reading(recovery=action))
+    rig.send(2, on="a", gpus=0.5)
+    assert (rig.stopped(), rig.returned()) == ([(1, 15)] * evicts, [2])
+    rig.feed(reading(recovery=0))
+    assert (drained(rig), rig.condition.busy) == (drains, ())
+
+
+def test_jobs_that_were_left_to_finish_are_evicted_if_the_driver_then_wants_a_reset_at_once(rig):
+    rig.send(1, on="a")
+    rig.feed(reading(recovery=4, ecc_errors=6))
+    assert rig.stopped() == []
+    rig.feed(reading(recovery=1))
+    assert rig.stopped() == [(1, 15)]
+
+
+NOT_READY, BROKEN = events.Probed("a", "802", is_not_ready=True), events.Probed("a", "3")
+PASSED = events.Probed("a", None)
+
+
+def answer_probes(rig, result, seconds):
+    """Of those that start from now on. Returns how many there were."""
+    before = answered = len(rig.all(events.RunProbe))
+    end = rig.now + seconds
+    while rig.now < end:
+        rig.wait(1)
+        if answered < len(rig.all(events.RunProbe)):
+            answered += 1
+            rig.feed(result)
+    return answered - before
+
+
+def start_with(result, **terms):
+    rig = Rig(watches_gpus=True, **terms)
+    for event in reading(), result, events.Probed("b", None):
+        rig.feed(event)
+    return rig
+
+
+def test_a_gpu_whose_driver_is_not_ready_is_passed_over_and_holds_nothing_else_up():
+    rig = start_with(NOT_READY, idle_timeout=10)
+    answer_probes(rig, NOT_READY, 50)
+    rig.send(1, on="a")
+    rig.send(2, on="b")
+    assert (rig.returned(), rig.launched()) == ([1], [2]) and "802" in dict(rig.condition.busy)["a"]
+    assert answer_probes(rig, PASSED, 7) == 1 and not rig.condition.busy
+    assert not any(it.faults for it in rig.all(work.Condition))
+    assert answer_probes(rig, PASSED, 100) == 0
+
+
+def test_a_driver_that_is_not_ready_after_five_minutes_is_at_fault():
+    rig = start_with(NOT_READY)
+    answer_probes(rig, NOT_READY, 295)
+    assert drained(rig) == []
+    answer_probes(rig, NOT_READY, 40)
+    assert (drained(rig), rig.condition.busy) == ([("a",)], ())
+
+
+def test_a_gpu_that_failed_its_probe_is_probed_again_each_minute_and_returns_when_it_passes():
+    rig = start_with(BROKEN)
+    answer_probes(rig, BROKEN, 700)
+    told = len(rig.all(work.Condition))
+    assert answer_probes(rig, NOT_READY, 600) == 10
+    assert drained(rig) == [("a",)] and len(rig.all(work.Condition)) == told
+    answer_probes(rig, PASSED, 60)
+    assert (drained(rig), rig.condition.busy) == ([], ())
+
+
+def test_probes_that_hang_become_ever_rarer():
+    rig = start_with(BROKEN)
+    answer_probes(rig, BROKEN, 2000)
+    rig.wait(120)
+    rig.feed(BROKEN)
+    assert (answer_probes(rig, BROKEN, 200), answer_probes(rig, BROKEN, 20)) == (0, 1)
+
+
+def test_no_probe_has_a_gpu_open_during_a_repair():
+    rig = start_with(BROKEN)
+    rig.wait(1)
+    rig.feed(work.Repair(1, SICK))
+    assert not rig.all(events.RunRepair)
+    rig.feed(BROKEN)
+    assert rig.all(events.RunRepair) and answer_probes(rig, BROKEN, 100) == 0
+
+
+@pytest.mark.parametrize(("own_probe", "drains"), [(NOT_READY, [("a",)]), (PASSED, [])])
+def test_after_a_jobs_probe_has_failed_the_worker_probes_until_its_own_passes(rig, own_probe, drains):
+    rig.send(1, on="a")
+    rig.end(1, status=1, fault=Fault(Cause.PROBE, "802", ("a",)))
+    rig.acknowledge()
+    assert [it.gpu.id for it in rig.all(events.RunProbe)] == ["a", "b", "a"]
+    rig.feed(own_probe)
+    assert drained(rig) == drains
+    assert answer_probes(rig, PASSED, 5) == len(drains) and drained(rig) == []
 
 
 def test_a_job_that_crosses_the_news_of_a_busy_gpu_goes_back(rig):

@@ -27,10 +27,15 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MailProg=/bin/true
-NodeName=n1 NodeHostname=host-n1 NodeAddr=127.0.0.1 Port=6901 CPUs=2
-NodeName=n2 NodeHostname=host-n2 NodeAddr=127.0.0.1 Port=6902 CPUs=2
+GresTypes=gpu,gpumem
+NodeName=n1 NodeHostname=host-n1 NodeAddr=127.0.0.1 Port=6901 CPUs=2 Gres=gpu:4,gpumem:80G
+NodeName=n2 NodeHostname=host-n2 NodeAddr=127.0.0.1 Port=6902 CPUs=2 Gres=gpu:4,gpumem:80G
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=closed Nodes=ALL State=DOWN
+"""
+GRES_CONF = """\
+Name=gpu File={root}/nvidia[0-3]
+Name=gpumem Count=80G Flags=CountOnly
 """
 _NEW_NETWORK, _NEW_HOST_NAME = 0x40000000, 0x04000000
 
@@ -80,13 +85,16 @@ class Site:
 
 
 class Slurm(Site):
-    """Two nodes of two CPUs. Jobs in the partition `closed` stay pending."""
+    """Two nodes of two CPUs and four GPUs, with no cgroups. Jobs in the partition `closed` stay pending."""
 
     def start(self):
         for program in "munged", "mungekey", "slurmctld", "slurmd", "sbatch", "unshare", "hostname":
             require_program(program)
         root, self.conf = self.root, self.root / "slurm.conf"
         self.conf.write_text(SLURM_CONF.format(root=root, user=pwd.getpwuid(os.getuid()).pw_name))
+        (root / "gres.conf").write_text(GRES_CONF.format(root=root))
+        for number, device in enumerate(("null", "zero", "full", "random")):
+            (root / f"nvidia{number}").symlink_to(f"/dev/{device}")
         self.env["SLURM_CONF"] = str(self.conf)
         self.sh("mungekey", "--create", f"--keyfile={root}/key")
         files = [f"--{it}-file={root}/{it}" for it in ("key", "pid", "seed")]

@@ -12,10 +12,10 @@ from actorsched.nodes.worker.core.events import (
     Probed,
     Repaired,
     RunCheck,
-    RunProbe,
     RunRepair,
 )
-from actorsched.nodes.worker.core.hardware import Damage, GpuReading, Inspector, other_use
+from actorsched.nodes.worker.core.hardware import Damage, GpuReading, Inspector, why_busy
+from actorsched.nodes.worker.core.probes import Probes
 from actorsched.nodes.worker.core.terms import Terms
 
 DISCOVERY = 1.0  # For so long a new worker waits to find and probe its GPUs. Then it takes other jobs.
@@ -32,12 +32,12 @@ class Fitness:
         self.wake_at = -math.inf
         self._terms, self._out, self._inspector = terms, out, Inspector()
         self._gpus: dict[str, Gpu] = {}
-        self._used_by_others: dict[str, str] = {}
+        self._busy: dict[str, str] = {}  # By the last reading.
         self._faults: dict[tuple[Cause, tuple[str, ...]], Fault] = {}
         self._unheard: dict[Attempt, Fault] = {}  # Found by way of jobs. The distributor has yet to drain.
         self._barred: set[str] = set()
         self._is_barred = False
-        self._probing: set[str] = set()
+        self._probes = Probes(out)
         self._is_discovering = terms.watches_gpus
         self._warning: str | None = None
         self._began: float | None = None
@@ -48,12 +48,14 @@ class Fitness:
         self._shortage: str | None = None
         self._rest = SHORTEST_REST
         self._last_repair: int | None = None
+        self._next_repair: RunRepair | None = None
         self._sum_up()
 
     @property
     def is_occupied(self) -> bool:
         """With what must end before it can be given jobs, so that it is not idle."""
-        return self._is_repairing or self._awaits_check or self._is_discovering or bool(self._probing)
+        awaits_cuda = bool(self._probes.awaited or self._probes.not_ready)
+        return self._is_repairing or self._awaits_check or self._is_discovering or awaits_cuda
 
     def admits(self, start: Start) -> bool:
         """A job can cross the news on its way here."""
@@ -68,14 +70,21 @@ class Fitness:
         if self._terms.watches_gpus and now >= (self._read_at or self._began) + NVML_PATIENCE:
             self._warn(f"NVML has not answered for over {NVML_PATIENCE:g} s")
             self._read_at, self.loads = math.inf, ()
+        # A probe has its GPU open, which can keep a repair from resetting it.
+        probe_at = math.inf if self._is_repairing else self._probes.attend(self._gpus, now)
+        if self._next_repair is not None and not self._probes.running:
+            self._out.append(self._next_repair)
+            self._next_repair = None
         self._sum_up()
         self.wake_at = min(
+            probe_at,
             self._check_at,
             self._began + DISCOVERY if self._is_discovering else math.inf,
             (self._read_at or self._began) + NVML_PATIENCE if self._terms.watches_gpus else math.inf,
         )
 
     def on_reading(self, reading: GpuReading, now: float) -> list[Damage]:
+        """Returns the damage whose jobs are to be evicted."""
         self.has_nvml = reading.has_nvml
         self._read_at = now if reading.has_nvml else math.inf
         self._warn(reading.warning)
@@ -84,13 +93,15 @@ class Fitness:
             self._out.append(Log(f"offering GPU {', '.join(gpu.index for gpu in fresh)}"))
             self._probe(fresh)
         self.loads = tuple(GpuLoad(it.gpu.id, it.percent, it.used) for it in reading.states if self.has_nvml)
-        self._used_by_others = {it.gpu.id: why for it in reading.states if (why := other_use(it))}
+        self._busy = {
+            it.gpu.id: why for it in reading.states if (why := why_busy(it, self._terms.busy_check))
+        }
         damage = self._inspector.inspect(reading, now)
-        for reason, _, drains in damage:
-            if drains is not None:
-                self._record(Cause.HARDWARE, drains, reason)
+        for each in damage:
+            if each.drains is not None:
+                self._record(Cause.HARDWARE, each.drains, each.reason)
         self._sum_up()
-        return damage
+        return [it for it in damage if it.evicts]
 
     def on_node_hook(self, result: Checked | Probed | Repaired, now: float) -> None:
         match result:
@@ -103,9 +114,10 @@ class Fitness:
                 elif self._faults.pop((Cause.CHECK, ()), None):
                     self._out.append(Log("its health check passes again"))
             case Probed(gpu, problem):
-                self._probing.discard(gpu)
-                if problem is not None:
-                    self._record(Cause.PROBE, (gpu,), problem)
+                if (reason := self._probes.judge(result, now)) is not None:
+                    self._record(Cause.PROBE, (gpu,), reason)
+                elif problem is None and (fault := self._faults.pop((Cause.PROBE, (gpu,)), None)):
+                    self._out.append(Log(f"the probe passes again, after this fault: {fault.reason}"))
             case Repaired(problem):
                 self._out.append(Log(problem or "its --on-fault command has run"))
                 self._is_repairing, self._is_recovering = False, True
@@ -126,10 +138,8 @@ class Fitness:
     def repair(self, order: Repair) -> None:
         if order.number != self._last_repair and not self._is_repairing:
             self._last_repair, self._is_repairing, self._check_at = order.number, True, math.inf
-            self._out += (
-                Log(f"running its --on-fault command, as {order.fault.reason}"),
-                RunRepair(order.fault),
-            )
+            self._next_repair = RunRepair(order.fault)
+            self._out.append(Log(f"running its --on-fault command, as {order.fault.reason}"))
             self._sum_up()
 
     def resume(self, gpus: tuple[str, ...]) -> None:
@@ -145,8 +155,15 @@ class Fitness:
     def forget_the_heard(self, *unheard: Container[Attempt]) -> None:
         for attempt in list(self._unheard):
             if not any(attempt in it for it in unheard):
-                del self._unheard[attempt]
+                self._follow_up(self._unheard.pop(attempt))
                 self._sum_up()
+
+    def _follow_up(self, fault: Fault) -> None:
+        """A job's probe has drained these GPUs. If ours fails too, we can tell when that is over."""
+        if fault.cause is Cause.PROBE and self.has_nvml and not self._is_repairing:
+            for gpu in self._gpus.values():
+                if gpu.id in fault.gpus:
+                    self._probes.run(gpu)
 
     def _look_again(self, gpus: tuple[str, ...], forget: bool) -> None:
         has_checks = self._terms.check_interval or self._shortage or (Cause.CHECK, ()) in self._faults
@@ -159,10 +176,8 @@ class Fitness:
                 self._check_at = -math.inf
 
     def _probe(self, gpus: list[Gpu]) -> None:
-        for gpu in gpus if self.has_nvml else ():
-            if gpu.id not in self._probing:
-                self._probing.add(gpu.id)
-                self._out.append(RunProbe(gpu))
+        if self.has_nvml:
+            self._probes.start(gpus)
 
     def _record(self, cause: Cause, gpus: tuple[str, ...], reason: str) -> None:
         """The first reason stands."""
@@ -176,9 +191,10 @@ class Fitness:
         self._warning = warning
 
     def _sum_up(self) -> None:
-        self._is_discovering &= self._read_at is None or bool(self._probing)
-        self._is_recovering &= self._awaits_check or bool(self._probing)
-        busy = self._used_by_others | dict.fromkeys(sorted(self._probing), "CUDA is being probed")
+        self._is_discovering &= self._read_at is None or bool(self._probes.awaited)
+        self._is_recovering &= self._awaits_check or bool(self._probes.awaited)
+        busy = self._busy | self._probes.not_ready
+        busy |= dict.fromkeys(sorted(self._probes.awaited), "CUDA is being probed")
         busy |= {gpu: fault.reason for fault in self._unheard.values() for gpu in fault.gpus}
         faults, warning = tuple(self._faults.values()), self._warning and self._warning[:LONGEST_REASON]
         condition = Condition(

@@ -1,6 +1,7 @@
 """What NVML's readings say of a GPU: that someone else is filling it, or that it is broken."""
 
 import math
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from actorsched.nodes.protocol.messages.health import Gpu
 
 GIB = 1 << 30
 WORKING = 50  # Percent of the time.
+DESKTOP = 4 * GIB  # The memory that one may take, up to half of a small card.
 CONTAINED = 94  # It ends the processes that used the bad memory, and the GPU goes on.
 CONTAINED_COUNTS_FOR = 10.0  # For so long, that error explains a rise in the ECC count.
 FELL_OFF_THE_BUS = 79
@@ -21,7 +23,18 @@ _DRAINING_XIDS = {
     **dict.fromkeys((74, *range(144, 151)), "an NVLink error"),
     **dict.fromkeys((46, 62, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158), "it needs a reset"),
 }
-_REBOOTS = 2, 7  # Of the driver's recovery actions. The others concern one GPU.
+# The driver's recovery actions. Any other calls for the end of the GPU's processes, and a reset.
+_REBOOTS = 2, 7
+_DRAIN_AND_RESET = 4  # The work that it has not struck may finish first.
+_RECOVER_IMEX_DOMAIN = 5  # The driver takes that back when it is done.
+
+
+class BusyCheck(StrEnum):
+    """What shows that someone else is using a GPU."""
+
+    FULL = "full"  # Their compute processes, and memory that no process of ours explains.
+    PROCESSES = "processes"
+    OFF = "off"
 
 
 class GpuProcess(Struct, frozen=True):
@@ -41,6 +54,7 @@ class GpuState(Struct, frozen=True):
     ecc_errors: int | None = None
     recovery: int | None = None
     failure: str | None = None
+    is_numa_node: bool = False  # Then Linux keeps caches in its memory, and they count as used.
 
 
 class Xid(Struct, frozen=True):
@@ -58,20 +72,28 @@ class GpuReading(Struct, frozen=True):
 
 class Damage(NamedTuple):
     reason: str
-    gpu: str  # Its jobs are evicted.
+    gpu: str
     drains: tuple[str, ...] | None  # GPUs, or with none the node. None: nothing.
+    evicts: bool = True  # The jobs on `gpu`.
 
 
-def other_use(state: GpuState) -> str | None:
+def why_busy(state: GpuState, check: BusyCheck = BusyCheck.FULL) -> str | None:
     """Why the GPU is to be passed over. While we hold it, only what is surely another's counts."""
+    if state.recovery == _RECOVER_IMEX_DOMAIN:
+        return "its IMEX domain is recovering, says its driver"
+    if check is BusyCheck.OFF:
+        return None
     others = [it for it in state.processes if it.is_ours is False or not (it.is_ours or state.is_held)]
     quarter = (state.gpu.memory or math.inf) / 4
     is_working = not state.is_held and (state.percent or 0) >= WORKING
     if others and (is_working or sum(it.memory for it in others) > min(GIB, quarter)):
         return f"someone else's process ({max(others, key=lambda it: it.memory).pid}) is using it"
+    if check is BusyCheck.PROCESSES or state.is_held or state.is_numa_node:
+        return None
+    desktop = 0 if is_working else min(DESKTOP, 2 * quarter)
     unexplained = (state.used or 0) - sum(it.memory for it in state.processes if it.is_ours)
-    if not state.is_held and unexplained > max(GIB, quarter):
-        return "someone else's process is filling its memory"
+    if unexplained > max(GIB, quarter, desktop):
+        return "something else is filling its memory; a worker with --gpu-busy-check=processes would use it"
     return None
 
 
@@ -94,15 +116,15 @@ class Inspector:
                     drains = () if xid.number == FELL_OFF_THE_BUS else (gpu,)
                     found.append(Damage(f"{names[gpu]} {what}", gpu, drains))
         for state in reading.states:
-            gpu = state.gpu.id
+            gpu, evicts = state.gpu.id, state.recovery != _DRAIN_AND_RESET
             if self._has_new_ecc_errors(state, now):
-                found.append(Damage(f"{names[gpu]} had an uncorrected ECC error", gpu, (gpu,)))
+                found.append(Damage(f"{names[gpu]} had an uncorrected ECC error", gpu, (gpu,), evicts))
             if state.failure is not None:
                 found.append(Damage(f"{names[gpu]} does not answer: {state.failure}", gpu, (gpu,)))
             if state.recovery in _REBOOTS:
                 found.append(Damage(f"{names[gpu]} needs a reboot, says its driver", gpu, ()))
-            elif state.recovery:
-                found.append(Damage(f"{names[gpu]} needs a reset, says its driver", gpu, (gpu,)))
+            elif state.recovery and state.recovery != _RECOVER_IMEX_DOMAIN:
+                found.append(Damage(f"{names[gpu]} needs a reset, says its driver", gpu, (gpu,), evicts))
         return found
 
     def _has_new_ecc_errors(self, state: GpuState, now: float) -> bool:

@@ -4,6 +4,8 @@ import math
 
 from msgspec import Struct
 
+from actorsched.nodes.worker.core.hardware import BusyCheck
+
 
 class Terms(Struct, frozen=True):
     ends_at: float = math.inf  # Its life, margin included.
@@ -12,3 +14,4 @@ class Terms(Struct, frozen=True):
     check_interval: float | None = None  # None: it has no health check.
     has_prolog: bool = False
     watches_gpus: bool = False
+    busy_check: BusyCheck = BusyCheck.FULL

@@ -44,6 +44,7 @@ class Nvml:
         self._handles: dict[str, tuple[Any, Any]] = {}  # A device's own, and its card's.
         self._watched: dict[int | None, list[str]] = {}  # The devices of each card.
         self._instances: dict[str, int | None] = {}
+        self._numa_nodes: set[str] = set()
         self._events: Any = None
         pynvml.nvmlInit()
         for index in range(pynvml.nvmlDeviceGetCount()):
@@ -89,7 +90,7 @@ class Nvml:
 
     def read(self, gpu: Gpu, is_ours: Callable[[int], bool | None]) -> tuple[GpuState, str | None]:
         """With a warning if the answers stop short. One that fails does not spoil those before it."""
-        (device, card), state = self._handles[gpu.id], GpuState(gpu)
+        (device, card), state = self._handles[gpu.id], GpuState(gpu, is_numa_node=gpu.id in self._numa_nodes)
         try:
             memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)  # Less the driver's.
             memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, device)
@@ -129,8 +130,17 @@ class Nvml:
     def _describe(self, device: Any, card: Any, index: str) -> Gpu:
         uuid, memory = pynvml.nvmlDeviceGetUUID(device), _ask(pynvml.nvmlDeviceGetMemoryInfo, device)
         self._handles[uuid] = device, card
+        if _is_numa_node(card):
+            self._numa_nodes.add(uuid)
         model = _ask(pynvml.nvmlDeviceGetName, device)
         return Gpu(uuid, index, model, memory and memory.total, mig=device is not card)
+
+
+def _is_numa_node(card: Any) -> bool:
+    try:
+        return bool(pynvml.nvmlDeviceGetNumaNodeId(card) >= 0)
+    except (Error, AttributeError):  # Older bindings lack the function.
+        return False
 
 
 def _recovery_action(card: Any) -> int | None:

@@ -43,7 +43,7 @@ class Command:
     timeout: float
     stdin: str = os.devnull
     gpus: tuple[str, ...] = ()
-    verdicts: range = range(256)  # The exit codes that are its own word.
+    is_probe: bool = False  # Then only the probe's own exit codes are verdicts.
 
 
 def shell(script: str) -> list[bytes]:
@@ -54,8 +54,7 @@ def cuda_probe(gpu: str, index: str, env: Mapping[bytes, bytes], timeout: float)
     """Isolated, so that the Python settings in `env` do not apply to it."""
     argv = [os.fsencode(sys.executable), b"-I", b"-S", os.fsencode(probe.__file__)]
     env = {**env, b"CUDA_VISIBLE_DEVICES": to_os(gpu)}
-    broken = range(probe.BROKEN, probe.BROKEN + 1)
-    return Command(f"the CUDA probe of GPU {index}", argv, env, b"/", timeout, verdicts=broken)
+    return Command(f"the CUDA probe of GPU {index}", argv, env, b"/", timeout, is_probe=True)
 
 
 class HookEnded(NamedTuple):
@@ -63,6 +62,10 @@ class HookEnded(NamedTuple):
     has_run: bool = True  # If not, `problem` says why.
     was_killed: bool = False  # Perhaps by a shutdown.
     ran_short: bool = False  # Of processes, memory or descriptors, which is why it has not run.
+
+
+class NotReady(HookEnded):
+    """The end of a probe that found the driver still starting."""
 
 
 def result_of(reason: object) -> HookEnded:
@@ -89,7 +92,7 @@ class Hook(Actor):
         self._tries = 0
         self._said = b""
         self._how: str | None = None
-        self._was_killed = False
+        self._was_killed = self._is_not_ready = False
         self._ended_at: float | None = None
 
     async def init(self) -> None:
@@ -145,11 +148,11 @@ class Hook(Actor):
         self._was_killed = status in KILLED or (
             status != 0 and time.monotonic() < shutdown_signals.doubt_until
         )
-        if status > 0 and status not in self._command.verdicts:
+        if self._command.is_probe and status in (probe.BROKEN, probe.NOT_READY):
+            how, self._is_not_ready = "failed", status == probe.NOT_READY
+        elif self._command.is_probe and status > 0:
             log.warning("%s could not run, and counts as passed: %s", self._command.title, self._last_words())
             how = None
-        elif status > 0 and len(self._command.verdicts) == 1:
-            how = "failed"
         self._end(how and how.replace("killed", "was killed"), JUDGE_AFTER * self._was_killed)
 
     def _end(self, how: str | None, delay: float = 0.0) -> None:
@@ -169,7 +172,8 @@ class Hook(Actor):
         problem = self._how and f"{self._command.title} {self._how}"
         if problem and (words := self._last_words()):
             problem += f": {words}"
-        self.stop(Shutdown(HookEnded(problem, was_killed=self._was_killed)))
+        ended = NotReady if self._is_not_ready else HookEnded
+        self.stop(Shutdown(ended(problem, was_killed=self._was_killed)))
 
     def _last_words(self) -> str:
         line = " | ".join(map(str.strip, last_lines(self._said, LAST_LINES)))

@@ -38,7 +38,9 @@ def plan(order: events.RunNodeHook, config: Config) -> tuple[Command, Result]:
     match order:
         case events.RunProbe(gpu):
             command = hook.cuda_probe(gpu.id, gpu.index, env, hooks.timeout)
-            return command, lambda ended: events.Probed(gpu.id, ended.problem)
+            return command, lambda ended: events.Probed(
+                gpu.id, ended.problem, isinstance(ended, hook.NotReady)
+            )
         case events.RunCheck():
             title = "its health check" if hooks.health_check else "a process"  # After it has run short.
             argv = hook.shell(hooks.health_check or "")

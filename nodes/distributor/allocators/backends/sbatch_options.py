@@ -78,13 +78,18 @@ class SbatchOptions:
     def additions(self, offer: Offer) -> list[str]:
         """What Slurm must be asked for, if the workers are to have what the offer says."""
         added = [] if self.has("requeue", "no-requeue") else ["--no-requeue"]
-        if not self.has("cpus-per-task", *_MORE_CPUS):
+        if not (self.has("cpus-per-task", *_MORE_CPUS) or self._lists("cpu")):
             if offer.slots is not None:
                 added.append(f"--cpus-per-task={offer.slots}")
             elif (offer.gpus or 0) > 1:  # A slot for each, without overriding a site's more generous default.
                 added.append(f"--mincpus={offer.gpus}")
         if offer.memory is not None and not (self.get("mem") or self.has("mem-per-")):
             added.append(f"--mem={-(-offer.memory >> 20)}M")
-        if offer.gpus and not (self.has("gpus", "tres-per-") or "gpu" in (self.get("gres") or "")):
+        if offer.gpus and not (self.has("gpus") or self._lists("gpu")):
             added.append(f"--gres={','.join(filter(None, [self.get('gres'), f'gpu:{offer.gpus}']))}")
         return added
+
+    def _lists(self, resource: str) -> bool:
+        """Whether --gres or --tres-per-task asks for that very resource: `gpumem` is no `gpu`."""
+        entries = f"{self.get('gres') or ''},{self.get('tres-per-task') or ''}".split(",")
+        return any(re.match(rf"(gres[/:])?{resource}($|[:=])", entry) for entry in entries)
