@@ -54,10 +54,6 @@ def attempt(plan: Plan, argv: list[str], stopped: list[bool]) -> int:
     os.chdir(folder)
     remove(scratch)  # A lost attempt may have left its files.
     os.makedirs(scratch, 0o700, exist_ok=True)
-    if plan["copy_program"]:
-        copy(argv[0], program := os.path.join(scratch, os.path.basename(argv[0])))
-        os.chmod(program, 0o755)
-        argv = [program, *argv[1:]]
     if stdin and not os.path.exists(stdin):
         raise Held(f"its input {stdin} is not there")
     if transfer:
@@ -65,9 +61,8 @@ def attempt(plan: Plan, argv: list[str], stopped: list[bool]) -> int:
             if not os.path.exists(path):
                 raise Held(f"its input file {path} is not there, in {folder}")
             copy(path, os.path.join(scratch, arrives_as(path, transfer)), leave_out=os.path.dirname(scratch))
-        if not os.path.exists(argv[0]):  # It was not to be transferred, and is among the inputs.
-            argv = [os.path.join(scratch, os.path.basename(argv[0])), *argv[1:]]
         os.chdir(scratch)
+    argv = [place_program(plan, argv[0]), *argv[1:]]
     before = top_level_files(scratch)
     status = -signal.SIGTERM if stopped else run(argv, stdin)
     succeeded = status == plan.get("success", 0)
@@ -76,6 +71,20 @@ def attempt(plan: Plan, argv: list[str], stopped: list[bool]) -> int:
         if missing and status == 0:  # Otherwise the job's own failure says more.
             raise Held(f"it did not write {', '.join(missing)}, which transfer_output_files lists")
     return status
+
+
+def place_program(plan: Plan, program: str) -> str:
+    """Returns the path to run. As in HTCondor it comes after the inputs, which may have its name."""
+    scratch, transfer = plan["scratch"], plan["transfer"]
+    arrived = os.path.join(scratch, os.path.basename(program))
+    if plan["copy_program"]:
+        copy(program, arrived)
+    elif (relative := transfer.get("relative_program")) and os.path.isfile(relative):
+        arrived = os.path.join(scratch, relative)  # It was not to be transferred, and is among the inputs.
+    elif os.path.exists(program) or not os.path.isfile(arrived):
+        return program
+    os.chmod(arrived, 0o755)
+    return arrived
 
 
 def run(argv: list[str], stdin: str | None) -> int:

@@ -155,6 +155,35 @@ def test_files_are_transferred_through_a_scratch_folder(shared, here):
     assert not list(here.glob(".*")) and not (here / "lost").exists()
 
 
+def test_with_if_needed_each_process_has_its_own_folder_and_its_lists_count(shared):
+    write("data/in.txt", "in\n")
+    more = "should_transfer_files = IF_NEEDED\ntransfer_input_files = data/in.txt\n"
+    more += 'transfer_output_files = out\ntransfer_output_remaps = "out = res/$(Process)"\nqueue 3'
+    write("w.dag", job("a", "touch part$(Process); echo part* | cat in.txt - > out", more))
+    shared.cli("dag", "run", "w.dag")
+    assert [lines(f"res/{number}") for number in range(3)] == [["in", f"part{it}"] for it in range(3)]
+    assert not os.path.exists("out")
+
+
+def test_an_executable_among_the_inputs_runs_from_the_scratch_folder_without_its_x_bit(shared):
+    for name in "step.sh", "bin/step.sh":
+        script(name, f'touch "$(dirname "$0")/beside"; echo {name}').chmod(0o444)
+    nodes = {
+        "listed": ("step.sh", "step.sh", True),
+        "namesake": ("step.sh", "bin/", True),
+        "untransferred": ("./step.sh", "step.sh", False),
+        "nested": ("bin/step.sh", "bin", False),
+    }
+    description = "executable = $(program)\ntransfer_input_files = $(inputs)\ntransfer_executable = $(copied)"
+    write("s.sub", description + '\ntransfer_output_files = ""\noutput = $(JOB).out\nqueue')
+    node = 'JOB {0} s.sub\nVARS {0} program="{1}" inputs="{2}" copied="{3}"\n'
+    write("w.dag", "".join(node.format(name, *values) for name, values in nodes.items()))
+    shared.cli("dag", "run", "w.dag")
+    assert [lines(f"{name}.out") for name in nodes] == [["step.sh"]] * 3 + [["bin/step.sh"]]
+    assert not any(map(os.path.exists, ["beside", "bin/beside"]))
+    assert [os.stat(it).st_mode & 0o777 for it in ("step.sh", "bin/step.sh")] == [0o444] * 2
+
+
 def test_a_subdag_is_read_when_it_starts_and_resumes_from_its_own_rescue_file(shared):
     inner = (
         job("x", "echo x >> ran")

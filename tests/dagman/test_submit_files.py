@@ -183,7 +183,10 @@ def test_retry_until_becomes_the_codes_that_end_the_reruns():
         ("transfer_input_files = a", True),
         ('transfer_output_files = ""', True),
         ("when_to_transfer_output = ON_EXIT_OR_EVICT", True),
-        ("transfer_input_files = a\nshould_transfer_files = IF_NEEDED", False),
+        ("transfer_input_files = a\nshould_transfer_files = IF_NEEDED", True),
+        ('transfer_output_remaps = "a = b"\nshould_transfer_files = if_needed', True),
+        ("should_transfer_files = IF_NEEDED", False),
+        ('transfer_output_remaps = "a = b"\nshould_transfer_files = NO', False),
     ],
 )
 def test_when_a_job_gets_a_scratch_folder(lines, transfers):

@@ -8,13 +8,14 @@ from actorsched.dagman.submit_files.job import URL
 from actorsched.dagman.submit_files.macros import Macros
 from actorsched.dagman.text import Mistake, Place, Unsupported
 
-_MODES = {"YES": "YES", "TRUE": "YES", "NO": "NO", "FALSE": "NO", "IF_NEEDED": "IF_NEEDED", "": ""}
+_MODES = {"YES": "YES", "TRUE": "YES", "NO": "NO", "FALSE": "NO", "IF_NEEDED": "IF_NEEDED"}
 
 
 def plan(macros: Macros) -> dict[str, Any]:
     """Empty if the job runs in place. Paths are as written, relative to its initial folder."""
     mode, mode_place = macros.command("should_transfer_files")
     when, when_place = macros.command("when_to_transfer_output")
+    mode = mode or "IF_NEEDED"  # HTCondor's default.
     if mode.upper() not in _MODES:
         raise Mistake(mode_place, f"should_transfer_files must be YES, NO or IF_NEEDED, not {mode!r}")
     if when.upper() not in ("", "ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER"):
@@ -26,9 +27,12 @@ def plan(macros: Macros) -> dict[str, Any]:
     if mode == "NO" and (inputs or outputs):
         raise Mistake(mode_place, "should_transfer_files is NO, but files to transfer are listed")
     is_implied = inputs or outputs is not None or remaps or destination or when == "ON_EXIT_OR_EVICT"
-    if mode != "YES" and (mode or not is_implied):
+    # A description that says what to transfer was written for a pool with no shared disk.
+    if mode == "NO" or (mode == "IF_NEEDED" and not is_implied):
         return {}
+    program = "" if macros.command("shell")[0] else os.path.normpath(macros.command("executable")[0])
     return {
+        "relative_program": "" if program.startswith(("/", "../")) else program,
         "inputs": inputs or [],
         "outputs": outputs,
         "remaps": remaps,
