@@ -7,93 +7,34 @@ key follows from the run's id, so even records lost with the power make no job r
 import contextlib
 import fcntl
 import os
+import shlex
 import time
-import zlib
 from collections.abc import Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 from msgspec.structs import replace
 
-from actorsched.actors import codec
-from actorsched.dagman import text
+from actorsched.dagman import journal_format, text
 from actorsched.dagman.core.events import Stopped
+from actorsched.dagman.journal_format import (
+    Attached,
+    Began,
+    Finished,
+    ManagerProcess,
+    Nested,
+    Placed,
+    Process,
+    Queued,
+    Record,
+    Rescued,
+)
 from actorsched.dagman.progress import DagStatus, NodeState, Progress, Result
-from actorsched.dagman.settings import Request
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.work import ProcessId
 from actorsched.nodes.protocol.processes import is_alive, this_process
 
 HANDOVER = 10.0  # For a manager that has recorded its end, or not yet its start, to get on with it.
 SILENCE = 60.0  # A manager on another host that has not touched the file for this long is taken for dead.
-
-
-class _Record(Struct, frozen=True, array_like=True, tag=True):
-    pass
-
-
-class Cluster(Struct, frozen=True, array_like=True):
-    fingerprint: str
-    folder: str | None
-    is_temporary: bool
-
-
-class Began(_Record, frozen=True):
-    run: str
-    number: int  # $(DAGManJobId).
-    at: float
-    rescue: str | None
-    force: bool  # It still holds for the sub-DAGs that start after the run is taken up.
-
-
-class Attached(_Record, frozen=True):
-    """A manager has begun the run, or taken it up."""
-
-    process: ProcessId
-    request: Request
-    cluster: Cluster
-    names: list[str]
-    caller: str  # For a sub-DAG, the attempt of the node that runs it.
-
-
-class Queued(_Record, frozen=True):
-    """A node's job is about to be submitted."""
-
-    node: str
-    attempt: int
-    cluster: int  # $(Cluster).
-    logs: list[str | None]  # For each process, as are the next.
-    errors: list[str | None]
-
-
-class Placed(_Record, frozen=True):
-    node: str
-    first: int  # The id of its first job. The others follow it.
-
-
-class Process(_Record, frozen=True):
-    node: str
-    index: int
-    result: Result | None  # None: it has started.
-
-
-class Nested(_Record, frozen=True):
-    """A node is about to run this sub-DAG, whose own journal has its jobs."""
-
-    node: str
-    dag: str
-    folder: str
-
-
-class Rescued(_Record, frozen=True):
-    path: str | None
-
-
-class Finished(_Record, frozen=True):
-    code: int
-    at: float
-
-
-Record = Began | Attached | Progress | Queued | Placed | Process | Nested | Stopped | Rescued | Finished
 
 
 class NodeJob(Struct):
@@ -127,6 +68,8 @@ class History(Struct):
                 self.nodes[record.name] = record
             case Queued():
                 self.jobs[record.node] = NodeJob(record)
+            case Placed() | Process() if record.node not in self.jobs:
+                raise journal_format.Damaged(f"a record is of a job of node {record.node}, which has none")
             case Placed():
                 self.jobs[record.node].first = record.first
             case Process():
@@ -153,7 +96,7 @@ class History(Struct):
     def is_running(self) -> bool:
         if self.attached is None or self.finished is not None:
             return False
-        alive = is_alive(self.attached.process)
+        alive = is_alive(convert(self.attached.process, ProcessId, from_attributes=True))
         return time.time() - self.touched < SILENCE if alive is None else alive
 
     @property
@@ -167,7 +110,7 @@ def path_of(dag: str) -> str:
 
 
 def read(dag: str) -> History:
-    """As far as it is sound: a power loss can leave a torn or zeroed tail."""
+    """Less the torn or zeroed tail that a power loss can leave. Any other damage raises BadInput."""
     history = History()
     try:
         with open(path_of(dag), "rb") as file:
@@ -176,19 +119,35 @@ def read(dag: str) -> History:
         return history
     except OSError as error:
         raise BadInput(f"cannot read {text.shown(path_of(dag))}: {error.strerror}") from None
-    with contextlib.suppress(codec.Malformed):
-        while True:
-            head = data[history.size : (start := history.size + 8)]
-            if head != _head_of(frame := data[start : (end := start + int.from_bytes(head[:4]))]):
-                break
-            for record in codec.decode(frame, list[Record]):
+    try:
+        for records, end in journal_format.frames(data):
+            for record in records:
                 history.add(record)
             history.size = end
+    except journal_format.TooNew as error:
+        versions = f"version {error.version}, and this one reads up to {journal_format.VERSION}"
+        raise BadInput(
+            f"{text.shown(path_of(dag))} was written by a newer actorsched ({versions}); "
+            "upgrade, or delete it once its run has ended"
+        ) from None
+    except journal_format.Damaged as error:
+        raise _damaged(dag, history.size, str(error)) from None
     return history if history.attached is None else _at_home(history, history.attached, dag)
 
 
-def _head_of(frame: bytes) -> bytes:
-    return len(frame).to_bytes(4) + zlib.crc32(frame).to_bytes(4)
+def _damaged(dag: str, offset: int, problem: str) -> BadInput:
+    name = text.shown(path_of(dag))
+    advice = "cancel any jobs of its run and delete it to start anew"
+    if offset:
+        advice += (
+            f", or go on from before the damage with `truncate -s {offset} {shlex.quote(name)}`, "
+            "which may run finished steps again"
+        )
+    return BadInput(f"{name} is damaged at byte {offset}: {problem}; {advice}")
+
+
+def this_manager() -> ManagerProcess:
+    return convert(this_process(), ManagerProcess, from_attributes=True)
 
 
 def _at_home(history: History, attached: Attached, dag: str) -> History:
@@ -208,13 +167,21 @@ def _at_home(history: History, attached: Attached, dag: str) -> History:
 
 class JournalFile:
     def __init__(self, dag: str) -> None:
-        """Raises BadInput if the workflow is being run."""
+        """Raises BadInput if the workflow is being run, or if its journal cannot be read."""
         self.path = path_of(dag)
+        self._failure: OSError | None = None
         try:
             self._file = open(self.path, "ab")  # noqa: SIM115
         except OSError as error:
             problem = f"cannot write {text.shown(self.path)}: {error.strerror}"
             raise BadInput(f"{problem}; a workflow keeps its record beside its DAG file") from None
+        try:
+            self._take_over(dag)
+        except BaseException:
+            self.close()
+            raise
+
+    def _take_over(self, dag: str) -> None:
         deadline = time.monotonic() + HANDOVER
         while True:
             is_taken = not self._lock()
@@ -223,8 +190,7 @@ class JournalFile:
                 break
             time.sleep(0.02)
         owner = history.attached.process if history.attached and history.is_running else None
-        if is_taken or (owner is not None and owner != this_process()):
-            self.close()
+        if is_taken or (owner is not None and owner != this_manager()):
             name, where = text.shown(dag), f" (process {owner.pid} on {owner.host})" if owner else ""
             advice = f"see `actorsched dag status {name}`, or stop it with `actorsched dag cancel {name}`"
             raise BadInput(f"{name} is already running{where}; {advice}")
@@ -244,13 +210,15 @@ class JournalFile:
 
     def add(self, records: Sequence[Record]) -> None:
         """All or none of them are read back."""
+        if self._failure:  # After half a frame, a whole one would turn a torn tail into damage.
+            raise self._failure
         if records:
-            frame = codec.encode(records)
             try:
-                self._file.write(_head_of(frame) + frame)
+                self._file.write(journal_format.frame(records))
                 self._file.flush()
             except OSError as error:
-                raise OSError(error.errno, error.strerror, text.shown(self.path)) from None
+                self._failure = OSError(error.errno, error.strerror, text.shown(self.path))
+                raise self._failure from None
             for record in records:
                 self.history.add(record)
 

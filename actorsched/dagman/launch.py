@@ -12,7 +12,8 @@ from actorsched.client.local import TemporaryCluster
 from actorsched.client.remote import Remote
 from actorsched.dagman import check, journal, report, rescue, text
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.journal import Cluster, History, JournalFile
+from actorsched.dagman.journal import History, JournalFile
+from actorsched.dagman.journal_format import Cluster
 from actorsched.dagman.progress import NodeState
 from actorsched.dagman.running import leftovers, tree
 from actorsched.dagman.running.context import Context, Terminal, cluster_numbers

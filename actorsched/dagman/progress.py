@@ -1,4 +1,4 @@
-"""How far a node has come. The journal keeps these, so a new field goes last and has a default."""
+"""How far a node has come. The journal keeps these, so a change needs a new version of its format."""
 
 from enum import IntEnum
 
@@ -34,7 +34,7 @@ class DagStatus(IntEnum):
     HALTED = 6
 
 
-class Result(Struct, frozen=True, array_like=True, gc=False):
+class Result(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     """Of a script, or of all the processes of a node's job."""
 
     value: int  # The exit code, or minus the signal, or one of the numbers above.
@@ -44,7 +44,7 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
     exits: tuple[int | None, ...] = ()  # Of each process; None for one that was removed.
 
 
-class Progress(Struct, frozen=True, array_like=True, tag=True, gc=False):
+class Progress(Struct, frozen=True, forbid_unknown_fields=True, tag="Progress", gc=False):
     name: str
     state: NodeState
     attempt: int = 0

@@ -27,7 +27,7 @@ class Settings(Struct, frozen=True):
     use_strict: int = 1
 
 
-class Request(Struct, frozen=True):
+class Request(Struct, frozen=True, forbid_unknown_fields=True):
     """What the user asked for. The journal keeps it, so that `dag cancel` reads the files alike."""
 
     files: tuple[str, ...]

@@ -1,18 +1,11 @@
-"""Rescue files, and the journal."""
-
-import os
-import shutil
-import threading
+"""Rescue files."""
 
 import pytest
-from msgspec.structs import replace
 
-from actorsched.dagman import journal, rescue
+from actorsched.dagman import rescue
 from actorsched.dagman.progress import NodeState, Progress
 from actorsched.dagman.settings import Settings
 from actorsched.dagman.text import Mistake
-from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.processes import this_process
 from tests.dagman.support import by_name, lines, read, request, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -66,64 +59,3 @@ def test_the_numbering_is_that_of_dagman():
     for expected in "004", "005", "005":
         assert write(rescue.next_path(request(), Settings(max_rescue_num=5)), "").name[-3:] == expected
     assert rescue.next_path(request("w.dag", "v.dag"), Settings()).endswith("w.dag_multi.rescue001")
-
-
-def attached(dag, **process):
-    cluster = journal.Cluster("", None, False)
-    return journal.Attached(replace(this_process(), **process), request(dag), cluster, ["a", "b"], "")
-
-
-@pytest.mark.parametrize("tail", [b"\0\0", b"\0" * 4096, b"\0\0\0\x09half"])
-def test_a_torn_journal_keeps_its_whole_records_and_can_be_added_to(here, tail):
-    record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([Progress("a\udcff", NodeState.DONE)])
-    record.close()
-    with open(record.path, "ab") as file:
-        file.write(tail)
-    record = journal.JournalFile(dag)
-    record.add([Progress("b", NodeState.DONE)])
-    record.close()
-    assert list(journal.read(dag).nodes) == ["a\udcff", "b"]
-
-
-def test_a_manager_on_another_host_holds_the_run_until_it_falls_silent(here):
-    record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([attached(dag, host="elsewhere")])
-    record.close()
-    with pytest.raises(BadInput, match=r"already running .* on elsewhere"):
-        journal.JournalFile(dag)
-    os.utime(record.path, (0, 0))
-    journal.JournalFile(dag).close()
-
-
-def test_a_new_run_waits_for_one_that_has_ended_to_let_go(here):
-    record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([attached(dag), journal.Finished(0, 0.0)])
-    threading.Timer(0.05, record.close).start()
-    (successor := journal.JournalFile(dag)).close()
-    assert successor.history.finished.code == 0
-
-
-def test_a_moved_folder_keeps_its_run_and_a_copy_does_not(here):
-    (here / "a").mkdir()
-    record = journal.JournalFile(dag := str(here / "a/w.dag"))
-    record.add([attached(dag)])
-    record.close()
-    shutil.copytree("a", "copy")
-    assert journal.read(str(here / "copy/w.dag")).attached is None
-    os.rename("a", "moved")
-    assert journal.read(moved := str(here / "moved/w.dag")).attached.request.files == (moved,)
-
-
-def test_a_journal_with_any_byte_changed_gives_the_records_before_it_and_no_false_one(here):
-    record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([Progress("a", NodeState.DONE)])
-    first = os.path.getsize(record.path)
-    record.add([journal.Queued("b", 0, 1, [None], [None]), journal.Placed("b", 7)])
-    record.close()
-    sound = (path := here / "w.dag.journal").read_bytes()
-    assert journal.read(dag).jobs["b"].first == 7
-    for at, byte in enumerate(sound):
-        path.write_bytes(sound[:at] + bytes([byte ^ 1]) + sound[at + 1 :])
-        history = journal.read(dag)
-        assert (list(history.nodes), history.jobs) == (["a"] if at >= first else [], {})

@@ -6,7 +6,7 @@ from actorsched.dagman.progress import DagStatus, Progress, Result
 from actorsched.dagman.workflow import Script
 
 
-class Stopped(Struct, frozen=True, array_like=True, tag=True):
+class Stopped(Struct, frozen=True, forbid_unknown_fields=True, tag="Stopped"):
     """An instruction to record this; and given to a new engine, what the one before had recorded."""
 
     status: DagStatus

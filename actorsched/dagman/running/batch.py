@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from actorsched.actors import Actor, Pid, Shutdown
 from actorsched.dagman import text
-from actorsched.dagman.journal import NodeJob, Placed, Process
+from actorsched.dagman.journal import NodeJob
+from actorsched.dagman.journal_format import Placed, Process
 from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, Result
 from actorsched.dagman.running import logs, preparing
 from actorsched.dagman.running.messages import Accepted, Cancel, Enqueue, Exited, Running, Withdraw

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from actorsched.dagman.journal import Cluster
+from actorsched.dagman.journal_format import Cluster
 from actorsched.dagman.progress import NodeState
 from actorsched.nodes.protocol.transport.access import Locator, make_state_folder
 

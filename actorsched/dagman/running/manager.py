@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
-from actorsched.dagman import journal, report, rescue, starter, text
+from actorsched.dagman import journal_format, report, rescue, starter, text
 from actorsched.dagman.core import events
 from actorsched.dagman.core.engine import BY_THE_USER, Engine
 from actorsched.dagman.core.events import Instruction, Save, Stopped
@@ -20,7 +20,7 @@ from actorsched.dagman.running.messages import Cancel
 from actorsched.dagman.running.narrator import Narrator
 from actorsched.dagman.running.run import Run
 from actorsched.dagman.workflow import Role
-from actorsched.nodes.protocol.errors import ActorschedError
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 
 TICK, SUBDAG_TICK = 0.25, 1.0
 TOUCH_PAUSE = 5.0
@@ -60,7 +60,7 @@ class Manager(Actor):
             match message:
                 case events.PartEnded() | events.Woke() | events.PartStarted():
                     self._tell(message)
-                case journal.Placed() | journal.Process():
+                case journal_format.Placed() | journal_format.Process():
                     self._on_record(message)
                 case Exit(child, Shutdown(Result() as result)) if child in self._owners:
                     self._tell(events.PartEnded(self._owners.pop(child), result))
@@ -99,6 +99,8 @@ class Manager(Actor):
         except OSError as error:
             what = f"cannot write {text.shown(error.filename or self._run.journal.path)}: {error.strerror}"
             self.stop(Shutdown(ActorschedError(what)))
+        except BadInput as error:  # The journal of a sub-DAG cannot be read.
+            self.stop(Shutdown(error))
 
     async def _cancel_orphans(self) -> None:
         """The DAG file may have been edited since the run was interrupted."""
@@ -123,9 +125,9 @@ class Manager(Actor):
             self._run.journal.touch()
         self._narrator.on_tick()
 
-    def _on_record(self, record: journal.Placed | journal.Process) -> None:
+    def _on_record(self, record: journal_format.Placed | journal_format.Process) -> None:
         self._run.journal.add([record])
-        if isinstance(record, journal.Placed):
+        if isinstance(record, journal_format.Placed):
             history = self._run.journal.history
             where = f"as job {jobs}" if (jobs := report.jobs_of(history, record.node)) else "on this host"
             self._run.logbook.write(
@@ -177,7 +179,7 @@ class Manager(Actor):
         """Its name is recorded first, so that a run which is taken up writes no second one."""
         run, settings = self._run, self._run.workflow.settings
         if (rescued := run.journal.history.rescued) is None:
-            run.journal.add([rescued := journal.Rescued(rescue.next_path(run.request, settings))])
+            run.journal.add([rescued := journal_format.Rescued(rescue.next_path(run.request, settings))])
         if rescued.path is not None:
             nodes = [it for it in zip(self._nodes, self._engine.board.progress, strict=True) if it[0].name]
             rescue.write(rescued.path, run.request, settings, nodes)
@@ -211,7 +213,7 @@ class Manager(Actor):
             strays.kill(run.mark)
         starter.remove(preparing.scratch_root(run.dag))
         Path(run.cancel_file).unlink(missing_ok=True)
-        run.journal.add([journal.Finished(code, time.time())])
+        run.journal.add([journal_format.Finished(code, time.time())])
         run.journal.sync()
         self._narrator.on_finished(code)
         run.logbook.exiting(code)

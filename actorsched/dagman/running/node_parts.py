@@ -11,7 +11,8 @@ from actorsched.dagman import check, report
 from actorsched.dagman.core.engine import BY_THE_USER
 from actorsched.dagman.core.events import RunScript
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.journal import History, JournalFile, Nested, Queued
+from actorsched.dagman.journal import History, JournalFile
+from actorsched.dagman.journal_format import Nested, Queued
 from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, Result
 from actorsched.dagman.running import leftovers, logs, script_macros
 from actorsched.dagman.running.batch import Batch, Surroundings, last_words

@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from actorsched.dagman import report, rescue, text
-from actorsched.dagman.journal import Attached, Began, JournalFile
+from actorsched.dagman.journal import JournalFile, this_manager
+from actorsched.dagman.journal_format import Attached, Began
 from actorsched.dagman.progress import NodeState
 from actorsched.dagman.running.context import Context
 from actorsched.dagman.running.logs import Logbook
 from actorsched.dagman.settings import Request
 from actorsched.dagman.text import Mistake
 from actorsched.dagman.workflow import Workflow
-from actorsched.nodes.protocol.processes import this_process
 
 
 def logbook_of(request: Request, on_failure: Callable[[str], None] = lambda _: None) -> Logbook:
@@ -57,7 +57,7 @@ class Run:
         names = [node.name for node in workflow.visible]
         key = caller[0].key(*caller[1:]).hex() if caller else ""
         Path(self.cancel_file).unlink(missing_ok=True)
-        journal.add([*records, Attached(this_process(), request, context.cluster, names, key)])
+        journal.add([*records, Attached(this_manager(), request, context.cluster, names, key)])
         journal.sync()
         assert journal.history.began is not None
         self.began = journal.history.began
