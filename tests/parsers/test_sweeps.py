@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import json
 
 import pytest
 from hypothesis import example, given
@@ -45,8 +46,48 @@ def test_a_value_in_double_quotes_may_hold_commas_or_nothing():
 
 
 @pytest.mark.parametrize(
+    "values",
+    [
+        ["[64,64]", "[128, 128]"],
+        ["(1,2)", "3", "{a:1,b:[2,(3,4)]}", "Adam(0.9,0.99)x"],
+        ['{"a": "]", "b": "\\",("}', "['(', 2]"],
+        ["'a,b'", 'k="c,d"'],
+        ["it's", "(Jo's,Al's)", "'90s", "'80s", '5"', '6"'],
+        ["1)", "2]", ":("],
+    ],
+)
+def test_commas_inside_brackets_and_quotes_do_not_split(values, caplog):
+    for sweep in f"a={','.join(values)}", {"a": ", ".join(values)}, {"a": values}:
+        assert [it["a"] for it in parameters(sweep=sweep)] == values
+    assert not caplog.text
+
+
+def test_a_sweep_of_one_list_is_one_job_with_a_note(caplog):
+    assert parameters(sweep='a="[0,1)"') == [{"a": "[0,1)"}] and not caplog.text
+    assert parameters(sweep="lr=[0.1,0.01]") == [{"lr": "[0.1,0.01]"}]
+    assert "has the one value [0.1,0.01]" in caplog.text
+
+
+nested = st.recursive(
+    st.integers() | st.text("a,'\"\\()[]{} ", max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text("k,]", max_size=2), inner, max_size=2)
+    ),
+    max_leaves=5,
+)
+
+
+@given(st.lists(st.lists(nested, max_size=3), min_size=1, max_size=3), st.sampled_from([repr, json.dumps]))
+def test_lists_written_as_python_or_json_come_back_whole(lists, write):
+    values = list(map(write, lists))
+    assert [it["a"] for it in parameters(sweep=f"a={','.join(values)}")] == values
+
+
+@pytest.mark.parametrize(
     ("sweep", "complaint"),
     [
+        ("a=[1,2],[3,4", "brackets of '.3,4' do not match"),
+        ("a=(0,1],[1,2)", "do not match"),
         ("lr", "as in lr=0.1"),
         ("lr=", "empty value"),
         ("lr=1,", "empty value"),
@@ -146,10 +187,15 @@ def test_commas_in_a_single_column_are_not_taken_for_a_header(read):
         ("lr,seed\n", "no rows"),
         ("lr,seed\n(1/s),\n0.1,1\n0.01,2\n", "line 2 .*looks like units"),
         ("lr,seed\n,-\na,1\n", "line 2 .*looks like units"),
-        ("lr,seed\nmg/L,-\n0.1,1\n", "line 2 .*looks like units"),
+        ("lr,seed\n1,a\n#2,b\n3,c\n", "line 3 .*starts with #"),
+        ("lr;seed\r\n  # the old ones\r\n1;2\r\n", "line 2 .*starts with #"),
+        ('"lr","seed"\n"1","2"\n#"3","4"\n', "line 3 .*starts with #"),
+        ("lr,seed\n100,1\n#200,2\n", "line 3 .*starts with #"),
+        ("lr,seed\n#only,1\n", "line 2 .*starts with #"),
+        ("lr,seed\n" + "#ff0000,1\n" * 300 + "##00ff00,2\n", "line 302 .*starts with #"),
         ("lr,seed\n---,---\na,b\n", "line 2 .*looks like units or a rule"),
         ("lr,seed\n0.1,1\n0.01,2\nTotal,3\n", "line 4 .*looks like totals"),
-        ("lr;seed\na;0,1\nb;0,2\n\nSum;0,3\n", "line 5 .*looks like totals"),
+        ("lr;seed\na;0,1\nb;0,2\n\nGrand total;0,3\n", "line 5 .*looks like totals"),
         ("lr,seed\na,1\nb,2\n,3\n", "line 4 .*looks like totals"),
         ("lr,seed\n" + "a,2\n" * 300 + "TOTAL:,600\n", "line 302 .*looks like totals"),
         ("```\nlr,seed\n1,2\n```\nGood luck, then\n", "line 5, comes after the fence"),
@@ -177,11 +223,28 @@ def test_text_in_a_fence_keeps_its_columns_and_a_fence_in_a_value_stays(read):
 
 @pytest.mark.parametrize(
     "rows",
-    ["None,auto 5,1 9,2", "s,1 m,2 l,4", "mean,1 max,2 sum,5", "a,1 b,2 c,3", "a,1 b,2 ,4", "part,1 total,7"],
+    [
+        *("None,auto 5,1 9,2", "s,1 m,2 l,4", "m,h 1,2 3,4", "[64],auto 32,1"),
+        *("a,1 b,2 c,3", "a,1 b,2 ,4", "a,1 b,3 ,2", "part,1 total,7", "a,1 b,2 total-rna,3"),
+        *("train,10 val,30 all,20", "train,10 val,30 all,40", "min,1 max,3 mean,2", "mean,1 max,2 sum,3"),
+        *("#ff0000,1 #0F0,2", "a,#1 b#,#2"),
+    ],
 )
-def test_values_that_only_resemble_units_or_totals_are_jobs(read, rows):
+def test_values_that_only_resemble_units_totals_or_comments_are_jobs(read, rows):
     found = read("\n".join(["lr,seed", *rows.split()]), NAMING)
     assert [f"{it['lr']},{it['seed']}" for it in found] == rows.split()
+
+
+@pytest.mark.parametrize(("rows", "line"), [("mg/L,- 1,2 3,4", 2), ("a,1 b,2 Sum,3", 4), ("a,1 total,7", 3)])
+def test_a_row_that_may_be_units_or_totals_is_a_job_with_a_note(read, rows, line, caplog):
+    assert len(read("\n".join(["lr,seed", *rows.split()]), NAMING)) == len(rows.split())
+    assert f"line {line}, is a job too" in caplog.text
+
+
+def test_a_hash_may_start_the_header_a_quoted_value_or_a_line_inside_one(read):
+    found = read('# Of March\n#tag,n\n"#a",1\n"b\n#c",2\n', ["x", "{tag}"])
+    assert found == [{"#tag": "#a", "n": "1"}, {"#tag": "b\n#c", "n": "2"}]
+    assert read("#\tb\n\t#x\n1\ty\n") == [{"#": "", "b": "#x"}, {"#": "1", "b": "y"}]
 
 
 def test_a_misspelt_placeholder_is_mentioned_and_other_braces_are_not(caplog):

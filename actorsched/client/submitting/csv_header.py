@@ -20,6 +20,7 @@ OUR_OWN = frozenset({"INDEX", "ID", "ATTEMPT"})  # A command may use these witho
 class Row(NamedTuple):
     line: int  # Where it begins.
     cells: list[str]
+    starts_with_hash: bool = False  # Outside quotes, as a comment does.
 
 
 class Layout(NamedTuple):
@@ -45,11 +46,12 @@ class Layout(NamedTuple):
 
 def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
     """Those that are not empty. Spaces around a value count only inside quotes."""
-    quoted = False
+    quoted, first_line = False, ""
 
     def noting_quotes() -> Iterator[str]:
-        nonlocal quoted
+        nonlocal quoted, first_line
         for line in lines:
+            first_line = first_line or line
             # The reader refuses spaces after a closing quote. A row's later lines begin inside a value.
             if (trimmed := line.rstrip(" \n")).endswith('"') and line.startswith(" ", len(trimmed)):
                 line = line if _ends_in_quotes('"' * quoted + line, delimiter) else trimmed + "\n"
@@ -60,8 +62,8 @@ def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
     try:
         for cells in reader:
             if any(cells := cells if quoted else [cell.strip() for cell in cells]):
-                yield Row(line, cells)
-            line, quoted = reader.line_num + 1, False
+                yield Row(line, cells, first_line.lstrip(" ").startswith("#"))
+            line, quoted, first_line = reader.line_num + 1, False, ""
     except csv.Error as error:
         too_long = f"a value is longer than {csv.field_size_limit():,} characters, or a quote is not closed"
         quotes = 'a quoted value must end with a quote, and a quote inside it is written ""'

@@ -11,16 +11,10 @@ from actorsched.nodes.protocol.errors import BadInput
 log = logging.getLogger("actorsched.client")
 
 _FENCE = re.compile(r"\s*(```+|~~~+) ?[\w+-]*\s*")
-_SYMBOL = (
-    "[nuµμmckMGT]?(?:s|m|g|l|L|Hz|B|iB|V|A|W|Wh|J|N|Pa|K|M|eV|mol|bit|bp)|[°º]?[CF]|%|ppm|px|dB|deg|rad|rpm|h|hr|min|sec"
-    "|(?:second|minute|hour|day|year|byte|epoch|step|unit|count|percent)s?|USD|EUR|[$€£]|int|float|integer|number"
-)
-_UNIT = re.compile(
-    rf"[(\[].*[)\]]|(?:1/)?(?:{_SYMBOL})(?:\^?-?[0-9²³])?(?:[/·* ](?:{_SYMBOL})(?:\^?-?[0-9²³])?)*"
-)
+_COLOUR = re.compile("#(?:[0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[](?![-+0-9., ]*.$)[^,]*[)\]]")  # Not a list, such as (3,3) or [64].
 _RULE = re.compile("(?=.*[-=]{3})[-=:+ ]+")
-_TOTAL = re.compile(r"(?:(?:grand|sub)[ -]?)?(?:totals?|totale|totaal|summe|gesamt)\b.{0,12}", re.IGNORECASE)
-_AGGREGATE = re.compile("(?:sum|mean|average|avg|all):?", re.IGNORECASE)  # These may be values as well.
+_TOTAL = re.compile("(?:(?:grand|sub)[ -]?)?totals?:?", re.IGNORECASE)
 
 
 def without_fence(lines: Iterator[str], name: str) -> Iterator[str]:
@@ -38,53 +32,55 @@ def without_fence(lines: Iterator[str], name: str) -> Iterator[str]:
 
 
 def checked(body: Iterable[Row], sample: Sequence[Row], name: str) -> Iterator[Row]:
-    """Refuses a first row of units and a last row of totals. `sample` is how the body begins."""
-    if len(sample) > 1 and _is_units(sample[0], sample[1:]):
-        raise _stray(name, sample[0], "units or a rule", "below")
+    """Refuses comments, a first row of units and a last row of totals. `sample` is how the body begins."""
+    are_colours = all(_COLOUR.fullmatch(row.cells[0]) for row in sample)
+    if len(sample) > 1 and not sample[0].starts_with_hash:
+        _check_first(sample[0], sample[1:], name)
     last = None
     for last in body:
-        yield last
-    if last and (above := [it for it in sample if it.line < last.line]):
-        if _is_totals(last, above, is_all=last.line == sample[-1].line):
-            raise _stray(name, last, "totals", "above")
-        if _TOTAL.fullmatch(_label(last)[1]):
-            log.warning(
-                "actorsched: %s, line %d, is a job too; delete it if it holds totals", name, last.line
+        if last.starts_with_hash and not (are_colours and _COLOUR.fullmatch(last.cells[0])):
+            raise BadInput(
+                f"{name}, line {last.line} ({_text(last)!r}), starts with #, and a table has no comments; "
+                "delete it, or if it is a job, put its first value in double quotes"
             )
+        yield last
+    if last and (above := [row for row in sample if row.line < last.line]):
+        _check_last(last, above, name, is_all=last.line == sample[-1].line)
 
 
-def _is_units(first: Row, rest: Sequence[Row]) -> bool:
-    if all(map(_RULE.fullmatch, filter(None, first.cells))):
-        return True
+def _check_first(first: Row, rest: Sequence[Row], name: str) -> None:
     over_numbers = [cell for at, cell in enumerate(first.cells) if _column(rest, at) is not None]
-    if over_numbers and set(first.cells) <= {"", "-"}:  # None of them has a unit.
-        return True
-    return any(map(_UNIT.fullmatch, over_numbers)) and not any(map(NUMBER.fullmatch, over_numbers))
+    is_text = bool(over_numbers) and not any(map(NUMBER.fullmatch, over_numbers))
+    has_units = is_text and (any(map(_UNIT.fullmatch, over_numbers)) or set(first.cells) <= {"", "-"})
+    if has_units or all(map(_RULE.fullmatch, filter(None, first.cells))):
+        raise _stray(name, first, "units or a rule", "below")
+    if is_text and any(over_numbers):
+        _mention(name, first, "units")
 
 
-def _is_totals(last: Row, above: Sequence[Row], is_all: bool) -> bool:
-    at, label = _label(last)
-    has_gap = any(
-        not cell and all(any(it.cells[n : n + 1]) for it in above) for n, cell in enumerate(last.cells)
-    )
-    is_total = _TOTAL.fullmatch(label)
-    is_labelled = is_total or _AGGREGATE.fullmatch(label)
-    if not any(map(NUMBER.fullmatch, last.cells)) or not (is_labelled or (has_gap and not last.cells[0])):
-        return False
-    if is_total and (has_gap or not is_all or _column(above, at) is not None):
-        return True
+def _check_last(last: Row, above: Sequence[Row], name: str, is_all: bool) -> None:
+    """`is_all` says that `above` has all the other rows, so that they can be added up."""
+    if not any(map(NUMBER.fullmatch, last.cells)):
+        return
+    at, label = next((at, cell) for at, cell in enumerate(last.cells) if cell)
+    gaps = [
+        n for n, cell in enumerate(last.cells) if not cell and all(any(it.cells[n : n + 1]) for it in above)
+    ]
     figures = ((_column([last], n), _column(above, n)) for n in range(len(last.cells)))
-    matches = [_sums_up(own[0], them) for own, them in figures if own and them and len(them) > 1]
-    return is_all and any(matches) and bool(is_total or all(matches))
+    sums = [_is_sum(own[0], others) for own, others in figures if is_all and own and others]
+    if _TOTAL.fullmatch(label):
+        if any(sums) or gaps or not is_all or _column(above, at) is not None:
+            raise _stray(name, last, "totals", "above")
+        _mention(name, last, "totals")
+    elif sums and all(sums):
+        if 0 in gaps:
+            raise _stray(name, last, "totals", "above")
+        if label.lower().rstrip(":") == "sum":  # It may as well be a value, beside `mean` and `max`.
+            _mention(name, last, "totals")
 
 
-def _sums_up(value: float, figures: list[float]) -> bool:
-    is_mean = len(set(figures)) > 1 and math.isclose(value, sum(figures) / len(figures), rel_tol=1e-3)
-    return value != 0 and (is_mean or math.isclose(value, sum(figures), rel_tol=1e-3))
-
-
-def _label(row: Row) -> tuple[int, str]:
-    return next((at, cell) for at, cell in enumerate(row.cells) if cell)
+def _is_sum(value: float, figures: list[float]) -> bool:
+    return value != 0 and len(figures) > 1 and math.isclose(value, sum(figures), rel_tol=1e-3)
 
 
 def _column(rows: Sequence[Row], at: int) -> list[float] | None:
@@ -100,9 +96,16 @@ def _figure(cell: str) -> float:
         return math.nan
 
 
+def _text(row: Row) -> str:
+    return " ".join(row.cells).strip()[:60]
+
+
+def _mention(name: str, row: Row, kind: str) -> None:
+    log.warning("actorsched: %s, line %d, is a job too; delete it if it holds %s", name, row.line, kind)
+
+
 def _stray(name: str, row: Row, kind: str, side: str) -> BadInput:
-    text = " ".join(row.cells).strip()[:60]
     return BadInput(
-        f"{name}, line {row.line} ({text!r}), looks like {kind}; delete it, or if "
+        f"{name}, line {row.line} ({_text(row)!r}), looks like {kind}; delete it, or if "
         f"it is a job, move it {side} another row"
     )

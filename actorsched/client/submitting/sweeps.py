@@ -21,7 +21,10 @@ Table = tuple[tuple[str, ...], Iterable[Values]]  # Names, and a row for each me
 MOST_PARAMETERS, LONGEST_NAME = 1000, 256
 _LIMITS = f"a submission holds at most {MOST_MEMBERS:,} jobs and {lines.MOST_TEXT >> 20} MiB"
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
-_VALUE = re.compile(r'\s*(?:"((?:[^"]|"")*)"\s*|([^,]*))(,|\Z)')
+_QUOTED_VALUE = re.compile(r'\s*"((?:[^"]|"")*)"\s*(?=,|\Z)')
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+# A quote counts only at the edge of a word, so those of `it's` and `5"` are plain text.
+_PUNCTUATION = re.compile(r"""(?<![^\s,=:(\[{])(["'])(?:(?!\1)[^\\]|\\.)*+\1(?!\w)|[,()\[\]{}]""", re.DOTALL)
 
 
 def grid(given: Any) -> Table:
@@ -92,13 +95,38 @@ def _listed(name: object, values: object) -> list[str]:
 
 
 def _split(name: object, text: str) -> Iterator[str]:
-    for match in _VALUE.finditer(text):
-        in_quotes, bare, comma = match.groups()
-        if in_quotes is None and not bare.strip():
+    start = 0
+    while start <= len(text):
+        if quoted_value := _QUOTED_VALUE.match(text, start):
+            end, value = quoted_value.end(), quoted_value[1].replace('""', '"')
+        elif not (value := text[start : (end := _end_of_value(name, text, start))].strip()):
             raise BadInput(f"--sweep {name} has an empty value; if it is meant, quote it: '{name}=a,\"\"'")
-        yield bare.strip() if in_quotes is None else in_quotes.replace('""', '"')
-        if not comma:
-            return
+        elif "," in value and (start, end) == (0, len(text)):
+            # Other tools write a whole sweep as [1,2] or range(1,3).
+            advice = "for a job each, list the values with nothing around them"
+            log.warning("actorsched: --sweep %s has the one value %.60s; %s", name, value, advice)
+        yield value
+        start = end + 1
+
+
+def _end_of_value(name: object, text: str, start: int) -> int:
+    """At the first comma outside brackets and quotes."""
+    closers: list[str] = []
+    for match in _PUNCTUATION.finditer(text, start):
+        if (mark := match[0]) in _CLOSERS:
+            closers.append(_CLOSERS[mark])
+        elif mark == "," and not closers:
+            return match.start()
+        elif closers and mark in _CLOSERS.values():
+            if mark != closers[-1]:
+                break
+            closers.pop()
+    if closers and "," in text[start:]:
+        raise BadInput(
+            f"--sweep {name}: the brackets of {quoted(text[start:])} do not match, so it is not clear where "
+            f'a value ends; match them, or put each value in double quotes: \'{name}="[0,1)","[1,2)"\''
+        )
+    return len(text)
 
 
 def _value(value: object, where: str) -> str:
@@ -158,7 +186,7 @@ def _from_file(text: Iterator[str], used: Set[str], name: str) -> Table:
 def _under(header: csv_header.Row, body: Iterable[csv_header.Row], name: str) -> Iterator[Values]:
     named = [at for at, cell in enumerate(header.cells) if cell]
     allowed = {0, *named}  # pandas and R number the rows in a first column without a name.
-    for line, cells in body:
+    for line, cells, _ in body:
         if cells == header.cells:
             raise BadInput(f"{name}, line {line}, repeats the header; delete it")
         if len(cells) == len(named) == named[-1] + 1:
@@ -174,7 +202,7 @@ def _under(header: csv_header.Row, body: Iterable[csv_header.Row], name: str) ->
 
 def _mention_decimal_comma(layout: csv_header.Layout, name: str) -> None:
     """It is not made a point, since 64,128 may as well be two numbers."""
-    for line, cells in layout.body:
+    for line, cells, _ in layout.body:
         if value := next(filter(csv_header.DECIMAL_COMMA.fullmatch, cells), None):
             advice = "if it is a number, most programs need a decimal point"
             log.warning("actorsched: %s, line %d: %s is passed as written; %s", name, line, value, advice)
