@@ -8,9 +8,6 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.health import Cause
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import (
-    RESULT,
-    STDERR,
-    STDOUT,
     Attempt,
     Checkpointed,
     Ended,
@@ -139,15 +136,8 @@ class Attempts:
         """Records the attempt. What that means for the job is for `conclude`."""
         if ended.run_time is not None:
             worker.observe(ended.run_time)
-        for stream, data, size in (
-            (STDOUT, ended.stdout, ended.stdout_size),
-            (STDERR, ended.stderr, ended.stderr_size),
-            (RESULT, ended.result, ended.result_size),
-        ):
-            if data:
-                self._journal.changes.output.append(
-                    Output(ended.job, ended.attempt, stream, size - len(data), data)
-                )
+        if ended.stdout or ended.stderr or ended.result:
+            self._journal.changes.output += ended.chunks()
         if booking.job.checkpoint.attempt and ended.outcome is Outcome.SUCCEEDED:
             self._journal.changes.stale_checkpoints[ended.job] = ended.attempt + 1, 0
             booking.job.checkpoint = NO_CHECKPOINT

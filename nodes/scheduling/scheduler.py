@@ -10,6 +10,7 @@ from actorsched.nodes.protocol.messages.cluster import Announce, ListWorkers, Wo
 from actorsched.nodes.protocol.messages.requests import Change, Done, Follow, Submit, Wait
 from actorsched.nodes.protocol.messages.work import (
     Ack,
+    Awaiting,
     Checkpointed,
     Condition,
     Ended,
@@ -183,6 +184,8 @@ class Scheduler:
                 attempts.on_checkpointed(booking, item)
             elif isinstance(item, Succeeded):
                 booking.success = item.ended
+            elif isinstance(item, Awaiting):
+                self.fleet.lend(worker, booking, item.jobs)
             else:
                 attempts.on_waiting(booking, item)
 

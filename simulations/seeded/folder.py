@@ -70,6 +70,8 @@ class Store:
             self.attempts[attempt.job, attempt.attempt] = attempt
         for chunk in changes.output:
             chunks = self.output[(chunk.job, chunk.attempt), chunk.stream]
+            for end in [] if chunk.head is None else [it for it in chunks if it > chunk.head]:
+                del chunks[end]
             chunks.setdefault(chunk.offset + len(chunk.data), chunk.data)
         for job, place in changes.stale_checkpoints.items():
             for attempt_of, stream in list(self.output):
@@ -118,7 +120,11 @@ class Store:
         return Vetted(submit, unsuccessful)
 
     def output_of(self, attempt: Attempt, stream: int = STDOUT) -> bytes:
-        return b"".join(data for _, data in sorted(self.output[attempt, stream].items()))
+        """Chunks overlap if they were sent again in other sizes. What is missing reads as zeros."""
+        whole = b""
+        for end, data in sorted(self.output[attempt, stream].items()):
+            whole = whole.ljust(start := end - len(data), b"\0")[:start] + data
+        return whole
 
 
 class Folder:

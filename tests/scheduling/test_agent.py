@@ -52,7 +52,7 @@ def test_an_outcome_is_sent_on_each_connection_until_it_is_acknowledged(rig):
     for _ in range(2):
         rig.feed(events.Disconnected())
         rig.connect()
-        rig.feed(work.Ack(1))
+        rig.acknowledge()
     assert [hello.holds for hello in rig.all(work.Hello)] == [[], [(1, 1)], []]
     assert len(rig.reported()) == 2
 

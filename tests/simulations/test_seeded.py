@@ -78,7 +78,7 @@ def ignore_the_pulse(patch):
 
 
 def never_send_a_report_again(patch):
-    patch.setattr(Outbox, "unacknowledged", lambda self: [])
+    patch.setattr(Outbox, "start_again", lambda self: None)
 
 
 def blame_the_job_for_a_freeze(patch):

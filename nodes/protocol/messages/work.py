@@ -1,6 +1,9 @@
 """The messages between a worker and the distributor. Each one about a job names its attempt.
 
 Times that are called `sent_at` are on the worker's own clock, and are only echoed.
+
+The protocol grows by addition: a new field goes last and has a default. The messages that see a running job
+out keep their bytes in every version from 2 on, so a worker and a distributor of any two can finish a job.
 """
 
 from enum import IntEnum
@@ -8,14 +11,27 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
+from actorsched.nodes.protocol import VERSION
 from actorsched.nodes.protocol.messages.health import Fault, Gpu, GpuLoad, Reason
-from actorsched.nodes.protocol.specs import MOST_SLOTS, JobId, Label, Options, Outcome, Seconds, Spec, Values
+from actorsched.nodes.protocol.specs import (
+    MOST_SLOTS,
+    Interval,
+    JobId,
+    Label,
+    Options,
+    Outcome,
+    Seconds,
+    Spec,
+    Values,
+)
 
 STDOUT: Final = 1
 STDERR: Final = 2
 RESULT: Final = 3  # A function's pickled value or exception, kept like output.
 CHECKPOINT: Final = 4  # An attempt's first. Each later one is a stream of its own, with a higher number.
 LARGEST_CHECKPOINT = 64 << 20
+LONGEST_BRIEF_ITEM = 1024  # Bytes that an ending may carry in a report that is not bulky.
+MOST_AWAITED = 1000
 SHORTEST_LEASE, LONGEST_LEASE = 1.0, 300.0
 PULSES_PER_LEASE = 8  # Heartbeats and pulses come this many times in the shortest lease.
 
@@ -102,12 +118,15 @@ class Hello(Message, frozen=True):
     condition: Condition = Condition()
     time_left: Seconds | None = None  # Until the margin at the end of its life.
     starts_left: Size | None = None  # Until it retires.
+    protocol: int = VERSION
+    capabilities: tuple[Label, ...] = ()
 
 
 class Heartbeat(Message, frozen=True):
     sent_at: float
     oldest_job_age: Seconds
     load: Load
+    has_outcomes: bool = False  # Some endings are not acknowledged yet.
 
 
 class Waiting(Message, frozen=True):
@@ -116,6 +135,14 @@ class Waiting(Message, frozen=True):
     job: int
     attempt: int
     reason: Reason | None  # Such as "waits for ...". None when that is over.
+
+
+class Awaiting(Message, frozen=True):
+    """It waits for these jobs, and lends them its slots meanwhile. With none, it has its slots back."""
+
+    job: int
+    attempt: int
+    jobs: tuple[Interval, ...]  # The first MOST_AWAITED of them count.
 
 
 class Started(Message, frozen=True, gc=False):
@@ -177,6 +204,16 @@ class Ended(Message, frozen=True, gc=False):
         """Of the streams that it carries."""
         return len(self.stdout) + len(self.stderr) + len(self.result)
 
+    def chunks(self) -> list[Output]:
+        """The streams that it carries."""
+        streams = (
+            (STDOUT, self.stdout, self.stdout_size),
+            (STDERR, self.stderr, self.stderr_size),
+            (RESULT, self.result, self.result_size),
+        )
+        attempt = self.job, self.attempt
+        return [Output(*attempt, stream, size - len(data), data) for stream, data, size in streams if data]
+
 
 class Succeeded(Message, frozen=True):
     """Only its epilog is left, which cannot undo that. So this is how it ended, should no `Ended` come."""
@@ -186,7 +223,7 @@ class Succeeded(Message, frozen=True):
     ended: Ended
 
 
-Item = Waiting | Started | Output | Checkpointed | Succeeded | Ended
+Item = Waiting | Awaiting | Started | Output | Checkpointed | Succeeded | Ended
 
 
 class Report(Message, frozen=True):
@@ -194,6 +231,7 @@ class Report(Message, frozen=True):
 
     number: int
     items: list[Item]
+    is_bulky: bool = False  # A later report that is not may be saved first.
 
 
 class Returned(Message, frozen=True):
@@ -257,6 +295,7 @@ class Start(Message, frozen=True, gc=False):
     gpus: tuple[str, ...] = ()  # By id.
     checkpoint_stream: Stream = CHECKPOINT
     checkpoint_size: Size = 0
+    borrows: bool = False  # It may use the slots of jobs that are `Awaiting`.
 
     @property
     def has_inputs(self) -> bool:
@@ -303,6 +342,8 @@ class Resumed(Message, frozen=True):
 
 
 class Ack(Message, frozen=True):
+    """Also of all earlier reports. But only that of a bulky report stands for the earlier bulky ones."""
+
     report: int
 
 

@@ -12,7 +12,7 @@ from actorsched.nodes.protocol import lifetime
 from actorsched.nodes.protocol.messages.allocations import is_cut_short
 from actorsched.nodes.protocol.messages.health import WHOLE, Gpu, share_of_each
 from actorsched.nodes.protocol.messages.work import LONGEST_LEASE, Condition, Ended, Identity, Load, Report
-from actorsched.nodes.protocol.specs import Options
+from actorsched.nodes.protocol.specs import Interval, Options
 from actorsched.nodes.scheduling.jobs.jobs import Job, Needs, Urgency
 from actorsched.nodes.scheduling.placement import gpus
 from actorsched.nodes.scheduling.records import Drained, NodeRow
@@ -36,6 +36,7 @@ class Booking:
     eviction: str | None = None  # Why one has been asked for.
     started: float | None = None  # Unix time.
     success: Ended | None = None  # While its epilog runs.
+    awaits: tuple[Interval, ...] = ()  # It lends its slots to these jobs.
     memory: int = field(init=False)
     gpu_share: int = field(init=False)  # Of each.
 
@@ -99,6 +100,7 @@ class Worker:
     bookings: dict[int, Booking] = field(default_factory=dict)  # By job, in the order sent.
     booked: int = 0  # Slots; more than it has when jobs are sent ahead.
     booked_memory: int = 0
+    lent: int = 0  # Of the booked slots.
     last_width: int = 1  # The slots of the job that was sent last.
     recalls: int = 0  # Not yet answered.
     most_ahead: int = MOST_AHEAD  # For each slot.
@@ -185,6 +187,7 @@ class Fleet:
         self.has_widened = False  # Jobs that fitted nowhere may fit now.
         self.by_connection: dict[Hashable, Worker] = {}
         self.by_machine: dict[tuple[str, str], dict[Worker, None]] = {}
+        self.lenders: dict[Booking, Worker] = {}
         self._open: dict[Worker, None] = {}
         self._overbooked: dict[Worker, None] = {}
         self._stale: dict[Worker, None] = {}
@@ -252,7 +255,17 @@ class Fleet:
         for gpu in booking.gpus:
             worker.gpu_use[gpu] -= booking.gpu_share
         worker.recalls -= booking.recalled
+        if booking.awaits:
+            self.lend(worker, booking, ())
         self._stale[worker] = None
+
+    def lend(self, worker: Worker, booking: Booking, awaits: tuple[Interval, ...]) -> None:
+        worker.lent += (bool(awaits) - bool(booking.awaits)) * booking.slots
+        booking.awaits = awaits
+        if awaits:
+            self.lenders[booking] = worker
+        else:
+            self.lenders.pop(booking, None)
 
     def changed(self, worker: Worker) -> None:
         self._stale[worker] = None

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from actorsched.nodes.protocol import capabilities
 from actorsched.nodes.protocol.messages.work import (
     Ack,
     Attempt,
+    Awaiting,
     Cancel,
     Check,
     Condition,
@@ -25,6 +27,7 @@ from actorsched.nodes.protocol.messages.work import (
     Load,
     Recall,
     Repair,
+    Report,
     Resumed,
     Retire,
     Returned,
@@ -72,6 +75,7 @@ from actorsched.nodes.worker.core.outbox import Outbox, Spool
 from actorsched.nodes.worker.core.slots import Slots
 from actorsched.nodes.worker.core.terms import Terms
 
+REPORT_PERIODS = 2.0  # A heartbeat should wait no more of its periods behind reports.
 HOLD_REPORTS = 0.04  # At most, and only while there is plenty of work in hand.
 
 
@@ -112,7 +116,8 @@ class Agent:
                     self._contact.hang_up("the distributor sent a job without its environment")
             case Ack():
                 self._contact.on_message()  # That can only put off what is due.
-                self._out += map(Stored, self.outbox.acknowledge(event.report))
+                stored = self.outbox.acknowledge(event.report, now, REPORT_PERIODS * self.lease.period)
+                self._out += map(Stored, stored)
                 self.life.see_progress()
                 self.fitness.forget_the_heard(self.slots.running, self.outbox.ended)
             case _:
@@ -127,12 +132,12 @@ class Agent:
         holds, number = list(self.outbox.ended), self._contact.connections + 1
         yield Hello(self.identity, number, holds, 0.0, self._beat(now), Condition(unready="it has left"))
         yield self.life.leaving or Leaving()
-        yield from self.outbox.take_all()
+        yield from (Report(*it) for it in enumerate(self.outbox.take_all(), 1))
 
     def handover(self) -> Iterator[Handover | Gone]:
         """After `Quit`: all that the distributor has yet to hear."""
-        for report in self.outbox.take_all():
-            yield Handover(self.identity.id, report.items)
+        for items in self.outbox.take_all():
+            yield Handover(self.identity.id, items)
         yield Gone(self.identity.id, (self.life.leaving or Leaving()).reason, has_reported_all=True)
 
     def _on_rarer_event(self, event: Event, now: float) -> None:
@@ -149,6 +154,8 @@ class Agent:
                 self.slots.delay(attempt)
             case Waiting():
                 self.outbox.add(event, now)
+            case Awaiting():
+                self.slots.on_awaiting(event, now)
             case Supplied(attempt, wall_time):
                 self.slots.begin(attempt, now, wall_time)
             case Exited(ended):
@@ -233,7 +240,8 @@ class Agent:
         left = max(0.0, self.lease.ends - now)
         self._condition, starts = self.fitness.condition, self.slots.starts_left
         outlook = self._condition, self.life.time_left(now), None if starts == math.inf else int(starts)
-        self._tell(Hello(self.identity, self._contact.connections, holds, left, self._beat(now), *outlook))
+        greeting = self.identity, self._contact.connections, holds, left, self._beat(now)
+        self._tell(Hello(*greeting, *outlook, capabilities=capabilities.OURS))
         if self.life.leaving:
             self._tell(self.life.leaving)
 
@@ -244,9 +252,8 @@ class Agent:
             if attempt in self.slots.running:
                 self.slots.replaced.add(attempt)
                 self.slots.stop(attempt, Outcome.LOST, "it was given to another worker", is_final=True)
-        self.slots.report_starts_again()  # The distributor may have recorded them as lost.
-        for report in self.outbox.unacknowledged():
-            self._tell(report)
+        self.outbox.start_again()
+        self.slots.report_again(now)
 
     def _flush(self, now: float, wall_time: float) -> None:
         slots, outbox, lease, life, fitness = self.slots, self.outbox, self.lease, self.life, self.fitness
@@ -287,14 +294,14 @@ class Agent:
     def _report(self, now: float) -> float:
         outbox, welcomed = self.outbox, self._contact.welcomed
         if outbox.gathered and (
-            len(outbox.gathered) >= len(self.slots.backlog) or now >= outbox.gathering_since + HOLD_REPORTS
+            outbox.gathered >= len(self.slots.backlog) or now >= outbox.gathering_since + HOLD_REPORTS
         ):
             outbox.seal()
         if welcomed and outbox.has_unsent:
-            for report in outbox.take_sendable():
+            for report in outbox.take_sendable(now):
                 self._tell(report)
         # With a distributor to take it, output flows at its pace. Without one, it piles up in the spool.
-        if self._writers and not (outbox.spool if welcomed else outbox.spool.full):
+        if self._writers and not (outbox.is_backed_up if welcomed else outbox.spool.full):
             self._out += map(Resume, self._writers)
             self._writers.clear()
         return outbox.gathering_since + HOLD_REPORTS
@@ -309,7 +316,7 @@ class Agent:
     def _beat(self, now: float) -> Heartbeat:
         oldest = next(iter(self.slots.running.values()), None)
         load = replace(self._load, gpus=self.fitness.loads)
-        return Heartbeat(now, now - oldest.since if oldest else 0.0, load)
+        return Heartbeat(now, now - oldest.since if oldest else 0.0, load, bool(self.outbox.ended))
 
     def _give_back(self, attempts: list[Attempt]) -> None:
         if unstarted := [attempt for attempt in attempts if self.slots.backlog.pop(attempt, None)]:

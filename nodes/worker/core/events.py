@@ -8,6 +8,7 @@ from msgspec import Struct
 from actorsched.nodes.protocol.messages.health import Fault, Gpu
 from actorsched.nodes.protocol.messages.work import (
     Attempt,
+    Awaiting,
     Check,
     Checkpointed,
     Ended,
@@ -117,7 +118,8 @@ class Flush(Struct, frozen=True, gc=False):
     wall_time: float
 
 
-FromJobs = Ended | Wrote | NotLaunched | RanShort | Delayed | Waiting | Supplied | Exited | FaultReported
+BeforeLaunch = NotLaunched | RanShort | Delayed | Waiting | Supplied
+FromJobs = BeforeLaunch | Wrote | Awaiting | FaultReported | Exited | Ended
 FromSensors = Load | OverMemory | PulseRead | Gone | GpuReading | Checked | Probed | Repaired
 Event = ToWorker | FromJobs | FromSensors | Connected | Disconnected | FrozenByWarden | Leave | Flush
 

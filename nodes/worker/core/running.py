@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol.messages.health import Fault
 from actorsched.nodes.protocol.messages.work import Ended, Start, Walltime
-from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.specs import Interval, Outcome
 from actorsched.nodes.worker.core.events import Stop
 
 SIGKILL, SIGTERM = 9, 15
@@ -27,6 +27,7 @@ class Running:
     walltime: Walltime | None = None  # If that is what it is stopped for.
     fault: Fault | None = None  # That it has reported.
     excuse: str | None = None  # What went wrong with its GPU.
+    awaits: tuple[Interval, ...] = ()
 
     def thaw(self, frozen_since: float, now: float) -> None:
         if self.exited_at is None:

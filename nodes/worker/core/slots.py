@@ -8,7 +8,15 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol import wording
 from actorsched.nodes.protocol.messages.health import WHOLE, share_of_each
-from actorsched.nodes.protocol.messages.work import Attempt, Ended, Start, Started, Succeeded
+from actorsched.nodes.protocol.messages.work import (
+    MOST_AWAITED,
+    Attempt,
+    Awaiting,
+    Ended,
+    Start,
+    Started,
+    Succeeded,
+)
 from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.events import Instruction, Launch, OverMemory, Stop
@@ -25,8 +33,9 @@ _SUCCEEDED = Outcome.SUCCEEDED  # The usual end, with nothing to judge. A look-u
 class Slots:
     def __init__(self, count: int, memory: int, terms: Terms, outbox: Outbox, out: list[Instruction]) -> None:
         self.starts_left = math.inf if terms.starts_left is None else terms.starts_left
-        self.free = count
-        self._free_memory = memory  # The distributor's count is off if an `update` came too late for a job.
+        self.free = count  # Below 0 while jobs run on lent slots.
+        self._lent = 0
+        self._free_memory = memory
         self.backlog: OrderedDict[Attempt, Launch] = OrderedDict()
         self.running: dict[Attempt, Running] = {}  # Oldest first.
         self.unjudged: dict[Attempt, tuple[Ended, float]] = {}
@@ -44,20 +53,23 @@ class Slots:
             self._backlog_moved = now
         if (attempt := (launch.start.job, launch.start.attempt)) not in self.running:
             self.backlog[attempt] = launch
+            if launch.start.borrows:
+                self.backlog.move_to_end(attempt, last=False)
 
     def launch_what_fits(
         self, now: float, wall_time: float, admits: Callable[[Start, float], bool] | None
     ) -> list[Attempt]:
         """Returns those that it has dropped from the backlog, as they may not run here."""
         refused, terms = [], self._terms
-        while self.backlog and self.free and self.starts_left:
+        while self.backlog and self.free + self._lent > 0 and self.starts_left:
             attempt, launch = next(iter(self.backlog.items()))
             start, options = launch.start, launch.start.options
             if admits is not None and not admits(start, now):
                 del self.backlog[attempt]
                 refused.append(attempt)
                 continue
-            if options.slots > self.free or (options.memory and options.memory > self._free_memory):
+            room = self.free + self._lent if start.borrows else self.free
+            if options.slots > room or (options.memory and options.memory > self._free_memory):
                 break
             if start.gpus:
                 share = share_of_each(options.gpus)
@@ -89,6 +101,12 @@ class Slots:
         self.running[attempt].wall_time = None
         self._unreported.pop(attempt, None)
         self._limited.pop(attempt, None)
+
+    def on_awaiting(self, event: Awaiting, now: float) -> None:
+        if (job := self.running.get((event.job, event.attempt))) is not None:
+            self._lent += (bool(event.jobs) - bool(job.awaits)) * job.start.options.slots
+            job.awaits = event.jobs[:MOST_AWAITED]
+            self._outbox.add(replace(event, jobs=job.awaits), now)
 
     def on_exited(self, ended: Ended, now: float) -> None:
         job = self.running[attempt := (ended.job, ended.attempt)]
@@ -146,6 +164,8 @@ class Slots:
     def remove(self, attempt: Attempt) -> Running:
         job = self.running.pop(attempt)
         self.free += job.start.options.slots
+        if job.awaits:
+            self._lent -= job.start.options.slots
         self._free_memory += job.start.options.memory or 0
         if job.start.gpus:
             self._booked.subtract(dict.fromkeys(job.start.gpus, share_of_each(job.start.options.gpus)))
@@ -180,7 +200,11 @@ class Slots:
         while self.thawing:
             self.thawing.pop().thaw(-math.inf, now)
 
-    def report_starts_again(self) -> None:
+    def report_again(self, now: float) -> None:
+        """A new distributor may have recorded the jobs as lost, and does not know what they wait for."""
+        for attempt, job in self.running.items():
+            if job.awaits:
+                self._outbox.add(Awaiting(*attempt, job.awaits), now)
         self._unreported = {it: job for it, job in self.running.items() if job.wall_time is not None}
 
     def attend(self, now: float) -> float:
