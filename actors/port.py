@@ -18,11 +18,13 @@ from actorsched.actors.actor import Actor, log
 from actorsched.actors.lifeline import Lifeline
 from actorsched.actors.pid import Pid
 from actorsched.actors.signals import Reason
-from actorsched.actors.spawning import Strings
+from actorsched.actors.spawning import Limits, Strings
 
 STDOUT, STDERR = 1, 2
 _READ_SIZE = 1 << 16
 _LARGEST_PIPE = 1 << 20
+_SMALL_READ, _SMALL_READS = 1 << 10, 8  # After this many of them, a program counts as writing piecemeal.
+_REST = 0.001  # Too brief for such a program to fill a pipe.
 _STATUS_LOST = 255
 
 
@@ -44,7 +46,7 @@ class ProgramEnded(Struct, frozen=True):
 class BasePort(Pid):
     """The pipes and process group of a program, however it was started. `Port` is the usual way."""
 
-    __slots__ = ("_lifeline", "_owner", "_pipes", "_reading", "os_pid", "running")
+    __slots__ = ("_lifeline", "_owner", "_pipes", "_reading", "_resting", "_small_reads", "os_pid", "running")
 
     def __init__(self, owner: Actor) -> None:
         super().__init__(owner.system, type(self).__name__, self._close)
@@ -52,7 +54,8 @@ class BasePort(Pid):
         self.running = False
         self._owner = owner.pid
         self._pipes: dict[int, int] = {}
-        self._reading = False
+        self._reading, self._small_reads = False, 0
+        self._resting: dict[int, asyncio.TimerHandle] = {}
         self._lifeline: Lifeline | None = None
 
     def kill(self, number: int = signal.SIGKILL) -> None:
@@ -67,7 +70,7 @@ class BasePort(Pid):
         if self._reading:
             self._reading = False
             for pipe in self._pipes:
-                self.system.poller.remove(pipe)
+                self._unwatch(pipe)
 
     def resume(self) -> None:
         if not self._reading:
@@ -106,17 +109,36 @@ class BasePort(Pid):
         except BlockingIOError:
             return False
         if data:
+            if len(data) < _SMALL_READ and self._reading and self._pipes[pipe] <= STDERR:
+                self._on_small_read(pipe)
             self._received(self._pipes[pipe], data)
         else:
             self._close_pipe(pipe)
         return bool(data)
+
+    def _on_small_read(self, pipe: int) -> None:
+        """The pipe is left alone for a moment, so that many small writes are read at once."""
+        self._small_reads += 1
+        if self._small_reads > _SMALL_READS and pipe not in self._resting:
+            self.system.poller.remove(pipe)
+            self._resting[pipe] = asyncio.get_running_loop().call_later(_REST, self._end_rest, pipe)
+
+    def _end_rest(self, pipe: int) -> None:
+        del self._resting[pipe]
+        self.system.poller.add(pipe, self._read)
+
+    def _unwatch(self, pipe: int) -> None:
+        if (timer := self._resting.pop(pipe, None)) is not None:
+            timer.cancel()
+        else:
+            self.system.poller.remove(pipe)
 
     def _received(self, stream: int, data: bytes) -> None:
         self._owner.deliver(Data(self, stream, data))
 
     def _close_pipe(self, pipe: int) -> None:
         if self._reading:
-            self.system.poller.remove(pipe)
+            self._unwatch(pipe)
         del self._pipes[pipe]
         os.close(pipe)
 
@@ -144,7 +166,7 @@ class Port(BasePort):
     what descendants still write, until the owner ends or closes it; then the process group is killed.
     `redirect` maps STDOUT or STDERR to a descriptor to use instead of a pipe, or a higher number to one
     to pass on. Without `session` it gets only a process group, which starts faster and is as good where this
-    process has no terminal. Raises OSError.
+    process has no terminal. `limits` are set for the program alone. Raises OSError.
     """
 
     __slots__ = ("_ended",)
@@ -158,6 +180,7 @@ class Port(BasePort):
         stdin: str = os.devnull,
         redirect: Mapping[int, int] | None = None,
         session: bool = True,
+        limits: Limits = (),
     ) -> None:
         if not isinstance(argv, Strings):
             argv = Strings(map(os.fsencode, argv))
@@ -167,7 +190,7 @@ class Port(BasePort):
         self._ended: asyncio.Event | None = None
         self._lifeline = Lifeline.take()
         try:
-            self.os_pid = self._spawn(os.fsencode(program), argv, env, stdin, redirect or {}, session)
+            self.os_pid = self._spawn(os.fsencode(program), argv, env, stdin, redirect or {}, session, limits)
         except BaseException:
             self._lifeline.put_back()
             for pipe in self._pipes:
@@ -199,6 +222,7 @@ class Port(BasePort):
         stdin: str,
         redirect: Mapping[int, int],
         session: bool,
+        limits: Limits,
     ) -> int:
         copies, write_ends = [], []
         try:
@@ -208,7 +232,7 @@ class Port(BasePort):
                 copies.append((target, stream))
             if redirect:
                 copies += [(ours, theirs) for theirs, ours in redirect.items() if theirs > STDERR]
-            return spawning.spawn(program, argv, env, stdin, tuple(copies), session)
+            return spawning.spawn(program, argv, env, stdin, tuple(copies), session, limits)
         finally:
             for end in write_ends:
                 os.close(end)

@@ -5,8 +5,13 @@ them. And here what does not change from one program to the next is built once.
 """
 
 import ctypes
+import errno
+import fcntl
 import os
-from collections.abc import Iterable
+import resource
+import signal
+import subprocess
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,6 +20,9 @@ _libc = ctypes.PyDLL(None, use_errno=True)
 _PIDFD_OPEN = 434  # The same on every architecture.
 _SETPGROUP, _SETSIGDEF, _SETSIGMASK, _SETSID = 0x02, 0x04, 0x08, 0x80
 _OPAQUE = ctypes.c_uint64 * 64  # Larger than any libc's attributes or file actions.
+_SPARE_DESCRIPTORS, _SMALLEST_STACK = 128, 1 << 20  # What this process may need while it starts a program.
+
+Limits = Sequence[tuple[int, tuple[int, int]]]  # The arguments of `setrlimit`.
 
 
 class Strings:
@@ -37,16 +45,70 @@ def spawn(
     stdin: str,
     copies: tuple[tuple[int, int], ...],
     session: bool,
+    limits: Limits = (),
 ) -> int:
     """`copies` are pairs of a descriptor of ours and its number in the program. Raises OSError."""
     if b"\0" in program:
         raise ValueError("embedded null byte")
+    if limits and not all(_is_harmless(which, soft) for which, (soft, _) in limits):
+        return _fork(program, argv, env, stdin, copies, session, limits)
     pid, actions = ctypes.c_int(), _Actions.of(stdin, copies)
-    if error := _libc.posix_spawn(
-        ctypes.byref(pid), program, actions.c, _attributes(session), argv.array, env.array
-    ):
+    # `posix_spawn` cannot set limits, so this process takes them on for the moment.
+    own = [(which, resource.prlimit(0, which, values)) for which, values in limits] if limits else ()
+    try:
+        error = _libc.posix_spawn(
+            ctypes.byref(pid), program, actions.c, _attributes(session), argv.array, env.array
+        )
+    finally:
+        for which, values in own:
+            resource.setrlimit(which, values)
+    if error:
         raise OSError(error, os.strerror(error), os.fsdecode(program))
     return pid.value
+
+
+def _is_harmless(which: int, soft: int) -> bool:
+    """Whether no thread of this process could run into that limit."""
+    if soft == resource.RLIM_INFINITY or 0 <= resource.getrlimit(which)[0] <= soft:
+        return True
+    if which == resource.RLIMIT_NOFILE:  # The kernel gives out the lowest free number.
+        return soft >= 2 * _SPARE_DESCRIPTORS and _libc.fcntl(soft - _SPARE_DESCRIPTORS, fcntl.F_GETFD) < 0
+    return which == resource.RLIMIT_CORE or (which == resource.RLIMIT_STACK and soft >= _SMALLEST_STACK)
+
+
+def _fork(
+    program: bytes,
+    argv: Strings,
+    env: Strings,
+    stdin: str,
+    copies: tuple[tuple[int, int], ...],
+    session: bool,
+    limits: Limits,
+) -> int:
+    """The same at several times the cost, with the limits set in the child alone."""
+
+    def prepare() -> None:
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            _libc.signal(number, None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for ours, theirs in (os.open(stdin, os.O_RDONLY), 0), *copies:
+            os.dup2(ours, theirs)
+        for which, values in limits:
+            resource.setrlimit(which, values)
+
+    words: Any = argv.array[:-1]
+    entries: Any = env.array[:-1]
+    try:
+        child = subprocess.Popen(
+            words, executable=program, env=dict(it.split(b"=", 1) for it in entries),
+            close_fds=False, start_new_session=session, process_group=None if session else 0,
+            preexec_fn=prepare,
+        )  # fmt: skip
+    except subprocess.SubprocessError:  # It does not pass on what `prepare` raised.
+        os.close(os.open(stdin, os.O_RDONLY))
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN), os.fsdecode(program)) from None
+    child.returncode = 0  # Or `subprocess` would reap it.
+    return child.pid
 
 
 def open_pidfd(pid: int) -> int:
