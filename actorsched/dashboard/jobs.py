@@ -83,7 +83,10 @@ def detail(remote: Remote, query: Query) -> Json:
     command = describing.command(found)
     attempts = [fields(it) | {"job": None} for it in found.attempts[-MOST_ATTEMPTS:]]
     parameters = _parameters(placeholders.parameters(found.spec), found.values)
-    return _spec(found, command) | _member(found.info) | {"attempts": attempts, "parameters": parameters}
+    member = found.spec, found.info.first, found.values
+    filled = {"name": _cut(placeholders.name_of(*member)), "cwd": placeholders.folder_of(*member)}
+    own = filled | {"attempts": attempts, "parameters": parameters}
+    return _spec(found, command) | _member(found.info) | own
 
 
 def log(remote: Remote, query: Query) -> Json:

@@ -1,5 +1,7 @@
-"""Turns a spec and a member's values into the command, paths and variables of one attempt."""
+"""Turns a spec and a member's values into the name, folder, command, paths and variables of one attempt."""
 
+import contextlib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -8,7 +10,9 @@ from actorsched.nodes.protocol import ids, shell
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.specs import Spec, Values
 
-SHELL = ("/bin/sh", "-c")
+SHELL = shell.SH
+# Joins the submitter's folder to a `--cwd` that begins with a placeholder, whose value may be absolute.
+RELATIVE_TO = "/./"
 PARAMETER = "param "  # Before a column that the user named, which may be `index` or `line` too.
 _NUMBERS = frozenset({"index", "id", "attempt"})  # These are safe anywhere, even in arithmetic.
 
@@ -24,6 +28,10 @@ class CommandTemplate:
         self._argv = [_split(word, self._names, at in scripts) for at, word in enumerate(spec.argv)]
         self._env = [(name, _split(value, self._names)) for name, value in spec.env]
         self._variables = [(variable(name), name) for name in self._names if name != "command"]
+        self._name = _split(spec.name, self._names)
+        base, joint, rest = spec.cwd.partition(RELATIVE_TO + "{")
+        self._folder = [_split(it, self._names) for it in ((base, "{" + rest) if joint else (spec.cwd,))]
+        self._has_one_folder = not any(map(names_in, self._folder))
         self.paths = [
             None if path is None else _split(path, (*self._names, "id", "attempt"))
             for path in (spec.output, spec.error)
@@ -32,12 +40,22 @@ class CommandTemplate:
     def fields(self, job: int, attempt: int, values: Values) -> dict[str, str]:
         fields = {"id": ids.show(job), "attempt": str(attempt)}
         if self._names:
+            values = () if self.spec.function else values  # A call's are its arguments.
             fields.update(zip(self._names, (str(job & ids.SINGLE), *values), strict=True))
         return fields
 
-    def command(self, fields: Mapping[str, str]) -> list[str]:
+    def name(self, fields: Mapping[str, str]) -> str:
+        return fill(self._name, fields)
+
+    def folder(self, fields: Mapping[str, str]) -> str:
+        if self._has_one_folder:
+            return self.spec.cwd
+        return os.path.join(*[fill(parts, fields) for parts in self._folder])
+
+    def command(self, fields: Mapping[str, str], interpreter: tuple[str, str] = SHELL) -> list[str]:
+        """`interpreter` is for the lines of `--commands`."""
         if not self._argv:
-            return [*SHELL, fields["command"]]
+            return [*interpreter, fields["command"]]
         return [fill(parts, fields) for parts in self._argv]
 
     def variables(self, fields: Mapping[str, str]) -> dict[str, str]:
@@ -54,10 +72,31 @@ class CommandTemplate:
             stream: fill(parts, fields) for stream, parts in enumerate(self.paths, 1) if parts is not None
         }
 
+    def is_reused(self, stream: int) -> bool:
+        """Whether all attempts write that stream to one path."""
+        return "attempt" not in names_in(self.paths[stream - 1] or [])
+
 
 @lru_cache(maxsize=256)
 def template(spec: Spec, is_member: bool) -> CommandTemplate:
     return CommandTemplate(spec, is_member)
+
+
+def name_of(spec: Spec, job: int, values: Values) -> str:
+    """As typed if the job is malformed, which the HTTP API allows. The same goes for `folder_of`."""
+    if "{" in spec.name:
+        with contextlib.suppress(BadInput, ValueError, LookupError):
+            it = template(spec, ids.is_member(job))
+            return it.name(it.fields(job, 1, values))
+    return spec.name
+
+
+def folder_of(spec: Spec, job: int, values: Values) -> str:
+    if "{" in spec.cwd:
+        with contextlib.suppress(BadInput, ValueError, LookupError):
+            it = template(spec, ids.is_member(job))
+            return it.folder(it.fields(job, 1, values))
+    return spec.cwd
 
 
 def variable(name: str) -> str:
@@ -97,7 +136,7 @@ def _pattern(names: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
 
 def _spellings(name: str) -> str:
     if name == (written := name.removeprefix(PARAMETER)):
-        return name
+        return re.escape(name)
     loosely = canonical(written).replace("_", "[-_ ]")
     return f"(?i:{re.escape(written)}|{loosely})" if loosely else re.escape(written)
 

@@ -3,10 +3,13 @@
 Where dash and bash read a script differently, or only a full parser could tell, nothing later is quoted.
 """
 
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 Quote = Callable[[str], str]
+
+SH = "/bin/sh", "-c"
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "mksh"})
 _HEREDOC = re.compile(r"<<(-?)[ \t]*(\\?)(['\"]?)([\w.:+=!@%^,/-]+)\3(?=[ \t\n;&|<>)]|$)")
@@ -35,6 +38,13 @@ _UNSAFE = {"$((": "$((…))", "((": "((…))", "${": "${…}", "$[": "$[…]", "
 
 class CannotQuote(ValueError):
     """Its argument says where the placeholder stands, as in "in backquotes"."""
+
+
+def for_variables(names: Iterable[bytes]) -> tuple[str, str]:
+    """The words before a script. Exported functions need bash: dash does not even pass them on."""
+    if any(name.startswith(b"BASH_FUNC_") for name in names):
+        return "/bin/bash" if os.path.exists("/bin/bash") else "bash", "-c"
+    return SH
 
 
 def script_positions(argv: Sequence[str]) -> Iterator[int]:

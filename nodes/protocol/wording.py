@@ -7,6 +7,7 @@ EXITED = "exited with code"
 KILLED = "killed"
 OUT_OF_TIME = "reached its time limit of"
 OUT_OF_MEMORY = "past its memory limit of"
+KILLED_BY_KERNEL = f"{KILLED} by the kernel, as the machine ran out of memory"
 NEEDS = "needs"  # What no worker has.
 
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.cli.support import read_until, refused, terminal
@@ -68,6 +70,7 @@ def test_a_file_that_no_longer_holds_the_output_is_not_passed_off_as_it(shared):
     job = finished(
         shared, "echo $ACTORSCHED_ATTEMPT; false", "--retries=1", "--output=o", "--error=/dev/null"
     )
+    shutil.rmtree(shared.work / ".actorsched-attempts/o")
     assert "attempt 2 has written over" in refused(shared, "logs", job, "--attempt", 1)
     assert "/dev/null, which is no file" in refused(shared, "logs", job, "--stderr")
     (shared.work / "o").unlink()

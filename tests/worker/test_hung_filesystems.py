@@ -110,6 +110,16 @@ def test_hooks_wait_for_a_hung_folder_too_and_the_worker_can_leave_meanwhile(clu
     assert cluster.show(unstarted)["state"] == "queued"
 
 
+def test_a_hung_temporary_folder_holds_up_only_its_jobs(cluster, server):
+    start_worker(cluster, server, 2)
+    fcntl.flock(server, fcntl.LOCK_EX)
+    job = cluster.cli("submit", "true", env={"TMPDIR": str(cluster.work / "nfs")}).stdout.strip()
+    await_waiting(cluster, job, "nfs")
+    cluster.wait(cluster.submit("true"))
+    fcntl.flock(server, fcntl.LOCK_UN)
+    cluster.wait(job)
+
+
 def test_a_job_is_said_to_wait_only_until_its_path_answers(cluster, server):
     gate = cluster.channel()
     start_worker(cluster, server, 1, "--prolog", gate.wait)

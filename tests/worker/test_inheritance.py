@@ -3,13 +3,14 @@
 import concurrent.futures
 import os
 import signal
+import sys
 
 import pytest
 
 from actorsched import Client
 from actorsched.nodes.protocol.transport.access import Locator
 from tests.dagman import support as dag
-from tests.harness import Cluster
+from tests.harness import Cluster, until
 
 
 def spoil_signals():
@@ -155,3 +156,56 @@ def test_a_program_that_cannot_run_says_why(spoiled, text, mode, code, reason):
     (script := spoiled.work / "script").write_text(text)
     script.chmod(mode)
     assert reason in spoiled.cli("run", "--", "./script", code=code).stderr
+
+
+@pytest.fixture
+def buffering(spoiled, monkeypatch):
+    """As users have it."""
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    monkeypatch.delitem(spoiled.env, "PYTHONUNBUFFERED", raising=False)
+    return spoiled
+
+
+def test_what_python_prints_is_live_and_survives_a_kill(buffering):
+    program = "import signal; print('half a line', end=''); signal.pause()"
+    with Client(dir=buffering.folder) as client:
+        jobs = [client.command([sys.executable, "-c", program]).id, client.submit(exec, program).id]
+        try:
+            until(lambda: all(buffering.ask("logs", it) for it in jobs), "their output")
+        finally:
+            buffering.ask("cancel", *jobs)
+    assert [buffering.ask("logs", it) for it in jobs] == ["half a line"] * 2
+
+
+def test_the_user_can_have_python_buffer_and_a_job_does_not_pass_our_default_on(buffering):
+    def printed(program, *options, **env):
+        return buffering.cli("run", *options, "--", sys.executable, "-c", program, env=env).stdout
+
+    unflushed = "import os; print('lost'); os._exit(0)"
+    assert printed(unflushed) == "lost\n"
+    assert printed(unflushed, "--env", "PYTHONUNBUFFERED=") == printed(unflushed, PYTHONUNBUFFERED="") == ""
+    passed_on = "from actorsched.client.submitting.environment import packed_environment as packed\n"
+    passed_on += "print(b'PYTHONUNBUFFERED' in packed())"
+    assert (printed(passed_on), printed(passed_on, PYTHONUNBUFFERED="")) == ("False\n", "True\n")
+
+
+def test_a_temporary_folder_that_the_worker_lacks_is_replaced_by_its_own(spoiled, monkeypatch):
+    def seen(*options, **env):
+        return spoiled.cli("run", *options, "--", "printenv", "TMPDIR", "TMP", env=env).stdout.split()
+
+    own, there = str(spoiled.tmp), str(spoiled.work)
+    assert seen(TMPDIR="/no/folder", TMP=there) == [own, there]
+    assert seen("--env", "TMPDIR=/chosen", TMPDIR="/no/folder", TMP="/dev/null") == ["/chosen", own]
+    monkeypatch.setenv("TMPDIR", "/no/folder")
+    with Client(dir=spoiled.folder) as client:
+        assert client.submit(os.getenv, "TMPDIR").result() == own
+
+
+def test_exported_functions_reach_a_script_and_without_any_it_is_run_by_sh(spoiled):
+    functions = {"BASH_FUNC_my-module%%": '() { [[ $1 ]] && echo "loaded $1"; }'}
+    (spoiled.work / "todo").write_text("my-module a; bash -c 'my-module b'")
+    assert spoiled.cli("run", "--commands", "todo", env=functions).stdout == "loaded a\nloaded b\n"
+    if not any(name.startswith("BASH_FUNC_") for name in spoiled.env):
+        assert spoiled.cli("run", "--shell", "echo $0").stdout == "/bin/sh\n"
+        assert spoiled.cli("run", "--commands", "-", input="echo $0").stdout == "/bin/sh\n"
+    assert spoiled.cli("run", "--", "/bin/sh", "-c", "echo $0", env=functions).stdout == "/bin/sh\n"

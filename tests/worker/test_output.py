@@ -3,6 +3,7 @@
 import random
 import shutil
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -158,3 +159,16 @@ def test_whenever_chunks_are_taken_they_add_up_to_the_head_and_the_tail(steps):
     assert all(written[stream][offset] == byte for (stream, offset), byte in kept.items())
     assert min(20, total) <= len(kept) == total - capture.dropped <= 20 + 2 * 8
     assert all((stream, at) in kept for stream, data in written.items() for at in range(len(data))[-8:])
+
+
+def test_output_that_comes_a_byte_at_a_time_is_read_in_larger_pieces(shared):
+    def reads():  # Of its main thread, since the figure for a process includes its children's.
+        return int(Path(f"/proc/{pid}/task/{pid}/io").read_text().partition("syscr:")[2].split()[0])
+
+    pid, size = worker_of(shared.nodes[1]).pid, 1_000_000
+    before = reads()
+    job = shared.submit(f"dd if=/dev/zero bs=1 count={size} status=none")
+    shared.wait(job)
+    assert logs(shared, job) == bytes(size)
+    seconds = shared.show(job)["run_time"]
+    assert reads() - before < size / 1024 + 3000 * (seconds + 1)

@@ -60,7 +60,7 @@ def show(job: str, as_json: bool) -> None:
     if parameters := fields["parameters"]:
         each = f"{', '.join(parameters)}; `actorsched jobs {job}` lists each member's"
         display.facts([("parameters", each if members else describing.parameters(parameters.items()))])
-    _print_spec(detail, fields["command"])
+    _print_spec(detail, fields["command"], fields["cwd"])
     if members:
         display.write(
             failure_causes.section(
@@ -75,7 +75,11 @@ def show(job: str, as_json: bool) -> None:
 
 def _of_one(job: JobDetail) -> dict[str, Any]:
     parameters = dict(zip(placeholders.parameters(job.spec), job.values, strict=False))
-    return {**display.job_fields(job.info, job.info.first, parameters), "command": describing.command(job)}
+    return display.job_fields(job.info, job.info.first, parameters) | {
+        "name": placeholders.name_of(job.spec, job.info.first, job.values),
+        "command": describing.command(job),
+        "cwd": placeholders.folder_of(job.spec, job.info.first, job.values),
+    }
 
 
 def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetail) -> dict[str, Any]:
@@ -91,13 +95,13 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
         "members": members,
         "parameters": dict.fromkeys(placeholders.parameters(first.spec)),
         "command": list(first.spec.argv),
+        "cwd": first.spec.cwd,
     }
 
 
 def _spec_fields(detail: JobDetail) -> dict[str, object]:
     spec = detail.spec
     return {
-        "cwd": spec.cwd,
         "output": spec.output,
         "error": spec.error,
         "snapshot": dict(spec.env).get(SNAPSHOT),
@@ -109,7 +113,7 @@ def _spec_fields(detail: JobDetail) -> dict[str, object]:
     }
 
 
-def _print_spec(detail: JobDetail, command: list[str]) -> None:
+def _print_spec(detail: JobDetail, command: list[str], folder: str) -> None:
     options = [
         _as_typed(name, value)
         for name, value in msgspec.structs.asdict(detail.options).items()
@@ -121,7 +125,7 @@ def _print_spec(detail: JobDetail, command: list[str]) -> None:
             ("function", detail.spec.function and _describe(detail.spec.function)),
             ("after", " ".join(_ids(detail.after)) or None),
             ("after any", " ".join(_ids(detail.after_any)) or None),
-            ("folder", detail.spec.cwd),
+            ("folder", folder),
             ("snapshot", dict(detail.spec.env).get(SNAPSHOT)),
             ("options", " ".join(options) or None),
             ("stdout", detail.spec.output),

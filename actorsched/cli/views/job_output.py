@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from actorsched.cli.common import complain
 from actorsched.cli.terminal.last_line import last_line
 from actorsched.client.remote import Remote
-from actorsched.nodes.protocol import ids, placeholders
+from actorsched.nodes.protocol import earlier_output, ids, placeholders
+from actorsched.nodes.protocol.earlier_output import Part
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.requests import Cursor, JobDetail, ReadOutput, Selection
+from actorsched.nodes.protocol.messages.requests import AttemptInfo, Cursor, JobDetail, ReadOutput, Selection
 from actorsched.nodes.protocol.messages.work import STDERR, STDOUT, Output
-from actorsched.nodes.protocol.os_text import to_os
+from actorsched.nodes.protocol.os_text import from_os, to_os
+from actorsched.nodes.protocol.specs import Outcome
 
 LONGEST_TAIL = PIECE = 1 << 20
 LAST_LINES, LONGEST_LINE = 10, 500
@@ -101,57 +103,75 @@ def _last_lines(data: bytes, count: int) -> bytes:
 def _from_files(remote: Remote, request: ReadOutput, tail: int | None) -> Iterator[Output]:
     """The job writes to a file of the user's, which can be read here if the filesystem is shared."""
     job, stream, finished = request.last, request.streams[0], not request.follow
-    attempt = offset = 0
+    first = attempt = offset = 0
     while True:
         detail = remote.show((job, job))
-        paths = _paths(detail, stream)
-        latest = max(paths, default=0)
+        known = [it.attempt for it in detail.attempts]
+        latest = max(known, default=0)
         if request.attempt:
-            numbers = [request.attempt] if request.attempt in paths else []
+            numbers = [request.attempt] if request.attempt in known else []
         else:
-            numbers = [number for number in paths if number >= (attempt or latest)]
+            numbers = [number for number in known if number >= (attempt or latest)]
         for number in numbers:
-            path, is_first = paths[number], not attempt
+            is_first, first = not attempt, first or number
             if number != attempt:
                 attempt, offset = number, 0
-            if number == latest or path != paths[latest]:
-                # While it runs, a network filesystem may not show the file yet.
-                for at, data in _read_file(path, offset, tail if is_first else None, must_exist=finished):
-                    offset = at + len(data)
-                    yield Output(job, number, stream, at, data)
-            elif is_first:
-                raise BadInput(f"attempt {latest} has written over {path}; put {{attempt}} in such paths")
+            try:
+                part = _part(detail, stream, number)
+            except BadInput:
+                if is_first:
+                    raise
+                continue
+            if part and number == first and not request.attempt:
+                part = part._replace(start=0)  # All of the file, with what came before a checkpoint.
+            # While it runs, a network filesystem may not show the file yet.
+            for at, data in _read_file(part, offset, tail if is_first else None, finished) if part else ():
+                offset = at + len(data)
+                yield Output(job, number, stream, at, data)
         if finished or 0 < request.attempt < latest:
             return
         finished = remote.wait(Selection(((job, job),)), FILE_POLL)
 
 
-def _paths(detail: JobDetail, stream: int) -> dict[int, str]:
-    """By attempt."""
+def _part(detail: JobDetail, stream: int, attempt: int) -> Part | None:
+    """None if the attempt never opened its file. Raises BadInput if what it wrote is gone."""
     job = detail.info.first
     template = placeholders.template(detail.spec, ids.is_member(job))
-    parts = template.paths[stream - STDOUT] or []
-    return {
-        it.attempt: os.path.join(
-            detail.spec.cwd, placeholders.fill(parts, template.fields(job, it.attempt, detail.values))
-        )
-        for it in detail.attempts
-    }
-
-
-def _read_file(path: str, offset: int, tail: int | None, must_exist: bool) -> Iterator[tuple[int, bytes]]:
-    """Each piece with its offset."""
+    fields = template.fields(job, attempt, detail.values)
+    path = os.path.join(template.folder(fields), template.fill_paths(fields)[stream])
     if "\0" in path or (os.path.exists(to_os(path)) and not os.path.isfile(to_os(path))):
         raise BadInput(f"the output goes to {path}, which is no file that keeps it")
+    if not template.is_reused(stream):
+        return Part(to_os(path))
+    parts = earlier_output.parts(to_os(path), job)
+    # These have written to the file, but could leave no record.
+    unrecorded = [it.attempt for it in detail.attempts if _has_run(it) and it.attempt not in parts]
+    if attempt not in parts and attempt not in unrecorded:
+        return None
+    following = min((it for it in (*parts, *unrecorded) if it > attempt), default=None)
+    if following in unrecorded or (following and attempt in unrecorded):
+        raise BadInput(f"attempt {following} has written over {path}, and this one's output was not kept")
+    return parts.get(attempt, Part(to_os(path)))
+
+
+def _has_run(attempt: AttemptInfo) -> bool:
+    return attempt.started is not None and (
+        attempt.outcome is not Outcome.FAILED or attempt.run_time is not None
+    )
+
+
+def _read_file(part: Part, offset: int, tail: int | None, must_exist: bool) -> Iterator[tuple[int, bytes]]:
+    """Each piece with its offset in the part."""
     try:
-        with open(to_os(path), "rb") as file:
-            file.seek(offset if tail is None else max(0, os.fstat(file.fileno()).st_size - LONGEST_TAIL))
+        with open(part.path, "rb") as file:
+            end = os.fstat(file.fileno()).st_size if part.end is None else part.end
+            file.seek(part.start + offset if tail is None else max(part.start, end - LONGEST_TAIL))
             if tail is not None:
-                data = _last_lines(file.read(), tail)
-                yield file.tell() - len(data), data
-            while data := file.read(PIECE):
-                yield file.tell() - len(data), data
+                data = _last_lines(file.read(max(0, end - file.tell())), tail)
+                yield file.tell() - len(data) - part.start, data
+            while file.tell() < end and (data := file.read(min(PIECE, end - file.tell()))):
+                yield file.tell() - len(data) - part.start, data
     except OSError as error:
         if must_exist or not isinstance(error, FileNotFoundError):
-            problem = f"the output goes to {path}, which cannot be read here: {error.strerror}"
+            problem = f"the output goes to {from_os(part.path)}, which cannot be read here: {error.strerror}"
             raise BadInput(problem) from None

@@ -1,18 +1,20 @@
-"""The folder and variables that a job takes from its submitter."""
+"""The folder, variables and limits that a job takes from its submitter."""
 
 import contextlib
 import os
 import posix
 import re
+from functools import lru_cache
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import thread_counts, umask
+from actorsched.nodes.protocol import limits, shell, thread_counts, umask
 
 SNAPSHOT, SNAPSHOT_OF = "ACTORSCHED_SNAPSHOT", "ACTORSCHED_SNAPSHOT_OF"  # The copy, and the original.
 # What a worker sets for each job. `--env` cannot change these.
 RESERVED = re.compile(
     r"CUDA_VISIBLE_DEVICES|SLURM_JOB_ID"
-    r"|ACTORSCHED_(JOB_ID|ATTEMPT|WORKER|WORKER_ID|SLOTS|UMASK|CHECKPOINT|INDEX|LINE|PARAM_.*|SNAPSHOT(_OF)?)"
+    r"|ACTORSCHED_(JOB_ID|ATTEMPT|WORKER|WORKER_ID|SLOTS|UMASK|LIMITS|CHECKPOINT|INDEX|LINE|PARAM_.*)"
+    r"|ACTORSCHED_SNAPSHOT(_OF)?"
 )
 _LEFT_BEHIND = re.compile(
     RESERVED.pattern
@@ -23,25 +25,31 @@ _LEFT_BEHIND = re.compile(
     + r"|SLURM_(?!CONF$|CONF_SERVER$).*|SLURMD_.*|SRUN_.*|PMIX?_.*"
 )
 
-_last: tuple[dict[bytes, bytes] | None, int, bytes] = None, 0, b""
+_last: tuple[dict[bytes, bytes] | None, int, limits.Reading, bytes] = None, 0, (), b""
 
 
 def packed_environment() -> bytes:
-    """The same object for as long as the variables and the umask stay the same."""
+    """The same object for as long as the variables, the umask and the limits stay the same."""
     global _last
-    seen, mask, packed = _last
+    seen, mask, reading, packed = _last
     # The dict behind os.environ, which compares a hundred times faster.
-    if seen != posix.environ or mask != umask.current():
+    if seen != posix.environ or mask != umask.current() or reading != limits.current():
         seen = dict(posix.environ)
         kept = {name: value for name, value in seen.items() if not _LEFT_BEHIND.fullmatch(os.fsdecode(name))}
         if b"SLURM_JOB_ID" in seen:
             kept.pop(b"TMPDIR", None)  # Slurm's is deleted with the submitter's allocation.
         if (slots := seen.get(b"ACTORSCHED_SLOTS", b"")).isdigit():  # We are a job, whose worker set these.
-            ours = thread_counts.defaults(int(slots))
+            ours = thread_counts.defaults(int(slots)) | thread_counts.LIVE_OUTPUT
             kept = {name: value for name, value in kept.items() if ours.get(name) != value}
         kept.pop(b"", None)
-        _last = seen, umask.current(), (packed := codec.encode(kept | umask.as_variable()))
+        packed = codec.encode(kept | umask.as_variable() | limits.as_variable())
+        _last = seen, umask.current(), limits.current(), packed
     return packed
+
+
+@lru_cache(maxsize=1)
+def shell_for(packed: bytes) -> tuple[str, str]:
+    return shell.for_variables(codec.decode(packed, dict[bytes, bytes]))
 
 
 def current_folder() -> bytes:

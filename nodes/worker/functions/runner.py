@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol import calls, limits
 from actorsched.nodes.worker.functions import outcome, wire
 from actorsched.nodes.worker.functions.edits import Edits
 from actorsched.nodes.worker.processes.subreaper import become_subreaper, has_children
@@ -35,7 +35,7 @@ def main(descriptors: list[int], folder: bytes, variables: dict[bytes, bytes], e
         os.dup2(descriptor, stream)
         os.close(descriptor)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # So that a crash loses no line, and `logs -f` is live.
+        sys.stdout.reconfigure(line_buffering=True)  # Even without PYTHONUNBUFFERED, a crash loses no line.
     os.environb.update(variables)
     _reseed()
     Runner(socket.socket(fileno=descriptors[0]), folder).serve(edits)
@@ -49,6 +49,7 @@ class Runner:
         # glibc keeps every value that `setenv` was ever given, so these three are rewritten in place.
         self._settings = [ctypes.create_string_buffer(4200) for _ in _VARIABLES]
         self._cpu_seconds, self._growth = 0.0, 0
+        self._cpu_limit = dict(limits.changes(os.environb.get(limits.VARIABLE, b""))).get(resource.RLIMIT_CPU)
         self._max_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
     def serve(self, edits: Edits) -> None:
@@ -81,6 +82,8 @@ class Runner:
         for name, setting, value in zip(_VARIABLES, self._settings, order[:3], strict=True):
             posix.environ[name], setting.value = value, name + b"=" + value
             _putenv(setting)
+        if self._cpu_limit is not None:
+            self._limit_cpu(*self._cpu_limit)
         saved = (
             {stream: _redirect(stream, path) for stream, path in order.paths.items()} if order.paths else None
         )
@@ -116,6 +119,12 @@ class Runner:
         except BaseException as error:
             return outcome.of_raising(error)
         return outcome.of_returning(value)
+
+    def _limit_cpu(self, soft: int, hard: int) -> None:
+        """What earlier calls in this process have used does not count."""
+        if soft != resource.RLIM_INFINITY:
+            soft = min(soft + round(self._cpu_seconds), sys.maxsize if hard < 0 else hard)
+        resource.setrlimit(resource.RLIMIT_CPU, (soft, hard))
 
     def _measure(self, order: wire.Order) -> bool:
         """Returns whether another call like the hungriest so far would pass the memory limit."""

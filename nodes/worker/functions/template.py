@@ -3,6 +3,7 @@
 import errno
 import marshal
 import os
+import resource
 import signal
 import socket
 import sys
@@ -17,6 +18,7 @@ from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.interpreter import Interpreter, Unserved
 from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES
+from actorsched.nodes.worker.jobs.variables import limits_of
 from actorsched.nodes.worker.processes.process_trees import Tree, Trees
 from actorsched.nodes.worker.warden.launch_gate import Gate
 
@@ -54,9 +56,13 @@ class Template(Actor):
                 os.chdir("/")  # Not the folder of whichever job was launched last.
                 self._trees.marks.put_on(self._tree.attempt)
                 redirect = {wire.CONTROL: theirs.fileno()}
-                self._tree.leader = Port(
-                    self, sys.executable, _ARGV, self._env, self._gate.stdin, redirect
-                ).os_pid
+                # It outlives many calls, so each of those sets its limit on CPU time itself.
+                limits = [it for it in limits_of(self._env) if it[0] != resource.RLIMIT_CPU]
+                with self._trees.oom_score:
+                    port = Port(
+                        self, sys.executable, _ARGV, self._env, self._gate.stdin, redirect, True, limits
+                    )
+                self._tree.leader = port.os_pid
         except (OSError, ValueError) as error:
             self._give_up(_outcome_of(error), f"cannot start Python: {error}")
             return

@@ -1,18 +1,20 @@
 """Putting together the report of how an attempt's process ended."""
 
 import resource
+import signal
 
 from msgspec.structs import replace
 
 from actorsched.actors import ProgramEnded
 from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Attempt, Ended, Output
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.protocol.wording import describe_status
+from actorsched.nodes.protocol.wording import KILLED_BY_KERNEL, describe_status
 from actorsched.nodes.worker.core.events import Stop
 from actorsched.nodes.worker.functions.interpreter import CallEnded
 from actorsched.nodes.worker.jobs.capture import Capture
 from actorsched.nodes.worker.processes.process_trees import Tree
 
+_SIGKILLED = -signal.SIGKILL, 128 + signal.SIGKILL  # The second is how a shell passes it on.
 _our_peak = 0
 
 
@@ -29,6 +31,8 @@ def of_process(
         memory = _peak_memory(ended.max_rss, tree.peak_memory)
     if stop is not None:
         outcome, reason, result = stop.outcome, stop.reason, b""
+    elif ended.status in _SIGKILLED and outcome is Outcome.FAILED and tree.kills.claim(run_time):
+        reason = KILLED_BY_KERNEL
     return Ended(
         *attempt, outcome, reason, ended.status, started, run_time, cpu_seconds, *memory,
         result_size=len(result), result=result,

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from actorsched.actors import Actor, BasePort, Port
-from actorsched.actors.spawning import Strings
-from actorsched.nodes.protocol import ids, umask
+from actorsched.actors.spawning import Limits, Strings
+from actorsched.nodes.protocol import ids, placeholders, umask
 from actorsched.nodes.protocol.messages.work import Attempt, Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.specs import Function
@@ -24,11 +24,16 @@ from actorsched.nodes.worker.jobs.paths import Paths, in_order_of_use
 from actorsched.nodes.worker.jobs.scout import Places
 from actorsched.nodes.worker.jobs.variables import (
     OwnVariables,
+    Temporaries,
     Variables,
     grant,
     inherited,
     inherited_entries,
+    limits_of,
+    shell_of,
+    temporary_folders,
 )
+from actorsched.nodes.worker.processes import shared_memory
 from actorsched.nodes.worker.processes.attempt_marks import Marks
 from actorsched.nodes.worker.processes.process_trees import MemoryLimit, Tree, Trees
 from actorsched.nodes.worker.warden.launch_gate import Gate
@@ -42,6 +47,9 @@ class _Plan(NamedTuple):
     argv: Strings
     env: Strings
     outputs: dict[int, str]
+    folder: str
+    temporaries: Temporaries
+    limits: Limits
 
 
 class Launcher:
@@ -77,26 +85,39 @@ class Launcher:
                 self._try_to_plan(launch)
 
     def place_of(self, launch: Launch) -> Hashable:
-        """Its folder, program and output folders. Placeholders stay in those, so members share a place."""
+        """Its folders and program. Placeholders stay in those of its output, so members share a place."""
         spec, plan = launch.start.spec, launch.plan or self._try_to_plan(launch)
         output = spec.output and spec.output.rpartition("/")[0]
         error = spec.error and spec.error.rpartition("/")[0]
-        return spec.cwd, plan and (plan.program, plan.path), output, error
+        if plan is None:
+            return folder_of(launch.start), _temporaries(launch), output, error
+        return plan.folder, plan.temporaries, output, error, plan.program, plan.path
 
     def is_trusted(self, launch: Launch) -> bool:
         return self.places.is_trusted(self.place_of(launch))
 
     def paths_of(self, launch: Launch) -> Iterator[bytes]:
         """After `place_of`."""
-        cwd, outputs = launch.start.spec.cwd, {}
         if plan := launch.plan:
-            return in_order_of_use(cwd, plan.outputs.values(), plan.program, plan.path)
+            return in_order_of_use(
+                plan.folder, plan.temporaries, plan.outputs.values(), plan.program, plan.path
+            )
+        outputs = {}
         with contextlib.suppress(ValueError, LookupError):
             outputs = self._outputs(launch.start)
-        return in_order_of_use(cwd, outputs.values())
+        return in_order_of_use(folder_of(launch.start), _temporaries(launch), outputs.values())
+
+    def paths_of_hooks(self, launch: Launch) -> Iterator[bytes]:
+        return in_order_of_use(folder_of(launch.start), _temporaries(launch))
+
+    def enter_for_hook(self, launch: Launch) -> tuple[bytes, Variables]:
+        """The job's folder and environment, after `paths_of_hooks`. Raises CannotStart or Shortage."""
+        variables = self.variables(launch)
+        self.paths.enter(folder := folder_of(launch.start))
+        return to_os(folder), variables | self.paths.replace_unusable(_temporaries(launch))
 
     def variables(self, launch: Launch) -> Variables:
-        """The job's environment, for its hooks. Raises CannotStart."""
+        """The job's environment, with no look at any path. Raises CannotStart."""
         try:
             own = self._own.of_attempt(launch.start)[2]
             variables = inherited(launch.environment, launch.start.options.slots) | own
@@ -119,23 +140,30 @@ class Launcher:
             return None
         return plan
 
-    def _plan(self, launch: Launch) -> _Plan:
-        template, fields, own = self._own.of_attempt(launch.start)
-        env = inherited_entries(launch.environment, launch.start.options.slots)
+    def _plan(self, launch: Launch, replaced: Variables | None = None) -> _Plan:
+        template, fields, own = self._own.of_attempt(start := launch.start)
+        env = inherited_entries(launch.environment, start.options.slots)
+        own = own | replaced if replaced else own
         env = env | {name: b"%b=%b" % (name, value) for name, value in own.items()}
-        argv = [to_os(word) for word in template.command(fields)]
+        argv = [to_os(word) for word in template.command(fields, shell_of(launch.environment))]
         path = env.get(b"PATH", b"PATH=/usr/local/bin:/usr/bin:/bin")
-        return _Plan(argv[0], path, Strings(argv), Strings(env.values()), template.fill_paths(fields))
+        return _Plan(
+            argv[0], path, Strings(argv), Strings(env.values()), template.fill_paths(fields),
+            template.folder(fields), _temporaries(launch),
+            limits_of(inherited(launch.environment, start.options.slots)),
+        )  # fmt: skip
 
     def _run(self, owner: Actor, launch: Launch) -> tuple[BasePort, Tree]:
         start, plan = launch.start, launch.plan or self._plan(launch)
+        if plan.temporaries and (replaced := self.paths.replace_unusable(plan.temporaries)):
+            plan = self._plan(launch, replaced)
         tree = self._trees.add(attempt := (start.job, start.attempt))
-        tree.gpus = start.gpus
+        tree.gpus, tree.shared_before = start.gpus, shared_memory.listing()
         if start.options.memory is not None:
             tree.limit = MemoryLimit(start.options.memory, attempt)
         try:
             self._marks.put_on(attempt)
-            self.paths.enter(start.spec.cwd)
+            self.paths.enter(plan.folder)
             program = self.paths.find(plan.program, plan.path)
             if launch.is_delayed:  # Otherwise this very program has just run here.
                 self.paths.find_interpreter(program, plan.path)
@@ -153,23 +181,30 @@ class Launcher:
         self, owner: Actor, launch: Launch, function: Function, manifest: str | None
     ) -> tuple[BasePort, Tree]:
         start, spec, options = launch.start, launch.start.spec, launch.start.options
+        folder = folder_of(start)
 
         def prepare() -> tuple[Variables, Variables, bytes]:
-            self.paths.enter(spec.cwd)
+            self.paths.enter(folder)
+            env = inherited(launch.environment, options.slots) | self.paths.replace_unusable(
+                _temporaries(launch)
+            )
+            limits_of(env)  # It raises here what would otherwise crash the template.
             return (
-                inherited(launch.environment, options.slots) | self._own.of_submission(start, spec.env),
-                grant(start),  # Only after the fork, so that no template sees a GPU.
-                to_os(spec.cwd),
+                env | self._own.of_submission(start, spec.env),
+                # Only after the fork, so that no template sees a GPU, and one serves all folders.
+                grant(start) | {b"PWD": to_os(folder)},
+                to_os(folder),
             )
 
         arguments = (start.values or function.values)[0].encode("latin-1")
         if len(arguments) + len(function.code) > wire.LONGEST_ORDER:
             raise ValueError("its pickles are too large to be in line")
-        paths = self._clear_paths(start) if spec.output or spec.error else {}
+        paths = self._clear_paths(start, folder) if spec.output or spec.error else {}
         try:
             interpreter = self.pool.lend(owner, _kind(launch, function), start.gpus, prepare)
         except OSError as error:
             raise self.paths.blame(error, "cannot start Python") from None
+        interpreter.tree.shared_before = shared_memory.listing()
         if options.memory is not None:
             attempt = start.job, start.attempt
             interpreter.tree.limit = MemoryLimit(options.memory, attempt, inherited=interpreter.calls > 0)
@@ -186,13 +221,13 @@ class Launcher:
         template, fields, _ = self._own.of_attempt(start)
         return template.fill_paths(fields)
 
-    def _clear_paths(self, start: Start) -> dict[int, bytes]:
+    def _clear_paths(self, start: Start, folder: str) -> dict[int, bytes]:
         """Creates or empties a call's output files, which its process then opens by name."""
         paths = self._outputs(start)
         with contextlib.ExitStack() as cleanup:
-            self.paths.enter(start.spec.cwd)
+            self.paths.enter(folder)
             self.paths.open(start, paths, cleanup)
-        return {stream: to_os(os.path.join(start.spec.cwd, path)) for stream, path in paths.items()}
+        return {stream: to_os(os.path.join(folder, path)) for stream, path in paths.items()}
 
     def tidy(self, live: Iterable[Attempt]) -> None:
         os.chdir("/")  # Or the last job's filesystem could not be unmounted.
@@ -207,9 +242,20 @@ class Launcher:
         redirect: dict[int, int] | None,
     ) -> Port:
         try:
-            return Port(owner, program, plan.argv, plan.env, self._gate.stdin, redirect, session=False)
+            with self._trees.oom_score:
+                return Port(
+                    owner, program, plan.argv, plan.env, self._gate.stdin, redirect, False, plan.limits
+                )
         except OSError as error:
             raise self.paths.why_not_run(error, program) from None
+
+
+def folder_of(start: Start) -> str:
+    return placeholders.folder_of(start.spec, start.job, start.values)
+
+
+def _temporaries(launch: Launch) -> Temporaries:
+    return temporary_folders(launch.environment, launch.start.spec.env)
 
 
 def _malformed(error: Exception) -> CannotStart:
@@ -220,4 +266,4 @@ def _kind(launch: Launch, function: Function) -> Hashable:
     """Calls of one kind can share a process."""
     spec, options = launch.start.spec, launch.start.options
     share = options.slots, options.memory, options.gpus, launch.start.gpus
-    return launch.environment, spec.env, spec.cwd, share, function.reuse
+    return launch.environment, spec.env, folder_of(launch.start), share, function.reuse

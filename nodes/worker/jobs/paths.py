@@ -7,9 +7,12 @@ import re
 from collections.abc import Generator, Iterable, Iterator
 from functools import lru_cache
 
+from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.messages.work import Start
 from actorsched.nodes.protocol.os_text import from_os, to_os
+from actorsched.nodes.worker.jobs import output_files
 from actorsched.nodes.worker.jobs.launch_errors import LACKS, SHORTAGES, CannotStart, Shortage, too_large
+from actorsched.nodes.worker.jobs.variables import Temporaries, Variables
 from actorsched.nodes.worker.warden.launch_gate import Gate
 
 _LONGEST_FIRST_LINE = 256  # What the kernel reads of a script.
@@ -66,23 +69,21 @@ class Paths:
         return self.blame(error, what, 127 if error.errno == errno.ENOENT else 126)
 
     def open(self, start: Start, paths: dict[int, str], cleanup: contextlib.ExitStack) -> dict[int, int]:
-        """A job that goes on from a checkpoint will not print again what it has printed, so that stays."""
+        template = placeholders.template(start.spec, ids.is_member(start.job))
         opened: dict[str, int] = {}  # So that two streams to one file do not write over each other.
-        # Without O_NONBLOCK, a FIFO that nobody reads would hang the worker.
-        flags = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY | os.O_APPEND * bool(start.checkpoint)
-        for path in paths.values():
-            if (key := os.path.abspath(path)) in opened:
-                continue
-            try:
-                os.makedirs(to_os(os.path.dirname(path) or "."), exist_ok=True)
-                opened[key] = descriptor = os.open(to_os(path), flags, 0o666)
-                cleanup.callback(os.close, descriptor)
-                if not start.checkpoint and os.fstat(descriptor).st_size:
-                    self._gate.truncate(descriptor)
-            except OSError as error:
-                raise self.blame(error, f"cannot write to {path}") from None
-            os.set_blocking(descriptor, True)
+        for stream, path in paths.items():
+            if (key := os.path.abspath(path)) not in opened:
+                try:
+                    is_reused = template.is_reused(stream)
+                    opened[key] = output_files.open_for(start, to_os(path), is_reused, self._gate, cleanup)
+                except OSError as error:
+                    raise self.blame(error, f"cannot write to {path}") from None
         return {stream: opened[os.path.abspath(path)] for stream, path in paths.items()}
+
+    def replace_unusable(self, temporaries: Temporaries) -> Variables:
+        """The worker's own temporary folder, for each of the submitter's that this machine lacks."""
+        own = os.fsencode(os.path.dirname(self._gate.folder))
+        return {name: own for name, path in temporaries if not os.access(path + b"/", os.W_OK | os.X_OK)}
 
     def blame(self, error: OSError, what: str, status: int = 126) -> Exception:
         reason = f"{what} on worker {self._name}: {error.strerror}"
@@ -92,10 +93,15 @@ class Paths:
 
 
 def in_order_of_use(
-    cwd: str, outputs: Iterable[str] = (), program: bytes = b"", path_entry: bytes = b""
+    cwd: str,
+    temporaries: Temporaries = (),
+    outputs: Iterable[str] = (),
+    program: bytes = b"",
+    path_entry: bytes = b"",
 ) -> Iterator[bytes]:
     """Absolute paths. It can block, but only on the path that it gave last."""
     yield (folder := to_os(cwd))
+    yield from (path for _, path in temporaries)
     if program and (path := (yield from _search(folder, program, path_entry))):
         if named := _INTERPRETER.match(line := _first_line(path)):
             yield os.path.join(folder, named[1])

@@ -1,17 +1,19 @@
-"""What goes into a job's environment: the thread counts, then its submitter's variables, then our own."""
+"""What goes into a job's environment: our defaults, then its submitter's variables, then our own."""
 
 from collections.abc import Iterable
 from functools import lru_cache
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import ids, placeholders, thread_counts
+from actorsched.nodes.protocol import ids, limits, placeholders, shell, thread_counts
 from actorsched.nodes.protocol.messages.work import Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.processes.attempt_marks import ATTEMPT, JOB_ID, WORKER_ID
 
 Variables = dict[bytes, bytes]
+Temporaries = tuple[tuple[bytes, bytes], ...]  # Variables that name a temporary folder, with their values.
 
+_TEMPORARY = b"TMPDIR", b"TMP", b"TEMP", b"TEMPDIR"
 _JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
 
 
@@ -28,19 +30,19 @@ class OwnVariables:
         env = {}
         for name, value in extra:
             env[to_os(name)] = to_os(value)
-        env[b"PWD"], env[b"ACTORSCHED_SLOTS"] = to_os(start.spec.cwd), b"%d" % start.options.slots
+        env[b"ACTORSCHED_SLOTS"] = b"%d" % start.options.slots
         env.update(self._own)
         return env
 
     def of_attempt(self, start: Start) -> tuple[placeholders.CommandTemplate, dict[str, str], Variables]:
         """With the job's template and the values for it, since they are worked out on the way."""
         template = placeholders.template(start.spec, ids.is_member(start.job))
+        fields = template.fields(start.job, start.attempt, start.values)
         if start.spec.function is None:
-            fields = template.fields(start.job, start.attempt, start.values)
             own = self.of_submission(start, template.variables(fields).items())
         else:
-            fields = template.fields(start.job, start.attempt, ())
             own = self.of_submission(start, start.spec.env)
+        own[b"PWD"] = to_os(template.folder(fields))
         own[_JOB_ID], own[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
         own[b"ACTORSCHED_CHECKPOINT"] = self._checkpoints.of((start.job, start.attempt))
         if start.gpus:
@@ -55,7 +57,33 @@ def grant(start: Start) -> Variables:
 @lru_cache(maxsize=64)
 def inherited(environment: bytes, slots: int) -> Variables:
     variables: Variables = codec.decode(environment, dict[bytes, bytes])
-    return thread_counts.defaults(slots) | variables
+    return thread_counts.defaults(slots) | thread_counts.LIVE_OUTPUT | variables
+
+
+@lru_cache(maxsize=64)
+def shell_of(environment: bytes) -> tuple[str, str]:
+    return shell.for_variables(inherited(environment, 1))
+
+
+def limits_of(variables: Variables) -> tuple[limits.Limit, ...]:
+    return limits.changes(variables.get(limits.VARIABLE, b""))
+
+
+def temporary_folders(environment: bytes, given: Iterable[tuple[str, str]]) -> Temporaries:
+    """Those of `--env` are left out: the user has chosen them for the job, which may make them itself."""
+    if not (found := _temporary_folders(environment)) or not given:
+        return found
+    chosen = {to_os(name) for name, _ in given}
+    return tuple(it for it in found if it[0] not in chosen)
+
+
+@lru_cache(maxsize=64)
+def _temporary_folders(environment: bytes) -> Temporaries:
+    try:
+        variables = inherited(environment, 1)
+    except ValueError:  # It is raised again at the launch.
+        return ()
+    return tuple((name, path) for name in _TEMPORARY if (path := variables.get(name, b"")).startswith(b"/"))
 
 
 @lru_cache(maxsize=64)

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from actorsched.nodes.protocol.messages.work import Attempt
+from actorsched.nodes.worker.processes import out_of_memory, shared_memory
 from actorsched.nodes.worker.processes.attempt_marks import Marks
 
 
@@ -20,12 +21,16 @@ class Tree:
     """The processes of one attempt. A template's, interpreter's or hook's go by an attempt of job 0."""
 
     attempt: Attempt
+    kills: out_of_memory.Kills  # The worker's.
     leader: int = 0
     peak_memory: int = 0  # The most that a scan has seen.
     cpu_seconds: float = 0.0  # The same. The kernel's figure leaves out children that were not waited for.
     forks: bool = False  # A template's. Its children have trees of their own, once we have heard of them.
     limit: MemoryLimit | None = None
     gpus: tuple[str, ...] = ()
+    shared_before: shared_memory.Listing | None = None  # A job's, from when it began.
+    segments: shared_memory.Segments | None = None  # Of shared memory, which it has made.
+    is_killed: bool = False
 
 
 class Trees:
@@ -36,6 +41,7 @@ class Trees:
         self.live: dict[Attempt, Tree] = {}
         self.worker_id, self.marks = "", Marks("")
         self.changes = 0
+        self.oom_score, self.oom_kills = out_of_memory.Score(), out_of_memory.Kills()
         self._serials = itertools.count(1)
         self._gpus_freed_at: dict[str, float] = {}
 
@@ -44,7 +50,7 @@ class Trees:
         self.changes += 1
 
     def add(self, attempt: Attempt) -> Tree:
-        return self.live.setdefault(attempt, Tree(attempt))
+        return self.live.setdefault(attempt, Tree(attempt, self.oom_kills))
 
     def add_own(self, gpus: tuple[str, ...] = ()) -> Tree:
         """For processes that are no attempt's."""

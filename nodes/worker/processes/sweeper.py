@@ -19,7 +19,7 @@ from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol.messages.work import Check, Gone
 from actorsched.nodes.protocol.processes import is_alive, this_process
 from actorsched.nodes.worker.core.events import OverMemory
-from actorsched.nodes.worker.processes import descendants
+from actorsched.nodes.worker.processes import descendants, shared_memory
 from actorsched.nodes.worker.processes.attempt_marks import Marks
 from actorsched.nodes.worker.processes.process_trees import Tree, Trees
 
@@ -36,6 +36,7 @@ class Sweep:
 
 async def sweep(actor: Actor, tree: Tree, number: int, spare_group: bool = False) -> int:
     """Signals the attempt's processes, and returns how many there are."""
+    tree.is_killed |= number == signal.SIGKILL
     while True:
         try:
             return int(await actor.call("sweeper", Sweep(tree, number, spare_group, time.monotonic()), None))
@@ -57,6 +58,7 @@ class Sweeper(Resource):
             return self._sweep(request)
         if isinstance(request, Check):
             return self._check(request)
+        self._trees.oom_kills.look()
         descendants.kill_newest(self._trees.marks, self._trees.live)
         due = self._trees.live and time.monotonic() >= self._measure_at
         if due or self._trees.changes != self._changes_seen or not all(self._owners.values()):
@@ -75,6 +77,8 @@ class Sweeper(Resource):
             self._scan()  # One scan misses a process that is forked during it.
             found = self._by_tree().get(request.tree, [])
         _measure(request.tree, found)
+        if not found and request.tree.is_killed and request.tree.segments:
+            shared_memory.remove_unused(request.tree.segments)
         if request.spare_group:
             found = [process for process in found if _id_of(os.getpgid, process) != request.tree.leader]
         return sum(descendants.send(process, request.signal) for process in found)
@@ -144,9 +148,18 @@ def _measure(tree: Tree, processes: list[psutil.Process]) -> OverMemory | None:
             memory += process.memory_info().rss
             cpu_seconds += sum(process.cpu_times()[:4])  # With the children that it has waited for.
     tree.peak_memory, tree.cpu_seconds = max(tree.peak_memory, memory), max(tree.cpu_seconds, cpu_seconds)
+    if tree.shared_before is not None and tree.leader:
+        _note_segments(tree, shared_memory.made_by({it.pid for it in processes}, tree.shared_before))
     if limit and memory > limit.size and (used := sum(map(_own_memory, processes))) > limit.size:
         return OverMemory(limit.attempt, used, limit.inherited)
     return None
+
+
+def _note_segments(tree: Tree, found: shared_memory.Segments) -> None:
+    """What a process leaves when it ends by itself is meant to stay. One that was killed shows nothing."""
+    if tree.is_killed and (known := tree.segments):
+        found = shared_memory.Segments(known.files | found.files, known.system_v | found.system_v)
+    tree.segments = found
 
 
 def _own_memory(process: psutil.Process) -> int:
