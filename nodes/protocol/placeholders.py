@@ -3,8 +3,10 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import translate
 from functools import lru_cache
+from itertools import groupby
 
 from actorsched.nodes.protocol import ids, shell
 from actorsched.nodes.protocol.errors import BadInput
@@ -89,6 +91,38 @@ def name_of(spec: Spec, job: int, values: Values) -> str:
             it = template(spec, ids.is_member(job))
             return it.name(it.fields(job, 1, values))
     return spec.name
+
+
+def varying_name(spec: Spec) -> Parts | None:
+    """None if all members of an array have the same."""
+    parts = _split(spec.name, ("index", *spec.columns))
+    return parts if names_in(parts) else None
+
+
+def named(spec: Spec, glob: str, jobs: range, values_of: Callable[[int], Values]) -> Iterator[range]:
+    """The stretches of jobs whose own names match. Only * and ? are special."""
+    if not ids.is_member(jobs.start) or (parts := varying_name(spec)) is None:
+        return
+    # An array may have millions of members, and its first and last words often rule them all out.
+    head, tail, literals = str(parts[0]), str(parts[-1]), re.split("[*?]", glob)
+    if not (head.startswith(literals[0]) or literals[0].startswith(head)):
+        return
+    if not (tail.endswith(literals[-1]) or literals[-1].endswith(tail)):
+        return
+    matches = re.compile(translate(glob.replace("[", "[[]"))).match
+    it = template(Spec(spec.name, (), "", columns=spec.columns), True)
+
+    def is_wanted(job: int) -> bool:
+        try:
+            return bool(matches(it.name(it.fields(job, 1, values_of(job) if spec.columns else ()))))
+        except ValueError:  # It lacks its values.
+            return False
+
+    for wanted, alike in groupby(jobs, is_wanted):
+        count = sum(1 for _ in alike)
+        if wanted:
+            yield jobs[:count]
+        jobs = jobs[count:]
 
 
 def folder_of(spec: Spec, job: int, values: Values) -> str:
