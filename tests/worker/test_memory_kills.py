@@ -66,6 +66,23 @@ def test_a_killed_job_leaves_none_of_its_shared_memory_and_takes_nobody_elses(sh
         ctypes.CDLL(None).shmctl(segment, 0, None)
 
 
+def test_what_joblib_keeps_in_shared_memory_goes_with_a_killed_job(shared):
+    said = shared.channel()
+    program = f"""if True:
+        import joblib, numpy, os, signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with joblib.Parallel(2, temp_folder="{SHM}") as parallel:
+            parallel(joblib.delayed(len)(numpy.zeros(1 << 18)) for _ in range(2))
+            print(os.getpid(), file=open("{said.path}", "w"), flush=True)
+            signal.pause()"""
+    job = shared.ask("submit", "--grace", "0.5s", "--", sys.executable, "-c", program).strip()
+    pattern = f"*[_-]{said.hear()}[_-]*"
+    assert [it for it in SHM.glob(pattern) if it.is_dir()]
+    shared.ask("cancel", job)
+    shared.wait(job, code=1)
+    assert not list(SHM.glob(pattern))
+
+
 def test_a_job_that_ends_by_itself_may_leave_shared_memory_though_its_strays_are_killed(shared, prefix):
     program = f"""if True:
         import mmap, os, time

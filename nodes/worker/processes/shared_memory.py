@@ -1,14 +1,16 @@
 """Shared memory outlives its processes, and a job that gets SIGKILL cannot remove its own.
 
 A segment counts as the job's if it is newer than the job, the job had it attached for writing when it was
-killed, and nobody has it afterwards.
+killed or is named in it, and nobody has it afterwards.
 """
 
 import contextlib
 import ctypes
 import fcntl
 import os
+import re
 import signal
+import stat
 import time
 from collections.abc import Collection
 from typing import NamedTuple
@@ -16,6 +18,8 @@ from typing import NamedTuple
 FOLDER = "/dev/shm"
 _TICK = 20_000_000  # In nanoseconds. Two changes within one tick of the kernel's clock have one timestamp.
 _IPC_RMID = 0
+# These libraries leave the cleaning up to a helper process, which is killed too. Their names hold their pid.
+_NAMED_BY_PID = re.compile(r"(?:joblib_memmapping_folder_|sem\.loky-|torch_)([0-9]+)[_-]")
 
 Listing = dict[int, str]  # Names by inode. A semaphore is mapped under a name that it no longer has.
 
@@ -47,17 +51,32 @@ def made_by(pids: Collection[int], before: Listing) -> Segments:
     files = {}
     if new := {inode: name for inode, name in (listing() or {}).items() if inode not in before}:
         files = {inode: new[inode] for pid in pids for inode in _mapped(pid) if inode in new}
+        files |= {
+            inode: name
+            for inode, name in new.items()
+            if (named := _NAMED_BY_PID.match(name)) and int(named[1]) in pids
+        }
     made = {segment for segment, (creator, attached) in _system_v().items() if creator in pids and attached}
     return Segments(files, made)
 
 
 def remove_unused(segments: Segments) -> None:
     for inode, name in segments.files.items():
-        with contextlib.suppress(OSError):
-            _unlink_if_unused(os.path.join(FOLDER, name), inode)
+        _remove(os.path.join(FOLDER, name), inode)
     for segment, (_, attached) in _system_v().items() if segments.system_v else ():
         if segment in segments.system_v and not attached:
             ctypes.CDLL(None).shmctl(segment, _IPC_RMID, None)
+
+
+def _remove(path: str, inode: int) -> None:
+    with contextlib.suppress(OSError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            _unlink_if_unused(path, inode)
+            return
+        with os.scandir(path) as entries:
+            for entry in entries:
+                _remove(entry.path, entry.inode())
+        os.rmdir(path)
 
 
 def _unlink_if_unused(path: str, inode: int) -> None:
