@@ -62,12 +62,16 @@ def test_a_clone_does_not_write_over_its_prototypes_output(shared):
     assert written == {"out.log": job, f"out.{new}.log": new}
 
 
-def test_a_clone_keeps_the_dependencies_that_still_exist_unless_others_are_given(shared):
+def test_a_clone_keeps_its_dependencies_unless_they_are_forgotten_successes_or_others_are_given(shared):
     failed = shared.submit("false")
     shared.cli("wait", job := shared.submit("echo ran", "--after", failed), code=1)
     assert shared.show(shared.cli("clone", job).stdout.strip())["state"] == "skipped"
     assert cloned(shared, job, "--after", "")[1] == "ran\n"
     shared.cli("forget", failed)
+    assert "has been forgotten" in shared.cli("clone", job, code=2).stderr
+    assert cloned(shared, job, "--after", "")[1] == "ran\n"
+    shared.cli("wait", job := shared.submit("echo ran", "--after", succeeded := shared.submit("true")))
+    shared.cli("forget", succeeded)
     assert cloned(shared, job)[1] == "ran\n"
 
 

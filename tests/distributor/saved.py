@@ -48,7 +48,7 @@ def save(ask, names, jobs, attempts=(), output=(), environment=ENVIRONMENT):
     changes = Changes(
         1, {digest: environment}, submissions, jobs, list(attempts), list(output), counts=counts
     )
-    assert ask(changes) == Committed()
+    assert isinstance(ask(changes), Committed)
 
 
 def single(number):

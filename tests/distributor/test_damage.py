@@ -72,6 +72,10 @@ def log(path):
     return path.with_name("state.db-wal")
 
 
+def definition(path):
+    return path.read_bytes().index(b"CREATE TABLE jobs")
+
+
 def middle_frame(path):
     return 32 + size(log(path)) // FRAME // 2 * FRAME
 
@@ -80,7 +84,7 @@ DAMAGE = {  # How it was left, what happens to it, and the least that salvage mu
     "zeros in the middle": ("stopped", lambda it: overwrite(it, size(it) // 2, bytes(3 * PAGE)), 750),
     "truncated": ("stopped", lambda it: cut(it, size(it) * 2 // 3), 300),
     "no first page": ("stopped", lambda it: overwrite(it, 0, bytes(PAGE)), JOBS),
-    "no list of tables": ("stopped", lambda it: overwrite(it, 3000, b"\xff" * 500), JOBS),
+    "no list of tables": ("stopped", lambda it: overwrite(it, definition(it), b"\xff" * 500), JOBS),
     "empty": ("stopped", lambda it: cut(it, 0), 0),
     "empty beside its log": ("crashed", lambda it: cut(it, 0), JOBS),
     "something else": ("stopped", lambda it: it.write_text("not a database\n" * 1000), 0),
@@ -137,7 +141,7 @@ def test_salvage_fails_the_unfinished_jobs_whose_environment_is_lost(tmp_path):
         saved.save_singles(ask, [2], State.QUEUED)
     path = tmp_path / "state.db"
     path.write_bytes(path.read_bytes().replace(b"doomed", bytes(6)))
-    with pytest.raises(ActorschedError, match="environment is lost"):
+    with pytest.raises(ActorschedError, match="the environment of job 1 does not match"):
         numbers(tmp_path)
     salvage.run(str(tmp_path))
     with saved.opened(tmp_path) as ask:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from actorsched.actors import System
 from actorsched.nodes.daemon import Repeats
-from actorsched.nodes.distributor.store.database import open_database
+from actorsched.nodes.distributor.store.opening import open_database
 from actorsched.nodes.keeper import LARGEST_LOG, LogTrimmer
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor

@@ -134,7 +134,7 @@ def test_only_the_user_can_read_the_state_whatever_the_umask(cluster, api):
     cluster.distributor(umask=0)
     api.submit()
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in cluster.folder.iterdir()}
-    names = "access.json", "owner.1", "pulse", "reserve", "secrets.pem", "state.db", "state.db-wal"
+    names = "access.json ids last-log owner.1 pulse reserve secrets.pem state.db state.db-wal".split()  # noqa: SIM905
     assert modes == dict.fromkeys(names, 0o600)
     assert stat.S_IMODE(cluster.folder.stat().st_mode) == 0o700
 

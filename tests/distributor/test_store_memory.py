@@ -8,12 +8,13 @@ from actorsched.nodes.protocol.specs import PAGE, Members, values_in
 
 SCRIPT = """
 import sqlite3, psutil
-from actorsched.nodes.distributor.store.saving import insert
+from actorsched.nodes.distributor.store.tables import Table, insert
 database = sqlite3.connect(":memory:", isolation_level=None)
-database.execute("CREATE TABLE chunks (data)")
+database.execute("CREATE TABLE chunks (checksum, data)")
+chunks = Table("chunks", ["data"])
 before = psutil.Process().memory_info().rss
 for count in range(1, 33):
-    insert(database, "INTO chunks", [(bytes(128 << 10),)] * count)
+    insert(database, chunks, [(bytes(128 << 10),)] * count)
     assert database.execute("DELETE FROM chunks").rowcount == count
 print(psutil.Process().memory_info().rss - before >> 20)
 """

@@ -13,7 +13,7 @@ from actorsched.client.remote import Remote
 from actorsched.client.submitting import parsing
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
-from actorsched.nodes.protocol.messages.requests import Selection
+from actorsched.nodes.protocol.messages.requests import CountJobs, Counts, Selection
 from actorsched.nodes.protocol.specs import State
 
 
@@ -54,7 +54,11 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
     if display.unfinished(counts):
         complain(f"not finished after {display.duration(patience)}: {display.counts(counts)}")
         return TIMED_OUT
-    return progress.conclude(counts)
+    status = progress.conclude(counts)
+    if (gone := remote.ask(CountJobs(selection), Counts).forgotten_failure) is not None:
+        complain(f"job {ids.show(gone)} did not succeed, and has been forgotten")
+        return 1
+    return status
 
 
 def _pinned(remote: Remote, selection: Selection) -> Selection:

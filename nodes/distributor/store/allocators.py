@@ -5,7 +5,9 @@ import sqlite3
 from msgspec import Struct
 
 from actorsched.actors import codec
+from actorsched.nodes.distributor.store import records, tables
 from actorsched.nodes.distributor.store.database import transaction
+from actorsched.nodes.distributor.store.tables import ALLOCATORS, Row
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.allocations import (
     AllocatorAdded,
@@ -46,23 +48,24 @@ def answer(database: sqlite3.Connection, request: AllocatorRecord) -> Allocators
                 if not (found := [it for it in _read(database) if it.id == number]):
                     raise BadInput(f"there is no allocator {number}; `actorsched alloc list` shows them")
                 if found[0].removal is not Removal.NOW:
-                    database.execute("UPDATE allocators SET removal = ? WHERE id = ?", [removal, number])
+                    tables.update(database, ALLOCATORS, "id = ?", [number], removal=removal)
                 return Allocators(found)
             case SaveProgress(number, None):
                 database.execute("DELETE FROM allocators WHERE id = ?", [number])
-            case SaveProgress(number, progress):
-                database.execute("UPDATE allocators SET progress = ? WHERE id = ?", [progress, number])
+            case SaveProgress(number, bytes(progress)):
+                packed = records.pack(codec.decode(progress, Progress))
+                tables.update(database, ALLOCATORS, "id = ?", [number], progress=packed)
     return Done()
 
 
-def from_row(row: tuple[int, str, bytes, str | None, bytes]) -> AllocatorInfo:
+def from_row(row: Row) -> AllocatorInfo:
     number, key, plan, removal, progress = row
     ending = None if removal is None else Removal(removal)
-    return AllocatorInfo(number, key, codec.decode(plan, Plan), ending, codec.decode(progress, Progress))
+    return AllocatorInfo(number, key, records.unpack(plan, Plan), ending, records.unpack(progress, Progress))
 
 
 def _read(database: sqlite3.Connection) -> list[AllocatorInfo]:
-    return list(map(from_row, database.execute("SELECT * FROM allocators ORDER BY id")))
+    return list(map(from_row, tables.select(database, ALLOCATORS, "ORDER BY id")))
 
 
 def _enrol(database: sqlite3.Connection, request: Enrol) -> AllocatorAdded:
@@ -72,12 +75,9 @@ def _enrol(database: sqlite3.Connection, request: Enrol) -> AllocatorAdded:
             return AllocatorAdded(other.id, is_new=False)
     if len(active) >= MOST_ALLOCATORS:
         raise BadInput(f"there can be {MOST_ALLOCATORS} allocators; first `actorsched alloc remove` one")
-    counter = "'highest allocator'"
-    (number,) = database.execute(
-        f"SELECT 1 + max(coalesce((SELECT value FROM counters WHERE name = {counter}), 0),"
-        " coalesce((SELECT max(id) FROM allocators), 0))"
-    ).fetchone()
-    database.execute(f"INSERT OR REPLACE INTO counters VALUES ({counter}, ?)", [number])
-    row = number, request.key, codec.encode(request.plan), codec.encode(Progress())
-    database.execute("INSERT INTO allocators VALUES (?, ?, ?, NULL, ?)", row)
+    (highest,) = database.execute("SELECT coalesce(max(id), 0) FROM allocators").fetchone()
+    number = max(highest, tables.counter(database, "highest allocator")) + 1
+    tables.set_counter(database, "highest allocator", number)
+    row = number, request.key, records.pack(request.plan), None, records.pack(Progress())
+    tables.insert(database, ALLOCATORS, [row])
     return AllocatorAdded(number, is_new=True)

@@ -1,19 +1,19 @@
 """Deletes finished jobs and gives their space back, a little at a time so that commits get their turn."""
 
 import contextlib
+import json
 import math
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import Generator
 from itertools import islice
 from typing import Any
 
-from actorsched.nodes.distributor.store import loading, queries, saving
+from actorsched.nodes.distributor.store import completeness, loading, queries, saving, tables, tombstones
 from actorsched.nodes.distributor.store.database import checkpoint, transaction
 from actorsched.nodes.distributor.store.live_views.reading import as_list
 from actorsched.nodes.distributor.store.payloads import Blobs
-from actorsched.nodes.distributor.store.schema import NEEDS_RESULTS
+from actorsched.nodes.distributor.store.schema import NEEDS_RESULTS, NEEDS_SUCCESS
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.payloads import PIECE
 from actorsched.nodes.protocol.messages.requests import Forget, Forgotten
@@ -33,19 +33,21 @@ FILLED_ABOVE = 16_384
 _AMONG = "IN (SELECT value FROM json_each(?1))"
 
 
-def forget(database: sqlite3.Connection, request: Forget, blobs: Blobs, tally: Counter[State]) -> Forgotten:
+def forget(
+    database: sqlite3.Connection, request: Forget, blobs: Blobs, tally: Counter[State], now: float
+) -> Forgotten:
     if request.after is None:
         queries.verify(database, request.selection)
     after = -1 if request.after is None else request.after
     if (free := _free_pages(database)) > MOST_FREE_PAGES:
         _fill(database) if free > FILLED_ABOVE else _shrink(database)
         return Forgotten(0, after)
-    until = time.time() - request.older_than if request.older_than else math.inf
-    columns = "state, attempt, first, last FROM (SELECT * FROM jobs WHERE finished <= :until)"
+    until = now - request.older_than if request.older_than else math.inf
+    old_enough = "SELECT first, last, step, state, attempt FROM jobs WHERE finished <= :until"
+    columns = f"state, attempt, first, last FROM ({old_enough})"
     if found := list(islice(queries.spans(database, request.selection, columns, after, until=until), ROWS)):
         with transaction(database):
-            highest = loading.next_number(database) - 1
-            saving.insert(database, "OR REPLACE INTO counters", [("highest number", highest)])
+            tables.set_counter(database, "highest number", loading.next_number(database) - 1)
             forgotten, after = _delete(database, found)
         tally.subtract(forgotten)
         return Forgotten(forgotten.total(), after)
@@ -67,11 +69,12 @@ def _delete(database: sqlite3.Connection, found: list[tuple[range, Any]]) -> tup
     needed = {job for job in ran if _is_needed(database, job)} if any_needed else set()
     end = _delete_output(database, sorted(ran - needed)) or found[-1][0][-1] + 1
     forgotten: Counter[str] = Counter()
-    whole, numbers = [], set()
+    whole, gone, numbers = [], [], Counter[int]()
     for jobs, (state, _, first, last) in found:
         if jobs.start < end and jobs.start not in needed:
             forgotten[state] += len(jobs)
-            numbers.add(first >> ids.BITS)
+            numbers[first >> ids.BITS] += len(jobs)
+            gone.append((jobs, state))
             if (jobs.start, jobs[-1]) == (first, last):
                 whole.append(first)
             else:  # Members that have never run, or they would have a row each.
@@ -83,15 +86,21 @@ def _delete(database: sqlite3.Connection, found: list[tuple[range, Any]]) -> tup
         (SELECT 1 FROM jobs WHERE first BETWEEN value << {ids.BITS} AND value << {ids.BITS} | {ids.SINGLE})
     """
     emptied = database.execute(query, [as_list(list(numbers))]).fetchone()
+    for number in numbers.keys() - json.loads(emptied[0]):
+        completeness.lower_counts(database, number, numbers[number])
     _keep_keys(database, emptied)
+    query = f"SELECT DISTINCT first FROM needs WHERE number {_AMONG} AND +kind = {NEEDS_SUCCESS}"
+    no_longer_needed = [first for (first,) in database.execute(query, emptied)]
     for table in "submissions", "needs", "blob_uses":
         database.execute(f"DELETE FROM {table} WHERE number {_AMONG}", emptied)
+    tombstones.note(database, gone, no_longer_needed)
     return Counter({State(state): count for state, count in forgotten.items()}), end - 1
 
 
 def _keep_keys(database: sqlite3.Connection, numbers: tuple[str]) -> None:
-    keys = f"SELECT number, key FROM submissions WHERE number {_AMONG} AND key IS NOT NULL"
-    if database.execute(f"INSERT OR IGNORE INTO forgotten_keys {keys}", numbers).rowcount:
+    query = f"SELECT number, key FROM submissions WHERE number {_AMONG} AND key IS NOT NULL"
+    if keys := database.execute(query, numbers).fetchall():
+        tables.insert(database, tables.FORGOTTEN_KEYS, keys, "IGNORE")
         too_old = "SELECT number FROM forgotten_keys ORDER BY number DESC LIMIT 1 OFFSET ?"
         database.execute(f"DELETE FROM forgotten_keys WHERE number <= ({too_old})", [KEPT_KEYS])
 
@@ -134,11 +143,9 @@ def _free_pages(database: sqlite3.Connection) -> int:
 
 def _fill(database: sqlite3.Connection) -> None:
     """With a piece of a blob that nothing uses, so it goes as those do, also after a crash."""
-    database.execute(
-        f"INSERT INTO blobs SELECT ?1, coalesce(max(offset) + {PIECE}, 0), {PIECE}, zeroblob({PIECE})"
-        " FROM blobs WHERE name = ?1",
-        ["0" * 64],
-    )
+    query = f"SELECT coalesce(max(offset) + {PIECE}, 0) FROM blobs WHERE name = ?"
+    (offset,) = database.execute(query, [name := "0" * 64]).fetchone()
+    tables.insert(database, tables.BLOBS, [(name, offset, PIECE, bytes(PIECE))])
     checkpoint(database)
 
 

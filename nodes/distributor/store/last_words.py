@@ -4,6 +4,7 @@ import sqlite3
 
 from msgspec.structs import replace
 
+from actorsched.nodes.distributor.store.tables import OUTPUT
 from actorsched.nodes.protocol.messages.requests import JobInfo, JobPage
 from actorsched.nodes.protocol.messages.work import STDERR
 from actorsched.nodes.protocol.specs import State
@@ -14,7 +15,8 @@ READ_AT_A_TIME = 200  # So that no commit waits long.
 
 # For a row of `jobs`.
 END_OF_STDERR = f"""(
-    SELECT substr(data, -{4 * LONGEST_TEXT}) FROM output
+    SELECT CASE WHEN {OUTPUT.is_sound} THEN substr(data, -{4 * LONGEST_TEXT})
+    ELSE CAST('(its stderr is damaged in the state file)' AS BLOB) END FROM output
     WHERE job = first AND output.attempt = jobs.attempt AND stream = {STDERR}
     ORDER BY reaches DESC LIMIT 1
 )"""

@@ -3,15 +3,15 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import count, groupby, islice
 from operator import attrgetter, itemgetter, sub
 from typing import Any
 
-from actorsched.actors import codec
-from actorsched.nodes.distributor.store import event_log
+from actorsched.nodes.distributor.store import event_log, records, tables
 from actorsched.nodes.distributor.store.live_views.reading import as_list
+from actorsched.nodes.distributor.store.records import unpack_options
 from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
+from actorsched.nodes.distributor.store.tables import JOBS, SUBMISSIONS, Row, Unsound
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.work import Identity
 from actorsched.nodes.protocol.specs import Options, Spec, State
@@ -33,27 +33,31 @@ _IS_FRESH = f"""
     AND coalesce(worker, intent, reason, gpus) IS NULL
     AND first >> {ids.BITS} NOT IN (SELECT number FROM needs)
 """
-_OTHERS = f"FROM jobs WHERE finished IS NULL AND NOT ({_IS_FRESH})"
+_OTHERS = f"WHERE finished IS NULL AND NOT ({_IS_FRESH})"
+_UNFINISHED = f"number IN (SELECT first >> {ids.BITS} FROM jobs WHERE finished IS NULL)"
 
 
 def load(database: sqlite3.Connection) -> Saved:
-    rows = list(map(job_row, database.execute(f"SELECT * {_OTHERS} ORDER BY first")))
-    saved = with_submissions(database, rows, f"SELECT first >> {ids.BITS} {_OTHERS}")
-    for submission, row in _bundles(database):
-        saved.submissions.append(submission)
+    for table, where in (JOBS, "finished IS NULL"), (SUBMISSIONS, _UNFINISHED):
+        tables.verify(database, table, where)
+    query = f"SELECT {', '.join(JOBS.columns)} FROM jobs {_OTHERS} ORDER BY first"
+    rows = list(map(job_row, database.execute(query)))
+    saved = _with_submissions(database, rows, f"SELECT first >> {ids.BITS} FROM jobs {_OTHERS}", [])
+    for bundle, row in _bundles(database):
+        saved.submissions.append(bundle)
         saved.jobs.append(row)
     saved.submissions.sort(key=attrgetter("number"))
     saved.jobs.sort(key=attrgetter("first"))
     _add_environments(database, saved)
     saved.next_number, saved.last_event = next_number(database), event_log.last_event(database)
-    saved.workers = [codec.decode(it, Identity) for (it,) in database.execute("SELECT identity FROM workers")]
-    saved.nodes = [codec.decode(it, NodeRow) for (it,) in database.execute("SELECT node FROM nodes")]
+    saved.workers = [records.unpack(it, Identity) for _, it in tables.select(database, tables.WORKERS)]
+    saved.nodes = [records.unpack(it, NodeRow) for *_, it in tables.select(database, tables.NODES)]
     held = [row for row in saved.jobs if row.state in WITH_A_WORKER]
     for row in held:
         query = "SELECT started FROM attempts WHERE job = ? AND attempt = ?"
         saved.started.update((row.first, at) for (at,) in database.execute(query, [row.first, row.attempt]))
     if not {row.worker for row in held} <= {worker.id for worker in saved.workers}:
-        raise ValueError("a job's worker is lost")
+        raise Unsound("a job's worker is lost")
     return saved
 
 
@@ -67,8 +71,11 @@ def _bundles(database: sqlite3.Connection) -> Iterator[tuple[SubmissionRow, JobR
     commons, digests = intake.Commons(), dict[bytes, bytes]()
     for (submitted, digest, packed, state, updated), alike in groupby(rows, itemgetter(slice(5))):
         if submitted is None:
-            raise ValueError("a job's command is lost")
-        digest, specs = digests.setdefault(digest, digest), {it[5]: codec.decode(it[6], Spec) for it in alike}
+            raise Unsound("a job's command is lost")
+        digest, specs = (
+            digests.setdefault(digest, digest),
+            {it[5]: records.unpack(it[6], Spec) for it in alike},
+        )
         commons.share(specs.values())
         kinds = zip(map(sub, specs, count()), map(intake.python_of, specs.values()), strict=True)
         numbers = iter(specs)
@@ -76,83 +83,93 @@ def _bundles(database: sqlite3.Connection) -> Iterator[tuple[SubmissionRow, JobR
             *earlier, last = islice(numbers, len(list(consecutive)))
             jobs, before = intake.singles(last - len(earlier), last), tuple(map(specs.__getitem__, earlier))
             yield (
-                SubmissionRow(last, submitted, digest, specs[last], _options(packed), earlier=before),
+                SubmissionRow(last, submitted, digest, specs[last], unpack_options(packed), earlier=before),
                 JobRow(
-                    jobs[0], jobs[-1], jobs.step, State(state), 0, None, 0, 0, False, None, None, None,
-                    updated and _options(updated),
+                    first=jobs[0], last=jobs[-1], step=jobs.step, state=State(state), attempt=0, worker=None,
+                    failures=0, losses=0, careful=False, intent=None, reason=None, finished=None,
+                    options=updated and unpack_options(updated),
                 ),
             )  # fmt: skip
 
 
-def job_row(row: tuple[Any, ...]) -> JobRow:
+def job_row(row: Row) -> JobRow:
     (
-        first, last, step, state, attempt, worker, failures, losses,
-        careful, intent, reason, finished, packed, *rest,
+        first, last, step, state, attempt, worker, failures, losses, careful, intent, reason, finished,
+        packed, checkpoint, stalls, gpus, checkpoint_stream, checkpoint_size,
     ) = row  # fmt: skip
     return JobRow(
-        first, last, step, State(state), attempt, worker, failures, losses,
-        bool(careful), intent and Intent(intent), reason, finished, packed and _options(packed), *rest,
+        first=first, last=last, step=step, state=State(state), attempt=attempt, worker=worker,
+        failures=failures, losses=losses, careful=bool(careful), intent=intent and Intent(intent),
+        reason=reason, finished=finished, options=packed and unpack_options(packed), checkpoint=checkpoint,
+        stalls=stalls, gpus=gpus, checkpoint_stream=checkpoint_stream, checkpoint_size=checkpoint_size,
     )  # fmt: skip
 
 
-def with_submissions(database: sqlite3.Connection, jobs: list[JobRow], numbers: str | None = None) -> Saved:
-    """`numbers` is a query for those of the jobs, if there is one."""
-    saved, wanted = Saved(jobs=jobs), {row.first >> ids.BITS for row in jobs}
+def with_submissions(database: sqlite3.Connection, jobs: list[JobRow]) -> Saved:
     # As a value: in the query's text, each list would stay behind in the cache of statements.
-    listed = [] if numbers else [as_list(list(wanted))]
-    numbers = numbers or "SELECT value FROM json_each(?)"
+    numbers, listed = "SELECT value FROM json_each(?)", [as_list(list({it.first >> ids.BITS for it in jobs}))]
+    tables.verify(database, SUBMISSIONS, f"number IN ({numbers})", listed)
+    return _with_submissions(database, jobs, numbers, listed)
+
+
+def _with_submissions(
+    database: sqlite3.Connection, jobs: list[JobRow], numbers: str, listed: list[str]
+) -> Saved:
+    """`numbers` is a query for those of the jobs, and `listed` its values."""
+    saved, theirs = Saved(jobs=jobs), f"WHERE number IN ({numbers})"
     pages = defaultdict(list)
     if database.execute("SELECT 1 FROM pages LIMIT 1").fetchone():
-        query = f"SELECT number, rows FROM pages WHERE number IN ({numbers}) ORDER BY number, page"
-        for number, rows in database.execute(query, listed):
+        for number, _, rows in tables.select(
+            database, tables.PAGES, f"{theirs} ORDER BY number, page", listed
+        ):
             pages[number].append(rows)
     needs: dict[tuple[int, int], list[ids.Interval]] = defaultdict(list)
     if database.execute("SELECT 1 FROM needs LIMIT 1").fetchone():
-        query = f"SELECT * FROM needs WHERE number IN ({numbers})"
-        for number, kind, first, last in database.execute(query, listed):
+        for number, kind, first, last in tables.select(database, tables.NEEDS, theirs, listed):
             needs[number, kind].append((first, last))
     digests: dict[bytes, bytes] = {}
-    columns = "number, submitted, environment, options, spec"
-    query = f"SELECT {columns} FROM submissions WHERE number IN ({numbers})"
+    query = f"SELECT number, submitted, environment, options, spec FROM submissions {theirs}"
     for number, submitted, digest, packed, spec in database.execute(query, listed):
         saved.submissions.append(
             SubmissionRow(
-                number, submitted, digests.setdefault(digest, digest), codec.decode(spec, Spec),
-                _options(packed), tuple(pages.get(number, ())), None,
-                tuple(needs.get((number, NEEDS_SUCCESS), ())), tuple(needs.get((number, NEEDS_END), ())),
+                number, submitted, digests.setdefault(digest, digest), records.unpack(spec, Spec),
+                unpack_options(packed), pages=tuple(pages.get(number, ())),
+                after=tuple(needs.get((number, NEEDS_SUCCESS), ())),
+                after_any=tuple(needs.get((number, NEEDS_END), ())),
             )
         )  # fmt: skip
-    if len(wanted) != len(saved.submissions):
-        raise ValueError("a job's command is lost")
+    if len({row.first >> ids.BITS for row in jobs}) != len(saved.submissions):
+        raise Unsound("a job's command is lost")
     intake.Commons().share(row.spec for row in saved.submissions)
     _add_environments(database, saved)
     return saved
 
 
 def _add_environments(database: sqlite3.Connection, saved: Saved) -> None:
-    for digest in {row.environment for row in saved.submissions} - saved.environments.keys():
-        found = database.execute("SELECT variables FROM environments WHERE digest = ?", [digest]).fetchone()
-        if not found or environment_digest(found[0]) != digest:
-            raise ValueError("a job's environment is lost")
-        saved.environments[digest] = found[0]
+    users = {row.environment: row.number for row in saved.submissions}
+    for digest in users.keys() - saved.environments.keys():
+        saved.environments[digest] = environment(database, digest, users[digest])
+
+
+def environment(database: sqlite3.Connection, digest: bytes, number: int) -> bytes:
+    found = database.execute("SELECT variables FROM environments WHERE digest = ?", [digest]).fetchone()
+    if not found or environment_digest(found[0]) != digest:
+        raise Unsound(f"the environment of job {number} is lost")
+    return bytes(found[0])
+
+
+def submission(database: sqlite3.Connection, number: int) -> dict[str, Any]:
+    """Its columns, by name."""
+    for row in tables.select(database, SUBMISSIONS, "WHERE number = ?", [number]):
+        return SUBMISSIONS.named(row)
+    raise Unsound(f"the command of job {number} is lost")
 
 
 def options_of(database: sqlite3.Connection, number: int) -> Options:
-    return _options(
-        database.execute("SELECT options FROM submissions WHERE number = ?", [number]).fetchone()[0]
-    )
-
-
-@lru_cache(maxsize=256)  # Also so that equal options are one object.
-def _options(packed: bytes) -> Options:
-    options: Options = codec.decode(packed, Options)
-    return options
+    return unpack_options(submission(database, number)["options"])
 
 
 def next_number(database: sqlite3.Connection) -> int:
     """Ids are never used twice, so `forget` notes the highest before it deletes it."""
-    (highest,) = database.execute(
-        "SELECT max(coalesce((SELECT max(number) FROM submissions), 0),"
-        " coalesce((SELECT value FROM counters WHERE name = 'highest number'), 0))"
-    ).fetchone()
-    return int(highest) + 1
+    (highest,) = database.execute("SELECT coalesce(max(number), 0) FROM submissions").fetchone()
+    return max(int(highest), tables.counter(database, "highest number")) + 1

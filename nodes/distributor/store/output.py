@@ -4,7 +4,8 @@ import heapq
 import sqlite3
 from itertools import islice
 
-from actorsched.nodes.distributor.store import queries
+from actorsched.nodes.distributor.store import queries, streams
+from actorsched.nodes.distributor.store.tables import Unsound
 from actorsched.nodes.protocol.messages.requests import Cursor, OutputPage, ReadOutput, Selection
 from actorsched.nodes.protocol.messages.work import Output
 
@@ -14,7 +15,6 @@ _COLUMNS = """
     finished IS NOT NULL, jobs.attempt, outcome IS NULL OR outcome = 'lost' OR stdout_size + stderr_size > 0
     FROM jobs LEFT JOIN attempts ON job = first AND attempts.attempt = jobs.attempt
 """
-_STREAM = "FROM output WHERE job = ? AND attempt = ? AND stream = ?"
 
 
 def read(database: sqlite3.Connection, request: ReadOutput, commit: int) -> OutputPage:
@@ -52,18 +52,20 @@ class _Reader:
         """Takes chunks of both streams in the order that they arrived, while there is room."""
         offsets = list(cursor.offsets)
         found = []
-        for stream in self._request.streams:
-            key = cursor.job, cursor.attempt, stream
+        for number in self._request.streams:
+            stream = streams.Stream(self._database, cursor.job, cursor.attempt, number)
             if self._request.tail:
-                (size,) = self._database.execute(f"SELECT max(reaches) {_STREAM}", key).fetchone()
-                offsets[stream - 1] = max(offsets[stream - 1], (size or 0) - self._request.tail)
-            query = f"SELECT rowid, stream, reaches, data {_STREAM} AND reaches > ? ORDER BY reaches"
-            found.append(self._database.execute(query, (*key, offsets[stream - 1])))
-        for _, stream, reaches, data in heapq.merge(*found):
-            data = data[max(0, offsets[stream - 1] - reaches + len(data)) :]
-            self.chunks.append(Output(cursor.job, cursor.attempt, stream, reaches - len(data), data))
-            offsets[stream - 1] = reaches
-            self.room -= len(data) + 32
-            if self.room <= 0:
-                break
+                offsets[number - 1] = max(offsets[number - 1], stream.kept_size() - self._request.tail)
+            found.append(stream.chunks(offsets[number - 1]))
+        try:
+            for _, number, offset, data in heapq.merge(*found):
+                self.chunks.append(Output(cursor.job, cursor.attempt, number, offset, data))
+                offsets[number - 1] = offset + len(data)
+                self.room -= len(data) + 32
+                if self.room <= 0:
+                    break
+        except (Unsound, streams.Lost):
+            if not self.chunks:
+                raise
+            self.room = 0  # What came before the damage is sound. The next page is the error.
         return Cursor(cursor.job, cursor.attempt, (offsets[0], offsets[1]))

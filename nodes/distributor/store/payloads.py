@@ -1,12 +1,13 @@
 """Blobs, and reading them, results and checkpoints piece by piece."""
 
 import contextlib
+import hashlib
 import sqlite3
 import time
 from collections.abc import Generator
 from itertools import islice
 
-from actorsched.nodes.distributor.store import queries, saving
+from actorsched.nodes.distributor.store import queries, streams, tables, tombstones
 from actorsched.nodes.distributor.store.database import transaction
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
@@ -28,11 +29,13 @@ PINNED_FOR = 3600.0
 PIECES_IN_A_SEARCH = 100_000
 SMALL_RESULT = 64 << 10
 
+# A result that is not in one sound chunk is left to `read_stream`, which says what is wrong with it.
 _RESULTS = f"""
     finished, state, jobs.reason, status, jobs.attempt, result_size,
     CASE WHEN result_size <= {SMALL_RESULT} THEN (
         SELECT data FROM output WHERE output.job = first AND output.attempt = jobs.attempt
         AND stream = {RESULT} AND reaches = result_size AND length(data) = result_size
+        AND {tables.OUTPUT.is_sound}
     ) END
     FROM jobs LEFT JOIN attempts ON job = first AND attempts.attempt = jobs.attempt
 """
@@ -58,7 +61,7 @@ class Blobs:
             self._unused.pop(piece.name, None)
         with transaction(self._database):
             rows = [(piece.name, piece.offset, piece.size, piece.data) for piece in pieces]
-            saving.insert(self._database, "OR IGNORE INTO blobs", rows)
+            tables.insert(self._database, tables.BLOBS, rows, "IGNORE")
 
     def missing(self, names: set[str]) -> list[str]:
         query = f"SELECT count(*) = (max(size) + {PIECE - 1}) / {PIECE} FROM blobs WHERE name = ?"
@@ -102,24 +105,36 @@ class Blobs:
                 self._unused.setdefault(name, []).append((rowid, size))
 
     def read(self, request: ReadBlob) -> Piece:
-        query = "SELECT size, data FROM blobs WHERE name = ? AND offset = ?"
-        if (found := self._database.execute(query, [request.name, request.offset]).fetchone()) is None:
-            raise BadInput("a large argument is no longer in the state file")
-        return Piece(found[1], request.offset + len(found[1]) >= found[0])
+        key = request.name, request.offset
+        for *_, size, data in tables.select(
+            self._database, tables.BLOBS, "WHERE name = ? AND offset = ?", key
+        ):
+            return Piece(data, request.offset + len(data) >= size)
+        raise BadInput("a large argument is no longer in the state file")
+
+
+def delete_unsound_blobs(database: sqlite3.Connection) -> None:
+    """Or the next client with the same argument would be told that it is here already."""
+    for (name,) in database.execute("SELECT DISTINCT name FROM blobs").fetchall():
+        digest = hashlib.sha256()
+        for (data,) in database.execute("SELECT data FROM blobs WHERE name = ? ORDER BY offset", [name]):
+            digest.update(data)
+        if digest.hexdigest() != name:
+            database.execute("DELETE FROM blobs WHERE name = ?", [name])
 
 
 def read_stream(database: sqlite3.Connection, request: ReadStream) -> Piece:
-    query = "SELECT reaches, data FROM output WHERE job = ? AND attempt = ? AND stream = ? AND reaches > ?"
-    key = request.job, request.attempt, request.stream, request.offset
     parts: list[bytes] = []
     offset = request.offset
-    for reaches, data in database.execute(f"{query} ORDER BY reaches", key):
+    for *_, begins, data in streams.Stream(database, request.job, request.attempt, request.stream).chunks(
+        offset
+    ):
         if offset - request.offset >= PIECE:
             return Piece(b"".join(parts), is_last=False)
-        if reaches - len(data) > offset:
+        if begins > offset:
             raise BadInput(f"job {ids.show(request.job)} wrote more than is kept")
-        parts.append(data[offset - reaches :])
-        offset = reaches
+        parts.append(data)
+        offset += len(data)
     if not parts:
         queries.verify(database, Selection(((request.job, request.job),)))
     return Piece(b"".join(parts), is_last=True)
@@ -127,18 +142,26 @@ def read_stream(database: sqlite3.Connection, request: ReadStream) -> Piece:
 
 def read_results(database: sqlite3.Connection, request: ReadResults, commit: int) -> Results:
     selection = Selection(((request.first, request.last),))
+    if gone := tombstones.find(database, tombstones.Kind.MEMBER, (request.first, request.last)):
+        queries.verify(database, selection)
+        raise BadInput(f"job {ids.show(gone[0])} has been forgotten, so its array's results are not whole")
     results: list[Result] = []
-    room = 2 * PIECE
+    room, position = 2 * PIECE, None
     for jobs, (finished, stored, reason, status, attempt, size, data) in queries.spans(
         database, selection, _RESULTS
     ):
         if finished is None or room <= 0:
-            return Results(results, jobs.start, commit)
-        state = _STATES[stored]
+            position = jobs.start
+            break
+        state = _STATES.get(stored, State.FAILED)  # Any other is damage, which is named below.
+        if size is None and attempt and state is State.SUCCEEDED:
+            raise streams.Lost(jobs.start, RESULT, 0)
         results.append(Result(jobs.start, state, reason, status, attempt, finished, data if size else b""))
         room -= 512 + (len(data) if data else 0)
         if state is not State.SUCCEEDED:
             break
-    if not results:
+    if results:
+        queries.verify_rows(database, [it.job for it in results], with_commands=False)
+    elif position is None:
         queries.verify(database, selection)
-    return Results(results, None, commit)
+    return Results(results, position, commit)

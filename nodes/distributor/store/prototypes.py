@@ -3,10 +3,10 @@
 import sqlite3
 from collections.abc import Iterable
 
-from actorsched.actors import codec
+from actorsched.nodes.distributor.store import loading, records, tables
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Prototype
-from actorsched.nodes.protocol.specs import PAGE, Members, Options, Spec, Submission
+from actorsched.nodes.protocol.specs import PAGE, Members, Spec, Submission
 
 
 def assemble(
@@ -18,21 +18,17 @@ def assemble(
 ) -> Prototype:
     """The stretches ascend, within one submission. `options` are theirs, if they have been changed."""
     number = stretches[0].start >> ids.BITS
-    query = """
-        SELECT spec, options, variables FROM submissions JOIN environments ON digest = environment
-        WHERE number = ?
-    """
-    spec, first_options, environment = database.execute(query, [number]).fetchone()
-    blobs = database.execute("SELECT name FROM blob_uses WHERE number = ?", [number])
+    stored = loading.submission(database, number)
+    blobs = tables.select(database, tables.BLOB_USES, "WHERE number = ?", [number])
     submission = Submission(
-        codec.decode(spec, Spec),
-        codec.decode(options or first_options, Options),
+        records.unpack(stored["spec"], Spec),
+        records.unpack_options(options or stored["options"]),
         _members(database, number, stretches) if ids.is_member(stretches[0].start) else None,
         after=after,
         after_any=after_any,
-        blobs=tuple(name for (name,) in blobs),
+        blobs=tuple(name for _, name in blobs),
     )
-    return Prototype(submission, environment)
+    return Prototype(submission, loading.environment(database, stored["environment"], number))
 
 
 def joined(stretches: Iterable[range]) -> list[range]:
@@ -51,8 +47,8 @@ def _members(database: sqlite3.Connection, number: int, stretches: list[range]) 
     """They keep their indices, so the pages before theirs are there, but empty."""
     ranges = tuple((it.start & ids.SINGLE, it[-1] & ids.SINGLE, it.step) for it in stretches)
     first, last = (ranges[0][0] - 1) // PAGE, (ranges[-1][1] - 1) // PAGE
-    query = """
-        SELECT CASE WHEN page < ? THEN x'' ELSE rows END FROM pages
-        WHERE number = ? AND page <= ? ORDER BY page
-    """
-    return Members(ranges, tuple(rows for (rows,) in database.execute(query, [first, number, last])))
+    rest = "WHERE number = ? AND page BETWEEN ? AND ?"
+    pages = {
+        page: rows for _, page, rows in tables.select(database, tables.PAGES, rest, [number, first, last])
+    }
+    return Members(ranges, tuple(pages.get(page, b"") for page in range(last + 1)) if pages else ())

@@ -1,32 +1,30 @@
 """What clients publish for each other. Only so much is kept."""
 
 import sqlite3
-import time
 
-from actorsched.nodes.distributor.store import saving
+from actorsched.nodes.distributor.store import tables
 from actorsched.nodes.distributor.store.database import transaction
 from actorsched.nodes.protocol.messages.cluster import Publication, Publish, Published, ReadPublished
 
 MOST_NAMES = 200  # In a topic.
 
 
-def publish(database: sqlite3.Connection, request: Publish) -> None:
+def publish(database: sqlite3.Connection, request: Publish, now: float) -> None:
     with transaction(database):
-        row = request.topic, request.name, time.time(), request.data
-        saving.insert(database, "OR REPLACE INTO published", [row])
+        row = request.topic, request.name, now, request.data
+        tables.insert(database, tables.PUBLISHED, [row])
         database.execute(
             "DELETE FROM published WHERE rowid IN"
             " (SELECT rowid FROM published WHERE topic = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-            [saving.escaped(request.topic), MOST_NAMES],
+            [tables.escaped(request.topic), MOST_NAMES],
         )
 
 
 def read_published(database: sqlite3.Connection, request: ReadPublished) -> Published:
-    topic = saving.escaped(request.topic)
+    topic = tables.escaped(request.topic)
     if request.name is None:
         query = "SELECT name, at, x'' FROM published WHERE topic = ? ORDER BY rowid DESC"
-        rows = database.execute(query, [topic])
-    else:
-        query = "SELECT name, at, data FROM published WHERE topic = ? AND name = ?"
-        rows = database.execute(query, [topic, saving.escaped(request.name)])
-    return Published([Publication(*row) for row in rows])
+        return Published([Publication(*row) for row in database.execute(query, [topic])])
+    key = topic, tables.escaped(request.name)
+    found = tables.select(database, tables.PUBLISHED, "WHERE topic = ? AND name = ?", key)
+    return Published([Publication(name, at, data) for _, name, at, data in found])

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from actorsched.actors import codec
-from actorsched.nodes.distributor.store import last_words, prototypes
-from actorsched.nodes.distributor.store.live_views.reading import as_glob
+from actorsched.nodes.distributor.store import last_words, loading, prototypes, records, tables, tombstones
+from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list
 from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput
@@ -32,7 +32,6 @@ from actorsched.nodes.protocol.specs import (
     NOT_STARTED,
     PAGE,
     PUBLIC_STATES,
-    Options,
     Spec,
     State,
     Values,
@@ -70,8 +69,18 @@ def answer(database: sqlite3.Connection, query: Query) -> object:
 
 def verify(database: sqlite3.Connection, selection: Selection) -> None:
     for interval in selection.intervals:
-        if interval != ids.EVERYTHING and not _exists(database, interval):
+        if interval != ids.EVERYTHING and not exists(database, interval):
             raise BadInput(f"there is no job {ids.show_interval(interval)}; `actorsched jobs` lists them")
+
+
+def verify_rows(database: sqlite3.Connection, firsts: list[int], with_commands: bool = True) -> None:
+    """Raises Unsound if what is stored of these rows of `jobs` has changed since the start checked it."""
+    listed = [as_list(firsts)]
+    tables.verify(database, tables.JOBS, "first IN (SELECT value FROM json_each(?))", listed)
+    tables.verify(database, tables.ATTEMPTS, "job IN (SELECT value FROM json_each(?))", listed)
+    if with_commands:
+        numbers = f"number IN (SELECT value >> {ids.BITS} FROM json_each(?))"
+        tables.verify(database, tables.SUBMISSIONS, numbers, listed)
 
 
 def spans(
@@ -114,8 +123,10 @@ def list_jobs(database: sqlite3.Connection, request: ListJobs) -> JobPage:
     if request.after < 0:
         verify(database, request.selection)
     most = min(request.limit or PAGE_OF_JOBS, PAGE_OF_JOBS)
-    found = islice(spans(database, request.selection, _INFO, request.after, request.from_end), most)
-    jobs = [_info(*span) for span in found]
+    found = spans(database, request.selection, f"first, {_INFO}", request.after, request.from_end)
+    rows = list(islice(found, most))
+    verify_rows(database, [columns[0] for _, columns in rows])
+    jobs = [_info(members, columns[1:]) for members, columns in rows]
     if request.from_end:
         return JobPage(jobs[::-1], None)
     page = JobPage(jobs, jobs[-1].last if len(jobs) == most else None)
@@ -129,8 +140,7 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
 
     @cache
     def names_of(number: int) -> tuple[str, ...]:
-        (spec,) = database.execute("SELECT spec FROM submissions WHERE number = ?", [number]).fetchone()
-        return placeholders.parameters(codec.decode(spec, Spec))
+        return placeholders.parameters(records.unpack(loading.submission(database, number)["spec"], Spec))
 
     values_of, room = _value_reader(database), PAGE_OF_VALUES
     infos: list[JobInfo] = []
@@ -152,11 +162,11 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
 def _value_reader(database: sqlite3.Connection) -> Callable[[int], Values]:
     @lru_cache(maxsize=1)
     def page(*key: int) -> Any:
-        return database.execute("SELECT rows FROM pages WHERE number = ? AND page = ?", key).fetchone()
+        return next(tables.select(database, tables.PAGES, "WHERE number = ? AND page = ?", key), None)
 
     def values_of(job: int) -> Values:
         number, index = divmod(job, 1 << ids.BITS)
-        return values_in(found[0], index) if (found := page(number, (index - 1) // PAGE)) else ()
+        return values_in(found[-1], index) if (found := page(number, (index - 1) // PAGE)) else ()
 
     return values_of
 
@@ -164,24 +174,28 @@ def _value_reader(database: sqlite3.Connection) -> Callable[[int], Values]:
 def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
     selection = Selection((interval,))
     verify(database, selection)
-    if (found := next(spans(database, selection, f"options, {_INFO}"), None)) is None:
+    if (found := next(spans(database, selection, f"first, options, {_INFO}"), None)) is None:
         raise BadInput("there are no jobs")
-    jobs, (own_options, *columns) = found
-    number = jobs.start >> ids.BITS
-    query = "SELECT submitted, spec, options FROM submissions WHERE number = ?"
-    submitted, spec, options = database.execute(query, [number]).fetchone()
-    attempts = database.execute("SELECT * FROM attempts WHERE job = ? ORDER BY attempt", [jobs.start])
-    if function := (spec := codec.decode(spec, Spec)).function:  # Its pickles are of no use to a reader.
+    jobs, (first, own_options, *columns) = found
+    verify_rows(database, [first], with_commands=False)
+    stored = loading.submission(database, number := jobs.start >> ids.BITS)
+    attempts = tables.select(database, tables.ATTEMPTS, "WHERE job = ? ORDER BY attempt", [jobs.start])
+    spec = records.unpack(stored["spec"], Spec)
+    if function := spec.function:  # Its pickles are of no use to a reader.
         spec = replace(spec, function=replace(function, code=b"", values=()))
     return JobDetail(
         _info(jobs[:1], tuple(columns)),
         spec,
-        codec.decode(own_options or options, Options),
+        records.unpack_options(own_options or stored["options"]),
         () if function else _value_reader(database)(jobs.start),
-        submitted,
-        msgspec.convert(attempts.fetchall(), list[AttemptInfo]),
+        stored["submitted"],
+        [_attempt(row) for row in attempts],
         *_needs(database, number),
     )
+
+
+def _attempt(row: tables.Row) -> AttemptInfo:
+    return msgspec.convert(SimpleNamespace(**tables.ATTEMPTS.named(row)), AttemptInfo, from_attributes=True)
 
 
 def prototype(database: sqlite3.Connection, interval: ids.Interval) -> Prototype:
@@ -189,6 +203,12 @@ def prototype(database: sqlite3.Connection, interval: ids.Interval) -> Prototype
         raise BadInput(f"{ids.show_interval(interval)} is a range of jobs; clone one job or array at a time")
     selection = Selection((interval,))
     verify(database, selection)
+    if gone := tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, interval):
+        raise BadInput(
+            f"job {ids.show(gone[0])} did not succeed and has been forgotten, so a clone would lack it; "
+            "clone a range of the other members, or submit the array again"
+        )
+    tables.verify(database, tables.JOBS, IN_INTERVAL, {"first": interval[0], "last": interval[1]})
     votes: Counter[bytes | None] = Counter()  # Members that were updated apart may differ.
 
     def stretches() -> Iterator[range]:
@@ -197,20 +217,27 @@ def prototype(database: sqlite3.Connection, interval: ids.Interval) -> Prototype
             yield jobs
 
     members = prototypes.joined(stretches())
-    after, after_any = (
-        tuple(it for it in needs if _exists(database, it))
-        for needs in _needs(database, interval[0] >> ids.BITS)
+    after, after_any = _needs(database, interval[0] >> ids.BITS)
+    # A forgotten failure stays, so that the clone is refused unless it is given other dependencies.
+    after = tuple(
+        it
+        for it in after
+        if exists(database, it) or tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, it)
     )
+    after_any = tuple(it for it in after_any if exists(database, it))
     return prototypes.assemble(database, members, votes.most_common(1)[0][0], after, after_any)
 
 
 def _needs(database: sqlite3.Connection, number: int) -> tuple[Intervals, Intervals]:
-    query = "SELECT first, last FROM needs WHERE number = ? AND kind = ?"
-    after, after_any = (tuple(database.execute(query, [number, kind])) for kind in (NEEDS_SUCCESS, NEEDS_END))
+    rows = list(tables.select(database, tables.NEEDS, "WHERE number = ?", [number]))
+    after, after_any = (
+        tuple((first, last) for _, kind, first, last in rows if kind == wanted)
+        for wanted in (NEEDS_SUCCESS, NEEDS_END)
+    )
     return after, after_any
 
 
-def _exists(database: sqlite3.Connection, interval: ids.Interval) -> bool:
+def exists(database: sqlite3.Connection, interval: ids.Interval) -> bool:
     return any(spans(database, Selection((interval,)), "1 FROM jobs"))
 
 

@@ -7,15 +7,15 @@ import sqlite3
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from operator import itemgetter
 
 from msgspec.structs import replace
 
-from actorsched.nodes.distributor.store import loading, queries, saving, vetting
+from actorsched.nodes.distributor.store import loading, queries, saving, tables, tombstones, vetting
 from actorsched.nodes.distributor.store.database import transaction
-from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS
+from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS, NEEDS_THE_LOST
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Retried, Retry, Selection
 from actorsched.nodes.protocol.specs import FINISHED, Options, State
@@ -59,21 +59,30 @@ class _Revival:
         self.has_waiters = False
         self._spans: list[ids.Interval] = []
         self._is_blocked = cache(lambda interval: vetting.reason_to_skip(database, interval) is not None)
+        self._is_out_of_reach = cache(partial(tombstones.find, database, tombstones.Kind.UNSUCCESSFUL))
 
     def run(self, selected: dict[int, list[_Part]]) -> None:
         """A job depends only on older ones, so one pass in order of age will do."""
         needs: defaultdict[int, list[tuple[int, ids.Interval]]] = defaultdict(list)
-        query = "SELECT number, kind, first, last FROM needs WHERE number >= ?"
-        for number, kind, first, last in self._database.execute(query, [min(selected)]) if selected else ():
+        later = (
+            tables.select(self._database, tables.NEEDS, "WHERE number >= ?", [min(selected)])
+            if selected
+            else ()
+        )
+        for number, kind, first, last in later:
             needs[number].append((kind, (first, min(last, (number << ids.BITS) - 1))))
-        jobs = dependents = blocked = 0
+        jobs = dependents = blocked = stranded = 0
         for number in sorted(selected.keys() | needs.keys()):
             own, chosen = needs.get(number, []), selected.get(number, [])
             touched = {kind for kind, interval in own if self._has_revived(interval)}
             if not (chosen or touched):
                 continue
             self.has_waiters = self.has_waiters or bool(touched and self._is_unfinished(number))
-            if any(kind == NEEDS_SUCCESS and self._is_blocked(interval) for kind, interval in own):
+            strict = [interval for kind, interval in own if kind == NEEDS_SUCCESS]
+            if any(map(self._is_out_of_reach, strict)) or any(kind == NEEDS_THE_LOST for kind, _ in own):
+                stranded += sum(len(members) for members, _ in chosen)
+                continue
+            if any(map(self._is_blocked, strict)):
                 blocked += sum(len(members) for members, _ in chosen)
                 continue
             rows = self._revive(chosen, bool(own), self._updated)
@@ -85,7 +94,7 @@ class _Revival:
             rows.sort(key=lambda row: row.first)
             self.rows += rows
             self._spans += [(row.first, row.last) for row in rows]
-        self.retried = Retried(jobs, dependents, blocked)
+        self.retried = Retried(jobs, dependents, blocked + stranded, stranded)
 
     def _revive(
         self, parts: list[_Part], has_needs: bool, updated: Callable[[Options], Options] | None
@@ -101,10 +110,10 @@ class _Revival:
             self.counts[row.state] -= len(members)
             self.counts[state] += len(members)
             revived.append(
-                JobRow(
-                    members.start, members[-1], row.step, state, row.attempt, None, 0, 0,
-                    False, None, None, None, options, row.checkpoint, 0, None,
-                    row.checkpoint_stream, row.checkpoint_size,
+                replace(
+                    row, first=members.start, last=members[-1], state=state, options=options,
+                    worker=None, failures=0, losses=0, careful=False, intent=None, reason=None, finished=None,
+                    stalls=0, gpus=None,
                 )
             )  # fmt: skip
         saving.save_jobs(self._database, revived)
@@ -122,5 +131,5 @@ class _Revival:
 def _parts(
     database: sqlite3.Connection, selection: Selection, after: int = -1, most: int | None = None
 ) -> list[_Part]:
-    found = islice(queries.spans(database, selection, "* FROM jobs", after), most)
-    return [(jobs, loading.job_row(row)) for jobs, row in found]
+    found = islice(queries.spans(database, selection, f"{tables.JOBS.all} FROM jobs", after), most)
+    return [(jobs, loading.job_row(tables.JOBS.checked(row))) for jobs, row in found]

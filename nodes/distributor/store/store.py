@@ -1,5 +1,6 @@
 """The store as its thread's resource: which request goes where, and what happens when the disk is full."""
 
+import contextlib
 import logging
 import math
 import os
@@ -25,18 +26,20 @@ from actorsched.nodes.distributor.store import (
     queries,
     retrying,
     saving,
+    tombstones,
     vetting,
 )
+from actorsched.nodes.distributor.store.damage import sessions
 from actorsched.nodes.distributor.store.damage.id_mark import IdMark
 from actorsched.nodes.distributor.store.database import (
-    STATE_FILE,
+    LOG_FILE,
     Damaged,
     checkpoint,
     is_damage,
     is_out_of_space,
-    open_database,
 )
 from actorsched.nodes.distributor.store.live_views.live_views import LiveViews, Question
+from actorsched.nodes.distributor.store.opening import open_database
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.cluster import Publish, ReadEvents, ReadPublished
@@ -93,9 +96,19 @@ class NoRoom(Struct, frozen=True):
 
 
 class Store(Resource):
-    def __init__(self, folder: str, confirm: Callable[[], None]) -> None:
-        """`confirm` returns only if we still own the folder. It comes before every write."""
-        self._folder, self._confirm = folder, confirm
+    def __init__(
+        self,
+        folder: str,
+        confirm: Callable[[], None],
+        now: Callable[[], float] = time.time,
+        durable: bool = True,
+    ) -> None:
+        """`confirm` returns only if we still own the folder. It comes before every write.
+
+        A simulation brings its own `now`. Unless it is `durable`, the store keeps no reserve and syncs no
+        commit; all else is the same, and a copy of its folder is what a crash would leave.
+        """
+        self._folder, self._confirm, self._now, self._durable = folder, confirm, now, durable
         self._opened = False
         self._commit = 0
         self._last_retry = b"", math.inf  # Its key, and when it was first asked for.
@@ -103,22 +116,32 @@ class Store(Resource):
         self._did_not_fit: set[bytes | None] = set()
 
     def open(self) -> None:
-        self._database = open_database(self._folder, self._confirm)
+        self._database = open_database(self._folder, self._confirm, durable=self._durable)
+        self._id_mark = IdMark(self._folder, self._durable)
         self._opened = True
-        self._full = not (disk_reserve.is_held(self._folder) or disk_reserve.take(self._folder))
+        self._mark_session(lambda: sessions.begin(self._database, self._folder, self._id_mark))
+        self._full = not self._hold_reserve()
         self._blobs = payloads.Blobs(self._database)
-        self._id_mark = IdMark(self._folder)
-        try:
-            # Of all jobs, kept up to date so that `status` need not read them.
-            self._tally: Counter[State] = queries.count(self._database, Selection())
-        except (ValueError, TypeError, sqlite3.DatabaseError) as error:
-            raise Damaged(self._folder, error) from None
+        # Of all jobs, kept up to date so that `status` need not read them.
+        self._tally: Counter[State] = queries.count(self._database, Selection())
         self._live_views = LiveViews(self._database, self._tally)
 
     def close(self) -> None:
         if self._opened:
             self._confirm()  # Closing rewrites the file from the log, and deletes that.
-            self._database.close()
+            with contextlib.closing(self._database), contextlib.closing(self._id_mark):
+                self._mark_session(lambda: sessions.end(self._database, self._folder, self._id_mark))
+
+    def _mark_session(self, write: Callable[[], None]) -> None:
+        try:
+            self._with_reserve(write, leave=0)
+        except sqlite3.Error as error:
+            if not is_out_of_space(error):
+                raise
+            log.error("cannot write to %s: %s", self._folder, error)
+
+    def _hold_reserve(self) -> bool:
+        return not self._durable or disk_reserve.is_held(self._folder) or disk_reserve.take(self._folder)
 
     def handle(self, request: object) -> object:
         self._confirm()
@@ -151,7 +174,11 @@ class Store(Resource):
                 return Done()
             case CountJobs(selection):
                 queries.verify(database, selection)
-                return Counts(queries.public_counts(self._count(selection)))
+                return Counts(
+                    queries.public_counts(self._count(selection)),
+                    tombstones.find_selected(database, tombstones.Kind.UNSUCCESSFUL, selection),
+                    tombstones.find_selected(database, tombstones.Kind.MEMBER, selection),
+                )
             case _ if isinstance(request, Query):
                 return queries.answer(database, request)
             case _ if isinstance(request, Question):
@@ -179,7 +206,7 @@ class Store(Resource):
             case Publish() | Revive() if self._full:
                 return self._no_room()
             case Publish():
-                publications.publish(database, request)
+                publications.publish(database, request, self._now())
                 return Done()
             case Revive(retry, after):
                 return self._revive(retry, after)
@@ -197,7 +224,7 @@ class Store(Resource):
         """What has failed again since the request first came is left alone."""
         key, before = self._last_retry
         if key != retry.key:
-            self._last_retry, before = (retry.key, time.time()), math.inf
+            self._last_retry, before = (retry.key, self._now()), math.inf
         revived = retrying.revive(self._database, retry, after, before, self._tally)
         self._live_views.on_rewritten(tuple(ids.whole(row.number) for row in revived.saved.submissions))
         return revived
@@ -219,12 +246,12 @@ class Store(Resource):
         if self._full:  # No submit is on its way, since all are refused.
             self._blobs.unpin_all()
         done = self._with_reserve(
-            lambda: forget.forget(self._database, request, self._blobs, self._tally),
+            lambda: forget.forget(self._database, request, self._blobs, self._tally, self._now()),
             disk_reserve.LEFT_BY_FORGET,
         )
         self._live_views.on_rewritten(request.selection.intervals)
-        if done.after is None and not disk_reserve.is_held(self._folder):
-            disk_reserve.take(self._folder)
+        if done.after is None:
+            self._hold_reserve()
         return done
 
     def _load(self) -> Saved:
@@ -232,6 +259,7 @@ class Store(Resource):
             saved = loading.load(self._database)
         except (ValueError, sqlite3.DatabaseError) as error:
             raise Damaged(self._folder, error) from None
+        saved.next_number = max(saved.next_number, self._id_mark.highest + 1)  # If it was too full to say so.
         saved.commit, saved.disk_full = self._commit, self._full
         return saved
 
@@ -251,6 +279,8 @@ class Store(Resource):
                 return NoRoom(changes)
             self._full, self._did_not_fit = True, {row.key for row in changes.submissions}
             return DiskFilled()
+        if changes.submissions:
+            self._id_mark.note(changes.submissions[-1].number)
         self._tally.update(changes.counts)
         self._live_views.on_saved(changes)
         self._blobs.unpin([name for row in changes.submissions for name in row.blobs])
@@ -268,7 +298,7 @@ class Store(Resource):
 
     def _try_reserve(self) -> DiskFreed | StillFull:
         # A log of the usual length keeps its space, in which the next commits fit.
-        path = os.path.join(self._folder, STATE_FILE + "-wal")
+        path = os.path.join(self._folder, LOG_FILE)
         if os.path.exists(path) and os.path.getsize(path) > USUAL_LOG:
             checkpoint(self._database, shrink_log=True)
         self._full = not disk_reserve.take(self._folder)

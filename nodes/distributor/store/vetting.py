@@ -2,10 +2,10 @@
 
 import sqlite3
 
-from actorsched.nodes.distributor.store import queries
+from actorsched.nodes.distributor.store import queries, tombstones
 from actorsched.nodes.distributor.store.payloads import Blobs
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.ids import EVERYTHING, Interval, is_provisional
+from actorsched.nodes.protocol.ids import EVERYTHING, Interval, is_provisional, show_interval
 from actorsched.nodes.protocol.messages.payloads import Missing
 from actorsched.nodes.protocol.messages.requests import Selection, Submit
 from actorsched.nodes.protocol.specs import FINISHED, State
@@ -34,6 +34,12 @@ def vet(database: sqlite3.Connection, blobs: Blobs, submit: Submit) -> Submitted
     }
     if any(last > EVERYTHING[1] for _, last in strict | lenient):
         raise BadInput("a dependency reaches past the highest id that a job can have")
+    for it in strict:
+        if tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, it) and not queries.exists(database, it):
+            raise BadInput(
+                f"there is no job {show_interval(it)}; it has been forgotten, and is not known to have "
+                "succeeded, so no job can run --after it"
+            )
     queries.verify(database, Selection(tuple(strict | lenient)))
     if missing := blobs.missing({name for it in submit.submissions for name in it.blobs}):
         return Missing(missing)
@@ -45,4 +51,6 @@ def reason_to_skip(database: sqlite3.Connection, interval: Interval) -> str | No
     found = queries.spans(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
     for jobs, (state, reason) in found:
         return why_skipped(jobs.start, State(state), reason)
+    if gone := tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, interval):
+        return f"it depends on job {show_interval(gone)}, which did not succeed and has been forgotten"
     return None

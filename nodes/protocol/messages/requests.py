@@ -115,6 +115,7 @@ class Retried(Message, frozen=True):
     jobs: int
     dependents: int = 0  # Skipped jobs that came back with them.
     blocked: int = 0  # Selected jobs that stay skipped, since what they depend on is not retried.
+    stranded: int = 0  # Of those, the ones that depend on a job that did not succeed and has been forgotten.
 
 
 class Forget(Message, frozen=True):
@@ -190,6 +191,10 @@ class CountJobs(Message, frozen=True):
 
 class Counts(Message, frozen=True):
     jobs: dict[State, int]
+    # Whatever states were asked for: a forgotten job of the selection that did not succeed, and a forgotten
+    # member of an array. Among all jobs, or those of a name, only the arrays that are left have any.
+    forgotten_failure: int | None = None
+    forgotten_member: int | None = None
 
 
 class ListJobs(Message, frozen=True):

@@ -6,11 +6,13 @@ of the last one must be sound.
 
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 
 _HEADER = struct.Struct(">I4xI4x8s2I")  # Magic, page size, the salt of frames since the last reset, checksum.
-_FRAME = struct.Struct(">4xI8s2I")  # Not 0 in the last frame of a commit; the salt; the checksum so far.
+# The page; the database's length in the last frame of a commit, and else 0; the salt; the checksum so far.
+_FRAME = struct.Struct(">2I8s2I")
 _MAGIC = {0x377F0682: "<2I", 0x377F0683: ">2I"}  # It tells the byte order in which checksums read the words.
 
 
@@ -21,24 +23,57 @@ def has_hole(path: str) -> bool:
         return _has_hole(partial(os.pread, log.fileno()), os.path.getsize(path))
 
 
-def _has_hole(read: Callable[[int, int], bytes], length: int) -> bool:
-    magic, page_size, salt, *first_sums = _HEADER.unpack(header := read(_HEADER.size, 0))
-    if magic not in _MAGIC or first_sums != _checksum(_MAGIC[magic], header[:-8], [0, 0]):
-        return any(read(1 << 20, _HEADER.size))  # The header is synced before any frame is written.
-    size = _FRAME.size + page_size
-    places = range(_HEADER.size, length - size + 1, size)
-    heads = [_FRAME.unpack(read(_FRAME.size, at)) for at in places]
+def is_applied(path: str, database_path: str) -> bool:
+    """Whether the database file has all the commits of this log."""
+    if not os.path.exists(path) or has_hole(path):
+        return False
+    with open(database_path, "rb") as database:
+        return all(os.pread(database.fileno(), len(page), at) == page for at, page in committed_pages(path))
 
-    def is_sound(number: int) -> bool:
-        _, its_salt, *sums = heads[number]
-        if its_salt != salt:
+
+def committed_pages(path: str) -> Iterator[tuple[int, bytes]]:
+    """The latest version of each, with its offset in the database file."""
+    if not os.path.exists(path) or (length := os.path.getsize(path)) < _HEADER.size:
+        return
+    with open(path, "rb") as file:
+        log = _Log(partial(os.pread, file.fileno()), length)
+        sound = list(takewhile(log.is_sound, range(len(log.heads))))
+        if (last := max((it for it in sound if log.heads[it][1]), default=None)) is None:
+            return
+        for page, number in {log.heads[it][0]: it for it in range(last + 1)}.items():
+            if page <= log.heads[last][1]:
+                yield (page - 1) * log.page_size, log.frame(number)[_FRAME.size :]
+
+
+class _Log:
+    def __init__(self, read: Callable[[int, int], bytes], length: int) -> None:
+        self._read = read
+        magic, self.page_size, self._salt, *self._first_sums = _HEADER.unpack(header := read(_HEADER.size, 0))
+        self._layout = _MAGIC.get(magic, "")
+        self.has_header = magic in _MAGIC and self._first_sums == _checksum(self._layout, header[:-8], [0, 0])
+        self._size = _FRAME.size + self.page_size
+        self._places = range(_HEADER.size, length - self._size + 1 if self.has_header else 0, self._size)
+        self.heads = [_FRAME.unpack(read(_FRAME.size, at)) for at in self._places]
+
+    def frame(self, number: int) -> bytes:
+        return self._read(self._size, self._places[number])
+
+    def is_sound(self, number: int) -> bool:
+        _, _, salt, *sums = self.heads[number]
+        if salt != self._salt:
             return False
-        frame, before = read(size, places[number]), heads[number - 1][2:] if number else first_sums
-        return sums == _checksum(_MAGIC[magic], frame[:8] + frame[_FRAME.size :], before)
+        frame, before = self.frame(number), self.heads[number - 1][3:] if number else self._first_sums
+        return sums == _checksum(self._layout, frame[:8] + frame[_FRAME.size :], before)
 
+
+def _has_hole(read: Callable[[int, int], bytes], length: int) -> bool:
+    if not (log := _Log(read, length)).has_header:
+        return any(read(1 << 20, _HEADER.size))  # The header is synced before any frame is written.
     # What a failed commit leaves further on has the same salt, but its checksums follow from no commit's.
-    beginnings = (it for it in reversed(range(1, len(heads))) if heads[it - 1][0] and is_sound(it))
-    return not all(map(is_sound, range(next(beginnings, 0))))
+    beginnings = (
+        it for it in reversed(range(1, len(log.heads))) if log.heads[it - 1][1] and log.is_sound(it)
+    )
+    return not all(map(log.is_sound, range(next(beginnings, 0))))
 
 
 def _checksum(layout: str, data: bytes, before: Sequence[int]) -> list[int]:

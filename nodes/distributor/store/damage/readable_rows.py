@@ -2,22 +2,25 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from typing import Any
 
-from actorsched.nodes.distributor.store import database, schema
+from actorsched.nodes.distributor.store import database, schema, tables
+from actorsched.nodes.distributor.store.damage import checking, log_check
+from actorsched.nodes.distributor.store.formats import migration
+from actorsched.nodes.distributor.store.tables import Row, Table
 from actorsched.nodes.protocol import ids
-
-Row = tuple[Any, ...]
 
 _ERRORS = sqlite3.DatabaseError, UnicodeDecodeError  # An error's text can quote the damage.
 _KEYS = {"counters": "0", "attempts": "job"}  # The other tables have a rowid.
+_CONSTRAINTS = r" NOT NULL|,\s+UNIQUE \(.*?\)| UNIQUE"
 _LAST_KEY = ids.EVERYTHING[1]
 
 
-def open_damaged(path: str, scratch: str) -> sqlite3.Connection:
+def open_damaged(path: str, scratch: str) -> tuple[sqlite3.Connection, int]:
+    """Returns it with its format."""
     if os.path.getsize(path):
         # Under other names, since SQLite deletes a log in which it finds nothing.
         os.link(path, linked := os.path.join(scratch, "linked"))
@@ -25,37 +28,71 @@ def open_damaged(path: str, scratch: str) -> sqlite3.Connection:
             os.link(path + "-wal", linked + "-wal")
         with contextlib.suppress(*_ERRORS):
             return _open(linked)
-    # The first page is lost. It lists the tables, which begin at the same pages in every state file.
-    copy = os.path.join(scratch, "copy")
-    database.create(copy).close()
-    with open(copy, "r+b") as target, open(path, "rb") as source:
-        first_page = bytearray(target.read(schema.PAGE_SIZE))
-        first_page[28:32] = bytes(4)  # The number of pages: 0 is as many as there are.
-        target.seek(0)
-        target.truncate()
-        target.write(first_page)
-        source.seek(len(first_page))
-        shutil.copyfileobj(source, target)
-    with contextlib.suppress(FileNotFoundError):
-        shutil.copy(path + "-wal", copy + "-wal")
-    return _open(copy)
+    # The list of tables is lost. They begin at the same pages in every state file of a format.
+    shutil.copyfile(path, copy := os.path.join(scratch, "copy"))
+    with open(copy, "r+b") as file:
+        for offset, page in log_check.committed_pages(path + "-wal"):
+            os.pwrite(file.fileno(), page, offset)
+    found = {}
+    for version, script in migration.SCRIPTS.items():
+        with contextlib.closing(_with_first_page(copy, script)) as old:
+            found[version] = _sensible_tables(old, version)
+    version = max(found, key=lambda it: (found[it], it))
+    return _with_first_page(copy, migration.SCRIPTS[version]), version
 
 
-def _open(path: str) -> sqlite3.Connection:
+def _open(path: str) -> tuple[sqlite3.Connection, int]:
+    old = _forgiving(path)
+    with contextlib.ExitStack() as unless_found:
+        unless_found.callback(old.close)
+        for version, script in migration.SCRIPTS.items():
+            if checking.has_tables_of(old, script):
+                unless_found.pop_all()
+                return old, version
+    raise sqlite3.DatabaseError("it does not have the tables of a state file")
+
+
+def _forgiving(path: str) -> sqlite3.Connection:
     old = database.read_only(path, forgiving=True)
-    try:
-        old.text_factory = lambda data: data.decode(errors="replace")
-        old.execute(f"EXPLAIN SELECT 1 FROM {', '.join(schema.NAMES)}")
-    except BaseException:
-        old.close()
-        raise
+    old.text_factory = tables.lenient_text
     return old
 
 
+def _with_first_page(copy: str, script: str) -> sqlite3.Connection:
+    """The page lists the tables alone, and in few words, since the whole list takes more than one."""
+    with contextlib.closing(database.create(copy + ".model", durable=False, script=script)) as model:
+        listed = model.execute(
+            "SELECT name, rootpage, sql FROM sqlite_master WHERE type = 'table'"
+        ).fetchall()
+    with contextlib.closing(database.create(copy + ".model", durable=False, script="")) as model:
+        model.execute("PRAGMA writable_schema = ON")
+        model.executemany(
+            "INSERT INTO sqlite_master (type, name, tbl_name, rootpage, sql)"
+            " VALUES ('table', ?1, ?1, ?2, ?3)",
+            [(name, page, " ".join(re.sub(_CONSTRAINTS, "", sql).split())) for name, page, sql in listed],
+        )
+    with open(copy + ".model", "rb") as source, open(copy, "r+b") as target:
+        first_page = bytearray(source.read(schema.PAGE_SIZE))
+        first_page[28:32] = bytes(4)  # The number of pages: 0 is as many as there are.
+        target.write(first_page)
+    return _forgiving(copy)
+
+
+def _sensible_tables(old: sqlite3.Connection, version: int) -> int:
+    """How many begin with a row that fits this format."""
+    count = 0
+    for table in tables.described_by(migration.SCRIPTS[version]).values():
+        with contextlib.suppress(*_ERRORS, ValueError):
+            query = f"SELECT {migration.stored_columns(version, table)} FROM {table.name} NOT INDEXED LIMIT 1"
+            count += len([migration.upgraded(version, table, row) for row in old.execute(query)])
+    return count
+
+
 class ReadableRows:
-    def __init__(self, old: sqlite3.Connection, name: str) -> None:
-        key = _KEYS.get(name, "rowid")
-        self._old, self._query = old, f"SELECT {key}, * FROM {name} WHERE {key} >= ? ORDER BY 1"
+    def __init__(self, old: sqlite3.Connection, table: Table, columns: str) -> None:
+        key = _KEYS.get(table.name, "rowid")
+        self._old = old
+        self._query = f"SELECT {key}, {columns} FROM {table.name} NOT INDEXED WHERE {key} >= ? ORDER BY 1"
         self.is_whole = True
 
     def __iter__(self) -> Iterator[Row]:

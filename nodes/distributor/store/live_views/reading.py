@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from actorsched.nodes.distributor.store.saving import escaped
+from actorsched.nodes.distributor.store.tables import escaped
 
 T = TypeVar("T")
 

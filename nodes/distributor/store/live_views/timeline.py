@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list, rows
-from actorsched.nodes.distributor.store.saving import escaped
 from actorsched.nodes.distributor.store.schema import BRIEF, NOTABLE
+from actorsched.nodes.distributor.store.tables import escaped
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import Burst, Lane, ReadTimeline, Stint, Timeline
 from actorsched.nodes.protocol.messages.requests import AttemptInfo

@@ -1,0 +1,221 @@
+"""Format 1, of release 0.1.0, and how it becomes format 2. Its records were arrays, and it had no checksums.
+
+What it says of format 1 is history: it must not change, nor use the types of the wire.
+"""
+
+import re
+import sqlite3
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, convert
+
+from actorsched.actors import codec
+from actorsched.nodes.distributor.store import completeness, payloads, records, tables, tombstones
+from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS
+from actorsched.nodes.distributor.store.tables import Row
+from actorsched.nodes.protocol import ids
+
+TABLES = """
+CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE environments (digest BLOB PRIMARY KEY, variables BLOB NOT NULL);
+CREATE TABLE submissions (
+    number INTEGER PRIMARY KEY, submitted REAL NOT NULL, name TEXT NOT NULL, environment BLOB NOT NULL,
+    key BLOB, options BLOB NOT NULL, spec BLOB NOT NULL
+);
+CREATE INDEX submissions_by_key ON submissions (key) WHERE key IS NOT NULL;
+CREATE TABLE forgotten_keys (number INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE);
+CREATE TABLE pages (
+    number INTEGER NOT NULL, page INTEGER NOT NULL, rows BLOB NOT NULL, UNIQUE (number, page)
+);
+CREATE TABLE jobs (
+    first INTEGER PRIMARY KEY, last INTEGER NOT NULL, step INTEGER NOT NULL, state TEXT NOT NULL,
+    attempt INTEGER NOT NULL, worker TEXT, failures INTEGER NOT NULL, losses INTEGER NOT NULL,
+    careful INTEGER NOT NULL, intent TEXT, reason TEXT, finished REAL, options BLOB,
+    checkpoint INTEGER NOT NULL, stalls INTEGER NOT NULL, gpus TEXT
+);
+CREATE INDEX failed_jobs ON jobs (first) WHERE state = 'failed';
+CREATE TABLE attempts (
+    job INTEGER NOT NULL, attempt INTEGER NOT NULL, worker TEXT NOT NULL, started REAL, ended REAL,
+    outcome TEXT, reason TEXT, status INTEGER, run_time REAL, cpu_time REAL, peak_memory INTEGER,
+    peak_memory_below INTEGER, stdout_size INTEGER NOT NULL, stderr_size INTEGER NOT NULL,
+    dropped INTEGER NOT NULL, result_size INTEGER NOT NULL, gpus TEXT, allocation TEXT,
+    PRIMARY KEY (job, attempt)
+) WITHOUT ROWID;
+CREATE INDEX notable_attempts ON attempts (ended, worker, outcome, run_time)
+WHERE outcome IS NOT 'succeeded' OR run_time >= 1;
+CREATE TABLE output (
+    job INTEGER NOT NULL, attempt INTEGER NOT NULL, stream INTEGER NOT NULL, reaches INTEGER NOT NULL,
+    data BLOB NOT NULL, UNIQUE (job, attempt, stream, reaches)
+);
+CREATE TABLE needs (
+    number INTEGER NOT NULL, kind INTEGER NOT NULL, first INTEGER NOT NULL, last INTEGER NOT NULL,
+    UNIQUE (number, kind, first, last)
+);
+CREATE INDEX needed_results ON needs (first) WHERE kind = 2;
+CREATE TABLE blobs (
+    name TEXT NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL, data BLOB NOT NULL,
+    UNIQUE (name, offset)
+);
+CREATE TABLE blob_uses (number INTEGER NOT NULL, name TEXT NOT NULL, UNIQUE (number, name));
+CREATE TABLE workers (id TEXT PRIMARY KEY, identity BLOB NOT NULL);
+CREATE TABLE nodes (name TEXT NOT NULL, host TEXT NOT NULL, node BLOB NOT NULL, UNIQUE (name, host));
+CREATE TABLE events (number INTEGER PRIMARY KEY, event BLOB NOT NULL);
+CREATE TABLE published (
+    topic TEXT NOT NULL, name TEXT NOT NULL, at REAL NOT NULL, data BLOB NOT NULL, UNIQUE (topic, name)
+);
+CREATE TABLE allocators (
+    id INTEGER PRIMARY KEY, key TEXT NOT NULL, plan BLOB NOT NULL, removal TEXT, progress BLOB NOT NULL
+);
+"""
+
+_CHECKPOINT = 4  # The stream of an attempt's only checkpoint.
+_FINISHED = "succeeded", "failed", "cancelled", "skipped"
+
+_Id = Annotated[int, Meta(ge=0, lt=1 << 62)]
+_Number = Annotated[int, Meta(ge=0, lt=1 << 30)]
+_Step = Annotated[int, Meta(ge=1)]
+_State = Literal[
+    "waiting", "held", "queued", "sent", "running", "succeeded", "failed", "cancelled", "skipped"
+]
+_Outcome = Literal["succeeded", "failed", "cancelled", "evicted", "lost"]
+_Text = str | None
+_Time = float | None
+_Size = int | None
+
+# With no checksums, their types are all that tells sound rows from garbage.
+_ROWS: dict[str, Any] = {
+    "counters": tuple[str, _Number],
+    "environments": tuple[bytes, bytes],
+    "submissions": tuple[_Number, float, str, bytes, bytes | None, bytes, bytes],
+    "forgotten_keys": tuple[_Number, bytes],
+    "pages": tuple[_Number, int, bytes],
+    "jobs": tuple[
+        _Id, _Id, _Step, _State, int, _Text, int, int, int, Literal["cancel", "hold"] | None, _Text, _Time,
+        bytes | None, int, int, _Text,
+    ],
+    "attempts": tuple[
+        _Id, int, str, _Time, _Time, _Outcome | None, _Text, _Size, _Time, _Time, _Size, _Size,
+        int, int, int, int, _Text, _Text,
+    ],
+    "output": tuple[_Id, int, int, int, bytes],
+    "needs": tuple[_Number, Literal[0, 1, 2], int, int],
+    "blobs": tuple[str, int, int, bytes],
+    "blob_uses": tuple[_Number, Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]],
+    "workers": tuple[str, bytes],
+    "nodes": tuple[str, str, bytes],
+    "events": tuple[int, bytes],
+    "published": tuple[str, str, float, bytes],
+    "allocators": tuple[int, str, bytes, Literal["when idle", "now"] | None, bytes],
+}  # fmt: skip
+
+_FIELDS = {
+    "options": "slots time priority retries once max_running grace evict_signal memory gpus labels",
+    "spec": "name argv cwd env output error columns function",
+    "function": "python reuse code blobs results values",
+    "identity": "id name slots process allocation python memory labels time_limit repairs launch",
+    "process": "host machine boot pid_namespace pid start_ticks",
+    "node": "name host drains repairs repaired_at",
+    "drains": "cause gpu reason boot job doubtful repairer",
+    "event": "at kind text facts number",
+    "plan": "system most offer worker_options arguments hosts time nodes setup program cwd idle_timeout",
+    "offer": "slots memory gpus python labels time_limit retire_after name is_cut_short",
+    "progress": "launches allocations lessons host_names problem retry_at misfit",
+    "allocations": (
+        "launch host time submitted state id cluster reason log workers has_worked given_up is_dead"
+    ),
+    "lessons": "offer quickest_start slowest_start",
+}
+
+
+def upgrade_row(table: str, old: Row) -> Row:
+    """Raises ValueError for one that makes no sense."""
+    row: Row = convert(old, _ROWS[table], builtin_types=(bytes,))
+    match table:
+        case "submissions":  # `finish` corrects the counts.
+            return *row[:5], 1, 0, 0, _options(row[5]), _record(row[6], "spec", records.Spec)
+        case "jobs":
+            first, last, step, state, *_, finished, options = row[:13]
+            is_a_span = first >> ids.BITS == last >> ids.BITS and last in range(first, last + 1, step)
+            if not is_a_span or (state in _FINISHED) != (finished is not None):
+                raise ValueError(f"the state of job {ids.show(first)} makes no sense")
+            return *row[:12], options and _options(options), *row[13:], _CHECKPOINT, None
+        case "workers":
+            return row[0], _record(row[1], "identity", records.Identity)
+        case "nodes":
+            return *row[:2], _record(row[2], "node", records.Node)
+        case "events":
+            return row[0], _record(row[1], "event", records.Event)
+        case "allocators":
+            plan, progress = (
+                _record(row[2], "plan", records.Plan),
+                _record(row[4], "progress", records.Progress),
+            )
+            return *row[:2], plan, row[3], progress
+    return row
+
+
+def finish(new: sqlite3.Connection) -> None:
+    """Works out what format 1 did not note."""
+    completeness.recount(new)
+    payloads.delete_unsound_blobs(new)  # Or they would now have a checksum that vouches for them.
+    query = f"""
+        SELECT first, (
+            SELECT coalesce(max(reaches), 0) FROM output
+            WHERE job = first AND output.attempt = checkpoint AND stream = {_CHECKPOINT}
+        ) FROM jobs WHERE checkpoint
+    """
+    for job, size in new.execute(query).fetchall():
+        tables.update(new, tables.JOBS, "first = ?", [job], checkpoint_size=size)
+    _note_forgotten_failures(new)
+
+
+def _note_forgotten_failures(new: sqlite3.Connection) -> None:
+    """`forget` left no trace but in the jobs that depended on what it deleted.
+
+    A skipped job's reason names a job that did not succeed. And of a job that was stopped before it ran,
+    nobody can tell any more that a dependency which is all gone had succeeded.
+    """
+    query = "SELECT DISTINCT reason FROM jobs WHERE state = 'skipped' AND reason IS NOT NULL"
+    named = [re.match(r"it depends on job (\d{1,9}(\.\d{1,9})?),", it) for (it,) in new.execute(query)]
+    query = f"""
+        SELECT DISTINCT first, min(last, (number << {ids.BITS}) - 1) FROM needs
+        WHERE kind = {NEEDS_SUCCESS} AND number IN (
+            SELECT first >> {ids.BITS} FROM jobs WHERE state IN ('skipped', 'cancelled') AND attempt = 0
+        )
+    """
+    suspects = [*(ids.parse(it[1]) for it in named if it), *new.execute(query)]
+    before = "SELECT last FROM jobs WHERE first <= ? ORDER BY first DESC LIMIT 1"
+    gone = [
+        (first, last)
+        for first, last in suspects
+        if first <= last and (new.execute(before, [last]).fetchone() or [-1])[0] < first
+    ]
+    tombstones.add(new, tombstones.Kind.UNSUCCESSFUL, gone, [])
+    members = [it for it in gone if it[0] == it[1] and ids.is_member(it[0])]
+    tombstones.add(new, tombstones.Kind.MEMBER, members, [])
+
+
+@lru_cache(maxsize=256)
+def _options(data: bytes) -> bytes:
+    return _record(data, "options", records.Options)
+
+
+def _record(data: bytes, name: str, kind: type[records.Record]) -> bytes:
+    try:
+        return codec.encode(convert(_named(name, codec.decode(data, tuple)), kind, builtin_types=(bytes,)))
+    except (TypeError, AttributeError) as error:
+        raise ValueError(f"a stored {name} makes no sense") from error
+
+
+def _named(name: str, values: Any) -> dict[str, Any]:
+    """A field that holds records has their name in `_FIELDS`."""
+    fields = dict(zip(_FIELDS[name].split(), values, strict=True))
+    for field in fields.keys() & _FIELDS.keys():
+        if field == "lessons":
+            fields[field] = {host: _named(field, it) for host, it in fields[field].items()}
+        elif field in ("drains", "allocations"):
+            fields[field] = [_named(field, it) for it in fields[field]]
+        elif fields[field] is not None:
+            fields[field] = _named(field, fields[field])
+    return fields

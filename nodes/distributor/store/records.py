@@ -1,0 +1,192 @@
+"""The values that are stored whole: msgpack maps, by the names here, without the fields at their default.
+
+They are apart from the wire's types, so that a change to those cannot change the file. A field that is added
+there needs one here, with a default that means what its absence meant. Never rename one or change a default.
+"""
+
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from msgspec import Struct, convert
+
+from actorsched.actors import codec
+from actorsched.nodes.protocol import specs
+from actorsched.nodes.protocol.messages import allocations, cluster, work
+from actorsched.nodes.scheduling.records import NodeRow
+
+T = TypeVar("T")
+Texts = tuple[str, ...]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Options(Record, frozen=True):
+    slots: int = 1
+    time: float | None = None
+    priority: int = 0
+    retries: int = 0
+    once: bool = False
+    max_running: int | None = None
+    grace: float = 30.0
+    evict_signal: int = 15
+    memory: int | None = None
+    gpus: float = 0.0
+    labels: Texts = ()
+
+
+class Function(Record, frozen=True):
+    python: str
+    reuse: int
+    code: bytes
+    blobs: Texts = ()
+    results: tuple[tuple[int, int, bool], ...] = ()
+    values: Texts = ()
+
+
+class Spec(Record, frozen=True):
+    name: str
+    argv: Texts = ()
+    cwd: str = "/"
+    env: tuple[tuple[str, str], ...] = ()
+    output: str | None = None
+    error: str | None = None
+    columns: Texts = ()
+    function: Function | None = None
+
+
+class Process(Record, frozen=True):
+    host: str
+    machine: str
+    boot: str
+    pid_namespace: int
+    pid: int
+    start_ticks: int
+
+
+class Identity(Record, frozen=True):
+    id: str
+    name: str
+    slots: int
+    process: Process
+    memory: int
+    allocation: str | None = None
+    python: str = ""
+    labels: Texts = ()
+    time_limit: float | None = None
+    repairs: bool = False
+    launch: str | None = None
+
+
+class Drain(Record, frozen=True):
+    cause: str
+    reason: str
+    boot: str
+    gpu: str | None = None
+    job: int | None = None
+    doubtful: bool = False
+    repairer: str | None = None
+
+
+class Node(Record, frozen=True):
+    name: str
+    host: str
+    drains: tuple[Drain, ...]
+    repairs: int
+    repaired_at: float
+
+
+class Event(Record, frozen=True):
+    at: float
+    kind: str
+    text: str
+    facts: dict[str, Any]
+    number: int
+
+
+class Offer(Record, frozen=True):
+    slots: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+    python: str | None = None
+    labels: Texts = ()
+    time_limit: float | None = None
+    retire_after: int | None = None
+    name: str | None = None
+    is_cut_short: bool = False
+
+
+class Plan(Record, frozen=True):
+    system: str
+    most: int
+    offer: Offer
+    worker_options: Texts = ()
+    arguments: Texts = ()
+    hosts: Texts = ()
+    time: float | None = None
+    nodes: int = 1
+    setup: Texts = ()
+    program: str | None = None
+    cwd: str = "/"
+    idle_timeout: float | None = None
+
+
+class Allocation(Record, frozen=True):
+    launch: str
+    host: str
+    submitted: float
+    state: str
+    time: float | None = None
+    id: str | None = None
+    cluster: str | None = None
+    reason: str | None = None
+    log: str | None = None
+    workers: Texts = ()
+    has_worked: bool = False
+    given_up: str | None = None
+    is_dead: bool = False
+
+
+class Lesson(Record, frozen=True):
+    offer: Offer
+    quickest_start: float
+    slowest_start: float
+
+
+class Progress(Record, frozen=True):
+    launches: int
+    allocations: tuple[Allocation, ...]
+    lessons: dict[str, Lesson]
+    host_names: dict[str, str]
+    problem: str | None = None
+    retry_at: float | None = None
+    misfit: str | None = None
+
+
+STORED_AS: dict[type, type[Record]] = {
+    specs.Options: Options,
+    specs.Spec: Spec,
+    work.Identity: Identity,
+    NodeRow: Node,
+    cluster.Event: Event,
+    allocations.Plan: Plan,
+    allocations.Progress: Progress,
+}
+
+
+def pack(value: Struct) -> bytes:
+    return codec.encode(convert(value, STORED_AS[type(value)], from_attributes=True))
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    """Raises ValueError for data that is no such record."""
+    return convert(codec.decode(data, STORED_AS[kind]), kind, from_attributes=True)
+
+
+pack_options = lru_cache(maxsize=256)(pack)
+
+
+@lru_cache(maxsize=256)  # Also so that equal options are one object.
+def unpack_options(data: bytes) -> specs.Options:
+    return unpack(data, specs.Options)
