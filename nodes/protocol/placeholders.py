@@ -32,7 +32,9 @@ class CommandTemplate:
         self._variables = [(variable(name), name) for name in self._names if name != "command"]
         self._name = _split(spec.name, self._names)
         base, joint, rest = spec.cwd.partition(RELATIVE_TO + "{")
-        self._folder = [_split(it, self._names) for it in ((base, "{" + rest) if joint else (spec.cwd,))]
+        self._folder = [
+            _split(it, self._names) for it in ((base or "/", "{" + rest) if joint else (spec.cwd,))
+        ]
         self._has_one_folder = not any(map(names_in, self._folder))
         self.paths = [
             None if path is None else _split(path, (*self._names, "id", "attempt"))

@@ -30,3 +30,10 @@ def test_commands_and_calls_run_in_their_own_folders(shared, tmp_path):
         calls = client.options(cwd=tmp_path / "run{index}", reuse=True)
         seen = list(calls.map(lambda _: (os.getcwd(), os.environ["PWD"]), "ab"))
     assert seen == [(str(it), str(it)) for it in folders]
+
+
+def test_a_value_may_name_the_folder_in_full(shared, tmp_path):
+    (tmp_path / "near").mkdir()
+    options, lines = ("--each-line", "-", "--cwd", "{line}"), f"near\n{shared.work}"
+    done = shared.cli("run", *options, "--", "printenv", "PWD", input=lines, cwd=tmp_path)
+    assert done.stdout.split() == [f"{tmp_path}/near", str(shared.work)]

@@ -36,6 +36,7 @@ def test_a_filter_picks_just_the_members_whose_names_match(name, glob, values):
     [
         ("/here/./{line}/x", "a", "/here/a/x"),
         ("/here/./{line}/x", "/a", "/a/x"),
+        ("/./{line}", "a", "/a"),
         ("/here/runs/{line}", "/a", "/here/runs//a"),
         ("/here/{other}/${line}", "a", "/here/{other}/${line}"),
     ],

@@ -203,8 +203,9 @@ def test_a_temporary_folder_that_the_worker_lacks_is_replaced_by_its_own(spoiled
 
 def test_exported_functions_reach_a_script_and_without_any_it_is_run_by_sh(spoiled):
     functions = {"BASH_FUNC_my-module%%": '() { [[ $1 ]] && echo "loaded $1"; }'}
-    (spoiled.work / "todo").write_text("my-module a; bash -c 'my-module b'")
-    assert spoiled.cli("run", "--commands", "todo", env=functions).stdout == "loaded a\nloaded b\n"
+    (spoiled.work / "todo").write_text(script := "my-module a; bash -c 'my-module b'")
+    for how in ("--commands", "todo"), ("--shell", script):
+        assert spoiled.cli("run", *how, env=functions).stdout == "loaded a\nloaded b\n"
     if not any(name.startswith("BASH_FUNC_") for name in spoiled.env):
         assert spoiled.cli("run", "--shell", "echo $0").stdout == "/bin/sh\n"
         assert spoiled.cli("run", "--commands", "-", input="echo $0").stdout == "/bin/sh\n"

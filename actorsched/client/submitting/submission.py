@@ -133,7 +133,9 @@ def argv_of(command: Command | None, given: JobOptions) -> tuple[str, ...]:
     argv = tuple([_text(word, "the command") for word in words])
     if not argv or not argv[0]:
         raise BadInput("there is no command; write it after --, as in `actorsched submit -- sleep 10`")
-    return (*placeholders.SHELL, " ".join(argv)) if given.get("shell") else argv
+    if given.get("shell"):
+        return *environment.shell_for(environment.packed_environment()), " ".join(argv)
+    return argv
 
 
 def _words(command: Command | None, is_for_shell: bool) -> Iterable[Any]:
@@ -173,7 +175,11 @@ def folder(cwd: Word | None) -> str:
         here = _shared_text(environment.current_folder())
     except FileNotFoundError:
         raise BadInput("the current folder has been deleted; change to another, or give --cwd") from None
-    return here if cwd is None else os.path.join(here, path)
+    if cwd is None:
+        return here
+    if path.startswith("{"):
+        return here.rstrip("/") + placeholders.RELATIVE_TO + path
+    return os.path.join(here, path)
 
 
 def _variables(env: Mapping[str, Word | int | float]) -> tuple[tuple[str, str], ...]:
