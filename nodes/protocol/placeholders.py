@@ -112,16 +112,22 @@ def named(spec: Spec, glob: str, jobs: range, values_of: Callable[[int], Values]
     if not (tail.endswith(literals[-1]) or literals[-1].endswith(tail)):
         return
     matches = re.compile(translate(glob.replace("[", "[[]"))).match
-    it = template(Spec(spec.name, (), "", columns=spec.columns), True)
+    columns = ("index", *spec.columns)
+    form = "".join(
+        it.replace("{", "{{").replace("}", "}}") if isinstance(it, str) else f"{{{columns.index(it[0])}}}"
+        for it in parts
+    ).format
+    needs_values = names_in(parts) != {"index"}
 
     def is_wanted(job: int) -> bool:
         try:
-            return bool(matches(it.name(it.fields(job, 1, values_of(job) if spec.columns else ()))))
-        except ValueError:  # It lacks its values.
+            name = form(job & ids.SINGLE, *values_of(job)) if needs_values else form(job & ids.SINGLE)
+        except IndexError:  # It lacks its values.
             return False
+        return matches(name) is not None
 
     for wanted, alike in groupby(jobs, is_wanted):
-        count = sum(1 for _ in alike)
+        count = len(list(alike))
         if wanted:
             yield jobs[:count]
         jobs = jobs[count:]

@@ -17,7 +17,9 @@ def texts(*words):
 
 
 @given(
-    st.tuples(texts("a", "b", "["), texts("{x}", "{index}", "-"), texts("a", "b")).map("{x}".join),
+    st.tuples(texts("a", "b", "[", "{", "{0}"), texts("{x}", "{index}", "-"), texts("a", "b")).map(
+        "{x}".join
+    ),
     texts("a", "b", "*", "?", "[", "1"),
     st.lists(texts("a", "b"), min_size=1, max_size=6),
 )
