@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from actorsched.client.client import Client
     from actorsched.client.functions.values import RemoteError
-    from actorsched.client.inside import current_job, fault
+    from actorsched.client.inside import checkpoint, current_job, fault
     from actorsched.client.job import Job
     from actorsched.client.listing import JobSummary
     from actorsched.client.results import CommandResult, JobFailed
@@ -30,6 +30,7 @@ __all__ = [
     "JobSummary",
     "NoDistributor",
     "RemoteError",
+    "checkpoint",
     "current_job",
     "fault",
 ]

@@ -37,7 +37,8 @@ SECTIONS = {
         "change.retry",
         "change.forget",
     ],
-    "Steer workers": ["workers.drain", "workers.resume", "workers.retire", "workers.move", "nodes.fault"],
+    "From inside a job": ["inside.checkpoint", "inside.fault"],
+    "Steer workers": ["workers.drain", "workers.resume", "workers.retire", "workers.move"],
     "Run the cluster": [
         "nodes.up",
         "nodes.down",

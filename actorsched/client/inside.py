@@ -12,7 +12,7 @@ class CurrentJob(NamedTuple):
     attempt: int  # From 1.
     worker: str
     slots: int
-    checkpoint: Path  # What a failed or evicted attempt leaves in this file, the next one finds there.
+    checkpoint: Path  # What an attempt renames to this path, the next one finds there.
 
 
 def current_job() -> CurrentJob | None:
@@ -43,6 +43,21 @@ def fault(reason: object, gpu: bool = False) -> None:
         raise BadInput("only a job can report a fault; from outside, use `actorsched drain`")
     text = printable(" ".join(str(reason).split())[:LONGEST_REASON])[:LONGEST_REASON] or "it gave no reason"
     job_line.ask(caller.worker, Complaint(caller.job, caller.attempt, text, bool(gpu)))
+
+
+def checkpoint() -> None:
+    """From inside a job: returns once its checkpoint file, as it is now, is on the distributor's disk.
+
+    It waits for as long as the distributor is away. It raises BadInput if there is no such file, if that is
+    too large, or outside a job.
+    """
+    from actorsched.client import job_line
+    from actorsched.nodes.protocol.errors import BadInput
+    from actorsched.nodes.protocol.messages.job_line import StoreCheckpoint
+
+    if (caller := job_line.caller()) is None:
+        raise BadInput("only a job can store a checkpoint; do this in the job, once it has written the file")
+    job_line.ask(caller.worker, StoreCheckpoint(caller.job, caller.attempt))
 
 
 def awaiting(intervals: Iterable[tuple[int, int]]) -> AbstractContextManager[None]:

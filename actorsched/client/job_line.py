@@ -12,6 +12,7 @@ from actorsched.actors import codec
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.messages import job_line
+from actorsched.nodes.protocol.messages.work import MOST_AWAITED
 
 
 class Caller(NamedTuple):
@@ -68,7 +69,7 @@ class Waits:
         with self._lock, contextlib.suppress(OSError):
             if union := ids.merge([it for wait in self._waits.copy() for it in wait]):
                 self._line = self._line or _connect(worker)
-                awaits = job_line.Awaits(job, attempt, union[: job_line.MOST_INTERVALS])
+                awaits = job_line.Awaits(job, attempt, union[:MOST_AWAITED])
                 self._line.send(codec.encode(awaits), socket.MSG_NOSIGNAL)
             elif (line := self._line) is not None:
                 self._line = None

@@ -1,17 +1,21 @@
-"""The actors that speak for the workers which have left a will, as their peers would have."""
+"""The actors that take in the wills which workers have left in the state folder."""
 
+import asyncio
 import contextlib
 import logging
-import os
-from collections.abc import Iterator
 
-from actorsched.actors import Actor, Exit, codec
-from actorsched.actors.peer import Received
+from msgspec.structs import replace
+
+from actorsched.actors import Actor, CallFailed, Exit, Pid
 from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol import wills
-from actorsched.nodes.protocol.messages.work import Ack, Farewell, FromWorker, Hello, Report, ToWorker
+from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
+from actorsched.nodes.protocol.messages.work import Checkpointed, Handover, Item
+from actorsched.nodes.scheduling.events import Heard
 
 log = logging.getLogger("actorsched.distributor")
+
+HEAD_START = 10.0  # At most. On a full disk a will cannot be taken in, and clients must still get through.
 
 
 class WillFinder(Resource):
@@ -34,49 +38,47 @@ class Heirs(Actor):
         self._known: set[str] = set()
 
     async def init(self) -> None:
-        await self.handle(wills.find(self._folder, with_drafts=True))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HEAD_START):
+                for heir in self._take_in(wills.find(self._folder, with_drafts=True)):
+                    await heir.exited()
 
     async def handle(self, message: set[str] | Exit) -> None:
         """An heir that was cut off has kept the will, for the next distributor."""
         if isinstance(message, set):
-            for path in message - self._known:
-                self.spawn_link(_Heir(path))
-            self._known = message
+            self._take_in(message)
+
+    def _take_in(self, paths: set[str]) -> list[Pid]:
+        new, self._known = paths - self._known, paths
+        return [self.spawn_link(_Heir(path)) for path in new]
 
 
 class _Heir(Actor):
     def __init__(self, path: str) -> None:
-        self._path, self._messages = path, _read(path)
-        self._heartbeat: list[FromWorker] = []  # So that a long will does not outlast its lease.
+        self._path = path
 
     async def init(self) -> None:
-        self._send_next_report()
-
-    async def handle(self, message: ToWorker) -> None:
-        if isinstance(message, Ack):
-            self._send_next_report()
-        elif isinstance(message, Farewell):
-            self._finish()
-
-    def _send_next_report(self) -> None:
-        said = self._heartbeat.copy()
-        for message in self._messages:
-            said.append(message)
-            if isinstance(message, Hello):
-                self._heartbeat = [message.heartbeat]
-            elif isinstance(message, Report):
-                self.send("distributor", Received(self.pid, said))
-                return
-        self._finish()
-
-    def _finish(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._path)
+        try:
+            for message in wills.read(self._path):
+                if isinstance(message, Handover):
+                    message = replace(message, items=[await self._with_size(it) for it in message.items])
+                await self.call("distributor", Heard(self.pid, message), timeout=None)
+            wills.delete(self._path)
+        except wills.Unreadable as problem:
+            log.warning("%s", problem)
+        except CallFailed:  # The distributor is being restarted, and so are we.
+            pass
         self.stop()
 
-
-def _read(path: str) -> Iterator[FromWorker]:
-    try:
-        yield from wills.read(path)
-    except (OSError, codec.Malformed) as error:
-        log.warning("cannot read all of %s, so some of its jobs may run again: %s", path, error)
+    async def _with_size(self, item: Item) -> Item:
+        """A will of version 1 lacks the size of a checkpoint whose every chunk had been stored already."""
+        if not isinstance(item, Checkpointed) or item.size != 0:
+            return item
+        size = 0
+        while True:
+            piece = await self.call("store", ReadStream(item.job, item.attempt, item.stream, size), None)
+            if not isinstance(piece, Piece):
+                return item
+            size += len(piece.data)
+            if piece.is_last:
+                return replace(item, size=size)

@@ -10,6 +10,7 @@ from actorsched.actors import Actor, Call, codec
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import job_line
 from actorsched.nodes.protocol.messages.job_line import Answer, Awaits
+from actorsched.nodes.protocol.messages.work import MOST_AWAITED, Awaiting
 
 _CREDENTIALS = struct.Struct("iII")
 ACCEPT_AGAIN_AFTER = 0.1
@@ -86,7 +87,7 @@ class JobListener(Actor):
         attempt = changed.job, changed.attempt
         waits = [it for it in self._waits.values() if (it.job, it.attempt) == attempt]
         union = ids.merge([interval for wait in waits for interval in wait.intervals])
-        self.system.cast("worker", Awaits(*attempt, union))
+        self.system.cast("worker", Awaiting(*attempt, tuple(union[:MOST_AWAITED])))
 
 
 def _answer(connection: socket.socket, refusal: str | None) -> None:

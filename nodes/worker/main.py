@@ -18,6 +18,7 @@ from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.processes import descendants
 from actorsched.nodes.worker.tree import worker_tree
+from actorsched.nodes.worker.warden.inotify import Inotify
 from actorsched.nodes.worker.warden.launch_gate import Gate
 from actorsched.nodes.worker.warden.warden_link import WardenLink
 
@@ -26,9 +27,9 @@ log = logging.getLogger("actorsched.worker")
 FINAL_EXIT_CODES = 0, AccessRefused.exit_code  # After any other, the warden starts a new worker.
 
 
-def run(config: Config, channel: socket.socket, gate: Gate, warden: int) -> int:
+def run(config: Config, channel: socket.socket, gate: Gate, warden: int, inotify: Inotify | None) -> int:
     """Returns the exit code."""
-    link = WardenLink(channel, gate, warden, config.starts_left)
+    link = WardenLink(channel, gate, warden, config.starts_left, inotify)
     try:
         descendants.wake_when_orphaned()
         os.setsid()  # The terminal's signals are the warden's to count and pass on.
@@ -42,7 +43,7 @@ def run(config: Config, channel: socket.socket, gate: Gate, warden: int) -> int:
         return 1
     finally:
         if os.getppid() != warden:
-            link.clean_up_alone()
+            link.clean_up_alone(config.locator)
     return 0
 
 

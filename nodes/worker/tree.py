@@ -6,6 +6,7 @@ from actorsched.actors import Child, Strategy, Supervisor
 from actorsched.actors.threads import Sampler, ThreadActor
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.gpus.sensor import SHORTEST_PERIOD, GpuSensor
+from actorsched.nodes.worker.handover import Courier
 from actorsched.nodes.worker.job_listener import JobListener
 from actorsched.nodes.worker.processes.process_trees import Trees
 from actorsched.nodes.worker.processes.sweeper import Sweeper
@@ -16,7 +17,7 @@ from actorsched.nodes.worker.worker import Worker
 
 
 def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | None], None]) -> Supervisor:
-    trees = Trees()
+    trees, folder = Trees(), warden.gate.folder
     gpus = Child(
         "gpus",
         lambda: Sampler(GpuSensor(config.gpus, trees, warden.pid), SHORTEST_PERIOD, "worker"),
@@ -29,6 +30,9 @@ def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | 
             # Threads that can block. Each is restarted alone, so that no job dies with one.
             Child("sweeper", lambda: Sampler(Sweeper(trees, warden.pid), 0.5, "worker"), backoff=True),
             Child("folder", lambda: ThreadActor(FolderReader(config.locator)), shutdown=0.5, backoff=True),
+            Child(
+                "courier", lambda: ThreadActor(Courier(config.locator, folder)), shutdown=0.5, backoff=True
+            ),
             Child("worker", lambda: Worker(config, trees, warden, quit)),  # And its jobs and hooks.
             Child("job line", lambda: JobListener(trees.worker_id), backoff=True),
             *([] if config.gpus.is_nothing else [gpus]),

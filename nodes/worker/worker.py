@@ -12,23 +12,29 @@ from msgspec import Struct
 
 from actorsched.actors import Actor, Call, Down, Exit, Monitor, Pid, Reason, Shutdown, Timer
 from actorsched.actors.peer import Received
-from actorsched.nodes.protocol import ids, wills
+from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.calls import PYTHON
 from actorsched.nodes.protocol.errors import AccessRefused
 from actorsched.nodes.protocol.messages import live_views
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
-from actorsched.nodes.protocol.messages.job_line import Awaits, Complaint
-from actorsched.nodes.protocol.messages.work import Attempt, Check, Ended, Gone, Identity, Load
+from actorsched.nodes.protocol.messages.job_line import Complaint, StoreCheckpoint
+from actorsched.nodes.protocol.messages.work import Attempt, Awaiting, Check, Ended, Gone, Identity, Load
 from actorsched.nodes.protocol.processes import clock, this_process
 from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.worker import handover
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.functions.pool import Tidy
 from actorsched.nodes.worker.hooks import hook, node_hooks
-from actorsched.nodes.worker.hooks.job_hooks import Escort, Site
-from actorsched.nodes.worker.jobs.job import Job, Remains
+from actorsched.nodes.worker.hooks.job_hooks import Escort
+from actorsched.nodes.worker.jobs.checkpoint_sender import CheckpointSender
+from actorsched.nodes.worker.jobs.checkpoints import Owner, Tracker
+from actorsched.nodes.worker.jobs.input_supplier import TidyCheckpoints
+from actorsched.nodes.worker.jobs.job import Job, Refusal, Remains
+from actorsched.nodes.worker.jobs.launch_errors import CannotStart
 from actorsched.nodes.worker.jobs.launcher import Launcher
+from actorsched.nodes.worker.jobs.site import Site
 from actorsched.nodes.worker.processes.process_trees import Trees
 from actorsched.nodes.worker.spool import DiskSpool
 from actorsched.nodes.worker.uplink import NewPeer
@@ -36,9 +42,15 @@ from actorsched.nodes.worker.warden.warden_link import WardenLink
 
 log = logging.getLogger("actorsched.worker")
 
+HOLD_GREETING = 10.0  # At most, as a home folder may hang.
+
 
 class _Wake(Struct, frozen=True):
     """The agent wants its `Flush`."""
+
+
+class _Greet(Struct, frozen=True):
+    new: NewPeer
 
 
 class Worker(Actor):
@@ -66,13 +78,21 @@ class Worker(Actor):
         self._pulse_reader: Monitor | None = None
         self._alarm: Timer | None = None
         self._alarm_at = math.inf
-        self._jobs_have_ended = self._has_left_a_will = False
+        self._jobs_have_ended = False
+        self._ungreeted: NewPeer | None = None
+        self._checkpoints = Tracker(self._launcher.checkpoints, warden.inotify)
         self._refusal: AccessRefused | None = None
 
     async def init(self) -> None:
         self._trees.reset(self._agent.identity.id)
         self._warden.attach(self._agent.identity.id, self.pid.deliver)
-        self._site = Site(self._config.hooks, self._launcher, self._trees, self._warden, self.pid)
+        self._sender = self.spawn_link(
+            CheckpointSender(self._checkpoints, self._agent.slots.running, self.pid)
+        )
+        self._site = Site(
+            self._config.name, self._config.hooks, self._launcher, self._trees, self._warden, self.pid,
+            self._checkpoints, self._sender,
+        )  # fmt: skip
         self.send(self.pid, _Wake())  # Its checks and its clocks do not wait for a distributor.
 
     async def handle(self, message: Any) -> None:
@@ -86,16 +106,24 @@ class Worker(Actor):
                     elif peer is self._peer:
                         self._feed(each)
                 self._launcher.plan_ahead(self._agent.slots.backlog.values())
-            case Call(Complaint() as complaint):
-                message.reply(self._hear(complaint))
-            case Awaits():
-                pass
-            case NewPeer(peer, connected):
+            case Call(Complaint() | StoreCheckpoint()):
+                self._hear(message)
+            case Awaiting(job, number, intervals):
+                awaiting = self._launcher.inputs.awaiting
+                (awaiting.add if intervals else awaiting.discard)((job, number))
+                self._feed(message)
+            case NewPeer(peer):
                 self._hang_up()
                 self._feed(events.Disconnected())
                 self._peer = peer
                 self.link(peer)
-                self._feed(connected)
+                self._prepare_to_greet(message)
+            case _Greet(new):
+                if new is self._ungreeted and new.peer is self._peer:
+                    self._ungreeted = None
+                    self._feed(new.connected)
+            case Exit(sender, reason) if sender is self._sender:
+                self.stop(reason)
             case Exit(sender, reason) if sender in self._node_hooks:
                 self._feed(self._node_hooks.pop(sender)(hook.result_of(reason)))
             case Exit(sender):
@@ -115,8 +143,10 @@ class Worker(Actor):
             case Load():
                 self._feed(message)
                 if self._jobs_have_ended:
-                    self._jobs_have_ended = False
-                    self._launcher.tidy(self._jobs)
+                    self._tidy()
+            case Call(TidyCheckpoints()):
+                self._tidy()
+                message.reply(None)
             case list():  # From the sweeper, each an `OverMemory`.
                 for excess in message:
                     self._feed(excess)
@@ -151,29 +181,62 @@ class Worker(Actor):
             lost = Ended(*attempt, Outcome.LOST, f"its actor on the worker crashed: {reason!r}")
             self._supervise(attempt, Remains(self._trees, lost))
 
-    def _hear(self, complaint: Complaint) -> str | None:
-        """Returns why it is refused."""
-        attempt, name = (complaint.job, complaint.attempt), ids.show(complaint.job)
+    def _tidy(self) -> None:
+        """Should we die before an ending is stored, the attempt's checkpoint is needed still."""
+        unheard = [*self._agent.outbox.ended, *self._agent.slots.unjudged]
+        self._jobs_have_ended = bool(unheard)
+        self._launcher.tidy([*self._jobs, *unheard])
+
+    def _prepare_to_greet(self, new: NewPeer) -> None:
+        """What earlier workers here have left goes first, or we could be sent their jobs to run again."""
+        identity = self._agent.identity
+        self._checkpoints.claim(Owner(identity.id, identity.process, new.connected.cluster))
+        self._ungreeted, greet = new, _Greet(new)
+        self.cast("courier", Call(handover.HandIn(identity.id), lambda _: self.pid.deliver(greet)))
+        if self._jobs:  # Their lease cannot wait.
+            self.send(self.pid, greet)
+        else:
+            self.send_after(HOLD_GREETING, greet)
+
+    def _hear(self, call: Call) -> None:
+        """A job's question. The reply says why it is refused, if it is."""
+        question: Complaint | StoreCheckpoint = call.request
+        attempt, name = (question.job, question.attempt), ids.show(question.job)
         if (job := self._agent.slots.running.get(attempt)) is None:
-            return f"job {name} is not running on worker {self._config.name} any more"
-        if complaint.about_gpus and not job.start.gpus:
-            return f"job {name} has no GPU; report a fault of the whole node instead"
-        reason = f"job {name} reported a fault: {complaint.reason}"[:LONGEST_REASON]
-        fault = Fault(Cause.JOB, reason, job.start.gpus if complaint.about_gpus else ())
-        self._feed(events.FaultReported(attempt, fault))
-        return None
+            call.reply(f"job {name} is not running on worker {self._config.name} any more")
+        elif isinstance(question, StoreCheckpoint):
+            self.send(self._sender, call)
+        elif question.about_gpus and not job.start.gpus:
+            call.reply(f"job {name} has no GPU; report a fault of the whole node instead")
+        else:
+            reason = f"job {name} reported a fault: {question.reason}"[:LONGEST_REASON]
+            fault = Fault(Cause.JOB, reason, job.start.gpus if question.about_gpus else ())
+            self._feed(events.FaultReported(attempt, fault))
+            call.reply(None)
 
     def _on_checked(self, gone: Gone | None) -> None:
+        """`Gone` voids whatever of that worker is handed in later."""
+
+        def on_handed_in(is_complete: bool) -> None:
+            if is_complete:
+                self.send(self.pid, gone)
+
         if gone is not None:
-            self.send(self.pid, gone)
+            self.cast("courier", Call(handover.HandIn(self._agent.identity.id, gone.worker), on_handed_in))
 
     def _launch(self, launch: events.Launch) -> None:
         attempt = launch.start.job, launch.start.attempt
+        if problem := self._warden.gate.problem:
+            reason = f"worker {self._config.name} cannot write in {self._warden.gate.folder}: {problem}"
+            self._feed(events.Delayed(attempt))
+            ended = CannotStart(reason, worker_lacks=True).as_ending(attempt, time.time())
+            self._supervise(attempt, Refusal(ended))
+            return
         is_escorted = self._has_job_hooks or launch.start.gpus
         if is_escorted or not self._launcher.is_trusted(launch):
             launch.is_delayed = True
             self._feed(events.Delayed(attempt))  # A message could come after its start has been reported.
-        job = self._escort(launch) if is_escorted else Job(launch, self._launcher, self._trees, self.pid)
+        job = self._escort(launch) if is_escorted else Job(launch, self._site)
         self._supervise(attempt, job)
 
     def _escort(self, launch: events.Launch) -> Escort:
@@ -191,15 +254,6 @@ class Worker(Actor):
         self._jobs[attempt] = job = self.spawn_link(actor)
         self._attempts[job] = attempt
 
-    def _leave_a_will(self) -> None:
-        if (folder := self._config.locator.folder) is not None and self._agent.outbox.ended:
-            try:
-                wills.write(folder, self._agent.identity.id, self._agent.will(clock()))
-                self._has_left_a_will = True
-                log.info("the distributor will find them in %s", folder)
-            except OSError as error:
-                log.warning("those jobs will run again, as it cannot write in %s: %s", folder, error.strerror)
-
     def _hang_up(self) -> None:
         if (peer := self._peer) is not None:
             self._peer = None
@@ -215,10 +269,13 @@ class Worker(Actor):
                         self.send(self._peer, message)
                 case events.Resume(Pid() as writer):
                     self.send(writer, instruction)
+                case events.Stored():
+                    self.send(self._sender, instruction)
                 case events.Stop(attempt):
                     self.send(self._jobs[attempt], instruction)
                 case events.Guard(until):
                     self._warden.guard(until)
+                    self._checkpoints.keep_folder()
                 case events.Freeze():
                     self._warden.freeze()
                 case events.Thaw(until):
@@ -235,10 +292,11 @@ class Worker(Actor):
                 case events.Quit(said_goodbye):
                     if said_goodbye:
                         self._hang_up()  # Or the end of the connection would be logged as a loss.
-                    else:
-                        self._leave_a_will()
-                    # The warden's word that we are gone could overtake a will, and void it.
-                    self._warden.detach(said_goodbye or self._has_left_a_will)
+                    elif self._agent.outbox.ended:
+                        handover.leave_will(
+                            self._config.locator, self._agent.identity.id, self._agent.handover()
+                        )
+                    self._warden.detach(said_goodbye)
                     self._quit(self._refusal)
                 case events.Log(text):
                     log.info("%s", text)

@@ -37,7 +37,7 @@ def test_drain_now_and_move_carry_a_job_and_its_checkpoint_to_other_workers_for_
     cluster.distributor()
     cluster.worker(1, name="a")
     channel = cluster.channel()
-    save = "echo $ACTORSCHED_WORKER >> $ACTORSCHED_CHECKPOINT"
+    save = "file=$ACTORSCHED_CHECKPOINT; echo $(cat $file) $ACTORSCHED_WORKER > $file.new; mv $file.new $file"
     job = cluster.submit(f"{save}; {channel.say('$(echo $(cat $ACTORSCHED_CHECKPOINT))')}; sleep 1000")
     assert channel.hear() == "a"
     cluster.worker(1, name="b")

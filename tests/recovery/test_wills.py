@@ -1,16 +1,28 @@
 """A worker has to go while no distributor runs."""
 
+import os
 import shutil
 import signal
 
 import pytest
+from msgspec.structs import fields
 
-from actorsched.actors import codec
-from actorsched.nodes.protocol import wills
-from actorsched.nodes.protocol.messages.work import Ended, Report
+from actorsched.nodes.protocol import will_formats, wills
+from actorsched.nodes.protocol.messages.health import Cause, Fault
+from actorsched.nodes.protocol.messages.work import Ended, Gone, Handover, Output
 from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.transport.access import Access, Locator
+from actorsched.nodes.worker import handover
 from tests.harness import DEADLINE, IDLE, until
+from tests.wire.nonsense import SEEDS, Nonsense
 from tests.worker.support import outcomes
+
+WORKER = "0123456789abcdef"
+
+
+def write_will(folder, messages):
+    wills.Draft(str(folder), WORKER).finish(messages)
+    return folder / f"will.{WORKER}"
 
 
 def test_the_outcomes_output_and_checkpoints_of_a_worker_that_left_reach_the_next_distributor(cluster):
@@ -71,19 +83,87 @@ def test_a_distributor_that_was_only_stalled_takes_in_a_will_and_leaves_other_fi
     until(lambda: list(cluster.folder.glob("will.*")) == [own], "the will to be deleted")
 
 
-def test_a_damaged_will_says_nothing_that_its_worker_did_not(tmp_path):
-    said = [Report(it, [Ended(it, 1, Outcome.SUCCEEDED, result_size=2, result=b"42")]) for it in (1, 2, 3)]
-    wills.write(tmp_path, "w", said)
-    whole = (path := tmp_path / "will.w").read_bytes()
-    assert list(wills.read(path)) == said
-    each = len(whole) // 3
-    flipped = [
-        (at // each, whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]) for at in range(len(whole))
-    ]
-    cut = [(at // each, whole[:at]) for at in range(len(whole)) if at % each]
-    for sound, damaged in *flipped, *cut, (1, whole[:each] + whole[-each:]), (0, bytes(len(whole))):
+@pytest.mark.parametrize("successor", ["starts later", "is there already"])
+def test_a_worker_with_only_a_join_string_keeps_its_will_for_the_next_worker_there(cluster, successor):
+    distributor = cluster.distributor("--lease", "5m")
+    home, said, gate = cluster.root / "home", cluster.channel(), cluster.channel()
+    env = {"ACTORSCHED_JOIN": cluster.cli("join-string").stdout.strip(), "XDG_STATE_HOME": str(home)}
+    worker = cluster.worker(2, "--epilog", said.say("$ACTORSCHED_OUTCOME"), env=env)
+    script = f"{said.say()}; {gate.wait}; echo $ACTORSCHED_JOB_ID >> ran; echo end"
+    jobs = [cluster.submit(script), cluster.submit(script, "--once")]
+    said.hear(), said.hear()
+    if successor == "is there already":
+        cluster.worker(2, env=env)
+    distributor.crash()
+    gate.tell(2)
+    assert [said.hear(), said.hear()] == ["succeeded"] * 2
+    worker.terminate()
+    worker.await_log("waiting up to 10 s")
+    worker.send_signal(signal.SIGINT)
+    assert worker.wait(DEADLINE) == 0
+    (will,) = home.glob("*/will.*")
+    assert [it.stat().st_mode & 0o077 for it in (will, will.parent)] == [0, 0]
+
+    cluster.distributor("--lease", "5m")
+    if successor == "starts later":
+        cluster.worker(2, env=env, ready=False)
+
+    cluster.wait(*jobs)
+    assert [(outcomes(cluster, it), cluster.ask("logs", it)) for it in jobs] == [(["succeeded"], "end\n")] * 2
+    assert sorted((cluster.work / "ran").read_text().split()) == jobs
+    until(lambda: not will.exists(), "the will to be deleted")
+    until(lambda: len(cluster.json("workers")) == 1, "its worker to have left")
+
+
+def test_a_will_goes_to_the_first_private_folder_that_takes_it(tmp_path, monkeypatch):
+    locator = Locator(join=Access(("127.0.0.1",), 1, "ab" * 32, "token").join_string())
+    (home := tmp_path / "home").write_text("no folder")
+    monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    monkeypatch.setattr(handover, "SHARED_PLACE", str(tmp_path))
+
+    assert handover.leave_will(locator, WORKER, said := [Gone(WORKER, "left")])
+
+    (will,) = tmp_path.glob(f"actorsched-wills-{'ab' * 8}-{os.getuid()}/*")
+    assert list(wills.read(str(will))) == said
+    will.unlink()
+    will.parent.chmod(0o777)
+    assert not handover.leave_will(locator, WORKER, said)
+    assert not list(will.parent.iterdir())
+
+
+def test_a_will_of_a_newer_release_is_left_alone(cluster, monkeypatch):
+    cluster.folder.mkdir()
+    monkeypatch.setattr(wills, "VERSION", 3)
+    before = (will := write_will(cluster.folder, [Gone(WORKER, "left")])).read_bytes()
+
+    distributor, worker = cluster.distributor(), cluster.worker()
+
+    for node in distributor, worker:
+        assert f"{will} is left alone: a newer release of actorsched wrote it, in format 3" in node.log
+    assert will.read_bytes() == before
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_will_keeps_every_field_of_what_it_reports(tmp_path, seed):
+    for message, record in will_formats.RECORDS.items():
+        assert [it.name for it in fields(record)] == [it.name for it in fields(message)]
+    draw, kinds = Nonsense(seed), [it for it in will_formats.RECORDS if "job" in it.__struct_fields__]
+    said = [Handover(WORKER, [draw.of(it) for it in kinds]) for _ in range(30)]
+    said.append(Handover(WORKER, [Ended(1, 1, Outcome.EVICTED, fault=Fault(Cause.JOB, "\udcff", ("a",)))]))
+    assert list(wills.read(str(write_will(tmp_path, [*said, gone := draw.of(Gone)])))) == [*said, gone]
+
+
+def test_a_damaged_will_says_nothing_that_its_worker_did_not(tmp_path, caplog):
+    said = [Handover(WORKER, [Output(it, 1, 3, 0, b"42")]) for it in (1, 2, 3)]
+    title = len(write_will(tmp_path, []).read_bytes())
+    whole = (path := write_will(tmp_path, said)).read_bytes()
+    assert list(wills.read(str(path))) == said
+    each = (len(whole) - title) // 3
+    sound = [max(0, (at - title) // each) for at in range(len(whole))]
+    flipped = [(it, whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]) for at, it in enumerate(sound)]
+    cut = [(it, whole[:at]) for at, it in enumerate(sound) if at < title or (at - title) % each]
+    for count, damaged in *flipped, *cut, (1, whole[: title + each] + whole[-each:]), (0, bytes(len(whole))):
         path.write_bytes(damaged)
-        heard = []
-        with pytest.raises(codec.Malformed):
-            heard.extend(wills.read(path))
-        assert heard == said[:sound]
+        caplog.clear()
+        assert list(wills.read(str(path))) == said[:count]
+        assert "so some of its jobs may run again" in caplog.text

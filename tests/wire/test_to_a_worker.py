@@ -140,3 +140,20 @@ async def test_nonsense_on_the_line_from_jobs_is_refused_and_drains_nothing(clus
                 assert not line.recv(job_line.LONGEST_MESSAGE)
         await overseer.end()
         assert "fault" not in overseer.worker.log.replace(str(cluster.root), "")
+
+
+async def test_a_checkpoint_of_another_size_than_was_stored_is_named_and_not_handed_to_the_job(cluster):
+    async with mock_distributor(cluster.folder) as lines:
+        await (overseer := Overseer(cluster, lines, seed=0)).welcome()
+        spec = Spec("resumed", ("true",), str(cluster.work))
+        start = work.Start(BYSTANDER, 2, spec, Options(), b"known", (), checkpoint=1, checkpoint_size=5)
+        overseer.answers.of = lambda _: payloads.Piece(b"ha", is_last=True)
+        await overseer.line.tell(start)
+        async with asyncio.timeout(DEADLINE):
+            while overseer.ended is None:
+                await overseer.hear()
+        assert overseer.ended.reason.startswith(
+            "its checkpoint from attempt 1 is damaged: it has 2 bytes, not 5"
+        )
+        assert (overseer.ended.outcome, overseer.ended.run_time) == ("failed", None)
+        await overseer.line.tell(work.Farewell())

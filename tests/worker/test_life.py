@@ -1,7 +1,6 @@
 """Time limits, retirement and idleness."""
 
 import itertools
-import os
 import time
 
 import pytest
@@ -9,16 +8,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actorsched.nodes.worker import walltime
-from actorsched.nodes.worker.jobs import checkpoints
 from tests.harness import DEADLINE, IDLE, until
 from tests.recovery.machines import StillClock
 from tests.worker.support import FOREVER, outcomes, worker_of
 
 
+def saving(text):
+    return f"echo {text} > $ACTORSCHED_CHECKPOINT.new; mv $ACTORSCHED_CHECKPOINT.new $ACTORSCHED_CHECKPOINT"
+
+
 def test_before_its_time_is_up_a_worker_evicts_what_runs_and_the_job_resumes_elsewhere(cluster):
     cluster.distributor("--lease", "5m")
     said, clock = cluster.channel(), StillClock(cluster.root / "clock")
-    save = f"echo step 7 > $ACTORSCHED_CHECKPOINT; {said.say()}"  # And then it goes on, until it is killed.
+    save = f"{saving('step 7')}; {said.say()}"  # And then it goes on, until it is killed.
     script = f"cat $ACTORSCHED_CHECKPOINT && exit; trap '{save}' TERM; {said.say()}; {IDLE}"
     job, long = cluster.submit(script, "--grace", "1m"), cluster.submit("true", "--time", "1h")
     worker = cluster.worker(2, "--time-limit", "200s", program=clock.program, ready=False)
@@ -43,7 +45,7 @@ def await_start(cluster, clock, job, now):
 def test_a_job_that_is_evicted_again_and_again_with_the_same_old_checkpoint_is_stopped(cluster):
     cluster.distributor("--lease", "5m")
     said, clock = cluster.channel(), StillClock(cluster.root / "clock")
-    script = f"cat $ACTORSCHED_CHECKPOINT || echo 1 > $ACTORSCHED_CHECKPOINT; {said.say()}; {FOREVER}"
+    script = f"cat $ACTORSCHED_CHECKPOINT || {{ {saving(1)}; }}; {said.say()}; {FOREVER}"
     job = cluster.submit(script, "--grace", 0)
     for life in range(1, 5):  # Only in the first is the checkpoint new.
         worker = cluster.worker(1, "--time-limit", "200s", program=clock.program, ready=False)
@@ -88,7 +90,7 @@ def test_under_slurm_a_long_grace_ends_in_time_to_send_the_checkpoint(cluster):
     cluster.distributor()
     slurm = {"SLURM_JOB_ID": "12", "PATH": f"{cluster.work}:{cluster.env['PATH']}"}
     warden, said = cluster.worker(env=slurm), cluster.channel()
-    stubborn = f"trap '' TERM; echo saved > $ACTORSCHED_CHECKPOINT; {said.say()}; sleep 600"
+    stubborn = f"trap '' TERM; {saving('saved')}; {said.say()}; sleep 600"
     job = cluster.submit(f"cat $ACTORSCHED_CHECKPOINT || {{ {stubborn}; }}", "--grace", "10m")
     said.hear()
     warden.terminate()
@@ -103,15 +105,6 @@ def test_every_form_of_slurms_time_left_is_read(seconds):
     days, hours, rest = seconds // 86400, seconds // 3600 % 24, f"{seconds // 60 % 60:02}:{seconds % 60:02}"
     text = f"{days}-{hours:02}:{rest}" if days else f"{hours}:{rest}" if hours else rest.removeprefix("0")
     assert walltime.read_time_left(text + "\n") == seconds
-
-
-def test_a_checkpoint_counts_as_new_when_it_is_written_even_with_the_same_text(tmp_path):
-    (path := tmp_path / "checkpoint").write_text("model.pt")
-    given = checkpoints.hand_over(os.fsencode(path))
-    path.read_text()
-    assert checkpoints.stamp(os.fsencode(path)) == given
-    path.write_text("model.pt")
-    assert checkpoints.stamp(os.fsencode(path)) != given
 
 
 def test_a_worker_retires_after_n_starts_even_if_it_is_restarted_in_between(cluster):

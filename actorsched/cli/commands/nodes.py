@@ -1,4 +1,4 @@
-"""`distributor`, `worker`, `up`, `down`, `join-string`, `salvage` and `fault`."""
+"""`distributor`, `worker`, `up`, `down`, `join-string` and `salvage`."""
 
 import contextlib
 import gc
@@ -191,20 +191,3 @@ def salvage() -> None:
     from actorsched.nodes.distributor.store.damage import salvage
 
     print(salvage.run(state_folder(given_folder())))
-
-
-@click.command()
-@click.option("--gpu", is_flag=True, help="Only this job's GPUs are broken.")
-@click.argument("reason", nargs=-1, required=True)
-def fault(gpu: bool, reason: tuple[str, ...]) -> None:
-    """From inside a job: say that its node or GPU is broken.
-
-    That is drained, and the job is stopped and runs again elsewhere, with no retry used.
-
-    \b
-      actorsched fault 'the scratch disk is read-only'
-      actorsched fault --gpu 'CUDA does not start'
-    """
-    from actorsched.client import inside
-
-    inside.fault(" ".join(reason), gpu)

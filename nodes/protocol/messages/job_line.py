@@ -8,9 +8,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol.messages.health import Reason
+from actorsched.nodes.protocol.messages.work import MOST_AWAITED
 from actorsched.nodes.protocol.specs import Interval, JobId
 
-MOST_INTERVALS = 2000
 LONGEST_MESSAGE = 64 << 10
 
 
@@ -31,7 +31,7 @@ class StoreCheckpoint(_FromJob, frozen=True):
 class Awaits(_FromJob, frozen=True):
     """The job waits for these jobs, until the connection closes or says otherwise. It has no answer."""
 
-    intervals: Annotated[list[Interval], Meta(max_length=MOST_INTERVALS)]
+    intervals: Annotated[list[Interval], Meta(max_length=MOST_AWAITED)]
 
 
 class Answer(Struct, frozen=True, array_like=True):

@@ -7,7 +7,6 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -16,32 +15,18 @@ from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fau
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.worker.config import Hooks
 from actorsched.nodes.worker.core.events import Exited, Launch, NotLaunched, RanShort, Stop
 from actorsched.nodes.worker.hooks import hook
 from actorsched.nodes.worker.hooks.hook import Command, Hook, HookEnded
 from actorsched.nodes.worker.jobs.job import Job
 from actorsched.nodes.worker.jobs.launch_errors import CannotStart, Shortage
-from actorsched.nodes.worker.jobs.launcher import Launcher
 from actorsched.nodes.worker.jobs.paths import in_order_of_use
 from actorsched.nodes.worker.jobs.scout import Answered, Scout
-from actorsched.nodes.worker.processes.process_trees import Trees
-from actorsched.nodes.worker.warden.warden_link import WardenLink
+from actorsched.nodes.worker.jobs.site import Site
 
 log = logging.getLogger("actorsched.worker")
 
 Step = Callable[[], None]
-
-
-@dataclass(frozen=True)
-class Site:
-    """What all the escorts of a worker share."""
-
-    hooks: Hooks
-    launcher: Launcher
-    trees: Trees
-    warden: WardenLink
-    worker: Pid
 
 
 class Escort(Actor):
@@ -152,9 +137,7 @@ class Escort(Actor):
             self._exit(CannotStart(problem).as_ending(self._attempt, time.time()))
 
     def _launch_job(self) -> None:
-        self._job = self.spawn_link(
-            Job(self._launch, self._site.launcher, self._site.trees, self._site.worker)
-        )
+        self._job = self.spawn_link(Job(self._launch, self._site))
 
     def _after_job(self, reason: object) -> None:
         if not (isinstance(reason, Shutdown) and isinstance(ended := reason.detail, Ended)):

@@ -1,89 +1,288 @@
-"""The file that an attempt may leave for the next."""
+"""The folder of a worker's checkpoints, and which of the files in it are whole.
+
+A file is whole if it was renamed into place, or if its job vouched for it or exited by itself. Nothing on a
+file says so for sure. So the worker keeps a note for each on disk, for whoever cleans up after its death.
+"""
 
 import contextlib
-import glob
+import logging
 import os
+import re
 import stat
 import time
 from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import Struct
 
 from actorsched.nodes.protocol.messages.work import (
-    CHECKPOINT,
     LARGEST_CHECKPOINT,
     Attempt,
     Checkpointed,
-    Ended,
     Output,
+    ProcessId,
 )
 from actorsched.nodes.worker.warden import scratch
+from actorsched.nodes.worker.warden.inotify import Inotify
 
-CHUNK = 256 << 10
+log = logging.getLogger("actorsched.worker")
+
+CHUNK, CHUNKS_AT_ONCE = 256 << 10, 4
+_NAME = re.compile(rb"checkpoint-([0-9a-f]{1,16})-(\d{1,19})")
 
 
-Stamp = tuple[int, int, int]
+class Stamp(NamedTuple):
+    """It changes when the file is written, even with the same text: that may be the path of a newer model."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class State(StrEnum):
+    IN_PLACE = "p"  # It may be half written.
+    WHOLE = "w"
+    STORED = "s"
+
+
+class Note(NamedTuple):
+    state: State
+    stamp: Stamp
+
+
+class Owner(Struct, frozen=True):
+    worker: str
+    process: ProcessId
+    cluster: str  # The fingerprint of its certificate.
+    is_watched: bool = False  # By inotify.
 
 
 class Unusable(Exception):
     pass
 
 
+class Changed(Unusable):
+    def __init__(self) -> None:
+        super().__init__("it was written to while it was being stored")
+
+
 def stamp(path: bytes) -> Stamp | None:
-    """It changes when the file is written, even with the same text: that may be the path of a newer model."""
     try:
-        status = os.stat(path)
+        return Stamp.of(os.stat(path))
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def hand_over(path: bytes) -> Stamp | None:
-    """The file is backdated, or a write within the same tick of the clock would not show."""
-    os.utime(path, (earlier := time.time() - 2, earlier))
-    return stamp(path)
-
-
-def collect(path: bytes, attempt: Attempt) -> list[Output] | None:
-    """None if there is none."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise Unusable("it is not a file")
-            data = file.read(LARGEST_CHECKPOINT + 1)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise Unusable(error.strerror) from None
-    if len(data) > LARGEST_CHECKPOINT:
-        raise Unusable(f"it is past the limit of {LARGEST_CHECKPOINT >> 20} MiB")
-    return [Output(*attempt, CHECKPOINT, at, data[at : at + CHUNK]) for at in range(0, len(data), CHUNK)]
-
-
-def after(ended: Ended, path: bytes, given: Stamp | None) -> tuple[Ended, list[Output | Checkpointed]]:
-    if stamp(path) == given:
-        return ended, []
-    try:
-        chunks = collect(path, (ended.job, ended.attempt))
-    except Unusable as problem:
-        return replace(ended, reason=f"{ended.reason}; its checkpoint was not kept, as {problem}"), []
-    size = None if chunks is None else sum(len(it.data) for it in chunks)
-    return ended, [*(chunks or ()), Checkpointed(ended.job, ended.attempt, CHECKPOINT, size)]
 
 
 class Places:
     """Where attempts may leave one. Few do, so the folder is cleared now and then and not after each job."""
 
-    def __init__(self, folder: str) -> None:
-        self._prefix = os.path.join(os.fsencode(folder), b"checkpoint-")
+    def __init__(self, scratch_folder: str, name: str | None = None) -> None:
+        name = name or scratch.CHECKPOINTS + os.urandom(4).hex()  # Each worker under a warden has its own.
+        self.folder = os.fsencode(os.path.join(scratch_folder, name))
+        self.notes = os.path.join(self.folder, b"notes")
+        self.owner = os.path.join(self.notes, b"owner")
+        self._prefix = os.path.join(self.folder, b"checkpoint-")
 
     def of(self, attempt: Attempt) -> bytes:
         return self._prefix + b"%x-%d" % attempt
 
+    def note_of(self, attempt: Attempt) -> bytes:
+        return os.path.join(self.notes, os.path.basename(self.of(attempt)))
+
+    def attempts(self) -> list[Attempt]:
+        """Those that have a file."""
+        return [attempt for name in _names(self.folder) if (attempt := _attempt_of(name))]
+
+    def read_owner(self) -> Owner | None:
+        try:
+            with open(self.owner, "rb") as file:
+                return msgspec.json.decode(file.read(), type=Owner)
+        except (OSError, msgspec.DecodeError):
+            return None
+
     def tidy(self, live: Iterable[Attempt]) -> None:
         """What a job keeps beside its checkpoint, such as a draft of it, has a name that starts the same."""
-        kept = tuple(map(self.of, live))
-        for path in glob.glob(glob.escape(self._prefix) + b"*"):
-            if not path.startswith(kept):
-                with contextlib.suppress(OSError):
-                    scratch.remove(os.fsdecode(path)) if os.path.isdir(path) else os.unlink(path)
+        kept = tuple(os.path.basename(self.of(it)) for it in live)
+        for folder in self.folder, self.notes:
+            for name in _names(folder):
+                if name.startswith(b"checkpoint-") and not name.startswith(kept):
+                    with contextlib.suppress(OSError):
+                        path = os.path.join(folder, name)
+                        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+                        scratch.remove(os.fsdecode(path)) if is_folder else os.unlink(path)
+
+
+class Tracker:
+    """It follows what jobs do to their files, and keeps the notes."""
+
+    def __init__(self, places: Places, inotify: Inotify | None) -> None:
+        self.places, self.inotify = places, inotify
+        self.notes: dict[Attempt, Note] = {}
+        self.renamed: set[Attempt] = set()  # The news, for the reader to take.
+        self.written: set[Attempt] = set()
+        self.is_watched = False
+        self._owner: Owner | None = None
+
+    def claim(self, owner: Owner) -> None:
+        if owner != self._owner:
+            self._owner = owner
+            self._prepare(owner)
+
+    def keep_folder(self) -> None:
+        """Something may have tidied /tmp. A file that went with its folder was not deleted by its job."""
+        if self._owner is not None and not os.path.exists(self.places.owner):
+            self.notes = {it: note for it, note in self.notes.items() if stamp(self.places.of(it))}
+            self._prepare(self._owner)
+
+    def catch_up(self) -> None:
+        for changes in self.inotify.batches() if self.inotify else ():
+            last: dict[Attempt, bool] = {}
+            for name, is_rename in changes:
+                if attempt := _attempt_of(name):
+                    last[attempt] = is_rename
+                    if not is_rename:
+                        self.written.add(attempt)
+            for attempt, is_rename in last.items():
+                if (now := stamp(self.places.of(attempt))) is None:
+                    continue
+                if not is_rename:
+                    self.note(attempt, State.IN_PLACE, now)
+                elif self.notes.get(attempt) != (State.STORED, now):  # It is not the one that we put there.
+                    self.note(attempt, State.WHOLE, now)
+                    self.renamed.add(attempt)
+            if any(not name for name, _ in changes):
+                self.infer(was_watched=False)
+
+    def infer(self, was_watched: bool) -> None:
+        """Judges the files that differ from their notes, for when inotify cannot tell what happened."""
+        for attempt in self.places.attempts():
+            with contextlib.suppress(OSError):
+                status, note = os.stat(self.places.of(attempt)), self.notes.get(attempt)
+                if note is not None and note.stamp == Stamp.of(status):
+                    continue
+                is_renamed = self._looks_renamed(status, note, was_watched)
+                self.note(attempt, State.WHOLE if is_renamed else State.IN_PLACE, Stamp.of(status))
+                (self.renamed if is_renamed else self.written).add(attempt)
+
+    def note(self, attempt: Attempt, state: State, stamp: Stamp) -> Note:
+        """On disk it is the text of a link, which is never half written and needs no room for data."""
+        self.notes[attempt] = note = Note(state, stamp)
+        path = self.places.note_of(attempt)
+        with contextlib.suppress(OSError):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path + b".new")
+            os.symlink(f"{state} {stamp.inode:x} {stamp.size:x} {stamp.modified:x}", path + b".new")
+            os.rename(path + b".new", path)
+        return note
+
+    def read_notes(self) -> None:
+        for attempt in self.places.attempts():
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                state, *numbers = os.readlink(self.places.note_of(attempt)).decode().split()
+                self.notes[attempt] = Note(State(state), Stamp(*(int(it, 16) for it in numbers)))
+
+    def give(self, attempt: Attempt, fetched: bytes) -> None:
+        """Puts an earlier attempt's in place. It is backdated, or a write in the same tick would not show."""
+        os.utime(fetched, (earlier := time.time() - 2, earlier))
+        self.note(attempt, State.STORED, Stamp.of(os.stat(fetched)))
+        os.rename(fetched, self.places.of(attempt))
+
+    def _looks_renamed(self, status: os.stat_result, note: Note | None, was_watched: bool) -> bool:
+        if status.st_ctime_ns > status.st_mtime_ns:  # A write sets both times, and a rename only the first.
+            return True
+        # Within one tick of the clock the times are equal even so. But a rename brings another file, and
+        # changes the folder no earlier than that was written. So does a first write in place, of which a
+        # worker that watches takes note at once.
+        is_another = note.stamp.inode != status.st_ino if note else was_watched and status.st_size > 0
+        return is_another and os.stat(self.places.folder).st_mtime_ns >= status.st_mtime_ns
+
+    def _prepare(self, owner: Owner) -> None:
+        try:
+            for folder in os.path.dirname(self.places.folder), self.places.folder, self.places.notes:
+                os.makedirs(folder, 0o700, exist_ok=True)  # One by one, or the first would be open to all.
+            self._watch()
+            with open(self.places.owner, "wb") as file:
+                file.write(msgspec.json.encode(msgspec.structs.replace(owner, is_watched=self.is_watched)))
+        except OSError as error:
+            log.warning("cannot write in %s: %s", os.fsdecode(self.places.folder), error.strerror)
+            with contextlib.suppress(OSError):
+                os.unlink(self.places.owner)  # So that it is tried again.
+        self.infer(was_watched=False)
+
+    def _watch(self) -> None:
+        self.is_watched = False
+        if self.inotify is not None:
+            try:
+                self.inotify.watch(self.places.folder)
+                self.is_watched = True
+            except OSError:
+                log.warning("it polls for checkpoints, as fs.inotify.max_user_watches has been reached")
+
+
+class Upload:
+    """One version of a checkpoint, as the items that report it. It raises Unusable."""
+
+    def __init__(self, path: bytes, attempt: Attempt, stream: int) -> None:
+        self.attempt, self.stream = attempt, stream
+        self._offset = 0
+        try:
+            self._descriptor: int | None = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except FileNotFoundError:
+            raise Unusable("there is no file at $ACTORSCHED_CHECKPOINT") from None
+        except OSError as error:
+            raise Unusable(f"it cannot be read: {error.strerror}") from None
+        self.stamp = Stamp.of(status := os.fstat(self._descriptor))
+        if not stat.S_ISREG(status.st_mode):
+            self.close()
+            raise Unusable("it is not a file")
+        if status.st_size > LARGEST_CHECKPOINT:
+            self.close()
+            raise Unusable(f"it is past the limit of {LARGEST_CHECKPOINT >> 20} MiB")
+
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
+
+    def read(self) -> list[Output]:
+        """The next few chunks, and none at the end. A rename meanwhile does not disturb it."""
+        assert self._descriptor is not None
+        begin, size = self._offset, min(CHUNK * CHUNKS_AT_ONCE, self.stamp.size - self._offset)
+        try:
+            data = os.pread(self._descriptor, size, begin)
+            if len(data) != size or Stamp.of(os.fstat(self._descriptor)) != self.stamp:
+                raise Changed
+        except OSError as error:
+            raise Unusable(f"it cannot be read: {error.strerror}") from None
+        self._offset += size
+        places = range(0, size, CHUNK)
+        return [Output(*self.attempt, self.stream, begin + at, data[at : at + CHUNK]) for at in places]
+
+    @property
+    def is_read(self) -> bool:
+        return self._offset == self.stamp.size
+
+    def seal(self) -> Checkpointed:
+        self.close()
+        return Checkpointed(*self.attempt, self.stream, self.stamp.size)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+def _names(folder: bytes) -> list[bytes]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _attempt_of(name: bytes) -> Attempt | None:
+    return (int(found[1], 16), int(found[2])) if (found := _NAME.fullmatch(name)) else None

@@ -1,7 +1,6 @@
 """The supplier actor: it lives to fetch what one attempt needs before it can start."""
 
 import asyncio
-import logging
 import marshal
 import os
 from collections.abc import AsyncIterator, Callable
@@ -12,6 +11,7 @@ import msgspec
 
 from actorsched.actors import Actor, CallFailed, Shutdown
 from actorsched.nodes.protocol import calls, ids
+from actorsched.nodes.protocol.messages.health import LONGEST_REASON
 from actorsched.nodes.protocol.messages.payloads import (
     Piece,
     Read,
@@ -22,12 +22,18 @@ from actorsched.nodes.protocol.messages.payloads import (
     Results,
 )
 from actorsched.nodes.protocol.messages.requests import Refused
-from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Start
+from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Start, Waiting
+from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import BlobName, JobId, State
 from actorsched.nodes.worker.jobs import checkpoints, inputs
-from actorsched.nodes.worker.jobs.launch_errors import CannotStart
+from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES, CannotStart, Shortage
 
-log = logging.getLogger("actorsched.worker")
+LOOK_FOR_ROOM_EVERY = 0.1
+TRIES_WITH_ROOM = 3  # A quota does not show in the free space.
+
+
+class TidyCheckpoints(msgspec.Struct, frozen=True):
+    """A call to the worker actor, which knows whose files are no longer needed."""
 
 
 class Supplies:
@@ -36,51 +42,116 @@ class Supplies:
     def __init__(self, files: inputs.Inputs, start: Start) -> None:
         self.files, self.start = files, start
         self.manifest: str | None = None
-        self.checkpoint: checkpoints.Stamp | None = None
-        self._held: list[str] = []
+        self.attempt = start.job, start.attempt
         function = start.spec.function
-        blobs = (*function.blobs, *(start.values or function.values)[1:]) if function else ()
-        self.missing = [name for name in blobs if not self.hold(name)]
-        self.are_complete = not (self.missing or start.checkpoint or (function and function.results))
+        self.are_complete = not (self.hold_arguments() or start.checkpoint or (function and function.results))
+
+    @property
+    def size(self) -> int:
+        return self.files.size_of(self.files.held_by.get(self.attempt, ()))
+
+    def hold_arguments(self) -> list[str]:
+        """Returns those that are missing."""
+        function = self.start.spec.function
+        blobs = (*function.blobs, *(self.start.values or function.values)[1:]) if function else ()
+        return [name for name in blobs if not self.hold(name)]
 
     def hold(self, name: str) -> bool:
-        self._held.append(name)
+        self.files.held_by.setdefault(self.attempt, []).append(name)
         return self.files.hold(name)
 
     def let_go(self) -> None:
-        while self._held:
-            self.files.let_go(self._held.pop())
+        for name in self.files.held_by.pop(self.attempt, ()):
+            self.files.let_go(name)
 
 
 class Supplier(Actor):
-    """It exits with `Shutdown(None)` when all is there, or with a CannotStart. It dies with its job."""
+    """It exits with `Shutdown(None)` when all is there, or with the error. It dies with its job."""
 
-    def __init__(self, supplies: Supplies, checkpoint: bytes) -> None:
-        self._supplies, self._checkpoint = supplies, checkpoint
+    def __init__(self, supplies: Supplies, tracker: checkpoints.Tracker, worker_name: str) -> None:
+        self._supplies, self._files, self._tracker = supplies, supplies.files, tracker
+        self._worker_name = worker_name
+        self._has_checkpoint = self._has_waited = False
 
     async def init(self) -> None:
         self.send(self.pid, None)
 
     async def handle(self, message: None) -> None:
         try:
-            await self._supply()
+            try:
+                await self._supply()
+            except inputs.NoRoom as lack:
+                await self._supply_when_there_is_room(lack)
             self.stop(Shutdown(None))
         except CannotStart as error:
             self.stop(Shutdown(error))
         except OSError as error:  # The machine's trouble, not the job's.
-            log.warning("cannot save a job's input in %s: %s", self._supplies.files.folder, error.strerror)
-            self._supplies.files.shrink_to(0)
-            self.send_after(2.0, None)
+            reason = f"cannot save its inputs in {self._where()}: {error.strerror}"
+            is_brief = error.errno in SHORTAGES
+            self.stop(Shutdown(Shortage(reason) if is_brief else CannotStart(reason, worker_lacks=True)))
+        if self._has_waited:
+            self.send("worker", Waiting(*self._supplies.attempt, None))
+
+    async def _supply_when_there_is_room(self, lack: inputs.NoRoom) -> None:
+        needed, tries = self._supplies.size + lack.size, 0
+        while True:
+            self._supplies.let_go()  # Or two jobs could each wait for the other's room.
+            async with self._files.retrying:
+                free, coming = await self._make_room()
+                if free + coming < needed or tries > TRIES_WITH_ROOM:
+                    sizes = (
+                        f"they take {show_size(needed)} or more, and {show_size(free + coming)} can be had"
+                    )
+                    reason = f"there is no room for its inputs in {self._where()} ({lack}): {sizes}"
+                    raise CannotStart(reason, worker_lacks=True)
+                # The last try waits until no other job has inputs here.
+                if free >= needed and not (tries == TRIES_WITH_ROOM and coming):
+                    try:
+                        return await self._supply()
+                    except inputs.NoRoom as again:
+                        lack, before = again, needed
+                        needed = max(needed, self._supplies.size + lack.size)
+                        tries += needed == before
+                        continue
+            await self._wait_for_room()
+
+    async def _make_room(self) -> tuple[int, int]:
+        await self.call("worker", TidyCheckpoints(), timeout=None)
+        self._files.shrink_to(0)
+        return self._files.room()
+
+    async def _wait_for_room(self) -> None:
+        if not self._has_waited:
+            self._has_waited = True
+            reason = f"waits for other jobs to make room for its inputs in {self._where()}"
+            self.send("worker", Waiting(*self._supplies.attempt, reason[:LONGEST_REASON]))
+        await asyncio.sleep(LOOK_FOR_ROOM_EVERY)
+
+    def _where(self) -> str:
+        return f"{os.path.dirname(os.path.dirname(self._files.folder))} on worker {self._worker_name}"
+
+    async def _fetch_checkpoint(self) -> None:
+        start, attempt = self._supplies.start, self._supplies.attempt
+        draft = self._tracker.places.of(attempt) + b".fetched"
+        pieces = self._pieces(partial(ReadStream, start.job, start.checkpoint, start.checkpoint_stream))
+        if (size := await inputs.write(os.fsdecode(draft), pieces)) != start.checkpoint_size:
+            os.unlink(draft)
+            raise CannotStart(
+                f"its checkpoint from attempt {start.checkpoint} is damaged: it has {size} bytes, not "
+                f"{start.checkpoint_size}; `actorsched clone {ids.show(start.job)}` starts the job afresh",
+                hopeless=True,
+            )
+        self._tracker.give(attempt, draft)
+        self._has_checkpoint = True
 
     async def _supply(self) -> None:
         supplies, start = self._supplies, self._supplies.start
-        _check(supplies.missing, start.spec.function.results if start.spec.function else ())
-        for name in supplies.missing:
+        missing = supplies.hold_arguments()
+        _check(missing, start.spec.function.results if start.spec.function else ())
+        for name in missing:
             await supplies.files.fill(name, self._pieces(partial(ReadBlob, name)))
-        if start.checkpoint:
-            pieces = self._pieces(partial(ReadStream, start.job, start.checkpoint, start.checkpoint_stream))
-            await inputs.write(os.fsdecode(self._checkpoint), pieces)
-            supplies.checkpoint = checkpoints.hand_over(self._checkpoint)
+        if start.checkpoint and not self._has_checkpoint:
+            await self._fetch_checkpoint()
         if start.spec.function and start.spec.function.results:
             dependencies = [await self._members(*entry) for entry in start.spec.function.results]
             supplies.hold(name := f"manifest-{os.urandom(8).hex()}")

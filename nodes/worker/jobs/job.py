@@ -4,18 +4,21 @@ import signal
 import time
 from enum import Enum, auto
 
-from actorsched.actors import Actor, BasePort, Data, Exit, Pid, ProgramEnded, Shutdown
+from msgspec.structs import replace
+
+from actorsched.actors import Actor, BasePort, Data, Exit, ProgramEnded, Shutdown
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.core.events import Launch, NotLaunched, RanShort, Resume, Stop, Supplied, Wrote
 from actorsched.nodes.worker.functions.interpreter import CallEnded, Interpreter
-from actorsched.nodes.worker.jobs import checkpoints, ending
+from actorsched.nodes.worker.jobs import checkpoints, ending, signal_handlers
 from actorsched.nodes.worker.jobs.capture import Capture
+from actorsched.nodes.worker.jobs.checkpoint_sender import Finish
 from actorsched.nodes.worker.jobs.input_supplier import Supplier, Supplies
 from actorsched.nodes.worker.jobs.launch_errors import CannotStart, GateClosed, Shortage
-from actorsched.nodes.worker.jobs.launcher import Launcher
 from actorsched.nodes.worker.jobs.scout import Answered, Scout
+from actorsched.nodes.worker.jobs.site import Site
 from actorsched.nodes.worker.processes.process_trees import Trees
 from actorsched.nodes.worker.processes.sweeper import sweep
 
@@ -23,6 +26,8 @@ CHUNK = 256 << 10
 SEND_AFTER, SEND_TAIL_AFTER = 0.02, 1.0
 LINGER = 0.5  # For what a job leaves behind to end by itself, as the `tee` of `cmd > >(tee log)` does.
 BRIEF = 1.0  # A job that ran longer can afford a search for what it may have left behind.
+_PAUSING = signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT
+_CHILD_WAS_KILLED, _NEVER_ANSWERED = 128 + signal.SIGKILL, 126  # A shell's exit code, and a call's.
 
 
 class _Alarm(Enum):
@@ -35,8 +40,9 @@ class _Alarm(Enum):
 class Job(Actor):
     trap_exits = True
 
-    def __init__(self, launch: Launch, launcher: Launcher, trees: Trees, worker: Pid) -> None:
-        self._launch, self._launcher, self._trees, self._worker = launch, launcher, trees, worker
+    def __init__(self, launch: Launch, site: Site) -> None:
+        self._launch, self._site = launch, site
+        self._launcher, self._trees, self._worker = site.launcher, site.trees, site.worker
         self._attempt = launch.start.job, launch.start.attempt
         self._port: BasePort | None = None
         self._supplies: Supplies | None = None
@@ -44,13 +50,15 @@ class Job(Actor):
         self._send_due = self._sending = False
         self._stop: Stop | None = None  # If it decides the outcome.
         self._killing = False
+        self._may_heed = False  # It has a handler for the signal that it was stopped with.
+        self._checkpoint_when_stopped: checkpoints.Stamp | None = None
         self._sweep_pause = 0.005
 
     async def init(self) -> None:
         if self._launch.start.has_inputs:
             self._supplies = Supplies(self._launcher.inputs, self._launch.start)
             if not self._supplies.are_complete:
-                self.spawn_link(Supplier(self._supplies, self._launcher.checkpoints.of(self._attempt)))
+                self.spawn_link(Supplier(self._supplies, self._site.checkpoints, self._site.name))
                 return
         self._scout_and_start()
 
@@ -70,7 +78,7 @@ class Job(Actor):
                 if now < shutdown_signals.doubt_until and not self._stop:  # Its `Stop` may be about to come.
                     self.send_after(shutdown_signals.doubt_until - now, _Alarm.SETTLE)
                 else:
-                    self._settle()
+                    await self._settle()
             case Exit(reason=reason) if self._port is None:
                 self._on_prepared(reason)
             case Data(_, stream, data):
@@ -88,13 +96,13 @@ class Job(Actor):
                 self._send_due = False
                 self._send_output(now=True)
             case _Alarm.SETTLE:
-                self._settle()
+                await self._settle()
             case _Alarm.KILL:
                 await self._kill()
             case _Alarm.SWEEP:
                 await self._sweep()
             case ProgramEnded():  # We sent it ourselves, behind the last of the output.
-                self._finish()
+                await self._finish()
 
     def _on_prepared(self, reason: object) -> None:
         """Its supplier or its scout has ended."""
@@ -135,13 +143,13 @@ class Job(Actor):
         else:
             self._exit(error.as_ending(self._attempt, time.time()))
 
-    def _settle(self) -> None:
+    async def _settle(self) -> None:
         if self._ended.left_something or self._stop or self._must_look_for_strays():
             if not self._stop:
                 self.send_after(LINGER, _Alarm.KILL)
             self.send(self.pid, _Alarm.SWEEP)
         else:
-            self._finish()
+            await self._finish()
 
     def _must_look_for_strays(self) -> bool:
         """Otherwise the sweeper's next round finds them: too late for a retry, or for a GPU's next job."""
@@ -161,11 +169,24 @@ class Job(Actor):
             self._port.kill_for_good()
         if stop.grace:
             self.send_after(stop.grace, _Alarm.KILL)
-            spare_group = self._port.running
-            self._port.kill(stop.signal)
-            await self._signal_all(stop.signal, spare_group)
+            await self._warn(stop.signal)
         else:
             await self._kill()
+
+    async def _warn(self, number: int) -> None:
+        assert self._port is not None
+        port, warden = self._port, self._site.warden
+        # What is still there of a program that has ended has outlived a signal from elsewhere.
+        self._may_heed = not port.running or signal_handlers.is_handled(port.os_pid, number)
+        self._checkpoint_when_stopped = checkpoints.stamp(self._launcher.checkpoints.of(self._attempt))
+        spare_group = port.running
+        port.kill(number)
+        await self._signal_all(number, spare_group)
+        if number not in _PAUSING and warden.lets_jobs_run():  # A stopped process acts on no other signal.
+            port.kill(signal.SIGCONT)
+            await self._signal_all(signal.SIGCONT, spare_group=port.running)
+            if not warden.lets_jobs_run():  # A freeze has crossed that.
+                await self._signal_all(signal.SIGSTOP)
 
     async def _kill(self) -> None:
         assert self._port is not None
@@ -204,7 +225,7 @@ class Job(Actor):
             self._send_due = True
             self.send_after(SEND_AFTER if self._capture.room else SEND_TAIL_AFTER, _Alarm.SEND)
 
-    def _finish(self) -> None:
+    async def _finish(self) -> None:
         self._launcher.places.trust(self._launcher.place_of(self._launch), self._began)
         ended = ending.of_process(
             self._attempt, self._ended, self._stop, self._started, self._run_time, self._tree
@@ -214,18 +235,40 @@ class Job(Actor):
             ended, chunks = ending.with_output(ended, self._capture, keep_result=is_whole)
             if chunks:
                 self.send(self._worker, Wrote(chunks, self.pid))
-        if ended.outcome in (Outcome.FAILED, Outcome.EVICTED):
+        if ended.outcome is not Outcome.SUCCEEDED:
             if ended.outcome is Outcome.EVICTED and not self._stop:  # A call that got no process.
                 self.send(self._worker, RanShort(ended.reason or ""))
-            given = self._supplies.checkpoint if self._supplies else None
-            ended, pieces = checkpoints.after(ended, self._launcher.checkpoints.of(self._attempt), given)
-            if pieces:
-                self.send(self._worker, Wrote(pieces, self.pid))
+            finish = Finish(self._attempt, self._has_exited_by_itself())
+            if problem := await self.call(self._site.checkpoint_sender, finish, timeout=None):
+                ended = replace(ended, reason=f"{ended.reason}; its checkpoint was not kept, as {problem}")
         self._exit(ended)
+
+    def _has_exited_by_itself(self) -> bool:
+        """Then a checkpoint that it wrote in place is whole."""
+        status = self._ended.status
+        if isinstance(self._ended, CallEnded) and status == _NEVER_ANSWERED:
+            return False
+        if status >= 0:
+            return status != _CHILD_WAS_KILLED
+        # A handler may save and then raise the signal again, or save while the shell above it dies.
+        if self._stop is None or status != -self._stop.signal or self._killing or not self._may_heed:
+            return False
+        stamp = checkpoints.stamp(self._launcher.checkpoints.of(self._attempt))
+        return stamp != self._checkpoint_when_stopped
 
     def _exit(self, how: Ended | NotLaunched) -> None:
         self._trees.remove(self._attempt)
         self.stop(Shutdown(how))
+
+
+class Refusal(Actor):
+    """Takes the place of a job actor that cannot be started."""
+
+    def __init__(self, ending: Ended) -> None:
+        self._ending = ending
+
+    async def init(self) -> None:
+        self.stop(Shutdown(self._ending))
 
 
 class Remains(Actor):

@@ -16,22 +16,29 @@ class Gate:
         self.folder = scratch.create()
         self._link = os.path.join(self.folder, "gate")
         self.stdin = os.path.join(self._link, "null")
+        self.problem: str | None = None  # Why it could not be opened.
 
     def is_open(self) -> bool:
         return os.path.lexists(self._link)
 
     def open(self) -> None:
+        self.problem = None
         if not self.is_open():
-            os.makedirs(self.folder, mode=0o700, exist_ok=True)  # Something may have tidied /tmp.
-            os.symlink("/dev", self._link)
+            try:
+                os.makedirs(self.folder, mode=0o700, exist_ok=True)  # Something may have tidied /tmp.
+                os.symlink("/dev", self._link)
+            except OSError as error:
+                self.problem = error.strerror
 
     def truncate(self, descriptor: int) -> None:
         """Through the gate too, or a late launch would wipe what the next attempt has written."""
         os.truncate(f"{self._link}/fd/{descriptor}", 0)
 
     def close(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(
+            OSError
+        ):  # On a disk that has turned read-only, the freeze must still follow.
             os.unlink(self._link)
 
     def remove(self) -> None:
-        scratch.remove(self.folder)
+        scratch.release(self.folder)

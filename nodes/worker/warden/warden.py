@@ -1,7 +1,7 @@
 """The warden: the small parent process that answers for a worker's jobs when the worker cannot.
 
-It adopts every orphan. If the worker dies, it kills all the jobs, tells the distributor, and starts a new
-worker. If the worker is asleep when its lease ends, it freezes them.
+It adopts every orphan. If the worker dies, it kills all the jobs, hands in their last checkpoints, tells the
+distributor, and starts a new worker. If the worker is asleep when its lease ends, it freezes the jobs.
 """
 
 import contextlib
@@ -15,19 +15,17 @@ from dataclasses import replace
 
 from actorsched.actors import codec
 from actorsched.nodes import daemon
-from actorsched.nodes.protocol.errors import ActorschedError
-from actorsched.nodes.protocol.messages.requests import Done
 from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.sizes import show_size
-from actorsched.nodes.protocol.transport.https import Connection
 from actorsched.nodes.protocol.wording import plural
-from actorsched.nodes.worker import main, walltime
+from actorsched.nodes.worker import handover, main, walltime
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core.events import Leave
 from actorsched.nodes.worker.processes import descendants
 from actorsched.nodes.worker.processes.attempt_marks import Marks
 from actorsched.nodes.worker.processes.subreaper import become_subreaper, has_children
+from actorsched.nodes.worker.warden.inotify import Inotify
 from actorsched.nodes.worker.warden.launch_gate import Gate
 from actorsched.nodes.worker.warden.warden_link import LONGEST_MESSAGE, SHUT_DOWN, Notice, StartsLeft, Watch
 
@@ -63,6 +61,14 @@ def _begin_life(config: Config) -> Config:
     return replace(config, time_limit=limit, ends_at=began + limit)
 
 
+def _open_inotify() -> Inotify | None:
+    try:
+        return Inotify()
+    except OSError as error:
+        log.warning("it polls for checkpoints, as it cannot have an instance of inotify: %s", error.strerror)
+        return None
+
+
 class Warden:
     def __init__(self, config: Config, gate: Gate) -> None:
         self._config, self._gate = config, gate
@@ -71,6 +77,7 @@ class Warden:
         self._kill_wait, self._hurry_at = walltime.slurm_kill_wait(), math.inf
         self._worker, self._last_id = 0, ""
         self._watch = Watch(None, None)
+        self._mark: socket.socket | None = None
         self._handled = [*daemon.stop_signals(), signal.SIGCHLD, signal.SIGTSTP]
         self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
@@ -96,13 +103,14 @@ class Warden:
     def _fork_worker(self) -> None:
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._watch, warden = Watch(None, None), os.getpid()
+        self._inotify = _open_inotify()
         signal.pthread_sigmask(signal.SIG_BLOCK, self._handled)  # Until the worker has its own handlers.
         if (pid := os.fork()) == 0:
             try:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 self._channel.close()
-                os._exit(main.run(self._config, theirs, self._gate, warden))
+                os._exit(main.run(self._config, theirs, self._gate, warden, self._inotify))
             finally:
                 os._exit(1)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, self._handled)
@@ -141,10 +149,18 @@ class Warden:
                 if isinstance(word, StartsLeft):
                     self._config = replace(self._config, starts_left=word.count)
                 else:
-                    self._watch, self._last_id = word, word.worker or self._last_id
+                    self._watch = word
+                    if word.worker not in (None, self._last_id):
+                        self._answer_for(word.worker)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    def _answer_for(self, worker: str | None) -> None:
+        if self._mark is not None:
+            self._mark.close()
+        self._mark = handover.mark_warden(worker) if worker else None
+        self._last_id = worker or self._last_id
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGTSTP:
@@ -184,11 +200,11 @@ class Warden:
         if status not in main.FINAL_EXIT_CODES:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
             log.error("the worker %s; its jobs were killed, and will run again", how)
-        if self._watch.worker is not None:
-            # If this does not arrive, our next worker says it, or the lease runs out.
-            connection = Connection(self._config.locator, patience=0, timeout=1.0)
-            with contextlib.suppress(ActorschedError), contextlib.closing(connection):
-                connection.ask(Gone(self._watch.worker, "died" if status else "left"), Done)
+        gone = Gone(self._last_id, "died" if status else "left") if self._watch.worker else None
+        handover.settle(self._config.locator, self._gate.folder, self._last_id, gone, self._inotify)
+        self._answer_for(None)
+        if self._inotify is not None:
+            self._inotify.close()
 
     def _reap(self) -> int | None:
         worker_status = None

@@ -13,12 +13,16 @@ import psutil
 from msgspec import Struct
 
 from actorsched.actors import codec
+from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.transport.access import Locator
+from actorsched.nodes.worker import handover
 from actorsched.nodes.worker.core.events import FrozenByWarden, Leave
 from actorsched.nodes.worker.processes import descendants
 from actorsched.nodes.worker.processes.attempt_marks import Marks
 from actorsched.nodes.worker.processes.subreaper import become_subreaper
+from actorsched.nodes.worker.warden.inotify import Inotify
 from actorsched.nodes.worker.warden.launch_gate import Gate
 
 log = logging.getLogger("actorsched.worker")
@@ -48,13 +52,21 @@ class Notice(Struct, frozen=True):
 
 
 class WardenLink:
-    def __init__(self, channel: socket.socket, gate: Gate, warden: int, starts_left: int | None) -> None:
-        self.gate, self.pid, self.starts_left = gate, warden, starts_left
+    def __init__(
+        self,
+        channel: socket.socket,
+        gate: Gate,
+        warden: int,
+        starts_left: int | None,
+        inotify: Inotify | None = None,
+    ) -> None:
+        self.gate, self.pid, self.starts_left, self.inotify = gate, warden, starts_left, inotify
         self._channel = channel
         self._worker = ""
         self._deliver: Callable[[object], None] = lambda _: None
         self._leave: Leave | None = None
-        self._orphaned = False
+        self._orphaned = self._said_goodbye = False
+        self._guarded_until = -math.inf
         self._frozen_since, self._thawed_at, self._frozen_for = math.inf, -math.inf, 0.0
 
     def attach(self, worker_id: str, deliver: Callable[[object], None]) -> None:
@@ -67,12 +79,15 @@ class WardenLink:
             asyncio.get_running_loop().add_reader(self._channel.fileno(), self.receive)
 
     def detach(self, said_goodbye: bool) -> None:
+        self._said_goodbye = said_goodbye
         self._send(Watch(None if said_goodbye else self._worker, None))
 
-    def clean_up_alone(self) -> None:
+    def clean_up_alone(self, locator: Locator) -> None:
         """The last act of a worker whose warden is dead."""
         descendants.kill(self._jobs, timeout=5.0)
-        descendants.kill_marked(Marks(self._worker), timeout=5.0)
+        if descendants.kill_marked(Marks(self._worker), timeout=5.0) and self._worker:
+            gone = None if self._said_goodbye else Gone(self._worker, "lost its warden")
+            handover.settle(locator, self.gate.folder, self._worker, gone, self.inotify)
         self.gate.remove()
 
     def leave(self, leave: Leave = SHUT_DOWN) -> None:
@@ -115,7 +130,14 @@ class WardenLink:
             pass
         return min(now, self._frozen_since) - self._frozen_for
 
+    def lets_jobs_run(self) -> bool:
+        """False while they are frozen, or due to be."""
+        while self.receive():
+            pass
+        return self._frozen_since == math.inf and clock() < self._guarded_until
+
     def guard(self, until: float) -> None:
+        self._guarded_until = until
         self._send(Watch(self._worker, until))
         self.gate.open()
         if clock() >= until:  # We stalled on the way here, and may have undone the warden's closing.
