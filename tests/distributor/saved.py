@@ -15,9 +15,9 @@ ENVIRONMENT = b"\x80"
 
 
 @contextlib.contextmanager
-def opened(folder):
+def opened(folder, **options):
     """Gives the function that asks it something."""
-    store = Store(str(folder), confirm=lambda: None)
+    store = Store(str(folder), confirm=lambda: None, **options)
 
     def ask(request):
         if isinstance(reply := store.handle(request), Refused):

@@ -8,7 +8,7 @@ import sqlite3
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, convert
+from msgspec import Meta, convert, defstruct
 
 from actorsched.actors import codec
 from actorsched.nodes.distributor.store import completeness, payloads, records, tables, tombstones
@@ -108,6 +108,10 @@ _ROWS: dict[str, Any] = {
     "published": tuple[str, str, float, bytes],
     "allocators": tuple[int, str, bytes, Literal["when idle", "now"] | None, bytes],
 }  # fmt: skip
+# msgspec analyses a struct once, and any other type at each call.
+_HOLDERS: dict[str, Any] = {
+    name: defstruct(name, [("row", it)], array_like=True) for name, it in _ROWS.items()
+}
 
 _FIELDS = {
     "options": "slots time priority retries once max_running grace evict_signal memory gpus labels",
@@ -130,7 +134,7 @@ _FIELDS = {
 
 def upgrade_row(table: str, old: Row) -> Row:
     """Raises ValueError for one that makes no sense."""
-    row: Row = convert(old, _ROWS[table], builtin_types=(bytes,))
+    row: Row = convert((old,), _HOLDERS[table], builtin_types=(bytes,)).row
     match table:
         case "submissions":  # `finish` corrects the counts.
             return *row[:5], 1, 0, 0, _options(row[5]), _record(row[6], "spec", records.Spec)
