@@ -265,6 +265,7 @@ def states(folder):
         (f"UPDATE jobs SET failures = 9 WHERE first = {job(26)}", {"26": None, "27": "skipped"}),
         (f"UPDATE jobs SET failures = 9 WHERE first = {job(6.2)}", {"6.2": None}),
         ("UPDATE needs SET last = 0 WHERE number = 19 AND kind", {"19": "failed"}),
+        ("UPDATE tombstones SET first = 0", {}),
         ("UPDATE output SET data = x'00' WHERE stream = 4", {}),
     ],
 )
@@ -275,8 +276,10 @@ def test_salvage_drops_or_fails_exactly_what_is_damaged(path, damage, changes):
     assert states(path.parent) == {it: state for it, state in (before | changes).items() if state}
     for it, state in changes.items():
         assert (f"members of them, are lost: {it.partition('.')[0]}\n" in account) == (state is None)
-    assert ("start without: 9" in account) == (not changes)
+        assert (f"failed for what they have lost: {it}\n" in account) == (state == "failed")
+    assert ("start without: 9" in account) == ("output" in damage)
     with opened(path.parent) as ask:
+        assert ask(Revive(Retry(b"first", select(12)), -1)).retried.stranded == 1
         if changes == {"19": "failed"}:  # It would run without waiting for what it depends on.
             assert ask(Revive(Retry(b"key", select(19)), -1)).retried == Retried(0, 0, 1, 1)
         if "6.2" in changes:

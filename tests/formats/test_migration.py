@@ -13,13 +13,14 @@ from actorsched.nodes.distributor.store import schema
 from actorsched.nodes.distributor.store.damage import salvage
 from actorsched.nodes.distributor.store.formats import migration
 from actorsched.nodes.distributor.store.store import Load
-from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol import calls, ids
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.cluster import Published, ReadPublished
-from actorsched.nodes.protocol.messages.requests import Submitted
+from actorsched.nodes.protocol.messages.requests import CountJobs, Retry, Submitted
 from actorsched.nodes.protocol.messages.work import Gone
+from actorsched.nodes.scheduling.events import Revive
 from tests.distributor import saved
-from tests.distributor.support import EVERYTHING, Api, list_jobs, submission, unshared
+from tests.distributor.support import EVERYTHING, Api, list_jobs, select, submission, unshared
 from tests.formats import released
 from tests.harness import DEADLINE
 
@@ -129,6 +130,18 @@ def test_a_folder_of_format_1_opens_whole_and_its_unfinished_jobs_run(cluster):
         assert isinstance(client.job(15).exception(DEADLINE), ZeroDivisionError)
         if answers["show"]["26"]["python"] == calls.PYTHON:  # Calls run on no other.
             assert client.job(27).result(DEADLINE) == -2_500_000
+
+
+def test_what_format_1_forgot_counts_as_a_failure_where_it_may_have_been_one(tmp_path):
+    released.unpack(1, tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database, database:
+        for job in "2", "6.2":  # As its `forget` did.
+            database.execute("DELETE FROM jobs WHERE first BETWEEN ? AND ?", ids.parse(job))
+        database.execute("DELETE FROM submissions WHERE number = 2")
+    with saved.opened(tmp_path) as ask:
+        found = [ask(CountJobs(select(it))).forgotten_failure for it in ("1-3", "5", "6", "13-25")]
+        assert [it and it >> ids.BITS for it in found] == [2, None, 6, None]
+        assert ask(Revive(Retry(b"key", select(3, 12)), -1)).retried.stranded == 2
 
 
 def test_a_checkpoint_of_format_1_gets_its_size(tmp_path):

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from msgspec import Struct
@@ -124,6 +125,8 @@ class Store(Resource):
         self._blobs = payloads.Blobs(self._database)
         # Of all jobs, kept up to date so that `status` need not read them.
         self._tally: Counter[State] = queries.count(self._database, Selection())
+        # `status` asks again and again, and only `forget` changes the answer.
+        self._find_forgotten = lru_cache(64)(partial(tombstones.find_selected, self._database))
         self._live_views = LiveViews(self._database, self._tally)
 
     def close(self) -> None:
@@ -176,8 +179,8 @@ class Store(Resource):
                 queries.verify(database, selection)
                 return Counts(
                     queries.public_counts(self._count(selection)),
-                    tombstones.find_selected(database, tombstones.Kind.UNSUCCESSFUL, selection),
-                    tombstones.find_selected(database, tombstones.Kind.MEMBER, selection),
+                    self._find_forgotten(tombstones.Kind.UNSUCCESSFUL, selection),
+                    self._find_forgotten(tombstones.Kind.MEMBER, selection),
                 )
             case _ if isinstance(request, Query):
                 return queries.answer(database, request)
@@ -249,6 +252,7 @@ class Store(Resource):
             lambda: forget.forget(self._database, request, self._blobs, self._tally, self._now()),
             disk_reserve.LEFT_BY_FORGET,
         )
+        self._find_forgotten.cache_clear()
         self._live_views.on_rewritten(request.selection.intervals)
         if done.after is None:
             self._hold_reserve()

@@ -9,7 +9,7 @@ ends. A dependency can outlive all its jobs, so no tombstone grows over one.
 import json
 import sqlite3
 from enum import IntEnum
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from actorsched.nodes.distributor.store import tables
 from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list
@@ -48,6 +48,12 @@ _EMPTY_GAPS = f"""
         AND kind = {NEEDS_SUCCESS} AND first > low AND first < high AND last < high
     )
 """
+_DELETE_INSIDE = """
+    DELETE FROM tombstones WHERE rowid IN (
+        SELECT tombstones.rowid FROM json_each(:new) CROSS JOIN tombstones
+        ON kind = :kind AND first BETWEEN json_extract(value, '$[0]') AND json_extract(value, '$[1]')
+    )
+"""
 
 
 def note(database: sqlite3.Connection, gone: list[tuple[range, str]], no_longer_needed: list[int]) -> None:
@@ -61,18 +67,15 @@ def note(database: sqlite3.Connection, gone: list[tuple[range, str]], no_longer_
 
 def add(database: sqlite3.Connection, kind: Kind, gone: list[ids.Interval], near: list[int]) -> None:
     """It also joins the tombstones on either side of the ids in `near`, if it can."""
-    values = {"kind": kind, "near": as_list(list({*near, *(first for first, _ in gone)}))}
+    values = {"kind": kind, "near": as_list(list({*near, *chain(*gone)}))}
     old = [(first, last) for _, first, last in tables.select(database, TOMBSTONES, _NEIGHBOURS, values)]
     if not (apart := ids.merge(old + gone)):
         return
     gaps = [(low, high) for (_, low), (high, _) in pairwise(apart)]
     (empty,) = database.execute(_EMPTY_GAPS, {"kind": kind, "gaps": as_list(gaps)}).fetchone()
-    new = ids.merge(apart + [gaps[at] for at in json.loads(empty)])
-    database.execute(
-        "DELETE FROM tombstones WHERE kind = ? AND first IN (SELECT value FROM json_each(?))",
-        [kind, as_list([first for first, _ in set(old) - set(new)])],
-    )
-    tables.insert(database, TOMBSTONES, [(kind, *it) for it in sorted(set(new) - set(old))])
+    new = sorted(set(ids.merge(apart + [gaps[at] for at in json.loads(empty)])) - set(old))
+    database.execute(_DELETE_INSIDE, {"kind": kind, "new": as_list(new)})
+    tables.insert(database, TOMBSTONES, [(kind, *it) for it in new])
 
 
 def find(database: sqlite3.Connection, kind: Kind, interval: ids.Interval) -> ids.Interval | None:

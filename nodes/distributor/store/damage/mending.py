@@ -19,6 +19,7 @@ from actorsched.nodes.distributor.store import (
     tombstones,
     vetting,
 )
+from actorsched.nodes.distributor.store.formats import format_1
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS, NEEDS_THE_LOST
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Selection
@@ -36,7 +37,9 @@ _NOT_LET_GO = "state IN ('waiting', 'held')"
 
 def mend(new: sqlite3.Connection, unreadable: set[str], has_counts: bool) -> list[str]:
     """Returns what the user has to know. Without counts, it cannot be told whose rows are the lost ones."""
-    lacking = completeness.lacking(new)
+    began, lacking = time.time(), completeness.lacking(new)
+    if "tombstones" in unreadable:
+        format_1.infer_tombstones(new)
     dropped = {number for number, jobs, _, _ in lacking if jobs > 0 and not _fail_or_drop(new, number, jobs)}
     dropped |= _drop_jobs_without_command(new)
     for number in [number for number, _, needs, _ in lacking if needs]:
@@ -56,7 +59,9 @@ def mend(new: sqlite3.Connection, unreadable: set[str], has_counts: bool) -> lis
         tables.update(new, tables.JOBS, "first = ?", [job], checkpoint_size=None)
     _delete_orphans(new)
     completeness.recount(new)
+    failed = new.execute("SELECT first, last FROM jobs WHERE state = 'failed' AND finished >= ?", [began])
     return [
+        *_naming("these jobs have failed for what they have lost", list(map(ids.show_interval, failed))),
         *_naming("these jobs, or members of them, are lost", list(map(str, sorted(dropped)))),
         *_naming("these jobs have lost their checkpoints, and start without", list(map(ids.show, restarted))),
     ]

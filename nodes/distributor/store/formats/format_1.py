@@ -6,6 +6,7 @@ What it says of format 1 is history: it must not change, nor use the types of th
 import re
 import sqlite3
 from functools import lru_cache
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, convert, defstruct
@@ -171,14 +172,14 @@ def finish(new: sqlite3.Connection) -> None:
     """
     for job, size in new.execute(query).fetchall():
         tables.update(new, tables.JOBS, "first = ?", [job], checkpoint_size=size)
-    _note_forgotten_failures(new)
+    infer_tombstones(new)
 
 
-def _note_forgotten_failures(new: sqlite3.Connection) -> None:
-    """`forget` left no trace but in the jobs that depended on what it deleted.
+def infer_tombstones(new: sqlite3.Connection) -> None:
+    """`forget` left no trace but gaps, and the jobs that depended on what it deleted.
 
-    A skipped job's reason names a job that did not succeed. And of a job that was stopped before it ran,
-    nobody can tell any more that a dependency which is all gone had succeeded.
+    A skipped job's reason names a job that did not succeed. Nobody can tell any more whether the members in
+    a gap had succeeded, or the vanished dependencies of a job that never ran, so they count as failures.
     """
     query = "SELECT DISTINCT reason FROM jobs WHERE state = 'skipped' AND reason IS NOT NULL"
     named = [re.match(r"it depends on job (\d{1,9}(\.\d{1,9})?),", it) for (it,) in new.execute(query)]
@@ -195,9 +196,22 @@ def _note_forgotten_failures(new: sqlite3.Connection) -> None:
         for first, last in suspects
         if first <= last and (new.execute(before, [last]).fetchone() or [-1])[0] < first
     ]
+    gone += _gaps_in_numbered_arrays(new)
     tombstones.add(new, tombstones.Kind.UNSUCCESSFUL, gone, [])
-    members = [it for it in gone if it[0] == it[1] and ids.is_member(it[0])]
+    members = [it for it in gone if ids.is_member(it[1])]
     tombstones.add(new, tombstones.Kind.MEMBER, members, [])
+
+
+def _gaps_in_numbered_arrays(new: sqlite3.Connection) -> list[ids.Interval]:
+    """An array with pages was submitted with consecutive members."""
+    query = (
+        f"SELECT first, last FROM jobs WHERE first >> {ids.BITS} IN (SELECT number FROM pages) ORDER BY first"
+    )
+    return [
+        (last + 1, first - 1)
+        for (_, last), (first, _) in pairwise(new.execute(query))
+        if last >> ids.BITS == first >> ids.BITS and first > last + 1
+    ]
 
 
 @lru_cache(maxsize=256)
