@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import socket as sockets
+import struct
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 
 OWNER_BACKLOG = 256  # With more than this in its owner's mailbox, a peer stops reading.
 LAST_WORD_TIMEOUT = 1.0
+TRICKLE_PERIOD = 1.0
+TRICKLE_BYTES = 4096  # More than small talk in one period.
+_BYTES_RECEIVED = struct.Struct("128xQ")  # In Linux's `struct tcp_info`.
 _UNREADABLE = aiohttp.WSCloseCode.PROTOCOL_ERROR, aiohttp.WSCloseCode.MESSAGE_TOO_BIG
 _Number = Annotated[int, Meta(le=1 << 62)]  # A reply has its negative, which msgpack must be able to hold.
 
@@ -32,6 +37,10 @@ class Received(Struct, frozen=True):
 
     peer: Pid
     messages: list[Any]
+
+
+class Trickle(Struct, frozen=True):
+    """Among the messages of `Received`: something large is on its way, so the other side lives."""
 
 
 class _Reply(Struct, frozen=True):
@@ -57,6 +66,7 @@ class Peer(Actor):
         owner: Pid,
         accepts: Any,
         answers: Mapping[type, tuple[type, ...]] = MappingProxyType({}),
+        reports_trickles: bool = False,
     ) -> None:
         self._socket, self._drop, self._owner, self._answers = socket, drop, owner, answers
         self._never_plain = {*answers, *itertools.chain(*answers.values())}
@@ -66,10 +76,15 @@ class Peer(Actor):
         self._calls: dict[int, Call] = {}
         self._reader: asyncio.Task[None] | None = None
         self._pause: asyncio.Task[None] | None = None
+        self._reports_trickles = reports_trickles
+        self._watch: asyncio.Task[None] | None = None
+        self._frames = 0
 
     async def init(self) -> None:
         self.monitor(self._owner)
         self._reader = asyncio.create_task(self._read())
+        if self._reports_trickles:
+            self._watch = asyncio.create_task(self._watch_bytes())
 
     async def handle(self, message: object) -> None:
         if type(message) is Call:
@@ -94,14 +109,15 @@ class Peer(Actor):
                 self.pid.die(Reason.NOCONNECTION)
 
     def release(self) -> None:
-        if self._reader is not None:
-            self._reader.cancel()
+        for task in filter(None, (self._reader, self._watch)):
+            task.cancel()
         self._drop()
 
     async def _read(self) -> None:
         reason: object = Reason.NOCONNECTION
         try:
             while (frame := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
+                self._frames += 1
                 self._pass_on(codec.decode(frame.data, self._frame))
                 # An owner that is in a call to this peer cannot catch up until the reply has been read.
                 if self._owner.backlog > OWNER_BACKLOG and self._owner.calling is not self.pid:
@@ -122,6 +138,19 @@ class Peer(Actor):
         except Exception as error:
             self.system.report_crash(self.pid, reason := error)
         self.pid.die(reason)
+
+    async def _watch_bytes(self) -> None:
+        """Only the kernel knows of a frame that is not whole yet."""
+        connection, before = self._socket.get_extra_info("socket"), 0
+        with contextlib.suppress(OSError, struct.error):  # It has been closed, or this kernel does not say.
+            while connection is not None:
+                self._frames = 0
+                await asyncio.sleep(TRICKLE_PERIOD)
+                info = connection.getsockopt(sockets.IPPROTO_TCP, sockets.TCP_INFO, _BYTES_RECEIVED.size)
+                (total,) = _BYTES_RECEIVED.unpack(info)
+                if total - before > (TRICKLE_BYTES if self._frames else 0):
+                    self.send(self._owner, Received(self.pid, [Trickle()]))
+                before = total
 
     async def _close_with(self, error: codec.Malformed) -> None:
         """Or the other side would take it for an outage, and send the same again for ever."""

@@ -9,7 +9,7 @@ from actorsched.dashboard import jobs
 from actorsched.dashboard.query import Json, Query, containing, given
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.cluster import Events, ReadEvents, WorkerInfo
+from actorsched.nodes.protocol.messages.cluster import Events, ReadEvents, WorkerInfo, usable_gpus
 from actorsched.nodes.protocol.messages.live_views import (
     History,
     Overview,
@@ -84,7 +84,7 @@ def actors(remote: Remote, query: Query) -> Json:
 
 def _totals(crew: list[WorkerInfo]) -> Json:
     present = [it for it in crew if it.state != "lost"]
-    gpus = [gpu for it in present for gpu in it.usable_gpus]
+    gpus = usable_gpus(present)
     return {
         "states": Counter(it.state for it in crew),
         "present": len(present),

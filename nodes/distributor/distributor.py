@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
-from actorsched.actors.peer import Received
+from actorsched.actors.peer import Received, Trickle
 from actorsched.nodes.distributor.config import Config
 from actorsched.nodes.distributor.store import vetting
 from actorsched.nodes.distributor.store.store import DiskFilled, Load, NoRoom, StillFull, TryReserve
@@ -29,6 +29,7 @@ from actorsched.nodes.scheduling.events import (
     Pulsed,
     PulseNow,
     Send,
+    Trickling,
     Unvetted,
 )
 from actorsched.nodes.scheduling.scheduler import Scheduler
@@ -61,7 +62,9 @@ class Distributor(Actor):
             case Received(peer, messages):
                 self.link(peer)
                 for each in messages:
-                    if not isinstance(each, Call):
+                    if type(each) is Trickle:
+                        self._feed(Trickling(peer))
+                    elif not isinstance(each, Call):
                         self._hear(peer, each, None)
                     elif isinstance(each.request, PutBlobs | Read):
                         self.cast("store", each)

@@ -1,7 +1,10 @@
 """The thread that shows, every period, that this distributor lives and still owns its folder."""
 
 import logging
+import shutil
 import time
+
+from msgspec.structs import replace
 
 from actorsched.actors.threads import Resource
 from actorsched.nodes.distributor import atomic_files
@@ -31,7 +34,7 @@ class Pulser(Resource):
         try:
             try:
                 pulse.write(ownership.folder, Pulse(ownership.epoch, time.monotonic_ns(), self._period))
-                written = clock()
+                written, disk = clock(), shutil.disk_usage(ownership.folder)
             finally:
                 ownership.check()
         except OSError as error:  # Without a pulse we do not act, and workers let their jobs run on.
@@ -40,4 +43,4 @@ class Pulser(Resource):
             return None
         pulsed = self._tenure.pulsed(began, written, wall_offset=time.time() - clock())
         ownership.sure_until = pulsed.owner_until
-        return pulsed
+        return replace(pulsed, disk=(disk.free, disk.total))

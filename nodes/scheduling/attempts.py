@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages.health import Cause
+from actorsched.nodes.protocol.messages.health import WHOLE, Cause, share_of_each
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import (
     Attempt,
@@ -22,7 +22,6 @@ from actorsched.nodes.protocol.messages.work import (
 )
 from actorsched.nodes.protocol.specs import Outcome, State
 from actorsched.nodes.scheduling.jobs.jobs import (
-    LOSSES_BEFORE_ALONE,
     MOST_LOSSES,
     MOST_STALLS,
     NO_CHECKPOINT,
@@ -42,21 +41,23 @@ class Attempts:
         self.just_ended: dict[int, Ended] = {}  # By job, since the last commit began.
         self._table, self._fleet, self._journal = table, fleet, journal
 
-    def dispatch(self, span: Job, worker: Worker, gpus: tuple[str, ...]) -> Job:
+    def dispatch(self, span: Job, worker: Worker, gpus: tuple[str, ...], borrows: bool = False) -> Job:
         """Sends the first member of the span, and returns it."""
         job = span if span.first == span.last else self._table.split(span, 1)
-        job.attempt += 1
+        job.attempt, route = job.attempt + 1, job.route
+        while worker.replaced and (job.first, job.attempt) in worker.replaced:
+            job.attempt += 1  # After a restore, the worker may still speak of another job by these numbers.
         job.worker, job.reason, job.route = worker.identity.id, None, None
         job.gpus = ",".join(gpus) if gpus else None
         worker.starts_left -= 1
         self._table.move(job, State.SENT)
-        if job.losses >= LOSSES_BEFORE_ALONE:
+        if job.losses >= MOST_LOSSES - 1:
             worker.run_time = math.inf  # Nothing is sent ahead to a worker that runs a job alone.
-        slots = job.slots_on(worker.identity.slots)
-        if ahead := slots > worker.free:
+        slots = job.options.slots if borrows else job.slots_on(worker.identity.slots)
+        if ahead := slots > worker.free and not borrows:
             worker.least_urgent_ahead = max(job.urgency, worker.least_urgent_ahead or job.urgency)
         now = self._journal.now
-        self._fleet.book(worker, Booking(job, slots, now + _limit(job), ahead, gpus, now))
+        self._fleet.book(worker, Booking(job, slots, now + _limit(job), ahead, gpus, now, route=route))
 
         submission, send = job.submission, self._journal.send
         if (digest := submission.row.environment) not in worker.environments:
@@ -67,12 +68,8 @@ class Attempts:
         values = submission.values(job.first & ids.SINGLE)
         spec = submission.row.spec
         left_by, stream, size = NO_CHECKPOINT if job.checkpoint.size is None else job.checkpoint
-        send(
-            worker.connection,
-            Start(
-                job.first, job.attempt, spec, job.options, digest, values, left_by, gpus, stream, size or 0
-            ),
-        )
+        what = spec, job.options, digest, values, left_by, gpus, stream, size or 0
+        send(worker.connection, Start(job.first, job.attempt, *what, borrows))
         return job
 
     def evict(self, worker: Worker, booking: Booking, reason: str) -> None:
@@ -163,7 +160,7 @@ class Attempts:
         job.worker, worker.starts_left = None, worker.starts_left + 1
         self.requeue(job, None)
 
-    def lose(self, worker: Worker, booking: Booking, reason: str) -> None:
+    def lose(self, worker: Worker, booking: Booking, reason: str, counts: bool = True) -> None:
         """The job keeps its `worker`, so that the attempt can be adopted until it is replaced."""
         if booking.success is not None:
             self.on_ended(worker, booking, booking.success)
@@ -171,7 +168,7 @@ class Attempts:
             return
         job = booking.job
         if job.state is State.RUNNING or job.careful:  # A careful job starts as soon as it arrives.
-            job.losses += 1
+            job.losses += counts
         else:
             reason += ", perhaps before the job started"
         job.careful = True
@@ -182,16 +179,18 @@ class Attempts:
     def adopt(self, worker: Worker, attempt: Attempt) -> bool:
         """Gives a worker that was thought lost its attempt back, if no other has been sent since."""
         job = self._table.find(attempt[0])
-        if job is None or (job.worker, job.attempt) != (worker.identity.id, attempt[1]):
+        if job is None or (job.worker, job.attempt) != (worker.identity.id, attempt[1]) or job.parked:
             return False
-        if job.quota <= 0:  # Another member has taken its place under --max-running.
+        share = share_of_each(job.options.gpus)
+        has_gpus = all(worker.gpu_use.get(gpu, 0) + share <= WHOLE for gpu in job.gpu_ids)
+        if job.quota <= 0 or not has_gpus:  # Another job has taken its place under --max-running, or its GPU.
             job.worker = None
             self._table.touch(job)
             return False
         job.losses, job.reason = max(0, job.losses - 1), None
         job.intent = Intent.HOLD if job.state is State.HELD else None
         self._table.move(job, State.RUNNING)
-        self._fleet.book(worker, Booking(job, job.slots_on(worker.identity.slots), gpus=gpus_of(job)))
+        self._fleet.book(worker, Booking(job, job.slots_on(worker.identity.slots), gpus=job.gpu_ids))
         worker.adopted_in = self._journal.changes.number
         return True
 
@@ -200,13 +199,21 @@ class Attempts:
         self.just_ended[ended.job] = ended
         is_excused = ended.outcome is Outcome.FAILED and worker.node.is_sick(booking.gpus)
         if is_excused and not (job.options.once or ended.hopeless):
-            self.requeue(job, _excuse(worker, ended))
+            self.requeue(job, _excuse(worker, ended.reason))
         else:
             self._settle(job, ended)
 
-    def refund(self, job: Job, worker: Worker, ended: Ended) -> None:
-        """For a failure that was held back."""
-        self.requeue(job, _excuse(worker, ended))
+    def hold_back(self, job: Job, worker: Worker, ended: Ended) -> None:
+        """In place of `conclude`, for a failure that may be its node's. `charge` or `refund` follows."""
+        self._table.move(job, State.QUEUED)
+        self._table.park(job)
+        job.intent, job.reason, job.worker = Intent.FAIL, ended.reason, worker.identity.id
+
+    def charge(self, job: Job) -> None:
+        self._use_a_retry(job, job.reason, is_hopeless=False)
+
+    def refund(self, job: Job, worker: Worker) -> None:
+        self.requeue(job, _excuse(worker, job.reason))
 
     def fail(self, job: Job, reason: str) -> None:
         self.just_ended.pop(job.first, None)
@@ -219,11 +226,7 @@ class Attempts:
         elif job.intent is Intent.CANCEL:
             self._finish(job, State.CANCELLED, "cancelled by the user")
         elif outcome is Outcome.FAILED:
-            job.failures += 1
-            if job.failures > job.options.retries or ended.hopeless or job.options.once:
-                self._finish(job, State.FAILED, reason)
-            else:
-                self.requeue(job, f"retry {job.failures} of {job.options.retries}: {reason}")
+            self._use_a_retry(job, reason, ended.hopeless)
         elif job.options.once and not (ended.fault and ended.fault.cause is Cause.PROLOG):
             self._finish(job, State.FAILED, f"{reason}; a --once job is not started again")
         elif job.losses >= MOST_LOSSES:
@@ -235,6 +238,13 @@ class Attempts:
             self._finish(job, State.FAILED, f"it can never finish: {blame}; {advice}")
         else:
             self.requeue(job, f"requeued: {reason}")
+
+    def _use_a_retry(self, job: Job, reason: str | None, is_hopeless: bool) -> None:
+        job.failures += 1
+        if job.failures > job.options.retries or is_hopeless or job.options.once:
+            self._finish(job, State.FAILED, reason)
+        else:
+            self.requeue(job, f"retry {job.failures} of {job.options.retries}: {reason}")
 
     def _record(self, worker: Worker, booking: Booking, ended: Ended) -> None:
         self._fleet.unbook(worker, booking)
@@ -256,7 +266,7 @@ class Attempts:
         if job.intent is Intent.CANCEL:
             self._finish(job, State.CANCELLED, "cancelled by the user")
         elif job.state is State.QUEUED:
-            job.reason = reason
+            job.intent, job.reason, job.worker = None, reason, None
             self._table.touch(job)
             self._table.unpark(job)
         else:
@@ -269,16 +279,12 @@ class Attempts:
         self._table.move(job, state)
 
 
-def gpus_of(job: Job) -> tuple[str, ...]:
-    return tuple(job.gpus.split(",")) if job.gpus else ()
-
-
 def _indices(worker: Worker, booking: Booking) -> str | None:
     return ",".join(map(worker.node.gpu_index, booking.gpus)) or None
 
 
-def _excuse(worker: Worker, ended: Ended) -> str:
-    return f"requeued for free, as worker {worker.node.name} is at fault: {ended.reason}"
+def _excuse(worker: Worker, reason: str | None) -> str:
+    return f"requeued for free, as worker {worker.node.name} is at fault: {reason}"
 
 
 def _limit(job: Job) -> float:

@@ -33,6 +33,12 @@ class AwaitEvent(Struct, frozen=True):
     after: int
 
 
+class Trickling(Struct, frozen=True):
+    """Something large is on its way in on this connection."""
+
+    connection: Hashable
+
+
 class Closed(Struct, frozen=True):
     connection: Hashable
 
@@ -90,6 +96,7 @@ class Pulsed(Struct, frozen=True):
     owner_until: float
     unbroken_since: float
     wall_offset: float  # Unix time less `now`.
+    disk: tuple[int, int] | None = None  # The bytes that are free, and all that it has.
 
 
 class Committed(Struct, frozen=True):
@@ -110,7 +117,7 @@ class Continue(Struct, frozen=True):
     answer: object = None
 
 
-Event = Heard | Closed | Pulsed | Committed | DiskFreed | Flush | Continue
+Event = Heard | Trickling | Closed | Pulsed | Committed | DiskFreed | Flush | Continue
 
 
 class Send(Struct, frozen=True, gc=False):

@@ -14,6 +14,7 @@ from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity, Output
 from actorsched.nodes.protocol.specs import Options, Spec, State
 
 BUNDLE_STEP = 1 << BITS  # From one single job to the next.
+CONFIRMED = 0  # In place of a drain's job, once that is known not to be the cause.
 
 
 def environment_digest(variables: bytes) -> bytes:
@@ -80,7 +81,7 @@ class Drained(Struct, array_like=True, eq=False):
     gpu: str | None
     reason: str
     boot: str  # The machine's, at the time.
-    job: int | None = None  # It was that job's doing, and nobody has confirmed it yet.
+    job: int | None = None  # Whose check found it, or CONFIRMED. None if no job was involved.
     doubtful: bool = False
     repairer: str | None = None  # The worker that was told to run --on-fault; "" if none will be.
 

@@ -6,25 +6,19 @@ import math
 from collections.abc import Hashable
 from itertools import islice
 
-from actorsched.nodes.protocol.messages.cluster import Announce, ListWorkers, WorkerRequest
+from msgspec.structs import replace
+
+from actorsched.nodes.protocol.messages.cluster import Announce, ListWorkers, WorkerRequest, Workers
 from actorsched.nodes.protocol.messages.requests import Change, Done, Follow, Submit, Wait
 from actorsched.nodes.protocol.messages.work import (
-    Ack,
-    Awaiting,
-    Checkpointed,
     Condition,
-    Ended,
     Gone,
     Handover,
     Heartbeat,
     Hello,
-    Item,
     Leaving,
-    Output,
     Report,
     Returned,
-    Started,
-    Succeeded,
 )
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import (
@@ -41,6 +35,7 @@ from actorsched.nodes.scheduling.events import (
     Pulsed,
     PulseNow,
     Revive,
+    Trickling,
     Unvetted,
 )
 from actorsched.nodes.scheduling.explaining import inquiries
@@ -54,17 +49,15 @@ from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.jobs.watches import Watches
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.long_events import Chores, Steps
+from actorsched.nodes.scheduling.placement.lending import Lending
 from actorsched.nodes.scheduling.placement.placement import Round
 from actorsched.nodes.scheduling.records import Saved
+from actorsched.nodes.scheduling.reports import Reports
 from actorsched.nodes.scheduling.scaling.messages import ScalingRequest
 from actorsched.nodes.scheduling.scaling.scaling import Scaling
 from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
 from actorsched.nodes.scheduling.workers.membership import Membership
 from actorsched.nodes.scheduling.workers.steering import Steering
-
-# Bytes of ended jobs' output in one report. More waits for room, as does all output of running jobs, which
-# has no end and would use up the reserve.
-OUTPUT_ON_A_FULL_DISK = 4096
 
 
 class Scheduler:
@@ -78,11 +71,13 @@ class Scheduler:
         commands = Commands(table, fleet, attempts, dependencies, journal)
         self._requests = Requests(table, commands, dependencies, self._watches, journal)
         self._health = health = Health(table, fleet, attempts, journal)
-        self._steering = Steering(table, fleet, attempts, health.drains, journal)
+        self._steering = Steering(table, fleet, attempts, health, journal)
         self._membership = Membership(table, fleet, attempts, health, journal, epoch, lease)
         self._membership.restore(saved)
         self._scaling = Scaling(table, fleet, journal, self._membership.on_gone)
-        self._disk_full = saved.disk_full
+        self._reports = Reports(fleet, attempts, health, journal, saved.disk_full)
+        self._lending = Lending(table, fleet, attempts)
+        self._unrestored: Saved | None = Saved(jobs=[it for it in saved.jobs if it.intent])
         self.chores = Chores(self._begin, journal)
         self._owner_until, self._unbroken_since = -math.inf, math.inf
         self._wants_pulse = self._has_news = False
@@ -97,6 +92,9 @@ class Scheduler:
                 self._membership.on_heartbeat(worker, beat)
                 if worker.leaving:
                     self._add(event)
+            case Trickling(connection):
+                if worker := self.fleet.by_connection.get(connection):
+                    self._membership.on_trickle(worker)
             case Flush():
                 if self._has_news:
                     self._has_news = False
@@ -116,11 +114,18 @@ class Scheduler:
         ready, journal.ready = journal.ready, []
         return ready
 
+    @property
+    def _disk_full(self) -> bool:
+        return self._reports.disk_full
+
     def _add(self, event: Event) -> None:
         self._has_news = True
         self.chores.add(event)
 
     def _begin(self, event: Event) -> Steps | None:
+        if self._unrestored is not None:
+            saved, self._unrestored = self._unrestored, None
+            self._health.restore(saved)
         match event:
             case Heard(connection, message, reply):
                 if (worker := self.fleet.by_connection.get(connection)) is None:
@@ -128,7 +133,9 @@ class Scheduler:
                 self._from_worker(worker, message)
             case Flush():
                 return self._flush()
-            case Committed():
+            case Committed(free):
+                if free is not None:
+                    self._reports.see_disk(free)
                 self.journal.on_committed()
                 self._dependencies.on_committed()
             case Closed(connection):
@@ -137,20 +144,33 @@ class Scheduler:
                     self._membership.on_closed(worker)
                     self._scaling.on_connection(worker)
             case Pulsed() if self.journal.latest < self._owner_until:
-                self._membership.expire_leases(self._unbroken_since)
-                self._membership.ask_neighbours()
+                self._on_pulse(event)
             case DiskFreed():
-                self._disk_full = False
-                for worker in list(self.fleet.by_connection.values()):
-                    self._save_reports(worker)
-                    self._membership.let_go_if_done(worker)
+                self._reports.disk_full = False
+                self._save_waiting_reports()
         return None
+
+    def _on_pulse(self, pulsed: Pulsed) -> None:
+        now = self.journal.now
+        if pulsed.disk is not None:
+            self._reports.see_disk(*pulsed.disk)
+        if self._disk_full:
+            self._save_waiting_reports()
+        self._membership.expire_leases(self._unbroken_since)
+        self._membership.ask_neighbours()
+        self._health.lacks.review(now)
+        if not self._scaling.may_add_workers:
+            self._lending.break_deadlock(now)
+
+    def _save_waiting_reports(self) -> None:
+        for worker in list(self.fleet.by_connection.values()):
+            self._reports.save_waiting(worker)
+            self._membership.let_go_if_done(worker)
 
     def _from_worker(self, worker: Worker, message: object) -> None:
         match message:
             case Report():
-                worker.unsaved.append(message)
-                self._save_reports(worker)
+                self._reports.on_report(worker, message)
             case Returned(attempts):
                 for attempt in attempts:
                     if booking := self._attempts.booking(worker, *attempt):
@@ -162,32 +182,6 @@ class Scheduler:
             case Gone(other) if other != worker.identity.id:
                 self._membership.on_gone(message)
         self._membership.let_go_if_done(worker)
-
-    def _save_reports(self, worker: Worker) -> None:
-        while worker.unsaved and not (self._disk_full and _is_bulky(worker.unsaved[0])):
-            report = worker.unsaved.pop(0)
-            self._take_items(worker, report.items)
-            self.journal.send(worker.connection, Ack(report.number))
-
-    def _take_items(self, worker: Worker, items: list[Item]) -> None:
-        attempts = self._attempts
-        for item in items:
-            if (booking := attempts.booking(worker, item.job, item.attempt)) is None:
-                continue
-            if isinstance(item, Ended):
-                self._health.on_ended(worker, booking, item)
-            elif isinstance(item, Started):
-                attempts.on_started(worker, booking, item)
-            elif isinstance(item, Output):
-                attempts.on_output(booking, item)
-            elif isinstance(item, Checkpointed):
-                attempts.on_checkpointed(booking, item)
-            elif isinstance(item, Succeeded):
-                booking.success = item.ended
-            elif isinstance(item, Awaiting):
-                self.fleet.lend(worker, booking, item.jobs)
-            else:
-                attempts.on_waiting(booking, item)
 
     def _from_client(self, connection: Hashable, message: object, reply: object) -> Steps | None:
         send = self.journal.send
@@ -215,13 +209,15 @@ class Scheduler:
                 self.journal.send_now(reply, found)
             case _ if isinstance(message, WorkerRequest):
                 answer = self._steering.answer(message)
+                if isinstance(answer, Workers):
+                    answer = replace(answer, disk=self._reports.disk)
                 (send_promptly if isinstance(message, ListWorkers) else send)(reply, answer)
             case Announce(kind, text, facts):
                 self.journal.note(kind, text, **facts)
                 send(reply, Done())
             case Handover(worker_id, items):
                 if worker := self._membership.on_handover(worker_id, items):
-                    self._take_items(worker, items)
+                    self._reports.take(worker, items)
                 send(reply, Done())
             case Gone():
                 self._membership.on_gone(message)
@@ -242,10 +238,11 @@ class Scheduler:
         if journal.committing or journal.latest >= self._owner_until:
             self._has_news = True
             return
+        self._requests.answer_those_that_waited()
         if not self._disk_full:
             self._health.examine()
         yield from self._place()
-        if self._health.black_holes.report_what_is_settled(self._watches.is_watched):
+        if self._health.suspects.report_what_is_settled(self._watches.is_watched):
             yield from self._place()
         self._dependencies.on_commit()
         changed = iter(table.changed)
@@ -266,9 +263,8 @@ class Scheduler:
     def _place(self) -> Steps:
         yield from self._dependencies.settle()
         if not self._disk_full:
-            yield from Round(self.table, self.fleet, self._attempts, self.journal.now).run()
-
-
-def _is_bulky(report: Report) -> bool:
-    size = sum(item.size for item in report.items if isinstance(item, Ended))
-    return size > OUTPUT_ON_A_FULL_DISK or any(isinstance(item, Output) for item in report.items)
+            if self.fleet.lenders:
+                self._lending.place(self.journal.now)
+            yield from Round(
+                self.table, self.fleet, self._attempts, self._health.lacks, self.journal.now
+            ).run()

@@ -5,6 +5,7 @@ import logging
 from msgspec import Struct
 
 from actorsched.actors import Actor, CallFailed, Exit, Pid, Shutdown
+from actorsched.nodes.protocol import WORKER_PATH
 from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
 from actorsched.nodes.protocol.messages.live_views import ReadTree
 from actorsched.nodes.protocol.messages.payloads import Piece, Results
@@ -68,7 +69,7 @@ class Uplink(Actor):
         access, pulse = located
         worker = self.system.names["worker"]
         peer = await websocket.connect(
-            self, self._locator, access, "/worker", worker, _ACCEPTS, "distributor"
+            self, self._locator, access, WORKER_PATH, worker, _ACCEPTS, "distributor"
         )
         self.pid.traps = True
         self._since, self._complaint = clock(), ""

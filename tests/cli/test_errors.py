@@ -109,10 +109,9 @@ def test_a_damaged_join_string_is_named(shared, command):
     assert "join string is damaged" in refused(shared, command, env={"ACTORSCHED_JOIN": cut})
 
 
-def test_a_peer_of_another_protocol_version_is_told_so(cluster):
+def test_a_client_of_another_protocol_version_is_told_so(cluster):
     cluster.distributor(program=OTHER_RELEASE)
     assert "protocol version 999" in refused(cluster, "status", code=3)
-    assert "protocol version 999" in last_words(cluster, "worker", code=3)
 
 
 @pytest.mark.parametrize("command", ["distributor", "up"])

@@ -23,7 +23,7 @@ def test_filters_pick_jobs_by_id_range_state_and_name(cluster):
     ]
     names = ["waiting", "held", "queued", "running", "succeeded", "failed", "cancelled", "skipped"]
     counts = dict.fromkeys(names, 0) | {"held": 3, "queued": 2}
-    assert cluster.json("status") == {"jobs": counts, "workers": 0}
+    assert cluster.json("status") == {"jobs": counts, "workers": 0, "disk": "ok"}
     assert "3 held, 2 queued" in cluster.cli("status").stdout
     assert cluster.show(2)["members"]["held"] == 3
 

@@ -103,17 +103,39 @@ def test_a_full_disk_refuses_submits_loses_nothing_and_work_resumes_when_it_free
     assert "the disk has room again" in node.log
 
 
-def test_forget_frees_a_disk_that_kept_output_filled_and_the_waiting_output_is_whole(cluster, disk):
+def test_a_jobs_output_is_cut_before_it_fills_the_disk(cluster, disk):
     node, api = disk.distributor(), disk.api
-    cluster.worker(1)
-    api.wait(old := api.submit(f"head -c {30 * MB} /dev/zero"))
-    new = api.submit(f"head -c {22 * MB} /dev/zero")
-    node.await_log("the disk is full: submits are refused")
+    cluster.worker(2)
+    said = cluster.channel()
+    chatty = api.submit(f"echo head; head -c {100 * MB} /dev/zero; echo tail; {said.say()}; exec sleep 1000")
+    said.hear()
+    api.wait(quiet := api.submit("echo hello"))
+    assert api.output(quiet) == b"hello\n"
+    assert "nearly full, so long output is cut" in cluster.cli("status").stdout
 
-    assert api.forget(old) == 1
-    api.wait(new)
-    assert api.output(new) == bytes(22 * MB)
-    assert api.outcomes(new) == ["succeeded"]
+    api.change(Verb.CANCEL, chatty)
+    api.wait(chatty)
+    logs = cluster.cli("logs", chatty, code=1)
+    assert (logs.stdout[:5], logs.stdout[-5:]) == ("head\n", "tail\n") and len(logs.stdout) > 20 * MB
+    assert cluster.show(chatty)["attempts"][0]["dropped"] == 100 * MB + 10 - len(logs.stdout)
+    assert api.forget(chatty) == 1
+    until(lambda: cluster.json("status")["disk"] == "ok", "the disk to have room")
+    assert "the disk is full" not in node.log
+
+
+def test_on_a_full_disk_a_job_that_prints_without_end_can_be_cancelled_and_forgotten(cluster, disk):
+    disk.distributor()
+    cluster.worker(1)
+    api, said, gate = disk.api, cluster.channel(), cluster.channel()
+    chatty = api.submit(f"{said.say()}; {gate.wait}; head -c {3 * MB} /dev/zero; exec yes")
+    said.hear()
+    disk.fill()
+    submit_until_refused(api)
+    assert "full, so no job starts" in cluster.cli("status").stdout
+    gate.tell()
+    api.change(Verb.CANCEL, chatty)
+    api.wait(chatty)
+    assert api.forget(chatty) == 1
 
 
 def test_a_submit_larger_than_the_disk_is_refused_and_smaller_ones_are_taken_again(disk):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import work
-from actorsched.nodes.protocol.messages.cluster import ListWorkers
+from actorsched.nodes.protocol.messages.cluster import ListWorkers, WhyUnfinished
 from actorsched.nodes.protocol.messages.health import Cause, Fault, Gpu
 from actorsched.nodes.protocol.messages.requests import Change, Selection, Submit, Verb
 from actorsched.nodes.protocol.specs import Function, Members, Options, Outcome, Spec, Submission
@@ -126,13 +126,16 @@ class Bench:
         self, *, array=None, hold=False, name="job", after=(), after_any=(), python=None, env=b"", **options
     ):
         members = array and Members(((1, array, 1),) if isinstance(array, int) else array)
-        spec = Spec(name, ("true",), "/", function=python and Function(python, 1, b""))
+        spec = Spec(name, (name,), "/", function=python and Function(python, 1, b""))
         needs = selection(*after).intervals, selection(*after_any).intervals
         submission = Submission(spec, Options(**options), members, hold, *needs)
         return Submit(b"%d" % next(self._serial), env, [submission])
 
     def submit(self, **options):
         return str(self.ask(events.Unvetted(self.request(**options))).first_number)
+
+    def standing(self, job):
+        return self.ask(WhyUnfinished(job_id(job)))
 
     def why(self, job):
         return self.ask(events.Explain([job_id(job)]))[0]

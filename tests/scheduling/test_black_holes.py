@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actorsched.nodes.protocol.messages.cluster import Resume
 from actorsched.nodes.protocol.messages.requests import Wait
 from tests.scheduling.bench import Bench, selection
 
@@ -14,12 +15,26 @@ def play(bench, fails, seconds=5):
     bench.play(lambda name, job: bench.fail(job) if fails(name, job) else bench.end(job), seconds)
 
 
-def swallow(bench, name, count=4):
+def swallow(bench, name):
+    """Fails all that the worker is sent, and returns those jobs."""
     failed = []
-    for _ in range(count):
-        bench.fail(job := bench.holds(name)[0])
+    while bench.holds(name):
+        bench.fail(job := bench.holds(name)[0], run_time=0.1)
         failed.append(job)
     return failed
+
+
+def start_all(bench, name):
+    for job in bench.holds(name):
+        bench.start(job)
+
+
+def has_run_each_once(bench):
+    return len(bench.store.attempts) == len(set(bench.sent)) == bench.tally().total()
+
+
+def index(job):
+    return int(job.partition(".")[2])
 
 
 @pytest.fixture
@@ -42,40 +57,154 @@ def test_black_holes_are_drained_and_no_job_fails(nodes, holes, slots, as_array)
     assert not any(row.failures for row in bench.store.jobs.values())
 
 
+def test_a_dozen_jobs_are_enough(pair):
+    pair.submit(array=12)
+    swallow(pair, "a")
+    play(pair, lambda name, _: name == "a")
+    assert pair.tally() == {"succeeded": 12} and pair.states() == {"a": "drained", "b": "ready"}
+
+
+def test_a_black_hole_is_drained_beside_jobs_that_run_for_days(bench):
+    bench.join("a")
+    bench.join("b", slots=2)
+    bench.submit(array=50)
+    start_all(bench, "b")
+    for _ in range(31):
+        swallow(bench, "a")
+        bench.wait(1)
+    assert bench.states() == {"a": "drained", "b": "ready"} and bench.tally() == {"running": 2, "queued": 48}
+    assert "jobs in a row failed there, while like ones passed" in bench.worker("a").reason
+
+
+def test_a_black_hole_is_found_among_jobs_that_also_fail_by_themselves(pair):
+    pair.submit(array=400)
+    play(pair, lambda name, job: name == "a" or index(job) % 10 == 0)
+    assert pair.states() == {"a": "drained", "b": "ready"}
+    assert pair.tally() == {"succeeded": 360, "failed": 40}
+
+
+def test_a_black_hole_that_gets_only_small_sweeps_is_drained_after_a_few(pair):
+    for _ in range(4):
+        pair.submit(array=4)
+        swallow(pair, "a")
+        play(pair, lambda name, _: name == "a", seconds=1)
+    assert pair.states() == {"a": "drained", "b": "ready"} and pair.tally()["failed"] == 9
+
+
+def test_one_bad_gpu_is_drained_and_not_its_node(bench):
+    bench.join("a", slots=2, gpus=2)
+    bench.join("b", gpus=1)
+    bench.submit(array=40, gpus=1)
+    play(bench, lambda name, job: (name, bench.gpus(job)) == ("a", ("g1",)))
+    assert bench.tally() == {"succeeded": 40}
+    assert bench.worker("a").state == "ready"
+    assert [it.state for it in bench.worker("a").gpus] == ["ready", "drained"]
+
+
+def test_jobs_from_a_loop_of_submits_expose_the_node_and_none_fails(pair):
+    for _ in range(20):
+        pair.submit()
+        play(pair, lambda name, _: name == "a", seconds=1)
+    play(pair, lambda name, _: name == "a")
+    assert pair.tally() == {"succeeded": 20} and pair.worker("a").state == "drained"
+
+
+def test_jobs_that_trickle_in_go_to_the_other_worker_after_one_has_failed(pair):
+    for _ in range(10):
+        pair.submit()
+        play(pair, lambda name, _: name == "a", seconds=10)
+    assert pair.tally() == {"succeeded": 9, "failed": 1}
+
+
 @pytest.mark.parametrize("as_array", [True, False])
 @pytest.mark.parametrize("nodes", [2, 6])
-def test_a_broken_sweep_drains_nobody_and_few_of_its_jobs_run_twice(bench, nodes, as_array):
+def test_a_broken_sweep_drains_nobody_and_none_of_its_jobs_runs_twice(bench, nodes, as_array):
     for name in "abcdef"[:nodes]:
         bench.join(name, 2)
     for _ in range(1 if as_array else 500):
         bench.submit(array=500 if as_array else None)
-    play(bench, lambda *_: True, seconds=1)
+    play(bench, lambda *_: True, seconds=2)
     assert bench.tally() == {"failed": 500} and set(bench.states().values()) == {"ready"}
-    assert len(bench.sent) <= 500 + 4 * nodes
-    assert {row.failures for row in bench.store.jobs.values()} == {1}
+    assert has_run_each_once(bench)
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.3, 0.6])
+@pytest.mark.parametrize("rate", [0.05, 0.3, 0.6, 0.9])
 def test_jobs_that_fail_by_chance_drain_nobody(pair, rate):
     chance = random.Random(1)
     pair.submit(array=2000)
     play(pair, lambda *_: chance.random() < rate)
-    assert set(pair.states().values()) == {"ready"} and set(pair.tally()) == {"failed", "succeeded"}
+    assert not pair.events("drained") and set(pair.tally()) == {"failed", "succeeded"}
+    assert has_run_each_once(pair)
+
+
+@pytest.mark.parametrize("is_bad", [lambda it: it % 2, lambda it: it > 10, lambda it: 3 <= it <= 30])
+def test_bad_parameters_that_all_come_to_one_worker_drain_nobody(pair, is_bad):
+    pair.submit(array=60)
+    play(pair, lambda _, job: is_bad(index(job)))
+    assert not pair.events("drained") and has_run_each_once(pair)
+    assert pair.tally()["failed"] == sum(bool(is_bad(it)) for it in range(1, 61))
+
+
+def test_four_bad_parameters_beside_long_jobs_fail_at_once(bench):
+    bench.join("a", slots=2)
+    bench.submit(array=6)
+    start_all(bench, "a")
+    bench.join("b", slots=4)
+    swallow(bench, "b")
+    assert bench.tally() == {"running": 2, "failed": 4} and not bench.events("paused")
+
+
+def test_an_input_that_comes_late_drains_nobody(bench):
+    bench.join("a", slots=2)
+    bench.join("b", slots=2)
+    bench.submit(name="prepare", slots=2)
+    bench.submit(array=40)
+    failed = swallow(bench, "b")
+    bench.wait(8)
+    play(bench, lambda *_: False)
+    assert bench.tally() == {"failed": len(failed), "succeeded": 41 - len(failed)}
+    assert not bench.events("drained") and has_run_each_once(bench)
+
+
+def test_a_script_that_breaks_in_mid_sweep_drains_nobody(pair):
+    pair.submit(array=60)
+    start_all(pair, "b")
+    pair.wait(5)
+    pair.end("1.1")
+    for _ in range(31):
+        swallow(pair, "a")
+        pair.wait(1)
+    swallow(pair, "a")
+    assert not pair.events("drained") and pair.tally() == {"succeeded": 1, "running": 1, "failed": 58}
+
+
+def test_a_drain_is_lifted_if_the_jobs_fail_elsewhere_too(bench):
+    bench.join("a")
+    bench.join("b", slots=2)
+    bench.submit(array=20)
+    start_all(bench, "b")
+    for _ in range(31):
+        swallow(bench, "a")
+        bench.wait(1)
+    assert bench.worker("a").state == "drained"
+    play(bench, lambda _, job: job not in ("1.1", "1.3"))
+    assert bench.worker("a").state == "ready" and bench.tally() == {"succeeded": 2, "failed": 18}
 
 
 def test_jobs_that_fail_once_and_pass_on_their_retry_drain_nobody(pair):
     pair.submit(array=40, retries=1)
     play(pair, lambda _, job: pair.sent.count(job) == 1)
-    assert set(pair.states().values()) == {"ready"} and pair.tally() == {"succeeded": 40}
+    assert not pair.events("drained") and pair.tally() == {"succeeded": 40}
 
 
 def test_a_lone_worker_is_never_paused_and_holds_nothing_back(bench):
     bench.join("a")
-    bench.join("b", labels=("other",))
     bench.join("c", labels=("mine",))
     bench.submit(array=20, labels=("mine",))
-    assert [bench.state(job) for job in swallow(bench, "c", 20)] == ["failed"] * 20
-    assert not bench.events("paused")
+    bench.fail("1.1")
+    assert bench.state("1.1") == "failed"
+    swallow(bench, "c")
+    assert bench.tally() == {"failed": 20} and not bench.events("paused")
 
 
 def test_a_failure_on_an_idle_cluster_is_reported_as_soon_as_someone_waits_and_skips_its_dependents(pair):
@@ -90,96 +219,80 @@ def test_a_failure_on_an_idle_cluster_is_reported_as_soon_as_someone_waits_and_s
 def test_a_failure_is_held_back_only_until_the_next_job_there_passes_or_lasts(pair):
     pair.submit(array=9)
     pair.fail("1.1")
-    assert pair.state("1.1") == "queued" and "may be at fault" in pair.row("1.1").reason
+    assert pair.state("1.1") == "queued" and "on a, which may be at fault" in pair.why("1.1")
     pair.end("1.3")
     assert pair.state("1.1") == "failed"
     pair.fail("1.4")
+    pair.start("1.5")
     pair.wait(4)
     assert pair.state("1.4") == "failed" and pair.sent.count("1.4") == 1
 
 
-def test_jobs_that_far_outlive_their_failures_elsewhere_condemn_the_node(bench):
-    bench.join("a")
-    bench.join("b", slots=2)
-    bench.submit(array=20)
-    failed = swallow(bench, "a")
-    assert bench.worker("a").state == "paused"
-    bench.wait(600, step=5)  # Their own kind runs well on b, so the wait for a slot is worth it.
-    for job in bench.holds("b"):
-        bench.end(job)
-    assert bench.holds("b") == [failed[0], failed[-1]]
-    for job in bench.holds("b"):
-        bench.start(job)
-    bench.wait(14)
-    assert bench.worker("a").state == "paused"
-    bench.wait(2)
-    assert bench.worker("a").state == "drained" and "4 jobs in a row failed" in bench.worker("a").reason
-    assert all(bench.row(job).failures == 0 and bench.state(job) != "failed" for job in failed)
-
-
-def test_a_node_is_not_left_paused_behind_an_unrelated_job_of_days(bench):
-    bench.join("b")
-    bench.submit(name="long")
-    bench.join("a")
-    bench.submit(array=4)
-    swallow(bench, "a")
-    bench.wait(31)
-    swallow(bench, "a", 2)
-    assert bench.worker("a").state == "ready" and bench.tally()["failed"] == 4
-
-
-def test_one_bad_gpu_is_drained_and_not_its_node(bench):
-    bench.join("a", slots=2, gpus=2)
-    bench.join("b", gpus=1)
-    bench.submit(array=40, gpus=1)
-    play(bench, lambda name, job: (name, bench.gpus(job)) == ("a", ("g1",)))
-    assert bench.tally() == {"succeeded": 40}
-    assert (bench.worker("a").state, [it.state for it in bench.worker("a").gpus]) == (
-        "ready",
-        ["ready", "drained"],
-    )
-
-
-@pytest.mark.parametrize(("gap", "succeeded"), [(1, 10), (2, 7)])
-def test_jobs_that_trickle_in_expose_the_node_and_none_fails_if_they_come_from_a_loop(pair, gap, succeeded):
-    for _ in range(10):
-        pair.submit()
-        play(pair, lambda name, _: name == "a", seconds=gap)
-    assert pair.tally()["succeeded"] == succeeded and pair.worker("a").state == "drained"
-
-
-@pytest.mark.parametrize("upset", ["cancel", "hold", "restart", "die"])
-def test_a_trial_that_is_upset_leaves_no_job_and_no_node_stuck(pair, upset):
-    pair.submit(array=20)
-    failed = swallow(pair, "a")
+@pytest.mark.parametrize("upset", ["restart", "hold", "update", "die"])
+def test_a_failure_that_is_held_back_never_runs_again(pair, upset):
+    pair.submit(array=9)
+    pair.fail("1.1")
     if upset == "restart":
         pair.restart_and_rejoin()
     elif upset == "die":
         pair.die("a")
     else:
-        pair.change(upset, *failed)
+        assert pair.change(upset, "1.1").jobs == 0
+        pair.change("release", "1.1")
     play(pair, lambda *_: False)
-    pair.change("release", "1")
-    play(pair, lambda *_: False)
-    assert set(pair.tally()) <= {"succeeded", "cancelled"} and "paused" not in pair.states().values()
+    assert (pair.state("1.1"), pair.row("1.1").reason) == ("failed", "exited with code 1")
+    assert pair.sent.count("1.1") == 1
 
 
-def test_a_job_that_was_released_and_failed_again_is_one_witness_and_not_two(bench):
+@pytest.fixture
+def paused(bench):
+    """Worker a, while b is busy with something else."""
     bench.join("b")
     bench.submit(name="long")
-    bench.join("a", slots=2)
-    bench.submit(array=2)
-    for _ in range(4):
-        bench.change("hold", "2.1")
-        bench.change("release", "2.1")
-        bench.fail("2.1")
-    assert bench.worker("a").state == "paused"
-    play(bench, lambda *_: False)
-    assert bench.tally() == {"succeeded": 3}
+    bench.join("a")
+    bench.submit(array=40)
+    assert len(swallow(bench, "a")) == 6 and bench.worker("a").state == "paused"
+    return bench
 
 
-def test_a_paused_worker_goes_on_as_soon_as_it_is_alone(pair):
-    pair.submit(array=20)
-    swallow(pair, "a")
-    pair.die("b")
-    assert pair.worker("a").state == "ready"
+def test_a_pause_ends_after_30_seconds_and_does_not_come_again_for_the_same_jobs(paused):
+    paused.wait(29)
+    assert paused.worker("a").state == "paused" and "failed" not in paused.tally()
+    paused.wait(1)
+    assert paused.worker("a").state == "ready" and paused.tally()["failed"] == 6
+    swallow(paused, "a")
+    assert paused.tally()["failed"] == 40 and len(paused.events("paused")) == 1
+
+
+def test_why_shows_a_pause_and_resume_ends_it(paused):
+    for job in "2.1", paused.submit(name="other"):
+        standing = paused.standing(job)
+        assert "worker a is paused" in standing.text and standing.command == "resume a"
+    assert paused.ask(Resume("a")).changed
+    assert paused.worker("a").state == "ready" and paused.tally()["failed"] == 6
+
+
+def test_a_pause_ends_as_soon_as_nothing_is_left_to_compare(paused):
+    paused.change("cancel", "2")
+    assert paused.worker("a").state == "ready"
+
+
+def test_a_paused_worker_goes_on_as_soon_as_it_is_alone(paused):
+    paused.die("b")
+    assert paused.worker("a").state == "ready"
+
+
+def test_a_restart_during_a_pause_costs_no_job(paused):
+    paused.restart_and_rejoin()
+    play(paused, lambda name, _: name == "a")
+    assert paused.tally() == {"succeeded": 41} and paused.worker("a").state == "drained"
+
+
+@pytest.mark.parametrize("upset", ["cancel", "hold", "die"])
+def test_a_comparison_that_is_upset_leaves_no_job_and_no_node_stuck(paused, upset):
+    paused.die("a") if upset == "die" else paused.change(upset, "2.1-30")
+    play(paused, lambda *_: False)
+    paused.change("release", "2")
+    play(paused, lambda *_: False)
+    assert set(paused.tally()) <= {"succeeded", "cancelled", "failed"}
+    assert "paused" not in paused.states().values()

@@ -1,4 +1,5 @@
 import sys
+from copy import deepcopy
 
 import pytest
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.cluster import ListWorkers
 from actorsched.nodes.protocol.messages.requests import Done, Finished, Follow, Submitted, Wait
+from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.scheduling.events import AwaitChange, Closed, DiskFreed, Heard, Unvetted
 from actorsched.nodes.scheduling.owner_tenure import Tenure
 from tests.scheduling.bench import job_id, selection
@@ -107,12 +109,32 @@ def test_a_full_disk_refuses_submits_lets_cancel_work_and_keeps_output_waiting(b
     bench.join("w")
     assert bench.ask(bench.request()).disk_full
     assert bench.change("cancel", "1.3").jobs == 1
-    bench.report("w", work.Output(job_id("1.1"), 1, work.STDOUT, 0, b"hello"))
-    bench.end("1.1")
-    assert (bench.messages("w", work.Ack), bench.state("1.1")) == ([], "sent")
+    bench.tell("w", work.Report(1, [work.Output(job_id("1.1"), 1, work.STDOUT, 0, b"hello")], is_bulky=True))
+    bench.wait(5)
+    assert bench.messages("w", work.Ack) == []
     bench.feed(DiskFreed())
-    assert (bench.state("1.1"), bench.holds("w")) == ("succeeded", ["1.2"])
+    assert bench.messages("w", work.Ack) == [work.Ack(1)]
     assert bench.store.output_of((job_id("1.1"), 1)) == b"hello"
+
+
+def test_on_a_full_disk_no_outcome_waits_behind_output(bench):
+    bench.join("w", 2)
+    chatty, quiet = bench.submit(), bench.submit()
+    bench.restart(disk_full=True)
+    bench.join("w")
+    printed = bytes(range(1, 251)) * 16_000
+    for number, at in enumerate(range(0, len(printed), 100_000)):
+        chunk = work.Output(job_id(chatty), 1, work.STDOUT, at, printed[at : at + 100_000])
+        bench.tell("w", work.Report(number, [chunk], is_bulky=True))
+    bench.end(quiet)
+    assert bench.state(quiet) == "succeeded" and len(bench.messages("w", work.Ack)) == 1
+    bench.tell("w", work.Heartbeat(bench.now, 0, work.Load(), has_outcomes=True))
+    bench.pulse()
+    bench.end(chatty, stdout_size=len(printed))
+    kept = bench.store.output_of((job_id(chatty), 1))
+    assert bench.state(chatty) == "succeeded"
+    assert kept == printed[:2_000_000].ljust(len(printed) - 1024, b"\0") + printed[-1024:]
+    assert bench.store.attempts[job_id(chatty), 1].dropped == kept.count(0)
 
 
 def test_a_commit_that_waits_for_room_holds_up_neither_a_refusal_nor_the_list_of_workers(bench):
@@ -157,3 +179,17 @@ def test_a_reader_is_woken_by_a_change_even_one_that_came_just_before_it_asked(b
     bench.start(job)
     bench.feed(Heard(("late", 0), AwaitChange(1, commit), ("late", 0)))
     assert bench.heard["early"] == bench.heard["late"] == [Done()]
+
+
+def test_after_a_restore_a_report_of_a_job_that_is_gone_matches_no_new_job_with_its_id(bench):
+    bench.join("w")
+    backup = deepcopy(bench.store)
+    bench.submit(name="old")
+    bench.store = backup
+    bench.restart()
+    bench.submit(name="new")
+    bench.join("w")
+    bench.report("w", work.Ended(job_id("1"), 1, Outcome.SUCCEEDED))
+    assert (bench.state("1"), bench.starts["1"].spec.name) == ("sent", "new")
+    bench.fail("1")
+    assert bench.state("1") == "failed"

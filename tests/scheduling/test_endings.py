@@ -1,6 +1,7 @@
 import pytest
 
-from actorsched.nodes.protocol.messages.work import Check, Farewell, Lease, Leaving, Welcome
+from actorsched.nodes.protocol.messages.cluster import WhyUnfinished
+from actorsched.nodes.protocol.messages.work import Check, Farewell, Gone, Lease, Leaving, Welcome
 from tests.scheduling.bench import job_id
 
 
@@ -46,8 +47,8 @@ def test_a_job_whose_worker_dies_five_times_fails_and_says_why(bench):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_after_two_losses_a_job_runs_alone(bench, restart):
-    lose(bench, job := bench.submit(), 2)
+def test_before_its_last_loss_a_job_runs_alone(bench, restart):
+    lose(bench, job := bench.submit(), 4)
     bench.join("w", 4)
     if restart:
         bench.restart()
@@ -56,6 +57,46 @@ def test_after_two_losses_a_job_runs_alone(bench, restart):
     assert bench.holds("w") == [job]
     bench.end(job)
     assert len(bench.holds("w")) == 4
+
+
+def test_jobs_that_are_lost_together_are_split_into_ever_smaller_groups(bench):
+    bench.submit(array=8)
+    groups = []
+    for life in range(5):
+        bench.join(name := f"w-{life}", 8)
+        groups.append(len(jobs := bench.holds(name)))
+        assert jobs[0] == "1.1"
+        for job in jobs:
+            bench.start(job)
+        bench.die(name)
+    assert groups == [8, 8, 4, 2, 1] and bench.tally() == {"failed": 1, "queued": 7}
+
+
+def test_other_jobs_use_the_slots_that_a_group_leaves_free_and_why_says_what_holds_the_rest(bench):
+    bench.submit(array=8)
+    for name in "w-1", "w-2":
+        bench.join(name, 8)
+        for job in bench.holds(name):
+            bench.start(job)
+        bench.die(name)
+    bench.join("w-3", 8)
+    bench.submit(array=8)
+    assert bench.holds("w-3") == [f"{number}.{index}" for number in (1, 2) for index in (1, 2, 3, 4)]
+    assert "has been lost under it 2 times" in bench.ask(WhyUnfinished(job_id("1.5"))).text
+
+
+@pytest.mark.parametrize("away_for", [0, 60])
+def test_a_reboot_counts_against_no_job(bench, away_for):
+    bench.submit(array=2)
+    bench.join("w-0", 2, boot="0")
+    for life in range(1, 8):
+        for job in bench.holds(old := f"w-{life - 1}"):
+            bench.start(job)
+        bench.hang_up(old)
+        bench.wait(away_for)
+        bench.join(new := f"w-{life}", 2, boot=str(life))
+        bench.tell(new, Gone(old, "went down with its machine"))
+        assert bench.holds(new) == ["1.1", "1.2"] and bench.row("1.1").losses == 0
 
 
 @pytest.mark.parametrize("outcome", ["evicted", "lost", "failed"])

@@ -43,10 +43,18 @@ def test_only_a_job_that_ends_in_time_may_use_memory_that_another_waits_for(benc
     bench.join("w", 9, memory=8 * GIB)
     bench.submit(memory=5 * GIB, time=100)
     bench.submit(memory=7 * GIB)
-    bench.submit(memory=GIB)
+    bench.submit(memory=GIB + 1)
     bench.submit(memory=2 * GIB, time=200)
     in_time = bench.submit(memory=2 * GIB, time=50)
     assert bench.sent == ["1", in_time]
+
+
+def test_a_slot_is_not_kept_for_a_job_that_must_wait_for_another_to_end_anyway(bench):
+    bench.join("w", 2, memory=24 * GIB)
+    large, waiting, small = (bench.submit(memory=size) for size in (20 * GIB, 8 * GIB, None))
+    assert bench.holds("w") == [large, small]
+    bench.end(large)
+    assert bench.holds("w") == [small, waiting]
 
 
 @settings(max_examples=40)

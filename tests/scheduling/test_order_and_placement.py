@@ -27,7 +27,7 @@ def test_a_sort_key_sees_an_array_once_and_again_when_it_is_updated():
     bench.join("w")
     bench.drain("w")
     assert bench.sent == ["2", "1.1", "1.2"]
-    assert seen[0] == QueuedJob(1, "b", ("true",), "/", 1, 5.0, 0, bench.now + bench.wall_offset)
+    assert seen[0] == QueuedJob(1, "b", ("b",), "/", 1, 5.0, 0, bench.now + bench.wall_offset)
     assert [(job.id, job.time) for job in seen] == [(1, 5.0), (2, None), (1, 6.0)]
 
 

@@ -7,8 +7,8 @@ import click
 from actorsched.cli.common import connect, folder_option, scheduling_options, selects_jobs
 from actorsched.cli.terminal.display import counts, unfinished
 from actorsched.client.submitting import keywords, parsing
-from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.requests import Change, Selection, Verb
+from actorsched.nodes.protocol.errors import ActorschedError, BadInput
+from actorsched.nodes.protocol.messages.requests import Change, Changed, Selection, Verb
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.wording import plural
 
@@ -45,7 +45,7 @@ def hold(selection: Selection) -> None:
       actorsched hold 12
       actorsched hold --all
     """
-    _change("held", Change(Verb.HOLD, selection))
+    _report("held", connect().change(Change(Verb.HOLD, selection)))
 
 
 @click.command()
@@ -82,13 +82,28 @@ class _KeepsTheCommand(click.Command):
 def update(selection: Selection, **given: Any) -> None:
     """Change the options of jobs that have not started.
 
+    It exits with 1 if there is none to change.
+
     \b
       actorsched update 12 --priority 10
       actorsched update --name 'sweep-*' --max-running 4 --time 3h
     """
     if not (options := keywords.changed_options(given)):
         raise BadInput("say what to change, as in `actorsched update 12 --priority 10`")
-    _change("updated", Change(Verb.UPDATE, selection, options))
+    changed = (remote := connect()).change(Change(Verb.UPDATE, selection, options))
+    if changed.jobs:
+        _report("updated", changed)
+    elif changed.running:
+        raise ActorschedError(
+            f"nothing was updated: it came too late for {plural(changed.running, 'job')} that had started; "
+            "`actorsched cancel` and then `actorsched retry` start a job again with other options"
+        )
+    else:
+        jobs = remote.count(selection)
+        why = f"none waits to start ({counts(jobs)})" if any(jobs.values()) else "no job matches"
+        raise ActorschedError(
+            f"nothing was updated: {why}; `actorsched retry` takes options for finished jobs"
+        )
 
 
 @click.command(cls=_KeepsTheCommand)
@@ -147,7 +162,6 @@ def forget(selection: Selection, older_than: str | None) -> None:
     print(f"forgot {plural(remote.forget(selection, age), 'job')}{note}")
 
 
-def _change(done: str, request: Change) -> None:
-    changed = connect().change(request)
+def _report(done: str, changed: Changed) -> None:
     note = f"; left {changed.running:,} that had started" if changed.running else ""
     print(f"{done} {plural(changed.jobs, 'job')}{note}")

@@ -11,6 +11,7 @@ from actorsched.cli.terminal.screen import Screen
 from actorsched.cli.terminal.tables import labelled, lay_out
 from actorsched.cli.views import failure_causes, forecast, job_rows, worker_rows
 from actorsched.cli.views.summary import INDENT, Summary
+from actorsched.nodes.protocol.messages.cluster import ListWorkers, Workers
 from actorsched.nodes.protocol.messages.requests import Selection
 
 SUBMISSIONS_SHOWN, WORKERS_SHOWN = 10, 5
@@ -28,8 +29,9 @@ def status(as_json: bool) -> None:
     """
     remote = connect()
     if as_json:
-        workers = sum(it.state != "lost" for it in remote.workers())
-        display.as_json({"jobs": remote.count(Selection()), "workers": workers})
+        fleet = remote.ask(ListWorkers(), Workers)
+        workers = sum(it.state != "lost" for it in fleet.workers)
+        display.as_json({"jobs": remote.count(Selection()), "workers": workers, "disk": fleet.disk})
     else:
         display.write(
             _lines(Screen.of(sys.stdout), Summary.take(remote, SUBMISSIONS_SHOWN, failure_causes.SHOWN))

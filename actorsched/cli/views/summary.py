@@ -13,7 +13,14 @@ from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.allocations import AllocatorInfo
-from actorsched.nodes.protocol.messages.cluster import ListUnfinished, Unfinished, WorkerInfo
+from actorsched.nodes.protocol.messages.cluster import (
+    Disk,
+    ListUnfinished,
+    ListWorkers,
+    Unfinished,
+    WorkerInfo,
+    Workers,
+)
 from actorsched.nodes.protocol.messages.live_views import Failures, SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import NOT_STARTED, State
@@ -21,6 +28,10 @@ from actorsched.nodes.protocol.specs import NOT_STARTED, State
 MOST_FORECASTS = 5
 NEARBY = 1000  # Submissions before and after those that run, whose pace is taken for theirs.
 INDENT = 9  # Of the headlines.
+DISK_TROUBLE = {
+    "nearly full": "nearly full, so long output is cut; `actorsched forget` frees space",
+    "full": "full, so no job starts and submits are refused; `actorsched forget` frees space",
+}
 
 
 class Summary(NamedTuple):
@@ -32,10 +43,12 @@ class Summary(NamedTuple):
     failures: Failures
     is_cut: bool = False  # There may be other unfinished submissions.
     allocators: Sequence[AllocatorInfo] = ()
+    disk: Disk = "ok"
 
     @classmethod
     def take(cls, remote: Remote, submissions: int, failures: int) -> "Summary":
-        counts, workers = remote.count(Selection()), worker_rows.by_urgency(remote.workers())
+        counts, fleet = remote.count(Selection()), remote.ask(ListWorkers(), Workers)
+        workers = worker_rows.by_urgency(fleet.workers)
         numbers = remote.ask(ListUnfinished(submissions), Unfinished).numbers
         found = [it for run in ids.merge([*map(ids.whole, numbers)]) for it in remote.submissions(run)]
         found.sort(key=lambda it: (State.RUNNING not in it.counts, it.number))
@@ -51,7 +64,7 @@ class Summary(NamedTuple):
             left[None] = forecast.time_left(remote, nearby, counts)
         failed = failure_causes.of(remote, Selection(), counts, failures)
         is_cut, allocators = len(numbers) == submissions, remote.allocators()
-        return cls(time.time(), counts, workers, unfinished, left, failed, is_cut, allocators)
+        return cls(time.time(), counts, workers, unfinished, left, failed, is_cut, allocators, fleet.disk)
 
     def headlines(self, screen: Screen) -> list[tuple[str, str | None]]:
         jobs = joined(
@@ -63,6 +76,7 @@ class Summary(NamedTuple):
             ("jobs", jobs),
             ("workers", workers),
             ("alloc", allocator_status.headline(screen, self.allocators)),
+            ("disk", DISK_TROUBLE.get(self.disk)),
         ]
 
     def left_out(self) -> str | None:

@@ -9,7 +9,7 @@ from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.terminal.tables import Row
 from actorsched.client.explaining import describing
-from actorsched.nodes.protocol.messages.cluster import GpuInfo, WorkerInfo
+from actorsched.nodes.protocol.messages.cluster import GpuInfo, WorkerInfo, usable_gpus
 from actorsched.nodes.protocol.wording import plural
 
 GPU_HEADER = "WORKER", "GPU", "MODEL", "STATE", "RESERVED", "BUSY", "MEMORY", "REASON"
@@ -37,7 +37,7 @@ def totals(workers: Sequence[WorkerInfo], screen: Screen) -> str:
     present = [it for it in workers if it.state != "lost"]
     slots = sum(it.usable_slots for it in present)
     parts = [f"{sum(it.slots_used for it in present):,} of {plural(slots, 'slot')}"]
-    gpus = [gpu for it in present for gpu in it.usable_gpus]
+    gpus = usable_gpus(present)
     if gpus:
         parts.append(f"{sum(it.reserved > 0 for it in gpus):,} of {plural(len(gpus), 'GPU')}")
     return joined("; ", [states(workers, screen), f"{' and '.join(parts)} in use" if slots else None])

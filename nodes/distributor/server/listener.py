@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 from importlib import import_module
 
 import msgspec
@@ -23,7 +24,7 @@ from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.distributor.config import Config
 from actorsched.nodes.distributor.server import addresses, api, credentials
 from actorsched.nodes.distributor.server.token_gate import GREETING_TIMEOUT, Gate
-from actorsched.nodes.protocol import VERSION, VERSION_HEADER
+from actorsched.nodes.protocol import OLDEST_WORKER, VERSION, VERSION_HEADER, WORKER_PATH
 from actorsched.nodes.protocol.errors import NoDistributor
 from actorsched.nodes.protocol.messages.live_views import Tree
 from actorsched.nodes.protocol.messages.payloads import Read
@@ -35,7 +36,7 @@ from actorsched.nodes.protocol.transport.access import ACCESS_FILE, Access, Loca
 
 log = logging.getLogger("actorsched.distributor")
 
-_SOCKETS = {"/worker": FromWorker | Read | Tree, "/client": FromClient}
+_SOCKETS = {WORKER_PATH: FromWorker | Read | Tree, "/client": FromClient}
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -46,6 +47,13 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 _http_log = log.getChild("http")
 _http_log.addFilter(_is_our_fault)
+
+
+def _is_understood(path: str, version: str) -> bool:
+    """To refuse a worker would cost its jobs."""
+    if path == WORKER_PATH and re.fullmatch("[0-9]{1,9}", version):
+        return int(version) >= OLDEST_WORKER
+    return version == str(VERSION)
 
 
 class Listener(Actor):
@@ -90,7 +98,7 @@ class Listener(Actor):
                     connection.transport.abort()
 
     async def _route(self, request: BaseRequest) -> StreamResponse:
-        if request.headers.get(VERSION_HEADER, str(VERSION)) != str(VERSION):
+        if not _is_understood(request.path, request.headers.get(VERSION_HEADER, str(VERSION))):
             text = f"this distributor speaks protocol version {VERSION}"
             return Response(status=426, text=text, headers={VERSION_HEADER: str(VERSION)})
         if request.path in _SOCKETS:
@@ -117,7 +125,8 @@ class Listener(Actor):
             return Response(status=503)
         socket = WebSocketResponse(compress=False, max_msg_size=LARGEST_REQUEST)
         await socket.prepare(request)
-        peer = Peer(socket, transport.abort, distributor, _SOCKETS[request.path], ANSWERS)
+        is_worker = request.path == WORKER_PATH
+        peer = Peer(socket, transport.abort, distributor, _SOCKETS[request.path], ANSWERS, is_worker)
         await self.spawn_link(peer).exited()
         return socket
 

@@ -1,11 +1,12 @@
 """What clients ask about the cluster itself, as opposed to its jobs."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol.messages.allocations import AllocatorChange, AllocatorReply, ListAllocators
-from actorsched.nodes.protocol.messages.health import Cause, Gpu, GpuLoad, Reason
+from actorsched.nodes.protocol.messages.health import Cause, Gpu, GpuLoad, Reason, is_shared
 from actorsched.nodes.protocol.messages.live_views import LiveViewRead, LiveViewReply, ReadTree
 from actorsched.nodes.protocol.messages.work import Load, Message
 from actorsched.nodes.protocol.specs import JobId, Seconds
@@ -13,6 +14,7 @@ from actorsched.nodes.protocol.specs import JobId, Seconds
 LARGEST_PUBLICATION = 64 << 20
 
 Name = Annotated[str, Meta(min_length=1, max_length=4200)]
+Disk = Literal["ok", "nearly full", "full"]
 Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
@@ -51,13 +53,21 @@ class WorkerInfo(Struct, frozen=True, array_like=True):
         """For totals. Of what a worker that is out of service has, only that which is still in use counts."""
         return self.slots if self.state == "ready" else self.slots_used
 
-    @property
-    def usable_gpus(self) -> list[GpuInfo]:
-        return [gpu for gpu in self.gpus if gpu.reserved or self.state == gpu.state == "ready"]
+
+def usable_gpus(workers: Iterable[WorkerInfo]) -> list[GpuInfo]:
+    """For totals. A device that several workers of one host offer counts once."""
+    found = {
+        (worker.host, it.gpu.id, None if is_shared(it.gpu.id) else place): it
+        for place, worker in enumerate(workers)
+        for it in worker.gpus
+        if it.reserved or worker.state == it.state == "ready"
+    }
+    return list(found.values())
 
 
 class Workers(Message, frozen=True):
     workers: list[WorkerInfo]
+    disk: Disk = "ok"  # Of the state folder.
 
 
 class Drain(Message, frozen=True):

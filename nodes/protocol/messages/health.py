@@ -44,6 +44,11 @@ class Fault(Struct, frozen=True, array_like=True, gc=False):
     gpus: tuple[str, ...] = ()  # By id. With none, it is the node's.
 
 
+def is_shared(gpu: str) -> bool:
+    """Whether the id means one device to all workers of a machine. An index differs in each Slurm job."""
+    return gpu.startswith(("GPU-", "MIG-"))
+
+
 def share_of_each(gpus: float) -> int:
     """What a job that asks for so many takes of each GPU that it gets."""
     return min(WHOLE, max(int(gpus > 0), int(gpus * WHOLE + 0.001)))

@@ -5,8 +5,9 @@ from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import capabilities, ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, DiskFull
 from actorsched.nodes.protocol.messages.cluster import ClusterRead, ClusterReply, ClusterRequest
 from actorsched.nodes.protocol.messages.live_views import ReadTree, Tree
@@ -73,6 +74,12 @@ class Submit(Message, frozen=True):
     submissions: Annotated[list[Submission], Meta(min_length=1)]
     follow: bool = False  # Push `Finished` for each, on this connection.
     resent: bool = False
+    capabilities: tuple[str, ...] = ()  # That its jobs need. An older distributor would not see their fields.
+
+    def __post_init__(self) -> None:
+        if capabilities.OURS and not self.capabilities:
+            needed = {name for it in self.submissions for name in capabilities.needed_by(it.spec, it.options)}
+            force_setattr(self, "capabilities", tuple(sorted(needed)))
 
 
 class Submitted(Message, frozen=True):

@@ -327,6 +327,8 @@ class Evict(Message, frozen=True):
 class Retire(Message, frozen=True):
     """Finish what runs, and leave."""
 
+    reason: Reason = "it was told to"
+
 
 class Repair(Message, frozen=True):
     """The node is drained and empty: run --on-fault. It is sent again on each connection, to be done once."""

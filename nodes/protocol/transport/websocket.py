@@ -8,7 +8,7 @@ import aiohttp
 
 from actorsched.actors import Actor, Pid
 from actorsched.actors.peer import Peer
-from actorsched.nodes.protocol import VERSION_HEADER
+from actorsched.nodes.protocol import VERSION_HEADER, WORKER_PATH
 from actorsched.nodes.protocol.messages.requests import ANSWERS
 from actorsched.nodes.protocol.transport.access import WRONG_CERTIFICATE, Access, Locator, refusal
 from actorsched.nodes.protocol.transport.https import CONNECT_TIMEOUT, notice_dead_hosts
@@ -43,7 +43,7 @@ async def connect(
         _closing.add(task := asyncio.create_task(close()))
         task.add_done_callback(_closing.discard)
 
-    return parent.spawn_link(Peer(websocket, drop, owner, accepts, ANSWERS), name)
+    return parent.spawn_link(Peer(websocket, drop, owner, accepts, ANSWERS, path == WORKER_PATH), name)
 
 
 async def closed() -> None:

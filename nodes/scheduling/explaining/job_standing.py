@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Standing, Wants
 from actorsched.nodes.protocol.sizes import show_size
@@ -46,8 +48,11 @@ def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float) ->
     if job.state in WITH_A_WORKER:
         assert job.worker is not None
         return _with_a_worker(name, job, fleet.workers[job.worker])
+    if job.intent is Intent.FAIL:
+        text = f"is set aside for a moment: {obstacles.held_back(job, fleet)}"
+        return _with_pause((text, "workers", "time"), [fleet.workers[job.worker or ""]])
     if job.parked:
-        return f"is set aside for a moment: {job.reason}", "workers", "time"
+        return f"is set aside for a moment: {job.reason or 'it is to test a worker'}", "workers", "time"
     if job.quota <= 0:
         limit = job.options.max_running or 0
         text = f"is queued: its array has --max-running {limit}, and as many members are running"
@@ -57,7 +62,17 @@ def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float) ->
     if obstacle := obstacles.find(job.needs, job.options, workers, now):
         text = f"is queued, but {'it ' * obstacle.text.startswith(NEEDS)}{obstacle.text}"
         return text, obstacle.command or f"update {whole} {obstacle.update}", "worker"
-    return _in_line(job_id, job, whole, table, [it for it in workers if it.ready], now)
+    text, command, wants = _in_line(job_id, job, whole, table, [it for it in workers if it.ready], now)
+    if job.route and job.route.is_strict:
+        text += f"; it {job.reason}"
+    return _with_pause((text, command, wants), [it for it in workers if it.could_run(job.needs)])
+
+
+def _with_pause(words: _Words, workers: list[Worker]) -> _Words:
+    if (worker := next((it for it in workers if it.paused), None)) is None:
+        return words
+    name = worker.node.name
+    return f"{words[0]}; worker {name} is paused: {worker.paused}", f"resume {shlex.quote(name)}", "time"
 
 
 def _with_a_worker(name: str, job: Job, worker: Worker) -> _Words:
@@ -77,6 +92,10 @@ def _with_a_worker(name: str, job: Job, worker: Worker) -> _Words:
         )
     if job.reason is not None:
         return f"is with {where}, and {job.reason}", f"cancel {name}", "time"
+    if booking.awaits:
+        awaited = ids.show_interval(booking.awaits[0])
+        text = f"is running on {where}, and lends its slots while it waits for job {awaited}"
+        return text, f"jobs {awaited}", "time"
     if booking.success is not None:
         return f"has done its work, and waits for the epilog of {where}", f"wait {name}", "time"
     if job.state is State.SENT:
@@ -95,7 +114,10 @@ def _in_line(job_id: int, job: Job, whole: str, table: Table, ready: list[Worker
     which = "the worker" if len(able) == 1 else f"the {len(able):,} workers"
     with_gpus = [it for it in able if gpus.pick(options.gpus, it.gpus, it.gpu_use) is not None]
     with_slots = [it for it in with_gpus if it.free >= job.slots_on(it.identity.slots)]
-    if not with_gpus:
+    if needs.losses and (needs.alone or not any(it.has_room_in_group(needs) for it in able)):
+        company = "alone" if needs.alone else "beside only a few others of which that is so"
+        lack = f"its worker has been lost under it {needs.losses} times, so it runs {company}"
+    elif not with_gpus:
         lack = f"too few GPUs are free on {which} that could run it"
     elif not with_slots:
         lack = f"too few slots are free on {which} that could run it"

@@ -11,9 +11,10 @@ from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.specs import Options, State
 from actorsched.nodes.protocol.wording import NEEDS
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.jobs import Needs
+from actorsched.nodes.scheduling.jobs.jobs import Job, Needs
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.placement import gpus
+from actorsched.nodes.scheduling.records import Intent
 from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
 
 
@@ -30,7 +31,9 @@ def explain(
     known: dict[tuple[Needs, Options], Obstacle | None] = {}
     reasons: list[str | None] = []
     for job in map(table.find, jobs):
-        if job is not None and job.state is State.QUEUED and workers and not job.parked:
+        if job is not None and job.intent is Intent.FAIL:
+            reasons.append(held_back(job, fleet))
+        elif job is not None and job.state is State.QUEUED and workers and not job.parked:
             if (kind := (job.needs, job.options)) not in known:
                 known[kind] = find(*kind, workers, now)
             reasons.append(None if (obstacle := known[kind]) is None else obstacle.text)
@@ -40,6 +43,10 @@ def explain(
         else:
             reasons.append(None)
     return reasons
+
+
+def held_back(job: Job, fleet: Fleet) -> str:
+    return f"{job.reason} on {fleet.workers[job.worker or ''].node.name}, which may be at fault; checking"
 
 
 class _Candidates:
@@ -84,6 +91,9 @@ def _misfit(needs: Needs, left: _Candidates) -> Obstacle | None:
         theirs = " and ".join(sorted({it.identity.python for it in left.workers}))
         text = f"{NEEDS} a worker with its client's Python, {needs.python}, and the workers have {theirs}"
         return Obstacle(text, command="worker")
+    if not left.narrow(lambda it: it.capabilities.issuperset(needs.capabilities), "a newer release"):
+        lacking = ", ".join(needs.capabilities)
+        return Obstacle(f"{NEEDS} a worker of a newer release, which knows {lacking}", command="worker")
     for label in needs.labels:
         if not left.narrow(partial(_has_label, label), f"the label {label}"):
             text = f"{NEEDS} the label {label}, which no {left} has"
@@ -119,11 +129,13 @@ def _out_of_service(worker: Worker, needs: Needs) -> Obstacle | None:
     if node.is_drained:
         reason = next(it.reason for it in node.drains if it.gpu is None)
         return Obstacle(f"worker {node.name} is drained: {reason}", command=resume)
+    if worker.paused:
+        return Obstacle(f"worker {node.name} is paused: {worker.paused}", command=resume)
     if gpus.pick(needs.gpus, worker.gpus, {}) is not None:
         return None
-    for drain in node.drains:
-        if drain.gpu in [it.id for it in worker.condition.gpus]:
-            text = f"{node.describe([drain.gpu])} is drained: {drain.reason}"
-            return Obstacle(text, command=f"{resume} --gpu {shlex.quote(node.gpu_index(drain.gpu))}")
+    for it in worker.condition.gpus:
+        for _, drain in worker.gpu_drains(it.id):
+            text = f"{node.describe([it.id])} is drained: {drain.reason}"
+            return Obstacle(text, command=f"{resume} --gpu {shlex.quote(it.index)}")
     gpu, reason = worker.condition.busy[0]
     return Obstacle(f"{node.describe([gpu])} is passed over: {reason}", command="workers")

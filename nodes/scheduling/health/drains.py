@@ -76,6 +76,10 @@ class Drains:
         self._fleet.reconsider(node)
         for fault in condition.faults:
             self.add(node, fault)
+            for it in node.drains:  # It is no job's doing then, and the worker will see when it is over.
+                if it.job is not None and it.cause is fault.cause and it.gpu in fault.gpus:
+                    it.job, it.doubtful = None, False
+                    self.changed(node)
         if condition.unready is not None or not node.drains:
             return
         checked = {None, *(gpu.id for gpu in condition.gpus)} - {gpu for gpu, _ in condition.busy}
@@ -84,6 +88,8 @@ class Drains:
                 drain.boot, drain.repairer = node.boot, None
             self.changed(node)
             self.lift(node, lambda it: it in restarted, "it has restarted, and its checks pass")
+        probed = [it for it in node.drains if it.cause is Cause.PROBE and it.job is None]
+        self.lift(node, lambda it: it in probed and it.gpu in checked, "its probe passes again")
         self.lift(node, lambda it: it.cause is Cause.CHECK, "its health check passes again")
 
     def order_repairs(self, but: Collection[Node]) -> None:

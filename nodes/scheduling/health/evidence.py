@@ -1,19 +1,83 @@
-"""When a job that failed in one place counts as having passed in another."""
+"""Which jobs are alike, and how much it takes to say that a node fails them and not chance."""
 
-from actorsched.nodes.protocol.messages.work import Ended
+import math
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.jobs.jobs import Job
-from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.fleet import Booking
+
+SHORTEST_STREAK = 4
+BY_CHANCE = 1e-7  # A streak must be less likely than this, for jobs that are known to fail now and then.
+KEPT_FOR = 600.0
+WINDOW = 100  # Jobs. Older ones count for ever less.
+_SCRIPTS = ".py", ".sh", ".R", ".jl", ".pl"
 
 
-def time_to_outlive(failure: Ended) -> float:
-    """Generous, since the other node may be slower, or have cold caches."""
-    return 10.0 + 5 * (failure.run_time or 0.0)
+def kind_of(job: Job) -> Hashable:
+    """Like jobs are of one array, or run one program or function in one folder and environment."""
+    row = job.submission.row
+    if ids.is_member(job.first):
+        return row.number
+    argv = row.spec.argv
+    scripts = [word for word in argv[1:4] if word.endswith(_SCRIPTS)]
+    scripts += [word.partition(" ")[0] for flag, word in pairwise(argv[:4]) if flag in ("-c", "-m")]
+    return row.environment, row.spec.cwd, argv[0] if argv else row.spec.name, *scripts[:1]
 
 
-def has_passed(job: Job, outlive: float, fleet: Fleet, now: float) -> bool:
-    if job.state is State.RUNNING:
-        assert job.worker is not None
-        worker = fleet.workers[job.worker]
-        return worker.connection is not None and now - worker.bookings[job.first].since >= outlive
-    return job.state is State.SUCCEEDED
+def time_to_outlive(run_time: float | None) -> float:
+    """A job counts as passed once it has run for so much longer than a failure. Nodes differ in speed."""
+    return 10.0 + 2 * (run_time or 0.0)
+
+
+def has_run_for(booking: Booking, seconds: float, now: float) -> bool:
+    return booking.job.state is State.RUNNING and now - booking.since >= seconds
+
+
+def streak_needed(failure_rate: float) -> float:
+    return max(SHORTEST_STREAK, math.log(BY_CHANCE) / math.log(max(failure_rate, 1e-9)))
+
+
+def chance_of_split(failed_here: int, failed_elsewhere: int, passed_elsewhere: int) -> float:
+    """That all the jobs which were drawn for one node fail, if nodes do not matter (Fisher's test)."""
+    failed = failed_here + failed_elsewhere
+    return math.comb(failed, failed_here) / math.comb(failed + passed_elsewhere, failed_here)
+
+
+@dataclass(slots=True)
+class Record:
+    """Of one kind of job, since its first failure. Only failures on nodes that proved sound count."""
+
+    passed: int = 0
+    failed: int = 0
+    recent: float = 0.0
+    recently_failed: float = 0.0
+    at: float = 0.0
+
+    @property
+    def streak_needed(self) -> float:
+        return streak_needed(self.recently_failed / (self.recent + 3))
+
+    def count(self, failed: bool) -> None:
+        self.passed, self.failed = self.passed + (not failed), self.failed + failed
+        kept = 1.0 if self.recent < WINDOW else 1 - 1 / WINDOW
+        self.recent, self.recently_failed = kept * self.recent + 1, kept * self.recently_failed + failed
+
+
+class Records:
+    def __init__(self) -> None:
+        self.by_kind: OrderedDict[Hashable, Record] = OrderedDict()  # The stalest first.
+
+    def of(self, kind: Hashable, now: float) -> Record:
+        record = self.by_kind.get(kind) or self.by_kind.setdefault(kind, Record())
+        self.by_kind.move_to_end(kind)
+        record.at = now
+        return record
+
+    def forget_stale(self, now: float) -> None:
+        while self.by_kind and next(iter(self.by_kind.values())).at < now - KEPT_FOR:
+            self.by_kind.popitem(last=False)

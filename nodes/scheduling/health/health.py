@@ -5,46 +5,80 @@ from msgspec.structs import replace
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.scheduling.attempts import Attempts
-from actorsched.nodes.scheduling.health.black_holes import BlackHoles
-from actorsched.nodes.scheduling.health.blame import Blame
+from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.health.drains import Drains
+from actorsched.nodes.scheduling.health.suspects import Suspects
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.workers.fleet import ANY_GPU, Booking, Fleet, Worker
+from actorsched.nodes.scheduling.placement.lacks import Lacks
+from actorsched.nodes.scheduling.records import Intent, Saved
+from actorsched.nodes.scheduling.workers.fleet import ANY_GPU, Booking, Fleet, Node, Worker
 
 
 class Health:
     def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, journal: Journal) -> None:
-        self._attempts, self._journal = attempts, journal
+        self._table, self._attempts, self._journal = table, attempts, journal
         self.drains = Drains(fleet, attempts, journal)
-        self.blame = Blame(table, fleet, attempts, self.drains, journal)
-        self.black_holes = BlackHoles(table, fleet, attempts, self.drains, journal)
+        self.checks = Checks(table, fleet, attempts, self.drains, journal)
+        self.suspects = Suspects(table, fleet, attempts, self.drains, journal)
+        self.lacks = Lacks(table, fleet)
+
+    def restore(self, saved: Saved) -> None:
+        """With the first event, which tells the time."""
+        self.checks.restore()
+        held = (self._table.find(row.first) for row in saved.jobs if row.intent is Intent.FAIL)
+        self.suspects.restore([job for job in held if job is not None])
 
     def on_ended(self, worker: Worker, booking: Booking, ended: Ended) -> None:
-        if (fault := ended.fault) is not None and self.blame.is_known_bad(booking.job):
+        if ended.worker_lacks and ended.outcome is Outcome.FAILED and ended.fault is None:
+            self._on_lack(worker, booking, ended)
+            return
+        if (fault := ended.fault) is not None and self.checks.is_known_bad(booking.job, fault.cause):
             if ended.outcome is Outcome.EVICTED:
                 reason = f"{fault.reason} (again: it fails where other jobs pass, so the job is the cause)"
                 ended = replace(ended, outcome=Outcome.FAILED, reason=reason)
             fault = None
         self._attempts.on_ended(worker, booking, ended)
         if (has_failed := ended.outcome is Outcome.FAILED) and ended.fault is None:
-            self.blame.on_failure(booking.job, ended)
-        if has_failed and not worker.node.is_sick(booking.gpus):
-            self.black_holes.on_failure(worker, booking, ended)
+            self.checks.on_failure(booking.job, ended)
+        if has_failed and ended.fault is None and not worker.node.is_sick(booking.gpus):
+            self.suspects.on_failure(worker, booking, ended)
         else:
             self._attempts.conclude(worker, booking, ended)
         if fault is not None:
-            self.blame.on_fault(worker, booking, ended, fault)
+            self.checks.on_fault(worker, booking, ended, fault)
         elif ended.outcome is Outcome.SUCCEEDED and ended.fault is None:
-            worker.passed[None] = passed = booking.job, self._journal.now
-            if booking.gpus:
-                worker.passed.update(dict.fromkeys((ANY_GPU, *booking.gpus), passed))
-            if self.black_holes.streaks or self.black_holes.rates.by_kind:
-                self.black_holes.on_success(worker, booking)
-            if self.blame.bad:
-                self.blame.on_success(booking.job)
+            self._on_success(worker, booking)
+
+    def resume(self, node: Node, gpu: str | None) -> bool:
+        """Returns whether anything was drained or paused."""
+        was_paused = self.suspects.resume(node)
+        return self.drains.resume(node, gpu) or was_paused
 
     def examine(self) -> None:
-        self.blame.examine()
-        self.black_holes.examine()
-        self.drains.order_repairs(but=self.blame.about_to_be_judged())
+        self.checks.examine()
+        self.suspects.examine()
+        self.drains.order_repairs(but=self.checks.about_to_be_judged())
+
+    def _on_success(self, worker: Worker, booking: Booking) -> None:
+        worker.passed[None] = passed = booking.job, self._journal.now
+        if booking.gpus:
+            worker.passed.update(dict.fromkeys((ANY_GPU, *booking.gpus), passed))
+        if self.suspects.streaks or self.suspects.records.by_kind:
+            self.suspects.on_success(worker, booking)
+        if self.checks.bad:
+            self.checks.on_success(booking.job)
+        if self.lacks.known:
+            self.lacks.on_success(worker, booking.job)
+
+    def _on_lack(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+        """None of the job has run, so it can be tried elsewhere, even with --once."""
+        job = booking.job
+        route = self.lacks.on_lack(worker, job, ended.reason or "", booking.route, self._journal.now)
+        if route is None:
+            self._attempts.on_ended(worker, booking, ended)
+            self._attempts.conclude(worker, booking, ended)
+        else:
+            self._attempts.on_ended(worker, booking, replace(ended, outcome=Outcome.EVICTED))
+            self._attempts.requeue(job, f"waits for another worker: {ended.reason}")
+            self._table.route(job, route)

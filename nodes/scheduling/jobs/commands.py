@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 
 import msgspec
 
-from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol import capabilities, ids
+from actorsched.nodes.protocol.errors import BadInput, quoted
 from actorsched.nodes.protocol.messages.requests import (
     Change,
-    Changed,
     NewOptions,
     Refused,
     Submit,
@@ -19,7 +19,7 @@ from actorsched.nodes.protocol.messages.requests import (
     Verb,
 )
 from actorsched.nodes.protocol.messages.work import Cancel
-from actorsched.nodes.protocol.specs import Options, State
+from actorsched.nodes.protocol.specs import NOT_STARTED, Options, State
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies, Unsuccessful
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
@@ -27,13 +27,25 @@ from actorsched.nodes.scheduling.jobs.keys import Keys
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
 
 NO_ROOM_TO_SUBMIT = Refused(
     "the distributor's disk is full, so nothing was submitted; free some space, "
     "for example with `actorsched forget --older-than 7d`",
     disk_full=True,
 )
+
+
+Updater = Callable[[Options], Options]
+
+
+@dataclass(slots=True)
+class Tally:
+    """Of a change so far. A job that has been sent is changed only if its worker gives it back unstarted."""
+
+    jobs: int = 0
+    running: int = 0
+    recalled: list[tuple[Worker, Booking]] = field(default_factory=list)
 
 
 class Commands:
@@ -48,6 +60,8 @@ class Commands:
         if (number := self.keys.number_of(request)) is None:
             if disk_full:
                 return NO_ROOM_TO_SUBMIT
+            if unknown := [name for name in request.capabilities if name not in capabilities.OURS]:
+                return Refused(f"this distributor is too old to know {quoted(unknown[0])}; upgrade it")
             if self._table.next_number + len(request.submissions) > ids.LAST_NUMBER:
                 return Refused(f"this state folder has used all its {ids.LAST_NUMBER:,} ids; start a new one")
             self.keys.remember(request, number := self._table.next_number)
@@ -55,38 +69,50 @@ class Commands:
                 self._dependencies.add(submission, unsuccessful)
         return Submitted(number)
 
-    def change(self, request: Change) -> Changed | Refused:
-        try:
-            updated = updater(request.options)
-        except BadInput as error:
-            return Refused(str(error))
-
-        changed = running = 0
+    def change(self, request: Change, updated: Updater, tally: Tally) -> None:
         for span, interval in self._table.matching(request.selection):
-            running += span.state is State.RUNNING
+            tally.running += span.state is State.RUNNING
             if not _applies(request.verb, span):
                 continue
             job = self._table.isolate(span, interval)
-            changed += job.count
+            if job.state is State.SENT and request.verb in (Verb.HOLD, Verb.UPDATE):
+                tally.recalled.append(self._take_back(job, request.verb))
+                continue
+            tally.jobs += job.count
             match request.verb:
                 case Verb.CANCEL:
                     self._cancel(job)
-                case Verb.HOLD | Verb.RELEASE if job.state is State.SENT:
-                    job.intent = Intent.HOLD if request.verb is Verb.HOLD else None
-                    self._take_back(job)
+                case Verb.RELEASE if job.state is State.SENT:
+                    job.intent = None
+                    self._table.touch(job)
                 case Verb.HOLD:
                     self._table.move(job, State.HELD)
                 case Verb.RELEASE:
                     self._table.move(job, State.WAITING if job.submission.barriers else State.QUEUED)
                 case Verb.UPDATE:
                     self._table.set_options(job, updated(job.options))
-                    if job.state is State.SENT:
-                        self._take_back(job)
-        return Changed(changed, running)
+
+    def settle(self, verb: Verb, updated: Updater, tally: Tally, is_overdue: bool) -> None:
+        """Counts the recalled jobs that have come back or have started. It must come before placement."""
+        recalled, tally.recalled = tally.recalled, []
+        for worker, booking in recalled:
+            job = booking.job
+            if worker.bookings.get(job.first) is booking and job.state is State.SENT:
+                if is_overdue or worker.connection is None:
+                    tally.running += 1
+                else:
+                    tally.recalled.append((worker, booking))
+            elif job.state in NOT_STARTED and job.intent is not Intent.FAIL:
+                tally.jobs += 1
+                if verb is Verb.UPDATE:
+                    self._table.set_options(job, updated(job.options))
+            else:
+                tally.running += 1
 
     def _cancel(self, job: Job) -> None:
         if job.state not in WITH_A_WORKER:
             job.reason, job.worker = "cancelled by the user", None
+            job.intent = None if job.intent is Intent.FAIL else job.intent
             self._table.move(job, State.CANCELLED)
             return
         # It stays unfinished until its processes are gone, which only its worker can tell.
@@ -100,17 +126,20 @@ class Commands:
         elif worker.connection is not None:
             self._journal.send(worker.connection, Cancel(job.first, job.attempt))
 
-    def _take_back(self, job: Job) -> None:
+    def _take_back(self, job: Job, verb: Verb) -> tuple[Worker, Booking]:
         worker = self._holder(job)
-        self._table.touch(job)
-        self._attempts.recall(worker, [worker.bookings[job.first]])
+        if verb is Verb.HOLD:
+            job.intent = Intent.HOLD
+            self._table.touch(job)
+        self._attempts.recall(worker, [booking := worker.bookings[job.first]])
+        return worker, booking
 
     def _holder(self, job: Job) -> Worker:
         assert job.worker is not None
         return self._fleet.workers[job.worker]
 
 
-def updater(changes: NewOptions) -> Callable[[Options], Options]:
+def updater(changes: NewOptions) -> Updater:
     @cache
     def updated(options: Options) -> Options:
         return msgspec.convert(list((msgspec.structs.asdict(options) | changes).values()), Options)
@@ -127,7 +156,7 @@ def updater(changes: NewOptions) -> Callable[[Options], Options]:
 def _applies(verb: Verb, job: Job) -> bool:
     if verb is Verb.CANCEL:
         return True
-    if job.state is State.RUNNING or job.intent is Intent.CANCEL:
+    if job.state is State.RUNNING or job.intent in (Intent.CANCEL, Intent.FAIL):
         return False
     held = job.state is State.HELD or job.intent is Intent.HOLD
     return verb is Verb.UPDATE or held == (verb is Verb.RELEASE)

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from msgspec.structs import force_setattr, replace
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import capabilities, ids
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.specs import Spec, State, Submission
 from actorsched.nodes.scheduling.records import BUNDLE_STEP, SubmissionRow
@@ -44,9 +44,9 @@ def singles(first: int, last: int) -> range:
     return range(first << ids.BITS | ids.SINGLE, last + 1 << ids.BITS, BUNDLE_STEP if first < last else 1)
 
 
-def python_of(spec: Spec) -> str | None:
+def python_of(spec: Spec) -> tuple[str | None, tuple[str, ...]]:
     """All that a job's place in the queue takes from what it runs."""
-    return None if spec.function is None else spec.function.python
+    return None if spec.function is None else spec.function.python, capabilities.needed_by(spec)
 
 
 class Commons:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from actorsched.nodes.protocol import capabilities
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity
 from actorsched.nodes.protocol.specs import PAGE, Options, Spec, State, Values, values_in
 from actorsched.nodes.scheduling.jobs.order import SortKey
@@ -18,7 +19,6 @@ from actorsched.nodes.scheduling.records import BUNDLE_STEP, Intent, JobRow, Sub
 if TYPE_CHECKING:
     from actorsched.nodes.scheduling.jobs.queue import Entry, Line
 
-LOSSES_BEFORE_ALONE = 2
 MOST_LOSSES = 5
 MOST_STALLS = 9  # Weighted by `Walltime`: three whole lives of a worker, or nine late starts.
 
@@ -26,7 +26,7 @@ _ENDINGS = {State.SUCCEEDED, State.FAILED, State.CANCELLED}
 TRANSITIONS: dict[State, set[State]] = {
     State.WAITING: {State.QUEUED, State.HELD, State.CANCELLED, State.SKIPPED},
     # A queued or held job goes straight to RUNNING when its lost worker comes back with the attempt.
-    # A queued one fails when a failure that was held back turns out to be its own.
+    # A queued one fails when a failure that was held back turns out to be its own, or in a deadlock.
     State.QUEUED: {State.SENT, State.HELD, State.CANCELLED, State.RUNNING, State.FAILED},
     State.HELD: {State.WAITING, State.QUEUED, State.SKIPPED, State.CANCELLED, State.RUNNING},
     # A brief job is reported only once, when it has ended.
@@ -36,6 +36,14 @@ TRANSITIONS: dict[State, set[State]] = {
 WITH_A_WORKER = frozenset({State.SENT, State.RUNNING})
 
 Urgency = tuple[int, SortKey]  # Less is more urgent.
+
+
+def group_size(losses: int, slots: int) -> int:
+    """How many of a worker's slots may go to jobs that were lost so often, twice or more.
+
+    One of them may be the cause, so the groups shrink by one factor each time, down to a job alone.
+    """
+    return round(math.pow(slots, max(0, MOST_LOSSES - 1 - losses) / (MOST_LOSSES - 2)))
 
 
 class Checkpoint(NamedTuple):
@@ -51,10 +59,11 @@ NO_CHECKPOINT = Checkpoint(0, CHECKPOINT, None)
 
 
 class Route(Struct, frozen=True, gc=False):
-    """Where a job's next attempt should go, by the names of nodes. It is dropped if it cannot be had."""
+    """Where a job's next attempt should go, by the names of nodes."""
 
     avoid: frozenset[str] = frozenset()
     only: str | None = None
+    is_strict: bool = False  # Otherwise it is dropped as soon as no worker that is ready suits it.
 
 
 class Needs(Struct, frozen=True, gc=False):
@@ -63,13 +72,18 @@ class Needs(Struct, frozen=True, gc=False):
     slots: int
     time_class: int | None  # Limits within a factor of two are alike.
     may_go_ahead: bool
-    alone: bool
+    losses: int  # 0 for fewer than two.
     quota: tuple[int, int] | None  # The array and its limit, once it has reached that.
     memory: int = 0  # In a line's, the least that any of its jobs may need.
     python: str | None = None
     gpus: float = 0.0
     labels: tuple[str, ...] = ()
     route: Route | None = None
+    capabilities: tuple[str, ...] = ()
+
+    @property
+    def alone(self) -> bool:
+        return self.losses >= MOST_LOSSES - 1
 
     def are_within(self, worker: Identity) -> bool:
         """Whether the worker could ever run such a job, GPUs apart."""
@@ -155,6 +169,10 @@ class Job:
         return self.step == BUNDLE_STEP
 
     @property
+    def gpu_ids(self) -> tuple[str, ...]:
+        return tuple(self.gpus.split(",")) if self.gpus else ()
+
+    @property
     def urgency(self) -> Urgency:
         return -self.options.priority, self.key
 
@@ -167,11 +185,11 @@ class Job:
         quota = None
         if submission.throttled is not None and options.max_running:
             quota = submission.row.number, options.max_running
-        function, alone = submission.row.spec.function, self.losses >= LOSSES_BEFORE_ALONE
-        python = None if function is None else function.python
+        spec, losses = submission.row.spec, self.losses if self.losses > 1 else 0
+        python = None if spec.function is None else spec.function.python
         return Needs(
-            options.slots, time_class, ahead, alone, quota, options.memory or 0, python,
-            options.gpus, options.labels, self.route,
+            options.slots, time_class, ahead, losses, quota, options.memory or 0, python,
+            options.gpus, options.labels, self.route, capabilities.needed_by(spec, options),
         )  # fmt: skip
 
     @property
@@ -183,7 +201,7 @@ class Job:
     def slots_on(self, worker_slots: int) -> int:
         """A job that runs alone takes them all."""
         slots = self.options.slots
-        return max(slots, worker_slots) if self.losses >= LOSSES_BEFORE_ALONE else slots
+        return max(slots, worker_slots) if self.losses >= MOST_LOSSES - 1 else slots
 
     def row(self) -> JobRow:
         options = None if self.options is self.submission.row.options else self.options
@@ -197,6 +215,6 @@ class Job:
     def restore(self, row: JobRow) -> None:
         self.attempt, self.worker, self.intent, self.reason = row.attempt, row.worker, row.intent, row.reason
         self.failures, self.losses, self.careful = row.failures, row.losses, row.careful
-        self.stalls, self.gpus = row.stalls, row.gpus
+        self.stalls, self.gpus, self.parked = row.stalls, row.gpus, row.intent is Intent.FAIL
         if row.checkpoint:
             self.checkpoint = Checkpoint(row.checkpoint, row.checkpoint_stream, row.checkpoint_size)

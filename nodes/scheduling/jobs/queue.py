@@ -6,7 +6,7 @@ Jobs with equal needs share a heap, a line, so that one look settles all of them
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush
 
 from msgspec.structs import replace
@@ -100,6 +100,9 @@ class Queue:
                     if entry[4].entry is entry and entry[4].quota > 0:
                         count, first = count + entry[4].count, min(entry, first or entry)
         return count, first and first[4], True
+
+    def jobs_of(self, line: Line) -> Iterator[Job]:
+        return (entry[4] for entry in line.heap if entry[4].entry is entry)
 
     def close(self, line: Line) -> None:
         """Has `first` pass the line over."""

@@ -1,16 +1,31 @@
 """Users' requests that change the queue, step by step: each may need the store, or bear on a million jobs."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from actorsched.nodes.protocol.messages.requests import Change, Changed, Submit, Submitted
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.messages.requests import Change, Changed, Refused, Submit, Submitted, Verb
 from actorsched.nodes.scheduling.events import Consult, Revive, Revived, SubmittedBefore, Vetted
 from actorsched.nodes.scheduling.jobs import pieces
-from actorsched.nodes.scheduling.jobs.commands import Commands
+from actorsched.nodes.scheduling.jobs.commands import Commands, Tally, Updater, updater
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies, Unsuccessful
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.jobs.watches import Watches
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.long_events import Steps
+
+RECALL_PATIENCE = 5.0  # A worker keeps a job that has its slot, also while that waits for its inputs.
+
+
+class _Waiting(NamedTuple):
+    """A change that is answered once workers have said whether its jobs had started."""
+
+    reply: object
+    verb: Verb
+    updated: Updater
+    tally: Tally
+    until: float
 
 
 class Requests:
@@ -19,6 +34,7 @@ class Requests:
     ) -> None:
         self._table, self._commands, self._dependencies = table, commands, dependencies
         self._watches, self._journal = watches, journal
+        self._waiting: list[_Waiting] = []
 
     def vet_and_submit(self, connection: Hashable, reply: object, submit: Submit, disk_full: bool) -> Steps:
         """No job can finish between what the store says and our acting on it."""
@@ -42,15 +58,38 @@ class Requests:
             yield from self._watches.follow_submitted(connection, submit, answer.first_number)
 
     def change(self, reply: object, request: Change) -> Steps:
-        jobs = running = 0
+        try:
+            updated = updater(request.options)
+            self._refuse_what_has_no_effect(request)
+        except BadInput as error:
+            self._journal.send(reply, Refused(str(error)))
+            return
+        tally = Tally()
         for piece in pieces.of_selection(request.selection, self._table):
-            answer = self._commands.change(Change(request.verb, piece, request.options))
-            if not isinstance(answer, Changed):
-                self._journal.send(reply, answer)
-                return
-            jobs, running = jobs + answer.jobs, running + answer.running
+            self._commands.change(Change(request.verb, piece), updated, tally)
             yield pieces.PIECE
-        self._journal.send(reply, Changed(jobs, running))
+        if tally.recalled:
+            until = self._journal.now + RECALL_PATIENCE
+            self._waiting.append(_Waiting(reply, request.verb, updated, tally, until))
+        else:
+            self._journal.send(reply, Changed(tally.jobs, tally.running))
+
+    def answer_those_that_waited(self) -> None:
+        for it in self._waiting:
+            self._commands.settle(it.verb, it.updated, it.tally, is_overdue=self._journal.now >= it.until)
+            if not it.tally.recalled:
+                self._journal.send(it.reply, Changed(it.tally.jobs, it.tally.running))
+        self._waiting = [it for it in self._waiting if it.tally.recalled]
+
+    def _refuse_what_has_no_effect(self, request: Change) -> None:
+        if request.options.get("max_running") is None:
+            return
+        jobs = [ids.clip(span.ids, part).start for span, part in self._table.matching(request.selection)]
+        if jobs and not any(map(ids.is_member, jobs)):
+            raise BadInput(
+                f"--max-running limits the members of one array, and job {ids.show(jobs[0])} is a "
+                "single job; submit such jobs together, with --array, --sweep or --commands"
+            )
 
     def revive(self, reply: object, revive: Revive) -> Steps:
         """For when all that was decided so far has gone to the store."""

@@ -102,6 +102,11 @@ class Table(Roster):
         job.route = route
         self._requeue(job)
 
+    def forgive_loss(self, job: Job) -> None:
+        job.losses = max(0, job.losses - 1)
+        self.touch(job)
+        self._requeue(job)
+
     def park(self, job: Job) -> None:
         self.queue.remove(job)
         job.parked = True
@@ -144,7 +149,7 @@ class Table(Roster):
         if job.is_bundle:
             return self._split_bundle(job, count)
         head = Job(job.submission, job.ids[:count], job.state, job.options, job.key)
-        head.reason = job.reason
+        head.reason, head.route = job.reason, job.route
         job.first += count * job.step
         siblings = job.submission.jobs
         siblings.insert(bisect_left(siblings, job.last, key=last_id), head)
@@ -168,11 +173,16 @@ class Table(Roster):
             self._unpack(job)
             yield count
 
+    def unpacked(self, interval: ids.Interval, most: int) -> list[Job]:
+        """The first spans in an interval of few submissions, none of them a bundle."""
+        for _ in self.unpack(interval):
+            pass
+        return list(islice(self.overlapping(interval), most))
+
     def newest(self, most: int) -> Iterator[Job]:
         """Spans of the latest submissions, the very latest first."""
         recent = range(max(1, self.next_number - most), self.next_number)
-        for _ in self.unpack((recent.start << ids.BITS, recent.stop << ids.BITS)):
-            pass
+        self.unpacked((recent.start << ids.BITS, recent.stop << ids.BITS), 0)
         numbers = {*recent, *self._bundles[-most:], *islice(reversed(self.submissions), most)}
         latest = filter(None, map(self.submissions.get, sorted(numbers, reverse=True)))
         return islice((job for it in latest for job in it.jobs[:-most:-1]), most)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from actorsched.nodes.protocol.specs import Options
 from actorsched.nodes.scheduling.placement import gpus
-from actorsched.nodes.scheduling.workers.fleet import Worker
+from actorsched.nodes.scheduling.workers.fleet import Booking, Worker
 
 
 class Reservation:
@@ -15,12 +15,18 @@ class Reservation:
         self._spare = _spare(worker, slots)
         self._spare_memory = worker.free_memory - memory
         self._spare_gpus = _spare_gpus(worker, options.gpus)
-        if gpus.pick(options.gpus, worker.gpus, worker.gpu_use) is None:
-            # A job that has a GPU must end first, and that frees its slots and memory too.
-            holders = [it for it in worker.bookings.values() if it.gpus]
-            least = min((it.slots for it in holders), default=0)
-            self._spare = max(self._spare, worker.free + least - slots)
-            self._spare_memory += min((it.memory for it in holders), default=0)
+        bookings = worker.bookings.values()
+        if memory > worker.free_memory:
+            self._count_on_one_of([it for it in bookings if it.memory], slots, memory)
+        if gpus.pick(options.gpus, worker.gpus, worker.gpu_use) is None and not worker.gpu_sharers:
+            self._count_on_one_of([it for it in bookings if it.gpus], slots, memory)
+
+    def _count_on_one_of(self, holders: list[Booking], slots: int, memory: int) -> None:
+        """One of these must end before the job fits, and that frees its slots and memory too."""
+        free, free_memory = self.worker.free, self.worker.free_memory
+        self._spare = max(self._spare, free + min((it.slots for it in holders), default=0) - slots)
+        least_memory = min((it.memory for it in holders), default=0)
+        self._spare_memory = max(self._spare_memory, free_memory + least_memory - memory)
 
     def admit(self, options: Options, ends_by: float) -> bool:
         """For a job that there is room for: whether it may start now. If so, it is counted."""

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush, heapreplace
 
 from actorsched.nodes.scheduling.workers.fleet import Worker
 
-_Entry = tuple[float, int, float, int, int, Worker]
+_Entry = tuple[float, bool, int, float, int, int, Worker]
 
 
 class Candidates:
@@ -21,7 +21,7 @@ class Candidates:
         while short and -short[0][0] >= memory:
             heappush(heap, _entry(heappop(short)[2]))
         while heap:
-            booked, worker = heap[0][4:]
+            booked, worker = heap[0][5:]
             if not has_room(worker):
                 heappop(heap)
             elif memory and memory > worker.free_memory:
@@ -36,4 +36,12 @@ class Candidates:
 
 def _entry(worker: Worker) -> _Entry:
     share = worker.booked / worker.identity.slots
-    return share, -worker.free, worker.load.cpu_percent, worker.serial, worker.booked, worker
+    return (
+        share,
+        worker.has_just_failed,
+        -worker.free,
+        worker.load.cpu_percent,
+        worker.serial,
+        worker.booked,
+        worker,
+    )

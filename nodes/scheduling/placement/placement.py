@@ -18,6 +18,7 @@ from actorsched.nodes.scheduling.long_events import Steps
 from actorsched.nodes.scheduling.placement import gpus
 from actorsched.nodes.scheduling.placement.backfill import Reservation, distance
 from actorsched.nodes.scheduling.placement.candidates import Candidates
+from actorsched.nodes.scheduling.placement.lacks import Lacks
 from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
 
 TURNS = 16  # Jobs of a line that may wait for a worker with a backlog of their width, and reserve nothing.
@@ -27,7 +28,8 @@ _Kind = tuple[Line, object]  # Jobs of one kind suit the same workers, their mem
 
 
 class Round:
-    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, now: float) -> None:
+    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, lacks: Lacks, now: float) -> None:
+        self._lacks = lacks
         self._table, self._fleet, self._attempts, self._now = table, fleet, attempts, now
         self._open = fleet.open()  # Less those that fill up or are reserved.
         self._candidates: dict[_Kind, Candidates] = {}
@@ -51,6 +53,8 @@ class Round:
             job, line = first
             if job.quota <= 0:
                 self._table.throttle(job, line)
+            elif self._lacks.known and self._lacks.steer(job):
+                pass
             elif worker := self._choose(job, line):
                 granted = job.options.gpus and gpus.pick(job.options.gpus, worker.gpus, worker.gpu_use)
                 self._attempts.dispatch(job, worker, granted or ())
@@ -133,9 +137,8 @@ class Round:
         """Reserves a worker for each member of the span, and passes the line over if there are too few."""
         queue, options = self._table.queue, job.options
         if (able := self._reservable.get(kind := self._kind(job, line))) is None:
-            able = [
-                it for it in self._open if it.could_run(line.needs) and it.has_time_for(options, self._now)
-            ]
+            able = [it for it in self._open if it.could_run(line.needs) and it.has_room_in_group(line.needs)]
+            able = [it for it in able if it.has_time_for(options, self._now)]
             # The choice is made afresh each round. It can only move to a worker that is nearer to fitting,
             # so the wait is bounded.
             able.sort(key=lambda it: distance(it, job.slots_on(it.identity.slots), options))
@@ -145,23 +148,29 @@ class Round:
         while able and (left or able[-1] not in self._open):
             if (worker := able.pop()) in self._open:
                 left -= 1
-                del self._open[worker]
-                if worker.free > 0:
-                    self._reservations.append(
-                        Reservation(worker, job.slots_on(worker.identity.slots), options)
-                    )
+                self._keep_for(job, worker)
         if able:
             self._provide_for(job)
             return
         if left < wanted or self._could_ever_run(line, options):
             queue.close(line)
             self._passed_over.append(line)
-        elif job.route is not None:
+        elif job.route is not None and not job.route.is_strict:
             self._table.route(job, None)
         elif line.briefest is not job.options and self._could_ever_run(line, line.briefest):
             self._table.set_aside_as_too_long(job)
         else:
             queue.close(line)  # Until the fleet widens.
+
+    def _keep_for(self, job: Job, worker: Worker) -> None:
+        """Workers that offer the same GPUs are kept too, or their jobs would take each that comes free."""
+        wants = {worker: (job.slots_on(worker.identity.slots), job.options)}
+        if job.options.gpus:
+            wants |= dict.fromkeys(worker.gpu_sharers, (0, Options(gpus=job.options.gpus)))
+        for each in [it for it in wants if it in self._open]:
+            del self._open[each]
+            if each.free > 0:
+                self._reservations.append(Reservation(each, *wants[each]))
 
     def _could_ever_run(self, line: Line, options: Options) -> bool:
         return any(
@@ -206,4 +215,4 @@ class Round:
 def _suits(worker: Worker, needs: Needs) -> bool:
     """It could run such a job, and has the GPUs for it now."""
     has_gpus = not needs.gpus or gpus.pick(needs.gpus, worker.gpus, worker.gpu_use) is not None
-    return has_gpus and worker.could_run(needs)
+    return has_gpus and worker.could_run(needs) and (not needs.losses or worker.has_room_in_group(needs))

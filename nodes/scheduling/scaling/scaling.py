@@ -41,6 +41,7 @@ class Scaling:
         self._launched: dict[str, dict[Worker, None]] = {}  # By launch; also those that have left.
         self._asking: list[tuple[Holdings, object]] = []
         self._watching: list[tuple[int, object]] = []
+        self._is_wanted: set[str] = set()  # The keys of those whose workers some queued job would fit.
         self._stirs = self._turn = 0
         self._began = math.inf
 
@@ -72,6 +73,10 @@ class Scaling:
                 self._journal.send_now(reply, Stirred())
             self._watching = []
         self.is_awaited = bool(self._watching)
+
+    @property
+    def may_add_workers(self) -> bool:
+        return any(it.awaited or (it.most and it.key in self._is_wanted) for it in self._holders.values())
 
     @property
     def _stamp(self) -> int:
@@ -137,6 +142,7 @@ class Scaling:
         misfits = [[room.misfit(want) for room in rooms] for want in wants]
         fitting = [it for it, reasons in zip(wants, misfits, strict=True) if it.count and not all(reasons)]
         advice.is_wanted = bool(fitting)
+        (self._is_wanted.add if fitting else self._is_wanted.discard)(asker.key)
         advice.misfit = next((reasons[0] for reasons in misfits if all(reasons)), None)
 
         is_used = False

@@ -5,15 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol import lifetime
 from actorsched.nodes.protocol.messages.allocations import is_cut_short
-from actorsched.nodes.protocol.messages.health import WHOLE, Gpu, share_of_each
-from actorsched.nodes.protocol.messages.work import LONGEST_LEASE, Condition, Ended, Identity, Load, Report
+from actorsched.nodes.protocol.messages.health import WHOLE, Gpu, is_shared, share_of_each
+from actorsched.nodes.protocol.messages.work import (
+    LONGEST_LEASE,
+    Attempt,
+    Condition,
+    Ended,
+    Identity,
+    Lease,
+    Load,
+    Report,
+)
 from actorsched.nodes.protocol.specs import Interval, Options
-from actorsched.nodes.scheduling.jobs.jobs import Job, Needs, Urgency
+from actorsched.nodes.scheduling.jobs.jobs import Job, Needs, Route, Urgency, group_size
 from actorsched.nodes.scheduling.placement import gpus
 from actorsched.nodes.scheduling.records import Drained, NodeRow
 
@@ -22,6 +32,22 @@ MOST_AHEAD = 256  # For each slot.
 MOST_AHEAD_IN_ALL = 16_000  # A heartbeat can wait behind the reports of all these, which take under a second.
 LONGEST_AHEAD_JOB = 0.5  # Beside a longer job, the wait for the next one does not matter.
 ANY_GPU = ""
+MOST_DEPARTED = 100
+
+
+@dataclass(slots=True)
+class Cut:
+    """Of a stream of output, for lack of disk space: only its tail is kept after the first `head` bytes."""
+
+    head: int
+    dropped_before: int  # By earlier cuts.
+    tail: bytes = b""
+    end: int = 0
+    is_over: bool = False
+
+    @property
+    def dropped(self) -> int:
+        return self.dropped_before + max(0, self.end - len(self.tail) - self.head)
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +63,8 @@ class Booking:
     started: float | None = None  # Unix time.
     success: Ended | None = None  # While its epilog runs.
     awaits: tuple[Interval, ...] = ()  # It lends its slots to these jobs.
+    route: Route | None = None  # That the job had.
+    cuts: dict[int, Cut] | None = None  # By stream.
     memory: int = field(init=False)
     gpu_share: int = field(init=False)  # Of each.
 
@@ -84,14 +112,21 @@ class Worker:
     leaving: str | None = None  # Why.
     must_retire: bool = False  # It has been told to, and will say that it is leaving.
     paused: str | None = None
+    has_just_failed: bool = False  # Its last job has, so it is the last choice among idle workers.
+    has_outcomes: bool = False  # That are not acknowledged, by its last heartbeat.
+    last_lease: Lease | None = None
+    replaced: Collection[Attempt] = ()  # It held these when it connected, and they are not its own.
+    capabilities: frozenset[str] = frozenset()
     condition: Condition = field(default_factory=Condition)
     gpus: list[Gpu] = field(default_factory=list)  # Those that may be used.
-    gpu_use: dict[str, int] = field(default_factory=dict)
+    gpu_use: dict[str, int] = field(default_factory=dict)  # Also by the other workers of its machine.
+    gpu_sharers: list[Worker] = field(default_factory=list)  # Those that offer some of the same GPUs.
     ends_at: float = math.inf
     starts_left: float = math.inf
     # The last job that succeeded here and when: under None, and under its GPUs and ANY_GPU if it had some.
     passed: dict[str | None, tuple[Job, float]] = field(default_factory=dict)
     lost_at: float | None = None
+    lost_with: list[Job] = field(default_factory=list)  # Those that its silence has counted against.
     last_heard: float = -math.inf
     lease_ends: float = -math.inf
     lease_seconds: float = LONGEST_LEASE  # Until we hear from it, it may have any lease from a predecessor.
@@ -101,9 +136,10 @@ class Worker:
     booked: int = 0  # Slots; more than it has when jobs are sent ahead.
     booked_memory: int = 0
     lent: int = 0  # Of the booked slots.
+    often_lost: dict[Booking, int] = field(default_factory=dict)  # With the losses of its job, from 2 on.
     last_width: int = 1  # The slots of the job that was sent last.
     recalls: int = 0  # Not yet answered.
-    most_ahead: int = MOST_AHEAD  # For each slot.
+    most_ahead: int = MOST_AHEAD  # For each slot. 0 while nothing is sent ahead.
     run_time: float = math.inf  # Of its recent jobs.
     least_urgent_ahead: Urgency | None = None
     environments: set[bytes] = field(default_factory=set)  # Those sent on this connection.
@@ -143,17 +179,43 @@ class Worker:
     def could_queue(self, slots: int) -> bool:
         """Whether a job may be sent ahead. Only behind its like: each change of width leaves slots idle."""
         is_alike = slots == self.last_width and self.identity.slots % slots == 0
-        return is_alike and self.free <= 0 and self.run_time <= LONGEST_AHEAD_JOB
+        return is_alike and self.free <= 0 and self.run_time <= LONGEST_AHEAD_JOB and self.most_ahead > 0
 
-    def could_run(self, needs: Needs) -> bool:
-        """Once it is empty."""
+    def admits(self, needs: Needs) -> bool:
+        """Whether it could run such a job once it is empty, GPUs apart."""
         if (route := needs.route) and (
             self.node.name in route.avoid or route.only not in (None, self.node.name)
         ):
             return False
-        return needs.are_within(self.identity) and not (
-            needs.gpus and not gpus.pick(needs.gpus, self.gpus, {})
-        )
+        return needs.are_within(self.identity) and self.capabilities.issuperset(needs.capabilities)
+
+    def could_run(self, needs: Needs) -> bool:
+        """Once it is empty."""
+        return self.admits(needs) and not (needs.gpus and not gpus.pick(needs.gpus, self.gpus, {}))
+
+    def may_yet_run(self, job: Job, now: float = -math.inf, however_late: bool = False) -> bool:
+        """Once it is empty, whatever the route. With `however_late`, also after a drain or an outage."""
+        needs = replace(job.needs, route=None)
+        if not self.has_time_for(job.options, now) or self.leaving or self.must_retire:
+            return False
+        has_told_all = self.connection_number >= 0  # An inherited worker has not shown its GPUs.
+        if however_late or not has_told_all:
+            return self.admits(needs) and (
+                not has_told_all or gpus.pick(needs.gpus, self.condition.gpus, {}) is not None
+            )
+        return self.is_in_service and self.lost_at is None and self.could_run(needs)
+
+    def has_room_in_group(self, needs: Needs) -> bool:
+        """For a job that has been lost often. The smallest group of those that are here sets the size."""
+        if not (needs.losses and self.often_lost):
+            return True
+        size = group_size(max(needs.losses, *self.often_lost.values()), self.identity.slots)
+        return needs.slots + sum(it.slots for it in self.often_lost) <= size
+
+    def gpu_drains(self, gpu: str) -> list[tuple[Node, Drained]]:
+        """A GPU that is drained under one worker's name is so for all that offer it."""
+        nodes = dict.fromkeys(it.node for it in (self, *(self.gpu_sharers if is_shared(gpu) else ())))
+        return [(node, drain) for node in nodes for drain in node.drains if drain.gpu == gpu]
 
     def has_time_for(self, options: Options, now: float) -> bool:
         if (limit := self.identity.time_limit) is None:
@@ -192,13 +254,20 @@ class Fleet:
         self._overbooked: dict[Worker, None] = {}
         self._stale: dict[Worker, None] = {}
         self._serial = self._slots = 0
+        self._sends_ahead = True
+        self.departed: dict[Worker, float] = {}  # Those that died, and until when a successor is expected.
 
     def add(self, identity: Identity) -> Worker:
         self._serial += 1
         self._slots += identity.slots
         worker = self.workers[identity.id] = Worker(identity, self._serial, self.node_of(identity))
         worker.node.workers[worker] = None
-        self.by_machine.setdefault(worker.machine, {})[worker] = None
+        neighbours = self.by_machine.setdefault(worker.machine, {})
+        if other := next(
+            (it for it in neighbours if it.identity.process.boot == identity.process.boot), None
+        ):
+            worker.gpu_use = {gpu: use for gpu, use in other.gpu_use.items() if is_shared(gpu)}
+        neighbours[worker] = None
         self.reconsider(worker.node)
         return worker
 
@@ -212,30 +281,34 @@ class Fleet:
         """Its drains have changed, or the condition of one of its workers."""
         node.is_drained = any(it.gpu is None for it in node.drains)
         for worker in node.workers:
-            out = {*(it.gpu for it in node.drains), *(gpu for gpu, _ in worker.condition.busy)}
-            worker.gpus = [gpu for gpu in worker.condition.gpus if gpu.id not in out]
+            before = worker.gpu_sharers
+            self._list_gpus(worker)
+            for other in dict.fromkeys(before + worker.gpu_sharers):
+                self._list_gpus(other)
             self._stale[worker] = None
         self.has_widened = True
         if not node.workers and node.row() is None and self.nodes.get((node.name, node.host)) is node:
             del self.nodes[node.name, node.host]
 
-    def could_place(self, job: Job, but: Collection[str] = (), now: float = -math.inf) -> bool:
-        """Whether some worker in service, and of no name in `but`, could run it once it is empty."""
-        needs = replace(job.needs, route=None)
-        return any(
-            it.is_in_service
-            and it.lost_at is None
-            and it.node.name not in but
-            and it.could_run(needs)
-            and it.has_time_for(job.options, now)
-            for it in self.workers.values()
-        )
+    def could_place(
+        self, job: Job, but: Collection[str] = (), now: float = -math.inf, however_late: bool = False
+    ) -> bool:
+        """Whether some worker of no name in `but` may yet run it."""
+        workers = chain(self.workers.values(), self.departed if however_late else ())
+        return any(it.node.name not in but and it.may_yet_run(job, now, however_late) for it in workers)
+
+    def expect_successor(self, worker: Worker, until: float) -> None:
+        self.departed[worker] = until
+        if len(self.departed) > MOST_DEPARTED:
+            del self.departed[next(iter(self.departed))]
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.identity.id], self.by_machine[worker.machine][worker]
         if not self.by_machine[worker.machine]:
             del self.by_machine[worker.machine]
         del worker.node.workers[worker]
+        for other in worker.gpu_sharers:
+            self._list_gpus(other)
         self._slots -= worker.identity.slots
         self.reconsider(worker.node)
 
@@ -245,7 +318,9 @@ class Fleet:
         worker.last_width = booking.slots
         worker.booked_memory += booking.memory
         for gpu in booking.gpus:
-            worker.gpu_use[gpu] = worker.gpu_use.get(gpu, 0) + booking.gpu_share
+            self._use(worker, gpu, booking.gpu_share)
+        if booking.job.losses > 1:
+            worker.often_lost[booking] = booking.job.losses
         self._stale[worker] = None
 
     def unbook(self, worker: Worker, booking: Booking) -> None:
@@ -253,7 +328,9 @@ class Fleet:
         worker.booked -= booking.slots
         worker.booked_memory -= booking.memory
         for gpu in booking.gpus:
-            worker.gpu_use[gpu] -= booking.gpu_share
+            self._use(worker, gpu, -booking.gpu_share)
+        if worker.often_lost:
+            worker.often_lost.pop(booking, None)
         worker.recalls -= booking.recalled
         if booking.awaits:
             self.lend(worker, booking, ())
@@ -267,6 +344,11 @@ class Fleet:
         else:
             self.lenders.pop(booking, None)
 
+    def send_ahead(self, allowed: bool) -> None:
+        if allowed != self._sends_ahead:
+            self._sends_ahead = allowed
+            self._stale.update(dict.fromkeys(self.workers.values()))
+
     def changed(self, worker: Worker) -> None:
         self._stale[worker] = None
 
@@ -279,9 +361,29 @@ class Fleet:
         self._refresh()
         return list(self._overbooked)
 
+    def _use(self, worker: Worker, gpu: str, share: int) -> None:
+        for each in self._neighbours(worker) if is_shared(gpu) else (worker,):
+            each.gpu_use[gpu] = each.gpu_use.get(gpu, 0) + share
+
+    def _neighbours(self, worker: Worker) -> list[Worker]:
+        """With itself. A worker from before a reboot holds nothing any more."""
+        boot = worker.identity.process.boot
+        return [it for it in self.by_machine.get(worker.machine, ()) if it.identity.process.boot == boot]
+
+    def _list_gpus(self, worker: Worker) -> None:
+        offered = {gpu.id for gpu in worker.condition.gpus if is_shared(gpu.id)}
+        others = (it for it in self._neighbours(worker) if it is not worker) if offered else ()
+        worker.gpu_sharers = [it for it in others if any(gpu.id in offered for gpu in it.condition.gpus)]
+        busy = dict(worker.condition.busy)
+        worker.gpus = [
+            it for it in worker.condition.gpus if it.id not in busy and not worker.gpu_drains(it.id)
+        ]
+
     def _refresh(self) -> None:
         for worker in self._stale:
-            worker.most_ahead = max(1, min(MOST_AHEAD, MOST_AHEAD_IN_ALL // max(1, self._slots)))
+            worker.most_ahead = (
+                max(1, min(MOST_AHEAD, MOST_AHEAD_IN_ALL // max(1, self._slots))) * self._sends_ahead
+            )
             for group, belongs in (self._open, worker.room_ahead > 0), (self._overbooked, worker.free < 0):
                 if belongs and worker.ready:
                     group[worker] = None

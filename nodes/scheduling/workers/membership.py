@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable
 
+from actorsched.nodes.protocol import VERSION
 from actorsched.nodes.protocol.messages.work import (
     LONGEST_LEASE,
     PULSES_PER_LEASE,
@@ -21,7 +22,7 @@ from actorsched.nodes.protocol.messages.work import (
     Welcome,
 )
 from actorsched.nodes.protocol.wording import plural
-from actorsched.nodes.scheduling.attempts import Attempts, gpus_of
+from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import Disconnect, Log
 from actorsched.nodes.scheduling.health.health import Health
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER
@@ -32,6 +33,7 @@ from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
 
 LEASE_SHARE = 0.1  # Of the age of the worker's oldest job: the more work at risk, the longer we wait.
 WAIT_FOR_LOST = 3600.0  # A lost worker is listed, and its --once jobs wait for it, this long.
+WAIT_FOR_SUCCESSOR = 600.0  # Jobs that only a dead worker could run wait so long for it to come back.
 FEW_NEIGHBOURS = 16
 QUIET_AFTER = 2.5  # Heartbeat periods.
 
@@ -60,7 +62,7 @@ class Membership:
                 assert job is not None and row.worker is not None
                 worker = self._fleet.workers[row.worker]
                 slots, started = job.slots_on(worker.identity.slots), saved.started.get(row.first)
-                self._fleet.book(worker, Booking(job, slots, ahead=True, gpus=gpus_of(job), started=started))
+                self._fleet.book(worker, Booking(job, slots, ahead=True, gpus=job.gpu_ids, started=started))
 
     def on_hello(self, connection: Hashable, hello: Hello) -> None:
         journal = self._journal
@@ -85,6 +87,8 @@ class Membership:
 
         lease = self._grant(worker, hello.heartbeat)
         welcome = Welcome(self._epoch, self._shortest_lease, lease, self._reconcile(worker, hello))
+        worker.replaced, worker.capabilities = set(welcome.replaced), frozenset(hello.capabilities)
+        worker.lost_with.clear()
         if worker.adopted_in > journal.committed:  # It will thaw a job that the store still has as queued.
             journal.send(connection, welcome)
         else:
@@ -94,7 +98,11 @@ class Membership:
                 journal.send(connection, Cancel(booking.job.first, booking.job.attempt))
             elif booking.eviction is not None:
                 self._attempts.evict(worker, booking, booking.eviction)
-        if worker.must_retire:
+        if hello.protocol != VERSION:
+            worker.must_retire = True
+            versions = f"it speaks protocol version {hello.protocol} and the distributor {VERSION}"
+            journal.send(connection, Retire(versions))
+        elif worker.must_retire:
             journal.send(connection, Retire())
         worker.ends_at = math.inf if hello.time_left is None else journal.now + hello.time_left
         worker.starts_left = math.inf if hello.starts_left is None else hello.starts_left
@@ -103,6 +111,13 @@ class Membership:
 
     def on_heartbeat(self, worker: Worker, heartbeat: Heartbeat) -> None:
         self._journal.send_now(worker.connection, self._grant(worker, heartbeat))
+
+    def on_trickle(self, worker: Worker) -> None:
+        """Its heartbeats are behind something large on a slow link. Neither side is to give up."""
+        now = self._journal.latest
+        if worker.last_lease and now > worker.last_heard + self._shortest_lease / PULSES_PER_LEASE:
+            worker.last_heard, worker.lease_ends = now, max(worker.lease_ends, now + worker.lease_seconds)
+            self._journal.send_now(worker.connection, worker.last_lease)
 
     def on_leaving(self, worker: Worker, reason: str) -> None:
         worker.leaving = reason
@@ -143,7 +158,13 @@ class Membership:
                 self._attempts.on_returned(worker, booking)
             self._note("left", worker, f"left: {gone.reason}")
         else:
-            self._lose(worker, list(worker.bookings.values()), gone.reason)
+            has_rebooted = self._has_rebooted(worker)
+            self._lose(worker, list(worker.bookings.values()), gone.reason, counts=not has_rebooted)
+            for job in worker.lost_with if has_rebooted else ():
+                if job.finished is None:
+                    self._table.forgive_loss(job)
+            if worker.lost_at is None or has_rebooted:
+                self._fleet.expect_successor(worker, self._journal.now + WAIT_FOR_SUCCESSOR)
         self._remove(worker)
 
     def expire_leases(self, unbroken_since: float) -> None:
@@ -164,7 +185,11 @@ class Membership:
                     for booking in worker.bookings.values()
                     if not booking.job.options.once or booking.job.intent is Intent.CANCEL
                 ]
+                before = {booking.job: booking.job.losses for booking in movable}
                 self._lose(worker, movable, "fell silent")
+                worker.lost_with += [job for job, losses in before.items() if job.losses > losses]
+        if departed := self._fleet.departed:
+            self._fleet.departed = {worker: until for worker, until in departed.items() if until > now}
 
     def ask_neighbours(self) -> None:
         """A worker on the same machine can tell that a quiet one is dead, long before its lease ends."""
@@ -184,6 +209,12 @@ class Membership:
         for worker in quiet if lively else ():
             self._journal.send(lively[-1].connection, Check(worker.identity.id, worker.identity.process))
 
+    def _has_rebooted(self, worker: Worker) -> bool:
+        """Its machine has, as a later worker there shows. That counts against no job."""
+        boot = worker.identity.process.boot
+        neighbours = self._fleet.by_machine[worker.machine]
+        return any(it.connection is not None and it.identity.process.boot != boot for it in neighbours)
+
     def _reconcile(self, worker: Worker, hello: Hello) -> list[tuple[int, int]]:
         """Takes back what the worker does not hold, and returns what it holds that is no longer its own."""
         holds = set(hello.holds)
@@ -201,14 +232,15 @@ class Membership:
         now = self._journal.latest  # While its hello waited, a worker could renew nothing.
         worker.last_heard, worker.lease_seconds, worker.load = now, seconds, heartbeat.load
         worker.lease_ends = max(worker.lease_ends, now + seconds)
-        return Lease(heartbeat.sent_at, seconds)
+        worker.has_outcomes, worker.last_lease = heartbeat.has_outcomes, Lease(heartbeat.sent_at, seconds)
+        return worker.last_lease
 
-    def _lose(self, worker: Worker, bookings: list[Booking], what_happened: str) -> None:
+    def _lose(self, worker: Worker, bookings: list[Booking], what_happened: str, counts: bool = True) -> None:
         if bookings or worker.lost_at in (None, self._journal.now):
             held = f"it held {plural(len(bookings), 'job')}"
             self._note("lost", worker, f"{what_happened}; {held}", reason=what_happened, jobs=len(bookings))
         for booking in bookings:
-            self._attempts.lose(worker, booking, f"worker {worker.identity.name} {what_happened}")
+            self._attempts.lose(worker, booking, f"worker {worker.identity.name} {what_happened}", counts)
 
     def _disconnect(self, worker: Worker) -> None:
         if worker.connection is not None:
@@ -223,8 +255,8 @@ class Membership:
         self._fleet.changed(worker)
 
     def _remove(self, worker: Worker) -> None:
+        self._health.suspects.on_removed(worker)
         self._fleet.remove(worker)
-        self._health.black_holes.on_removed(worker)
         self._journal.changes.workers[worker.identity.id] = None
 
     def _note(self, kind: str, worker: Worker, text: str, **facts: object) -> None:

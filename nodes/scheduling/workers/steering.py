@@ -19,7 +19,8 @@ from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.messages.work import Retire
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.attempts import Attempts
-from actorsched.nodes.scheduling.health.drains import Drains, using
+from actorsched.nodes.scheduling.health.drains import using
+from actorsched.nodes.scheduling.health.health import Health
 from actorsched.nodes.scheduling.jobs.jobs import Route
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
@@ -29,10 +30,10 @@ from actorsched.nodes.scheduling.workers.fleet import Fleet, Node
 
 class Steering:
     def __init__(
-        self, table: Table, fleet: Fleet, attempts: Attempts, drains: Drains, journal: Journal
+        self, table: Table, fleet: Fleet, attempts: Attempts, health: Health, journal: Journal
     ) -> None:
         self._table, self._fleet, self._attempts = table, fleet, attempts
-        self._drains, self._journal = drains, journal
+        self._health, self._drains, self._journal = health, health.drains, journal
 
     def answer(self, request: WorkerRequest) -> Workers | Affected | Refused:
         try:
@@ -43,7 +44,8 @@ class Steering:
                     return self._drain(request)
                 case Resume(name, gpu):
                     places = self._places(name, gpu)
-                    changed = [self._drains.resume(node, device) for node, device in places]
+                    places += _drained_elsewhere(places)
+                    changed = [self._health.resume(node, device) for node, device in places]
                     return Affected(sum(_running(*place) for place in places), any(changed))
                 case RetireWorker(name):
                     return self._retire(name)
@@ -120,6 +122,18 @@ class Steering:
         if not places:
             raise BadInput(f"worker {name} has no GPU {gpu}; it has {', '.join(known) or 'none'}")
         return list(places)
+
+
+def _drained_elsewhere(places: list[tuple[Node, str | None]]) -> list[tuple[Node, str | None]]:
+    """Their GPUs that are drained under the name of another worker that offers them too."""
+    return [
+        (other, it.id)
+        for node, gpu in places
+        for worker in node.workers
+        for it in worker.condition.gpus
+        for other, _ in worker.gpu_drains(it.id)
+        if other is not node and gpu in (None, it.id)
+    ]
 
 
 def _running(node: Node, gpu: str | None) -> int:

@@ -52,7 +52,7 @@ def _describe(worker: Worker, now: float) -> WorkerInfo:
 def _describe_gpu(worker: Worker, gpu: Gpu) -> GpuInfo:
     reserved = worker.gpu_use.get(gpu.id, 0) / WHOLE
     load = next((it for it in worker.load.gpus if it.id == gpu.id), None)
-    if drains := [it for it in worker.node.drains if it.gpu == gpu.id]:
+    if drains := [it for _, it in worker.gpu_drains(gpu.id)]:
         return GpuInfo(gpu, "drained", _reasons(drains), reserved, load)
     reason = dict(worker.condition.busy).get(gpu.id)
     return GpuInfo(gpu, "ready" if reason is None else "busy", reason, reserved, load)

@@ -210,8 +210,8 @@ class Agent:
             case Evict(job, attempt, reason):
                 self._give_back([(job, attempt)])
                 self.slots.evict((job, attempt), reason)
-            case Retire():
-                self.life.retire("it was told to")
+            case Retire(reason):
+                self.life.retire(reason)
             case Repair():
                 self.fitness.repair(message)
             case Resumed(gpus):

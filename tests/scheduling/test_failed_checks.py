@@ -176,7 +176,7 @@ def test_a_job_that_runs_well_there_counts_as_passing(bench):
     assert bench.state(bad) == "failed" and set(bench.states().values()) == {"ready"}
 
 
-def test_a_witness_that_gets_past_the_prolog_counts_even_if_it_fails(bench):
+def test_a_canary_that_gets_past_the_prolog_counts_even_if_it_fails(bench):
     cluster(bench, warm=False)
     bad = bench.submit()
     play(bench, lambda *_: True)

@@ -1,0 +1,202 @@
+"""Compares a suspect worker with the others, on like jobs that have not run.
+
+They are drawn at random: canaries for the suspect, and controls for the others. The suspect is paused only
+while it has to wait for those.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.health import streaks
+from actorsched.nodes.scheduling.health.canaries import Canaries
+from actorsched.nodes.scheduling.health.evidence import has_run_for, kind_of, time_to_outlive
+from actorsched.nodes.scheduling.health.streaks import Comparison, Failures, Streak
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
+from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
+
+LONGEST_PAUSE = 30.0
+NEXT_SUBMIT = 2.0  # If a loop is submitting jobs one by one, the next comes within this.
+FIRST_CANARIES = 2  # Before any like job has passed elsewhere.
+MOST_CANARIES = 32
+PLENTY = 12  # With no more jobs than this to draw from, canaries leave enough of them for controls.
+
+
+class Verdict(Enum):
+    SICK = auto()
+    UNPROVEN = auto()
+
+
+def may_be_from_a_loop(job: Job, wall_time: float) -> bool:
+    """Of `submit`, which is about to bring more like it."""
+    return not ids.is_member(job.first) and 0 <= wall_time - job.submission.row.submitted < NEXT_SUBMIT
+
+
+class Comparisons:
+    def __init__(
+        self,
+        table: Table,
+        fleet: Fleet,
+        attempts: Attempts,
+        journal: Journal,
+        of_workers: dict[Worker, Streak],
+    ) -> None:
+        self._table, self._fleet, self._attempts, self._journal = table, fleet, attempts, journal
+        self._streaks, self._canaries = of_workers, Canaries(table, attempts)
+        self.under_way: dict[Streak, Comparison] = {}
+
+    def begin(self, streak: Streak, failures: Failures) -> None:
+        self.under_way[streak] = Comparison.of(failures)
+        for worker in self._fleet.overbooked():  # What was sent ahead is needed to draw from.
+            self._attempts.recall(worker, [it for it in worker.bookings.values() if it.ahead])
+
+    def end(self, streak: Streak, why: str | None) -> None:
+        if comparison := self.under_way.pop(streak, None):
+            for job in filter(_is_reserved, comparison.reserved):
+                self._table.unpark(job)
+        if (worker := streak.worker).paused:
+            worker.paused, name = None, worker.node.name
+            self._fleet.reconsider(worker.node)
+            if why is not None:
+                self._journal.note("unpaused", f"worker {name} goes on: {why}", worker=name)
+
+    def on_success(self, worker: Worker, booking: Booking) -> None:
+        for streak, comparison in self.under_way.items():
+            if streak.worker is not worker and comparison.failures.kind == kind_of(booking.job):
+                comparison.note_pass(booking)
+
+    def on_failure(self, booking: Booking) -> None:
+        for comparison in self.under_way.values():
+            comparison.note_failure(booking)
+
+    def advance(self, streak: Streak) -> Verdict | None:
+        """Sends what is due. Returns None while more may yet be learned."""
+        now, comparison = self._journal.now, self.under_way[streak]
+        others = [it for it in self._fleet.workers.values() if self._is_comparable(it, streak)]
+        running = [
+            it for other in others for it in other.bookings.values() if _is_like(it, streak, comparison)
+        ]
+        passing = [it for it in running if has_run_for(it, time_to_outlive(streak.longest), now)]
+        for booking in passing:
+            comparison.note_pass(booking)
+        for out in comparison.canaries, comparison.controls:
+            for job in [it for it in out if it.state not in WITH_A_WORKER]:
+                del out[job]
+        if streaks.is_certain(comparison):
+            return Verdict.SICK
+        if others and now < comparison.paused_at + LONGEST_PAUSE:
+            has_passes = bool(comparison.failures.passed_elsewhere or passing)
+            if not (has_passes or running):  # One comes first then, or canaries could take all there are.
+                self._send_controls(comparison, others, most=1)
+            self._send_canaries(streak, comparison, has_passes)
+            if has_passes or running or comparison.controls:
+                self._reserve_canaries(comparison)
+            self._send_controls(comparison, others, most=MOST_CANARIES)
+            if self._may_show_more(comparison, others, is_pass_pending=len(running) > len(passing)):
+                if not comparison.canaries:
+                    self._pause(streak.worker, comparison)
+                return None
+        is_sick = streaks.is_likely(comparison, len(passing), self._failed_elsewhere(streak))
+        return Verdict.SICK if is_sick else Verdict.UNPROVEN
+
+    def _is_comparable(self, other: Worker, streak: Streak) -> bool:
+        """Whether it could run such jobs, and is not failing them all too."""
+        failures, theirs = self.under_way[streak].failures, self._streaks.get(other)
+        if (
+            theirs
+            and (its := theirs.by_kind.get(failures.kind))
+            and (theirs in self.under_way or its.is_excused)
+        ):
+            return False
+        return other.node is not streak.worker.node and other.may_yet_run(failures.last)
+
+    def _failed_elsewhere(self, streak: Streak) -> int:
+        """Not on workers that are suspects too and have never passed a job."""
+        failures = self.under_way[streak].failures
+        unsettled = (
+            it.by_kind[failures.kind].count
+            for it in self._streaks.values()
+            if it is not streak
+            and failures.kind in it.by_kind
+            and (it.worker.passed or it not in self.under_way)
+        )
+        return failures.record.failed - failures.failed_before + sum(unsettled)
+
+    def _may_show_more(self, comparison: Comparison, others: list[Worker], is_pass_pending: bool) -> bool:
+        if comparison.canaries or comparison.controls or self._pool(comparison):
+            return True
+        if any(it.recalls for it in others) or may_be_from_a_loop(comparison.newest, self._journal.wall_time):
+            return True  # More jobs are on their way to the queue.
+        return is_pass_pending and comparison.canaries_owed <= len(comparison.reserved)
+
+    def _pool(self, comparison: Comparison) -> list[Job]:
+        failures = comparison.failures
+        pool = [it for it in self._canaries.pool(failures.last) if kind_of(it) == failures.kind]
+        comparison.newest = max(comparison.newest, *pool, failures.last, key=lambda it: it.last)
+        return pool
+
+    def _send_canaries(self, streak: Streak, comparison: Comparison, has_passes: bool) -> None:
+        worker, now = streak.worker, self._journal.now
+        devices = [it for it in worker.gpus if streak.gpus is None or it.id in streak.gpus]
+        comparison.reserved = reserved = list(filter(_is_reserved, comparison.reserved))
+        while worker.free > 0 and worker.is_present and worker.condition.unready is None:
+            pool = self._pool(comparison)
+            if not self._is_canary_due(comparison, has_passes, sum(it.count for it in pool)):
+                return
+            if not (job := self._canaries.send(reserved[-1:] or pool, worker, devices, now)):
+                return
+            comparison.canaries[job] = None
+            del reserved[-1:]
+
+    def _is_canary_due(self, comparison: Comparison, has_passes: bool, left: int) -> bool:
+        sent = comparison.canaries_failed + len(comparison.canaries)
+        if not has_passes:
+            return sent < FIRST_CANARIES
+        if comparison.canaries_owed or not (comparison.canaries or comparison.is_at_the_same_time):
+            return True
+        is_late = self._journal.now >= comparison.paused_at + LONGEST_PAUSE / 2
+        return sent < (MOST_CANARIES if is_late or left > PLENTY else comparison.controls_passed)
+
+    def _reserve_canaries(self, comparison: Comparison) -> None:
+        """Or faster workers would leave none."""
+        while len(comparison.reserved) < comparison.canaries_owed and (pool := self._pool(comparison)):
+            comparison.reserved.append(job := self._canaries.draw(pool))
+            self._table.park(job)
+
+    def _send_controls(self, comparison: Comparison, others: list[Worker], most: int) -> None:
+        first, now = self._table.queue.first(), self._journal.now
+        if first and first[0].options.priority > comparison.failures.last.options.priority:
+            return
+        for worker in others:
+            while worker.ready and worker.free > 0 and len(comparison.controls) < most:
+                if not (job := self._canaries.send(self._pool(comparison), worker, worker.gpus, now)):
+                    break
+                comparison.controls[job] = None
+
+    def _pause(self, worker: Worker, comparison: Comparison) -> None:
+        if not worker.paused:
+            comparison.paused_at, name = self._journal.now, worker.node.name
+            worker.paused = (
+                f"jobs keep failing there, and it is compared with others for up to {LONGEST_PAUSE:g} s"
+            )
+            self._fleet.reconsider(worker.node)
+            self._attempts.recall(worker, list(worker.bookings.values()))
+            self._journal.note("paused", f"worker {name} is paused: {worker.paused}", worker=name)
+
+
+def _is_like(booking: Booking, streak: Streak, comparison: Comparison) -> bool:
+    job = booking.job
+    return (
+        booking.since >= streak.compares_from
+        and not job.failures
+        and kind_of(job) == comparison.failures.kind
+    )
+
+
+def _is_reserved(job: Job) -> bool:
+    """Still, since the user may have held or cancelled it."""
+    return job.parked and job.intent is None

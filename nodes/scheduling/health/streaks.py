@@ -1,0 +1,156 @@
+"""The failures in a row on one worker, and what they have shown so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from actorsched.nodes.scheduling.health import evidence
+from actorsched.nodes.scheduling.health.evidence import Record
+from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.workers.fleet import Booking, Worker
+
+SAME_TIME = 10.0  # A job that started elsewhere so long before the first failure still compares with it.
+CERTAIN = 1e-5  # So unlikely a split between canaries and controls ends a comparison early.
+# The least that drains a node when there is no more to compare.
+FEWEST_FAILURES, FEWEST_CANARIES, FEWEST_JOBS = 8, 4, 12
+FEWEST_KINDS = 3  # Of jobs that failed only there, which then need no canaries.
+
+
+@dataclass(slots=True, eq=False)
+class Failures:
+    """Those of one kind of job in a streak."""
+
+    kind: Hashable
+    record: Record
+    last: Job
+    passed_before: int  # In the record, when the first of these came.
+    failed_before: int
+    count: int = 0
+    excused_at: int = -1  # So many had passed elsewhere when a comparison came to nothing.
+
+    @property
+    def passed_elsewhere(self) -> int:
+        return self.record.passed - self.passed_before
+
+    @property
+    def is_excused(self) -> bool:
+        """Another comparison is of no use until a further like job has passed."""
+        return self.excused_at == self.passed_elsewhere
+
+
+@dataclass(slots=True, eq=False)
+class Comparison:
+    """Of a suspect, which runs canaries, with the other workers, which run controls."""
+
+    failures: Failures
+    newest: Job  # Of the like jobs that have been seen.
+    canaries: dict[Job, None] = field(default_factory=dict)  # Those that are out, as are the controls.
+    controls: dict[Job, None] = field(default_factory=dict)
+    reserved: list[Job] = field(default_factory=list)  # To be canaries.
+    canaries_failed: int = 0
+    controls_passed: int = 0
+    controls_failed: int = 0
+    first_pass_began: float = math.inf
+    last_failure_began: float = -math.inf
+    paused_at: float = math.inf
+
+    @classmethod
+    def of(cls, failures: Failures) -> Comparison:
+        return cls(
+            failures, failures.last, first_pass_began=-math.inf if failures.passed_elsewhere else math.inf
+        )
+
+    def note_pass(self, booking: Booking) -> None:
+        self.first_pass_began = min(self.first_pass_began, booking.since)
+        if booking.job in self.controls:
+            del self.controls[booking.job]
+            self.controls_passed += 1
+
+    def note_failure(self, booking: Booking) -> None:
+        if booking.job in self.controls:
+            del self.controls[booking.job]
+            self.controls_failed += 1
+        elif booking.job in self.canaries:
+            del self.canaries[booking.job]
+            self.canaries_failed += 1
+            self.last_failure_began = max(self.last_failure_began, booking.since)
+
+    @property
+    def is_at_the_same_time(self) -> bool:
+        """If all failures came before all passes, then an input may just have come late."""
+        return self.first_pass_began <= self.last_failure_began
+
+    @property
+    def canaries_owed(self) -> int:
+        """Before a verdict is possible."""
+        lacking = max(FEWEST_CANARIES - self.canaries_failed, FEWEST_FAILURES - self.failures.count)
+        return max(0, lacking - len(self.canaries))
+
+
+@dataclass(slots=True, eq=False)
+class Streak:
+    worker: Worker
+    compares_from: float  # Jobs that started elsewhere before this may have had other inputs.
+    gpus: set[str] | None  # All that its jobs had; None once a job had none.
+    common_gpus: set[str]
+    longest: float = 0.0
+    last_at: float = 0.0
+    last_reason: str = ""
+    by_kind: dict[Hashable, Failures] = field(default_factory=dict)
+    held: list[Job] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, worker: Worker, gpus: tuple[str, ...], began: float) -> Streak:
+        # If jobs passed here until a moment ago, what broke them may break the next ones everywhere.
+        _, passed_at = worker.passed.get(None, (None, -math.inf))
+        return cls(worker, max(began - SAME_TIME, min(began, passed_at)), set(), set(gpus))
+
+    def add(self, gpus: tuple[str, ...], run_time: float, reason: str, now: float) -> None:
+        self.longest, self.last_at, self.last_reason = max(self.longest, run_time), now, reason
+        self.gpus = self.gpus | set(gpus) if gpus and self.gpus is not None else None
+        self.common_gpus &= set(gpus)
+
+    def is_outlived(self, now: float) -> bool:
+        """By a job that started on its worker with the failures, or since."""
+        patience = 2.0 + 2 * self.longest
+        return any(
+            it.since >= self.compares_from
+            and evidence.has_run_for(it, patience, now)
+            and self.is_broken_by(it)
+            for it in self.worker.bookings.values()
+        )
+
+    def is_broken_by(self, booking: Booking) -> bool:
+        """If that passes on its worker. A job that uses none of the GPUs says nothing of them."""
+        return self.gpus is None or not self.gpus.isdisjoint(booking.gpus)
+
+
+def is_certain(comparison: Comparison) -> bool:
+    counts = comparison.canaries_failed, comparison.controls_failed, comparison.controls_passed
+    return evidence.chance_of_split(*counts) <= CERTAIN and comparison.is_at_the_same_time
+
+
+def is_likely(comparison: Comparison, running_well: int, failed_elsewhere: int) -> bool:
+    """For a small queue or long jobs, which give too few controls. All that is known of like jobs counts."""
+    failures = comparison.failures
+    passed, needed = failures.passed_elsewhere + running_well, float(FEWEST_FAILURES)
+    if failed := max(failed_elsewhere, comparison.controls_failed):
+        # Jobs that passed before the first control may all have had good parameters.
+        lately = comparison.controls_passed + running_well
+        needed = max(needed, evidence.streak_needed((failed + 1) / (failed + lately + 2)))
+    return (
+        passed > 0
+        and failures.count >= max(needed, FEWEST_JOBS - passed, 2 * FEWEST_FAILURES / passed)
+        and comparison.canaries_failed >= FEWEST_CANARIES
+        and comparison.is_at_the_same_time
+    )
+
+
+def fails_every_kind(streak: Streak) -> bool:
+    """For a node that gets one small sweep after another, each too small to compare on."""
+    alone = [
+        it for it in streak.by_kind.values() if it.passed_elsewhere and it.record.failed == it.failed_before
+    ]
+    return len(alone) >= FEWEST_KINDS and sum(it.count for it in alone) >= FEWEST_FAILURES

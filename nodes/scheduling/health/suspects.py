@@ -1,0 +1,224 @@
+"""A node that fails job after job is always free, and would swallow the queue. Is it the node, or the jobs?
+
+Failures in a row are held back while the streak may grow. Once it is longer than chance explains, the worker
+is compared with the others, on jobs that have not run. No failure runs again unless the node is drained.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
+from actorsched.nodes.protocol.messages.work import Ended
+from actorsched.nodes.protocol.specs import FINISHED, State
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.health import streaks
+from actorsched.nodes.scheduling.health.comparisons import (
+    LONGEST_PAUSE,
+    Comparisons,
+    Verdict,
+    may_be_from_a_loop,
+)
+from actorsched.nodes.scheduling.health.drains import Drains
+from actorsched.nodes.scheduling.health.evidence import (
+    SHORTEST_STREAK,
+    Records,
+    kind_of,
+)
+from actorsched.nodes.scheduling.health.streaks import Failures, Streak
+from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.records import Drained, Intent
+from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Node, Worker
+
+LONGEST_STREAK = 64  # Jobs that mostly fail would need a longer one, and are not looked into.
+MOST_HELD = 1000
+QUICK = 60.0  # A slower failure is reported at once, though it counts.
+TOO_SLOW = 600.0  # A job that ran for so long was not swallowed.
+
+
+class Suspects:
+    def __init__(
+        self, table: Table, fleet: Fleet, attempts: Attempts, drains: Drains, journal: Journal
+    ) -> None:
+        self._fleet, self._attempts = fleet, attempts
+        self._drains, self._journal = drains, journal
+        self.streaks: dict[Worker, Streak] = {}
+        self.records = Records()
+        self._holding: dict[Streak, None] = {}
+        self._comparisons = Comparisons(table, fleet, attempts, journal, self.streaks)
+        self._compared = self._comparisons.under_way
+        self._reruns: dict[Node, tuple[list[Drained], list[Job]]] = {}  # They may yet clear the node.
+
+    def restore(self, jobs: list[Job]) -> None:
+        """Takes up the failures that the last distributor had held back."""
+        for job in jobs:
+            if worker := self._fleet.workers.get(job.worker or ""):
+                booking = Booking(job, 0, gpus=job.gpu_ids, since=self._journal.now)
+                self._hold(self._count(worker, booking, 0.0, job.reason or ""), job)
+            else:
+                self._attempts.charge(job)
+
+    def on_success(self, worker: Worker, booking: Booking) -> None:
+        job = booking.job
+        if (streak := self.streaks.get(worker)) and streak.is_broken_by(booking):
+            self._end(streak, f"job {ids.show(job.first)} has passed there")
+        if (kind := kind_of(job)) in self.records.by_kind and not job.failures:
+            self.records.of(kind, self._journal.now).count(failed=False)
+        self._comparisons.on_success(worker, booking)
+
+    def on_failure(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+        job, run_time = booking.job, ended.run_time or 0.0
+        self._comparisons.on_failure(booking)
+        says_nothing = ended.hopeless or job.intent or run_time >= min(TOO_SLOW, job.options.time or math.inf)
+        if says_nothing or not (self._compared or self._fleet.could_place(job, {worker.node.name})):
+            self._attempts.conclude(worker, booking, ended)
+            return
+        streak = self._count(worker, booking, run_time, ended.reason or "")
+        failures = streak.by_kind[kind_of(job)]
+        is_futile = failures.is_excused or failures.record.streak_needed > LONGEST_STREAK
+        if is_futile or job.options.once or run_time > QUICK:
+            self._attempts.conclude(worker, booking, ended)
+        else:
+            self._attempts.hold_back(job, worker, ended)
+            self._hold(streak, job)
+        if streaks.fails_every_kind(streak):
+            self._drain(streak)
+        elif not (is_futile or streak in self._compared) and failures.count >= failures.record.streak_needed:
+            self._comparisons.begin(streak, failures)
+
+    def on_removed(self, worker: Worker) -> None:
+        if streak := self.streaks.pop(worker, None):
+            self._comparisons.end(streak, None)
+            self._charge(streak)
+
+    def resume(self, node: Node) -> bool:
+        """Returns whether that ended a pause."""
+        paused = [self.streaks[worker] for worker in node.workers if worker.paused]
+        for streak in paused:
+            self._excuse(streak, "it was resumed")
+        return bool(paused)
+
+    def examine(self) -> None:
+        """Before placement, so that canaries and controls get the free slots."""
+        for streak in list(self._compared):
+            self._compare(streak)
+        for node, (drains, jobs) in list(self._reruns.items()):
+            self._review(node, drains, jobs)
+        self.records.forget_stale(self._journal.now)
+        # Jobs that are sent ahead are too many to hold back, and leave none to compare.
+        is_unclear = any(not it.record.failed for each in self._holding for it in each.by_kind.values())
+        self._fleet.send_ahead(not (self._compared or is_unclear))
+
+    def report_what_is_settled(self, is_watched: Callable[[Job], bool]) -> bool:
+        """After placement, since only then is it known whether a streak can go on."""
+        now, settled = self._journal.now, False
+        for streak in [it for it in self._holding if it not in self._compared]:
+            worker, is_overdue = streak.worker, now > streak.last_at + LONGEST_PAUSE + streak.longest
+            if streak.is_outlived(now):
+                self._end(streak, None)
+            elif is_overdue or not (
+                worker.connection is None or worker.bookings or self._expects_more(streak, is_watched)
+            ):
+                self._charge(streak)  # The count stays, for jobs that trickle in.
+                worker.has_just_failed = True
+            settled |= streak not in self._holding
+        return settled
+
+    def _count(self, worker: Worker, booking: Booking, run_time: float, reason: str) -> Streak:
+        job, now, kind = booking.job, self._journal.now, kind_of(booking.job)
+        began = min(now, booking.since)
+        streak = self.streaks.get(worker) or self.streaks.setdefault(
+            worker, Streak.begin(worker, booking.gpus, began)
+        )
+        streak.add(booking.gpus, run_time, reason, now)
+        record, failures = self.records.of(kind, now), streak.by_kind.get(kind)
+        if failures is None or failures.record is not record:
+            failures = streak.by_kind[kind] = Failures(kind, record, job, record.passed, record.failed)
+            if len(streak.by_kind) > LONGEST_STREAK:
+                del streak.by_kind[next(iter(streak.by_kind))]
+        failures.count += not job.failures  # A job that has failed before is no news.
+        failures.last = job
+        return streak
+
+    def _hold(self, streak: Streak, job: Job) -> None:
+        streak.held.append(job)
+        self._holding[streak] = None
+        if len(streak.held) > MOST_HELD and (oldest := streak.held.pop(0)).intent is Intent.FAIL:
+            self._attempts.charge(oldest)
+
+    def _compare(self, streak: Streak) -> None:
+        if streak.is_outlived(self._journal.now):
+            self._end(streak, "a job runs well there")
+        elif streak.worker.node.is_drained or streak.worker.leaving:
+            self._comparisons.end(streak, None)
+        elif (verdict := self._comparisons.advance(streak)) is Verdict.SICK:
+            self._drain(streak)
+        elif verdict is Verdict.UNPROVEN:
+            self._excuse(streak, "there are too few like jobs to compare it on")
+
+    def _expects_more(self, streak: Streak, is_watched: Callable[[Job], bool]) -> bool:
+        now = self._journal.wall_time
+        return any(may_be_from_a_loop(job, now) for job in streak.held) and not any(
+            map(is_watched, streak.held)
+        )
+
+    def _drain(self, streak: Streak) -> None:
+        worker = streak.worker
+        where = tuple(sorted(streak.common_gpus)) if len(streak.common_gpus) < len(worker.gpus) else ()
+        count = sum(it.count for it in streak.by_kind.values())
+        reason = (
+            f"{count} jobs in a row failed there, while like ones passed elsewhere; "
+            f"the last: {streak.last_reason}"
+        )
+        drains = self._drains.add(worker.node, Fault(Cause.FAILURES, reason[:LONGEST_REASON], where))
+        self._comparisons.end(streak, None)
+        self._reruns[worker.node] = drains, (jobs := list(self._release(streak)))
+        for job in jobs:
+            self._attempts.refund(job, worker)
+        del self.streaks[worker]
+
+    def _review(self, node: Node, drains: list[Drained], jobs: list[Job]) -> None:
+        """Long jobs leave room for doubt: those that ran well elsewhere may have been the only good ones."""
+        failed = sum(it.intent is Intent.FAIL or it.state is State.FAILED for it in jobs)
+        if any(it.state is State.SUCCEEDED for it in jobs):
+            del self._reruns[node]
+        elif failed >= SHORTEST_STREAK and all(
+            it.intent is Intent.FAIL or it.state in FINISHED for it in jobs
+        ):
+            self._drains.lift(node, lambda it: it in drains, "the jobs that failed there fail elsewhere too")
+            del self._reruns[node]
+        elif all(it.state in FINISHED for it in jobs):
+            del self._reruns[node]
+
+    def _excuse(self, streak: Streak, why: str) -> None:
+        failures = self._compared[streak].failures
+        failures.excused_at, streak.worker.has_just_failed = failures.passed_elsewhere, True
+        self._comparisons.end(streak, why)
+        self._charge(streak)
+
+    def _end(self, streak: Streak, why: str | None) -> None:
+        """The worker has proved sound, so the failures were the jobs' own."""
+        self._comparisons.end(streak, why)
+        self._charge(streak)
+        for failures in streak.by_kind.values():
+            for _ in range(min(failures.count, LONGEST_STREAK)):
+                failures.record.count(failed=True)
+        streak.worker.has_just_failed = False
+        del self.streaks[streak.worker]
+
+    def _charge(self, streak: Streak) -> None:
+        for job in self._release(streak):
+            if streak.worker.node.is_sick(job.gpu_ids):  # One of its checks has failed meanwhile.
+                self._attempts.refund(job, streak.worker)
+            else:
+                self._attempts.charge(job)
+
+    def _release(self, streak: Streak) -> Iterator[Job]:
+        """Those that the user has not cancelled meanwhile."""
+        held, streak.held = streak.held, []
+        self._holding.pop(streak, None)
+        return (job for job in held if job.intent is Intent.FAIL)

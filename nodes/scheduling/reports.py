@@ -1,0 +1,136 @@
+"""Takes in what workers report of their jobs, as far as the disk has room for it.
+
+Output is cut before it fills the disk. If something else has filled it, bulky reports wait for room, but only
+as long as no outcome waits behind them.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.messages.cluster import Disk
+from actorsched.nodes.protocol.messages.work import (
+    RESULT,
+    Ack,
+    Awaiting,
+    Checkpointed,
+    Ended,
+    Item,
+    Output,
+    Report,
+    Started,
+    Succeeded,
+)
+from actorsched.nodes.scheduling.attempts import Attempts
+from actorsched.nodes.scheduling.health.health import Health
+from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.workers.fleet import Booking, Cut, Fleet, Worker
+
+MOST_KEPT_FREE, SHARE_KEPT_FREE = 256 << 20, 1 / 6  # Of the disk, whichever is less.
+ALWAYS_KEPT = 1 << 20  # Of each stream, while the disk is only nearly full.
+ON_A_FULL_DISK = 2 << 20  # Of all streams together. It comes out of the reserve.
+TAIL, TAIL_ON_A_FULL_DISK = 64 << 10, 1 << 10
+
+
+class Reports:
+    def __init__(
+        self, fleet: Fleet, attempts: Attempts, health: Health, journal: Journal, disk_full: bool
+    ) -> None:
+        self._fleet, self._attempts, self._health, self._journal = fleet, attempts, health, journal
+        self.disk_full, self.disk_low = disk_full, False
+        self._kept_free = 0.0
+        self._reserve = ON_A_FULL_DISK
+
+    @property
+    def disk(self) -> Disk:
+        return "full" if self.disk_full else "nearly full" if self.disk_low else "ok"
+
+    def see_disk(self, free: int, total: int | None = None) -> None:
+        if total is not None:
+            self._kept_free = min(MOST_KEPT_FREE, SHARE_KEPT_FREE * total)
+        self.disk_low = free < self._kept_free
+
+    def on_report(self, worker: Worker, report: Report) -> None:
+        if self.disk_full and report.is_bulky:
+            worker.unsaved.append(report)
+            self.save_waiting(worker)
+        else:
+            self._save(worker, report)
+
+    def save_waiting(self, worker: Worker) -> None:
+        while worker.unsaved and (not self.disk_full or self._is_due(worker)):
+            self._save(worker, worker.unsaved.pop(0))
+
+    def take(self, worker: Worker, items: list[Item]) -> None:
+        attempts, is_short = self._attempts, self.disk_low or self.disk_full
+        for item in items:
+            if (booking := attempts.booking(worker, item.job, item.attempt)) is None:
+                continue
+            if isinstance(item, Ended):
+                self._health.on_ended(
+                    worker, booking, self._cut_ending(booking, item) if is_short or booking.cuts else item
+                )
+            elif isinstance(item, Started):
+                attempts.on_started(worker, booking, item)
+            elif isinstance(item, Output):
+                attempts.on_output(booking, self._cut(booking, item))
+            elif isinstance(item, Checkpointed):
+                attempts.on_checkpointed(booking, item)
+            elif isinstance(item, Succeeded):
+                booking.success = item.ended
+            elif isinstance(item, Awaiting):
+                self._fleet.lend(worker, booking, item.jobs)
+            else:
+                attempts.on_waiting(booking, item)
+
+    def _save(self, worker: Worker, report: Report) -> None:
+        self.take(worker, report.items)
+        self._journal.send(worker.connection, Ack(report.number))
+
+    def _is_due(self, worker: Worker) -> bool:
+        """For the first that waits on a full disk. A result or a checkpoint is of no use in part."""
+        items = worker.unsaved[0].items
+        whole = sum(len(it.data) for it in items if isinstance(it, Output) and it.stream >= RESULT)
+        whole += sum(len(it.result) for it in items if isinstance(it, Ended))
+        has_outcomes = worker.has_outcomes or any(
+            isinstance(it, Ended) for each in worker.unsaved for it in each.items
+        )
+        if is_due := has_outcomes and whole <= self._reserve:
+            self._reserve -= whole
+        return is_due
+
+    def _cut(self, booking: Booking, chunk: Output) -> Output:
+        """With no room for it, only the stream's tail is kept from here on."""
+        cut, end = booking.cuts.get(chunk.stream) if booking.cuts else None, chunk.offset + len(chunk.data)
+        if chunk.stream >= RESULT or not (self.disk_low or self.disk_full):
+            if cut:
+                cut.is_over = True
+            return chunk
+        if cut is None or cut.is_over:
+            if self._has_room_for(chunk):
+                return chunk
+            if not booking.cuts:
+                job = ids.show(chunk.job)
+                self._journal.note(
+                    "output_cut", f"the output of job {job} is cut, for lack of disk space", job=job
+                )
+            cut = Cut(chunk.offset if chunk.head is None else chunk.head, cut.dropped if cut else 0)
+            booking.cuts = {**(booking.cuts or {}), chunk.stream: cut}
+        tail = cut.tail + chunk.data if cut.end == chunk.offset else chunk.data
+        cut.tail, cut.end = tail[-(TAIL_ON_A_FULL_DISK if self.disk_full else TAIL) :], end
+        return replace(chunk, offset=end - len(cut.tail), data=cut.tail, head=cut.head)
+
+    def _has_room_for(self, chunk: Output) -> bool:
+        if not self.disk_full:
+            return chunk.offset + len(chunk.data) <= ALWAYS_KEPT
+        if has_room := len(chunk.data) <= self._reserve:
+            self._reserve -= len(chunk.data)
+        return has_room
+
+    def _cut_ending(self, booking: Booking, ended: Ended) -> Ended:
+        for chunk in ended.chunks():
+            if chunk.stream < RESULT:
+                self._attempts.on_output(booking, self._cut(booking, chunk))
+        dropped = sum(it.dropped for it in (booking.cuts or {}).values())
+        return replace(ended, stdout=b"", stderr=b"", dropped=max(ended.dropped, dropped))

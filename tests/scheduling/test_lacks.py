@@ -1,0 +1,67 @@
+"""A worker that lacks a job's folder or program."""
+
+import pytest
+
+
+def lack(bench, job):
+    bench.end(job, "failed", run_time=None, reason=f"no folder on {bench.holder(job)}", worker_lacks=True)
+
+
+def play(bench, lacking):
+    bench.play(lambda name, job: lack(bench, job) if name in lacking else bench.end(job), seconds=3)
+
+
+@pytest.mark.parametrize("as_array", [True, False])
+def test_it_is_avoided_for_those_jobs_only(bench, as_array):
+    bench.join("a", 2)
+    bench.join("b", 2)
+    for _ in range(1 if as_array else 50):
+        bench.submit(array=50 if as_array else None, once=True)
+    for job in bench.holds("a"):
+        lack(bench, job)
+    assert bench.holds("a") == []
+    assert bench.holder(bench.submit(name="other")) == "a"
+    play(bench, "")
+    assert bench.tally() == {"succeeded": 51} and not bench.events("drained") and not bench.events("paused")
+
+
+def test_if_all_lack_it_the_jobs_fail_and_most_are_tried_only_once(bench):
+    for name in "abc":
+        bench.join(name)
+    bench.submit(array=50)
+    play(bench, "abc")
+    assert bench.tally() == {"failed": 50} and len(bench.sent) <= 55
+    assert bench.row("1.1").reason.startswith("no folder on ")
+
+
+def test_the_job_waits_for_a_busy_worker_and_says_why(bench):
+    bench.join("b")
+    bench.submit(name="long")
+    bench.join("a")
+    lack(bench, job := bench.submit())
+    bench.wait(600, step=5)
+    assert (
+        bench.sent.count(job) == 1 and "waits for another worker: no folder on a" in bench.standing(job).text
+    )
+
+
+def test_the_jobs_outlast_a_restart_of_the_one_worker_that_has_their_folder(bench):
+    bench.join("a")
+    bench.join("b")
+    bench.submit(array=20)
+    bench.die("b")
+    play(bench, "a")
+    bench.join("b-2")
+    play(bench, "a")
+    assert bench.tally() == {"succeeded": 20}
+
+
+def test_the_job_fails_once_the_other_workers_are_gone_for_good(bench):
+    bench.join("a")
+    bench.join("b")
+    bench.submit(array=2)
+    bench.die("b")
+    play(bench, "a")
+    bench.wait(600, step=5)
+    play(bench, "a")
+    assert bench.tally() == {"failed": 2}
