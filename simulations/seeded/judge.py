@@ -37,6 +37,7 @@ class Judge:
         self.alive: dict[Program, None] = {}
         self._by_plan: defaultdict[str, dict[Program, None]] = defaultdict(dict)
         self._faults: Counter[int] = Counter()  # By job: its prolog or probe failed.
+        self._lacks: Counter[int] = Counter()  # By job: its machine did not have its folder.
         self._changes: list[Change] = []
         self.asked: dict[str, Submission] = {}  # By plan.
 
@@ -80,6 +81,9 @@ class Judge:
 
     def on_fault(self, program: Program) -> None:
         self._faults[program.job] += 1
+
+    def on_lack(self, program: Program) -> None:
+        self._lacks[program.job] += 1
 
     def on_exit(self, program: Program) -> None:
         del self.alive[program], self._by_plan[program.plan.name][program]
@@ -132,7 +136,7 @@ class Judge:
             self._check_attempt(attempt)
         for row in changes.jobs:
             programs = self.programs.get(row.first, [])
-            excess = row.failures - sum(map(_failed_by_itself, programs))
+            excess = row.failures - sum(map(_failed_by_itself, programs)) - self._lacks[row.first]
             if excess > 0 and not (excess <= self._faults[row.first] and self._may_be_blamed()):
                 raise Broken("the machine's faults are not the job's", "has lost a retry", row.first)
             if row.finished is not None:
@@ -148,6 +152,30 @@ class Judge:
             members = plans[self._store.submissions[number].spec.name].submission.members
             if counts[number] != (members.count if members else 1):
                 raise Broken("acknowledged is durable", f"has {counts[number]} members", ids.whole(number)[1])
+
+    def verdicts(self) -> Counter[str]:
+        """How the rule on sick nodes has done. These are counted, since no rule can always be right."""
+        drained = [
+            it.facts["worker"]
+            for it in self._store.events
+            if it.facts.get("cause") == "failures" and it.kind == "drained"
+        ]
+        scenario, verdicts = self._world.scenario, Counter[str]()
+        if scenario.black_hole is not None:
+            is_found = f"m{scenario.black_hole}" in drained
+            verdicts["black holes drained" if is_found else "black holes not drained"] += 1
+            failed = sum(len(it.ids) for it in self._store.jobs.values() if it.state is State.FAILED)
+            verdicts[f"jobs lost to those {'drained' if is_found else 'not drained'}"] += failed
+        if not scenario.sickly:
+            verdicts["healthy nodes drained"] += sum(it != f"m{scenario.black_hole}" for it in drained)
+            for programs in filter(None, self.programs.values()):
+                failed = sum(it.cause is Cause.ITSELF and self._has_failed(it) for it in programs[:-1])
+                verdicts["failed jobs run again unasked"] += failed > programs[0].start.options.retries
+        return verdicts
+
+    def _has_failed(self, program: Program) -> bool:
+        info = self._store.attempts.get((program.job, program.attempt))
+        return info is not None and info.outcome is Outcome.FAILED
 
     def _check_gpus(self, program: Program) -> None:
         wanted, granted = program.start.options.gpus, program.start.gpus
@@ -210,7 +238,8 @@ class Judge:
                 Cause.ITSELF,
             )
         elif row.state is State.FAILED:
-            outcomes = [self._store.attempts[job, number + 1].outcome for number in range(row.attempt)]
+            attempts = (self._store.attempts.get((job, number + 1)) for number in range(row.attempt))
+            outcomes = [it.outcome for it in attempts if it]
             earned = (
                 options.once or row.failures > options.retries or outcomes.count(Outcome.LOST) >= MOST_LOSSES
             ) or (self._faults[job] > 1 and self._may_be_blamed())

@@ -8,8 +8,12 @@ from functools import partial
 
 import click
 
+from simulations.seeded.mistakes import BlackHole, Mistakes
+from simulations.seeded.scenario import Scenario
 from simulations.seeded.world import Result, World
 
+KINDS: dict[str, type[Scenario]] = {"faults": Scenario, "mistakes": Mistakes, "black-hole": BlackHole}
+_TOTALS = "jobs", "attempts", "faults", "steps"
 _COUNT = click.IntRange(min=1)
 
 
@@ -21,11 +25,14 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--workers", type=_COUNT, help="The size of the cluster. By default the seed picks 1 to 6.")
 @click.option("--jobs", type=_COUNT, help="How many processes to use. By default one for each core.")
-def command(seeds: int, first: int, seed: int | None, workers: int | None, jobs: int | None) -> None:
+@click.option("--kind", type=click.Choice(list(KINDS)), default="faults", help="What the seeds are made of.")
+def command(
+    seeds: int, first: int, seed: int | None, workers: int | None, jobs: int | None, kind: str
+) -> None:
     """Run the production decision code on a virtual clock, network and disk, under faults."""
     began, tally = time.monotonic(), Counter[str]()
     if seed is not None:
-        result = World(seed, workers).run()
+        result = World(seed, workers, KINDS[kind]).run()
         click.echo("\n".join(result.story(whole=True)))
         if result.broken:
             raise click.ClickException(f"seed {seed} broke a promise. {result.broken}")
@@ -34,24 +41,27 @@ def command(seeds: int, first: int, seed: int | None, workers: int | None, jobs:
         with ProcessPoolExecutor(jobs or len(os.sched_getaffinity(0))) as pool:
             batch = 1 if workers else max(1, min(25, seeds // 8))
             for counts, failure in pool.map(
-                partial(_run, workers), range(first, first + seeds), chunksize=batch
+                partial(_run, workers, kind), range(first, first + seeds), chunksize=batch
             ):
                 if failure:
                     pool.shutdown(cancel_futures=True)
                     raise click.ClickException(failure)
                 tally += counts
-    figures = ", ".join(f"{tally[name]:,} {name}" for name in ("jobs", "attempts", "faults", "steps"))
+    figures = ", ".join(f"{tally[name]:,} {name}" for name in _TOTALS)
+    names = dict.fromkeys(["healthy nodes drained", "failed jobs run again unasked", *sorted(tally)])
+    figures += "; " + ", ".join(f"{tally[name]:,} {name}" for name in names if name not in _TOTALS)
     click.echo(f"{seeds:,} seed{'s' * (seeds != 1)} passed in {time.monotonic() - began:.0f} s: {figures}")
 
 
-def _run(workers: int | None, seed: int) -> tuple[Counter[str], str | None]:
-    result = World(seed, workers).run()
-    return result.tally, report(result, workers) if result.broken else None
+def _run(workers: int | None, kind: str, seed: int) -> tuple[Counter[str], str | None]:
+    result = World(seed, workers, KINDS[kind]).run()
+    return result.tally, report(result, workers, kind) if result.broken else None
 
 
-def report(result: Result, workers: int | None) -> str:
+def report(result: Result, workers: int | None, kind: str = "faults") -> str:
     replay = f"python -m simulations seeded --seed {result.seed}" + (
         f" --workers {workers}" if workers else ""
     )
+    replay += f" --kind {kind}" * (kind != "faults")
     story = "\n".join(result.story())
     return f"seed {result.seed} broke a promise.\n{story}\n{result.broken}\nReplay it with: {replay}"

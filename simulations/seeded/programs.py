@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import health
 from actorsched.nodes.protocol.messages.health import Fault
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, STDOUT, Checkpointed, Ended, Output, Start
@@ -43,6 +44,7 @@ class Program:
         self.checkpoint: bytes | None = None
         self._found: bytes | None = None
         self.outgrew = False
+        self._doom: Cause | None = None
         self._fault: Fault | None = None
         self.stop: Stop | None = None
         self.past_a_limit = False  # So its worker said, though something else may have ended it first.
@@ -110,6 +112,8 @@ class Program:
                 )
             self._left = self._stretch
             self._work()
+        elif self._doom is not None:
+            self.exit(1, self._doom)
         elif self.plan.deadly:
             self._note("kills its worker")
             self.worker.die()
@@ -137,6 +141,12 @@ class Program:
                 self, Ended(self.job, self.attempt, Outcome.EVICTED, fault.reason, fault=fault)
             )
             return
+        if self._world.machines.index(self.machine) in self.plan.mistake.lacking:
+            self._reported = True
+            self._world.judge.on_lack(self)
+            ended = Ended(self.job, self.attempt, Outcome.FAILED, "no such folder", 126, worker_lacks=True)
+            self.worker.on_job_exit(self, ended)
+            return
         if self.start.checkpoint:
             self.checkpoint = folder.store.output_of(
                 (self.job, self.start.checkpoint), self.start.checkpoint_stream
@@ -153,9 +163,24 @@ class Program:
             self._world.judge.on_fault(self)
             self._loop.after(1e-3, self.exit, 1, Cause.OUTSIDE)
         elif sickness is Sickness.BLACK_HOLE:
-            self._loop.after(1e-3, self.exit, 1, Cause.BLACK_HOLE)
+            self._fail_early(Cause.BLACK_HOLE)
+        elif self._is_mistaken():
+            self._fail_early(Cause.ITSELF)
         if self._is_delayed:
             self.worker.feed(Supplied((self.job, self.attempt), self._wall_time))
+
+    def _is_mistaken(self) -> bool:
+        mistake = self.plan.mistake
+        first_number = self._world.folder.store.keys[self.plan.name.encode()]
+        place = (
+            (self.job & ids.SINGLE) - 1 if ids.is_member(self.job) else (self.job >> ids.BITS) - first_number
+        )
+        return place in mistake.bad or not mistake.fails_before <= self._loop.now < mistake.fails_from
+
+    def _fail_early(self, cause: Cause) -> None:
+        self._doom, self._stretches, self._left = cause, 1, self.plan.fails_after * self._loop.between(0.5, 2)
+        self._timer += 1
+        self._work()
 
     def on_stop(self, stop: Stop) -> None:
         self.past_a_limit |= stop.outcome is Outcome.FAILED

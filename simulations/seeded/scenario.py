@@ -1,5 +1,6 @@
 """What a seed picks before the run begins: the cluster and the workload."""
 
+import math
 from dataclasses import dataclass
 from random import Random
 
@@ -8,6 +9,16 @@ from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
 
 STORM = 40  # Pulse periods in which jobs are submitted and faults strike.
 GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """Which of a submission's jobs fail by their user's doing."""
+
+    bad: frozenset[int] = frozenset()  # By their place in it.
+    fails_before: float = 0.0
+    fails_from: float = math.inf
+    lacking: frozenset[int] = frozenset()  # The machines that do not have its folder.
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,9 @@ class Plan:
     saves: bool  # Writes its checkpoint, or deletes it, when it prints.
     poisonous: bool  # Its prolog fails on any machine.
     after: int  # How many dependencies it is given, among the jobs that have an id by then.
+    copies: int = 1  # Of a single job, which then make a bundle.
+    mistake: Mistake = Mistake()
+    fails_after: float = 1e-3  # For a mistake, or in a black hole.
 
 
 class Scenario:
@@ -55,6 +69,9 @@ class Scenario:
         self.shortest = random.random() < 0.2
         self.spool_room = random.choice([2, 1000, 1000])
         self.changes = random.choice([0, 0, 3, 10]) * self.scale
+        self.faults = random.choice([2, 5, 10, 20, 40]) * self.scale
+        self.joins_late = 0.2  # The share of machines.
+        self.black_hole: int | None = None
         plans = [self._plan(f"plan{index}") for index in range(random.randint(2, 8) * self.scale)]
         self.plans = {plan.name: plan for plan in plans}
 
@@ -86,7 +103,7 @@ class Scenario:
         return Plan(
             name,
             at=random.random() ** 2 * STORM * self.period,
-            submission=Submission(Spec(name, ("work",), "/"), options, members, hold=rarely(0.05)),
+            submission=Submission(Spec(name, (name,), "/"), options, members, hold=rarely(0.05)),
             seconds=seconds,
             failure_rate=random.choice([0, 0, 0, 0.3, 1]),
             prints=random.choice([0, 0, 1, 3]),
@@ -101,4 +118,5 @@ class Scenario:
             saves=rarely(0.5),
             poisonous=self.sickly and rarely(0.1),
             after=random.randint(1, 3) if rarely(self._linked) else 0,
+            copies=1 if members else random.choice([1, 1, 1, 2, 5]),
         )

@@ -40,16 +40,15 @@ class Users(Process):
     def submit(self, plan: Plan) -> None:
         def on_answer(answer: object) -> None:
             assert isinstance(answer, Submitted)
-            for number in range(answer.first_number, answer.first_number + copies):
+            for number in range(answer.first_number, answer.first_number + plan.copies):
                 self._world.judge.on_submitted(plan, number)
                 self._submitted.append((number, plan))
                 self._wait(ids.of_submission(number, plan.submission.members is not None))
 
         random = self.loop.random
-        copies = 1 if plan.submission.members else random.choice([1, 1, 1, 2, 5])  # Which make a bundle.
         environment = b"environment %d" % random.randrange(3)
         submission = self._world.judge.asked[plan.name] = self._with_dependencies(plan)
-        self._ask(Submit(plan.name.encode(), environment, [submission] * copies), on_answer)
+        self._ask(Submit(plan.name.encode(), environment, [submission] * plan.copies), on_answer)
 
     def _with_dependencies(self, plan: Plan) -> Submission:
         random = self.loop.random

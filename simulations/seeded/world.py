@@ -15,6 +15,7 @@ from simulations.seeded.folder import Folder, unbundled
 from simulations.seeded.judge import Broken, Judge
 from simulations.seeded.loop import Host, Loop, Note
 from simulations.seeded.machine import Machine
+from simulations.seeded.programs import Sickness
 from simulations.seeded.scenario import STORM, Scenario
 from simulations.seeded.users import Users
 
@@ -40,10 +41,10 @@ class Result:
 
 
 class World:
-    def __init__(self, seed: int, workers: int | None = None) -> None:
+    def __init__(self, seed: int, workers: int | None = None, kind: type[Scenario] = Scenario) -> None:
         random = Random(seed)
         self.seed = seed
-        self.scenario = scenario = Scenario(random, workers)
+        self.scenario = scenario = kind(random, workers)
         self.period = scenario.period
         self.loop = loop = Loop(random)
         self.folder = Folder()
@@ -69,7 +70,11 @@ class World:
             for index, slots in enumerate(scenario.slots)
         ]
         for machine in self.machines:
-            loop.after(self._during_storm() if loop.chance(0.2) else random.random(), machine.start)
+            loop.after(
+                self._during_storm() if loop.chance(scenario.joins_late) else random.random(), machine.start
+            )
+        if scenario.black_hole is not None:
+            self.machines[scenario.black_hole].sickness = Sickness.BLACK_HOLE
 
         self.users = Users(self, self._host("desk"))
         for plan in scenario.plans.values():
@@ -83,7 +88,7 @@ class World:
             for _ in range(random.choice([1, 2, 4]) * scenario.scale):
                 loop.after(random.choice([0, *times]), self._strike, fall_sick)
         mix = random.sample(FAULTS, random.choice([1, 2, 3, 5, len(FAULTS)]))
-        for _ in range(random.choice([2, 5, 10, 20, 40]) * scenario.scale):
+        for _ in range(scenario.faults):
             loop.after(self._near(random.choice(times)), self._strike, random.choice(mix))
         loop.after(STORM * self.period, self._begin_calm)
 
@@ -101,6 +106,7 @@ class World:
             jobs=sum(len(row.ids) for row in self.folder.store.jobs.values()),
             attempts=sum(map(len, self.judge.programs.values())),
         )
+        tally.update(self.judge.verdicts())
         return Result(self.seed, tally, self.loop.trace, broken)
 
     def commit(self, changes: Changes) -> None:
@@ -140,7 +146,7 @@ class World:
     def _begin_calm(self) -> None:
         self.loop.note("world", "faults stop")
         self.calm, self._progress_at = True, self.loop.now
-        for machine in self.machines:
+        for machine in self.machines if self.scenario.sickly else ():
             machine.sickness = None
         self._look()
 
@@ -149,7 +155,7 @@ class World:
         if not users.asking and not self._released:
             self._released = True
             users.release_all()
-        if not users.asking and unfinished:
+        if not users.asking and unfinished and self.scenario.black_hole is None:
             users.resume_all()
         if not (users.asking or users.waiting or unfinished or self.judge.alive):
             self.judge.at_the_end()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import Send
-from actorsched.nodes.scheduling.health.blame import Blame
+from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
 from actorsched.nodes.scheduling.jobs.jobs import Job
 from actorsched.nodes.scheduling.journal import Journal
@@ -111,7 +111,7 @@ def ignore_drains(patch):
 
 
 def charge_the_job_for_its_node(patch):
-    patch.setattr(Blame, "is_known_bad", lambda *_: True)
+    patch.setattr(Checks, "is_known_bad", lambda *_: True)
 
 
 def lose_checkpoints_in_a_restart(patch):

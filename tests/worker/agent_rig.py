@@ -41,10 +41,14 @@ class Rig:
         self.feed(work.Welcome(epoch, 8, work.Lease(self.now, 8), [(job, 1) for job in replaced]))
         self.feed(work.Environment(b"", b"", False))
 
-    def send(self, *jobs, checkpoint=0, on=(), **options):
+    def reconnect(self):
+        self.feed(events.Disconnected())
+        self.connect()
+
+    def send(self, *jobs, checkpoint=0, on=(), borrows=False, **options):
         spec, options = Spec("job", ("true",), "/"), Options(**{"gpus": len(on)} | options)
         for job in jobs:
-            self.feed(work.Start(job, 1, spec, options, b"", (), checkpoint, tuple(on)))
+            self.feed(work.Start(job, 1, spec, options, b"", (), checkpoint, tuple(on), borrows=borrows))
 
     def end(self, job, status=0, run_time=None, outcome=None, fault=None):
         outcome = outcome or (Outcome.FAILED if status else Outcome.SUCCEEDED)
