@@ -80,6 +80,18 @@ def test_a_deleted_log_is_an_error_each_time_if_it_had_commits(folder, submits):
     assert run(folder) > 5
 
 
+@pytest.mark.parametrize("kept", [0, -100])
+def test_a_log_that_has_lost_an_acknowledged_submit_at_its_end_is_an_error(cluster, api, kept):
+    node = cluster.distributor()
+    api.submit()
+    node.crash()
+    os.truncate(log := cluster.folder / "state.db-wal", kept % log.stat().st_size)
+    with pytest.raises(ActorschedError, match=r"state.db-wal, has lost its end, with job 1"):
+        run(cluster.folder)
+    assert "the latest changes are lost" in salvage.run(str(cluster.folder))
+    assert run(cluster.folder) > 1
+
+
 def test_a_log_that_another_program_has_moved_into_the_file_is_not_missed(cluster, api):
     node = cluster.distributor()
     api.submit()

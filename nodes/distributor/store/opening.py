@@ -73,8 +73,8 @@ def _inspect(folder: str, check_all: bool) -> int:
         if version < 1:
             raise Damaged(folder, "it is not a state file of actorsched")
         checking.check_structure(found, migration.SCRIPTS[version], 0 if check_all else size)
-        if version > 1 and sessions.has_lost_log(found, folder):
-            raise Damaged(folder, f"its log, {LOG_FILE}, was deleted with the latest commits in it")
+        if version > 1 and (fate := sessions.lost_commits(found, folder)):
+            raise Damaged(folder, f"its log, {LOG_FILE}, {fate}")
         if version == schema.FORMAT:
             checking.check_rows(found, with_bulk=check_all)
     return version

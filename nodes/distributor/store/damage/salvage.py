@@ -63,7 +63,7 @@ def _rebuild(folder: str, old: sqlite3.Connection, version: int, path: str) -> s
         its_tables = tables.described_by(migration.SCRIPTS[version]).values()
         unreadable = [table.name for table in its_tables if not _copy(old, version, table, new)]
         log_path = os.path.join(folder, database.LOG_FILE)
-        has_lost_commits = sessions.has_lost_log(new, folder) or log_check.has_hole(log_path)
+        has_lost_commits = sessions.lost_commits(new, folder) or log_check.has_hole(log_path)
         (highest,) = new.execute(f"SELECT coalesce(max(first >> {ids.BITS}), 0) FROM jobs").fetchone()
         with contextlib.closing(IdMark(folder)) as mark:  # The newest submissions may be the lost ones.
             mark.cover(max(highest + 1, loading.next_number(new)))

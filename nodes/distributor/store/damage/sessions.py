@@ -23,12 +23,20 @@ log = logging.getLogger("actorsched.distributor")
 LOG_LINK = "last-log"
 
 
-def has_lost_log(database: sqlite3.Connection, folder: str) -> bool:
-    return (
-        not os.path.exists(os.path.join(folder, LOG_FILE))
-        and tables.counter(database, "session") % 2 == 1
-        and not log_check.is_applied(os.path.join(folder, LOG_LINK), os.path.join(folder, STATE_FILE))
-    )
+def lost_commits(database: sqlite3.Connection, folder: str) -> str | None:
+    """What has happened to the log, if commits that were acknowledged have gone with that."""
+    path, link = os.path.join(folder, LOG_FILE), os.path.join(folder, LOG_LINK)
+    if (session := tables.counter(database, "session")) % 2 == 0:
+        return None
+    if not os.path.exists(path):
+        if not log_check.is_applied(link, os.path.join(folder, STATE_FILE)):
+            return "was deleted with the latest commits in it"
+    elif not (os.path.exists(link) and os.path.samefile(path, link)):
+        return None  # It is a backup's.
+    # A power loss tears only a commit of which nobody was told, and the mark is written after the sync.
+    if (mark := IdMark(folder)).session == session and mark.highest >= loading.next_number(database):
+        return f"has lost its end, with job {mark.highest}"
+    return None
 
 
 def begin(database: sqlite3.Connection, folder: str, mark: IdMark) -> None:
