@@ -10,11 +10,13 @@ from actorsched.actors import Actor, CallFailed, Exit, Pid
 from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol import wills
 from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
+from actorsched.nodes.protocol.messages.requests import Done
 from actorsched.nodes.protocol.messages.work import Checkpointed, Handover, Item
 from actorsched.nodes.scheduling.events import Heard
 
 log = logging.getLogger("actorsched.distributor")
 
+TRY_AGAIN_AFTER = 1.0
 HEAD_START = 10.0  # At most. On a full disk a will cannot be taken in, and clients must still get through.
 
 
@@ -62,7 +64,8 @@ class _Heir(Actor):
             for message in wills.read(self._path):
                 if isinstance(message, Handover):
                     message = replace(message, items=[await self._with_size(it) for it in message.items])
-                await self.call("distributor", Heard(self.pid, message), timeout=None)
+                while await self.call("distributor", Heard(self.pid, message), timeout=None) != Done():
+                    await asyncio.sleep(TRY_AGAIN_AFTER)  # Nothing is deleted that has not been saved.
             wills.delete(self._path)
         except wills.Unreadable as problem:
             log.warning("%s", problem)

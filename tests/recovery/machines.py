@@ -1,4 +1,4 @@
-"""Programs that run actorsched as if on another host, after a reboot, or with a clock that is being set."""
+"""Programs that run actorsched as if on another host, after a reboot, with a small disk or a false clock."""
 
 import contextlib
 import signal
@@ -27,6 +27,10 @@ def on_another_host():
 def after_a_reboot(cluster):
     (boot_id := cluster.root / "boot_id").write_text(f"{uuid.uuid4()}\n")
     return _in_namespace("--mount", f"mount --bind '{boot_id}' /proc/sys/kernel/random/boot_id")
+
+
+def with_a_small_disk(folder, size):
+    return _in_namespace("--mount", f"mount -t tmpfs -o size={size},mode=700 tmpfs '{folder}'")
 
 
 def _in_namespace(kind, setup):

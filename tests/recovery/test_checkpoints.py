@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import stat
 import sys
 
 import pytest
@@ -120,6 +121,23 @@ def test_a_rename_that_a_killed_worker_never_got_to_send_is_handed_in(cluster, w
     until(lambda: not list(cluster.tmp.glob("*/*/checkpoint-*-1")), "its file to be removed")
 
 
+def test_the_next_worker_hands_in_a_checkpoint_before_it_can_be_sent_the_job_that_was_given_up(cluster):
+    cluster.distributor("--lease", "2s")
+    clock = machines.StillClock(cluster.root / "clock")  # So that it freezes nothing on a slow machine.
+    warden, said, gate = cluster.worker(1, program=clock.program), cluster.channel(), cluster.channel()
+    job = submit(cluster, f"{said.say()}; {gate.wait}; {rename('last')}; {said.say()}; {FOREVER}")
+    said.hear()
+    suspend(warden.pid, worker_of(warden).pid)
+    gate.tell()
+    said.hear()
+    kill(warden, "both")
+    until(lambda: outcomes(cluster, job) == ["lost"], "its lease to run out")
+
+    cluster.worker(1, ready=False)
+
+    assert found(cluster, job) == "last"
+
+
 def test_a_neighbour_with_another_temporary_folder_leaves_a_dead_worker_to_its_warden(cluster):
     cluster.distributor(*LONG_LEASE)
     warden, said, gate = cluster.worker(1), cluster.channel(), cluster.channel()
@@ -183,7 +201,10 @@ SAVING_CHILD = f"trap 'echo saved > {FILE}; exit 1' TERM; echo > $SAID; {IDLE}"
     [
         (f"trap 'echo saved > {FILE}; trap - TERM; kill $$' TERM; echo > $SAID; {IDLE}", "saved"),
         (f"sh -c {shlex.quote(SAVING_CHILD)}; true", "saved"),
-        (f"echo ha > {FILE}; echo > $SAID; while :; do echo ha >> {FILE}; done", "nothing"),
+        (
+            f"setsid sh -c 'echo ha > {FILE}; echo > $SAID; while :; do echo ha >> {FILE}; done' & wait",
+            "nothing",
+        ),
         (f"trap 'echo ha > {FILE}; kill -KILL $$' TERM; echo > $SAID; {IDLE}", "nothing"),
     ],
     ids=["raises it again", "under a shell", "has no handler", "is killed"],
@@ -231,7 +252,7 @@ def test_the_command_returns_only_once_the_distributor_has_the_file(cluster):
     distributor.crash()
     gate.tell()
     command = int(said.hear())
-    until(lambda: any("socket" in os.readlink(it) for it in _descriptors(command)), "the command to ask")
+    until(lambda: any(stat.S_ISSOCK(it.st_mode) for it in open_files(command)), "the command to ask")
 
     assert said.is_silent()
     distributor = cluster.distributor(*LONG_LEASE)
@@ -240,9 +261,10 @@ def test_the_command_returns_only_once_the_distributor_has_the_file(cluster):
     assert said.hear() == "0"
 
 
-def _descriptors(pid):
-    paths = (entry.path for entry in os.scandir(f"/proc/{pid}/fd"))
-    return [it for it in paths if int(os.path.basename(it)) > 2 and os.path.exists(it)]
+def open_files(pid):
+    for name in set(os.listdir(f"/proc/{pid}/fd")) - {"0", "1", "2"}:
+        with contextlib.suppress(FileNotFoundError):
+            yield os.stat(f"/proc/{pid}/fd/{name}")
 
 
 def test_a_job_that_saves_faster_than_can_be_sent_piles_nothing_up_and_ends_with_its_newest(cluster):
@@ -259,7 +281,7 @@ def test_a_job_that_saves_faster_than_can_be_sent_piles_nothing_up_and_ends_with
     gate.tell()
     said.hear()
 
-    assert sum(os.path.getsize(it) for it in _descriptors(worker.pid)) == 0  # Nothing has been spooled.
+    until(lambda: not any(it.st_size for it in open_files(worker.pid)), "it to hold no copy on disk")
     assert peak_memory(worker.pid) - before < 24 << 20
     gate.tell()
     cluster.distributor(*LONG_LEASE)
@@ -289,7 +311,7 @@ def test_a_tidied_temporary_folder_neither_deletes_a_checkpoint_nor_hides_later_
     later = submit(running, f"{rename('two')}; {wait}; {again}; {FOREVER}")
     said.hear(), said.hear()
 
-    shutil.rmtree(running.tmp, ignore_errors=True)
+    shutil.rmtree(running.tmp.rename(running.root / "tidied"))
     gate.tell(2)
 
     assert found(running, failing) == "one"

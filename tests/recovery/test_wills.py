@@ -1,8 +1,10 @@
 """A worker has to go while no distributor runs."""
 
+import gzip
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from msgspec.structs import fields
@@ -129,6 +131,28 @@ def test_a_will_goes_to_the_first_private_folder_that_takes_it(tmp_path, monkeyp
     will.parent.chmod(0o777)
     assert not handover.leave_will(locator, WORKER, said)
     assert not list(will.parent.iterdir())
+
+
+def test_a_will_of_release_0_1_0_is_taken_in_whole_with_its_state_file(cluster):
+    """That release's worker held five jobs. Each that runs again prints the checkpoint that it finds."""
+    released = Path(__file__).with_name("release_0_1_0")
+    cluster.folder.mkdir()
+    (cluster.folder / "state.db").write_bytes(gzip.decompress((released / "state.db.gz").read_bytes()))
+    shutil.copy(next(released.glob("will.*")), cluster.folder)
+
+    cluster.distributor("--lease", "5m")
+    cluster.worker(3)
+    cluster.wait("--all")
+
+    assert [(outcomes(cluster, it), cluster.ask("logs", it)) for it in range(1, 6)] == [
+        (["succeeded"], "before\nafter\n"),
+        (["evicted", "succeeded"], "saved on eviction\n"),
+        (["failed", "failed", "succeeded"], "absent\n"),  # Its second attempt had deleted the checkpoint.
+        (["failed", "succeeded"], "sent before the end\n"),  # That is in the state file, and not in the will.
+        (["succeeded"], "sound\n"),
+    ]
+    assert "its epilog exited with code 3" in cluster.ask("events")
+    assert not list(cluster.folder.glob("will.*"))
 
 
 def test_a_will_of_a_newer_release_is_left_alone(cluster, monkeypatch):

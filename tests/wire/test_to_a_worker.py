@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from actorsched.actors import codec
+from actorsched.client import inside
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import job_line, payloads, work
 from actorsched.nodes.protocol.messages.live_views import ReadTree, Tree
@@ -157,3 +158,32 @@ async def test_a_checkpoint_of_another_size_than_was_stored_is_named_and_not_han
         )
         assert (overseer.ended.outcome, overseer.ended.run_time) == ("failed", None)
         await overseer.line.tell(work.Farewell())
+
+
+async def test_the_distributor_hears_the_union_of_a_jobs_waits_until_the_last_has_ended(cluster, monkeypatch):
+    async def awaited():
+        while True:
+            for item in getattr(await overseer.hear(), "items", ()):
+                if isinstance(item, work.Awaiting):
+                    return item.jobs
+
+    async with mock_distributor(cluster.folder) as lines, asyncio.timeout(DEADLINE):
+        await (overseer := Overseer(cluster, lines, seed=0)).begin()
+        with inside.awaiting([(1, 1)]):  # Outside a job it does nothing.
+            for name, value in ("WORKER_ID", overseer.identity.id), ("JOB_ID", "1000"), ("ATTEMPT", "1"):
+                monkeypatch.setenv(f"ACTORSCHED_{name}", value)
+        with inside.awaiting([(5, 6)]):
+            assert await awaited() == ((5, 6),)
+            with inside.awaiting([(7, 7), (20, 20)]):
+                assert await awaited() == ((5, 7), (20, 20))
+            assert await awaited() == ((5, 6),)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:  # As from another process.
+                line.connect(job_line.address(overseer.identity.id))
+                line.send(codec.encode(job_line.Awaits(BYSTANDER, 1, [(1, 2)])))
+                assert await awaited() == ((1, 2), (5, 6))
+            assert await awaited() == ((5, 6),)
+        assert await awaited() == ()
+        await overseer.end()
+    monkeypatch.setenv("ACTORSCHED_WORKER_ID", "has-ended")
+    with inside.awaiting([(5, 6)]):
+        pass

@@ -2,13 +2,29 @@
 
 import contextlib
 import os
+import shlex
 import signal
+import sys
 
 import psutil
 import pytest
 
 from tests.harness import DEADLINE, IDLE, is_running, until
 from tests.worker.support import Family, is_stopped, outcomes, worker_of
+
+FREEZES_AT_A_STOP = [
+    sys.executable,
+    "-Pc",
+    """
+from actorsched.nodes.worker.jobs.job import Job
+on_stop = Job._on_stop
+def freeze_first(job, stop):
+    job._site.warden.freeze()
+    print("froze", flush=True)
+    return on_stop(job, stop)
+Job._on_stop = freeze_first
+from actorsched.cli.main import main; main()""",
+]
 
 
 @pytest.fixture
@@ -113,3 +129,30 @@ def test_a_job_that_heeds_slurms_signal_before_the_worker_has_its_own_is_evicted
     cluster.worker(1, ready=False)
     cluster.wait(job)
     assert outcomes(cluster, job) == ["evicted", "succeeded"] and cluster.ask("logs", job) == "half\n"
+
+
+@pytest.mark.parametrize("prefix", ["", "setsid -w"], ids=["in its group", "in another"])
+def test_a_job_that_has_been_stopped_gets_its_signal_and_does_not_sit_out_its_grace(cluster, leaver, prefix):
+    said = cluster.channel()
+    stopping = f"trap 'echo heard; exit 1' TERM; {said.say()}; kill -STOP $$"
+    job = cluster.submit(f"trap : TERM; {prefix} sh -c {shlex.quote(stopping)}", "--grace", "1h")
+    pid = int(said.hear())
+    until(lambda: is_stopped(pid), "the job to stop")
+
+    cluster.ask("cancel", job)
+
+    cluster.await_state(job, "cancelled")
+    assert cluster.ask("logs", job) == "heard\n"
+
+
+def test_a_job_that_is_frozen_while_it_is_being_stopped_is_not_continued(cluster):
+    cluster.distributor("--lease", "5m")
+    warden, said = cluster.worker(1, program=FREEZES_AT_A_STOP), cluster.channel()
+    script = f"trap '{said.say('continued')}' CONT; trap : TERM; {said.say()}; {IDLE}"
+    job = cluster.submit(script, "--grace", "1s")
+    said.hear()
+
+    cluster.ask("cancel", job)
+
+    cluster.await_state(job, "cancelled")
+    assert "froze" in warden.log and said.is_silent()
