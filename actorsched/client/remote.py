@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.allocations import AllocatorInfo, Allocators, ListAllocators
 from actorsched.nodes.protocol.messages.cluster import ListWorkers, WorkerInfo, Workers
 from actorsched.nodes.protocol.messages.live_views import Overview, ReadOverview, SubmissionInfo
@@ -72,6 +73,12 @@ class Remote(Connection):
                 for found in self.submissions((first, last)):
                     return dict.fromkeys(PUBLIC_STATES, 0) | found.counts
         return self.ask(CountJobs(selection), Counts).jobs
+
+    def gap_in(self, interval: ids.Interval) -> BadInput | None:
+        """The error for an array with a forgotten member, which would shift all the results after it."""
+        if (gone := self.ask(CountJobs(Selection((interval,))), Counts).forgotten_member) is None:
+            return None
+        return BadInput(f"job {ids.show(gone)} has been forgotten, so its array's results are not whole")
 
     def submissions(
         self,

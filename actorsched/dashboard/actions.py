@@ -41,7 +41,9 @@ def _perform(remote: Remote, action: Cancel | Retry | cluster.Drain | cluster.Re
         case Retry(search, states):
             done = remote.retry(jobs.selection(search, states), {})
             more = f", and {done.dependents:,} that had been skipped" * bool(done.dependents)
-            left = f" {done.blocked:,} stay skipped until what they need is retried." * bool(done.blocked)
+            blocked = done.blocked - done.stranded
+            left = f" {blocked:,} stay skipped until what they need is retried." * bool(blocked)
+            left += f" {done.stranded:,} need a failed job that has been forgotten." * bool(done.stranded)
             what = f"Retrying {plural(done.jobs, 'job')}{more}" if done.jobs else "No job was retried"
             return f"{what}.{left}"
     affected = remote.ask(action, cluster.Affected)

@@ -13,7 +13,7 @@ from actorsched import Client
 from actorsched.nodes.distributor.store import forget as forgetting
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
-from actorsched.nodes.protocol.messages.requests import CountJobs, Retried, Retry, Selection, Submit
+from actorsched.nodes.protocol.messages.requests import CountJobs, Retry, Selection, Submit
 from actorsched.nodes.protocol.specs import Options, Spec, State
 from actorsched.nodes.scheduling.events import Revive
 from actorsched.nodes.scheduling.records import Changes, SubmissionRow, environment_digest
@@ -96,7 +96,7 @@ def test_tombstones_become_few_when_the_jobs_between_them_and_their_dependents_g
     assert tombstones(tmp_path) == 1
 
 
-def test_a_job_stays_skipped_when_what_it_depends_on_is_forgotten(cluster, api):
+def test_a_job_stays_skipped_when_what_it_depends_on_is_forgotten(cluster):
     node = cluster.distributor()
     cluster.worker(2)
     skipped = cluster.submit("echo published", "--after", cluster.submit("false"))
@@ -106,7 +106,7 @@ def test_a_job_stays_skipped_when_what_it_depends_on_is_forgotten(cluster, api):
     node.crash()
     cluster.distributor()
 
-    assert api.ask(Retry(b"key", select(skipped)), Retried).jobs == 0
+    assert "has been forgotten" in cluster.ask("retry", skipped)
     assert cluster.show(skipped)["state"] == "skipped"
     for after in array, "3.1-2":
         reason = cluster.show(cluster.submit("true", "--after", after))["reason"]
@@ -135,3 +135,10 @@ def test_the_results_of_an_array_never_lack_a_member_in_silence(cluster):
         with pytest.raises(ActorschedError, match=r"job 1\.2 has been forgotten"):
             client.submit(sum, array).result(DEADLINE)
         assert client.job("1.3").result(DEADLINE) == 3
+
+        assert list(client.map(abs, [-1, -2])) == [1, 2]
+        cluster.wait(commands := cluster.submit("[ {index} = 1 ]", "--array", "1-2"), code=1)
+        cluster.ask("forget", "3.1", f"{commands}.2")
+        for read in lambda _: client.results(3), client.job(commands).result:
+            with pytest.raises(ActorschedError, match="has been forgotten"):
+                read(DEADLINE)

@@ -125,9 +125,12 @@ def retry(selection: Selection, **given: Any) -> None:
     notes = [f"retried {plural(retried.jobs, 'job')}"]
     if retried.dependents:
         notes.append(f", and {retried.dependents:,} that had been skipped because of them")
-    if retried.blocked:
-        notes.append(f"; left {retried.blocked:,} skipped, as what they depend on has to be retried too")
-    elif not retried.jobs:
+    if blocked := retried.blocked - retried.stranded:
+        notes.append(f"; left {blocked:,} skipped, as what they depend on has to be retried too")
+    if retried.stranded:
+        why = "what they depend on did not succeed and has been forgotten, or is lost"
+        notes.append(f"; left {retried.stranded:,} as they are, since {why}")
+    if not (retried.blocked or retried.jobs):
         notes.append(f"; {_why_none(remote.count(selection))}")
     print("".join(notes))
 

@@ -78,6 +78,9 @@ class Outcomes:
             return
         with self._borrow() as remote:
             infos = list(remote.jobs(Selection((job.interval,))))
+            if job.is_array and (gap := remote.gap_in(job.interval)):
+                job.settle(gap)
+                return
             unsuccessful = [info for info in infos if info.state is not State.SUCCEEDED]
             failed = [info for info in unsuccessful if info.state is not State.CANCELLED]
             cancelled = len(unsuccessful) - len(failed)

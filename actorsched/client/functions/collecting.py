@@ -32,6 +32,8 @@ def _look_up(backend: Backend, number: int) -> tuple[Job, ids.Interval]:
     with backend.borrow() as remote:
         detail = remote.show(ids.whole(number))
         [submission] = remote.submissions(ids.whole(number))
+        if submission.is_array and (gap := remote.gap_in(ids.whole(number))):
+            raise gap
     if detail.spec.function is None:
         raise BadInput(f"job {number} is a command; client.job({number}).result() gives its output")
     return Job(backend, detail.spec, False, submission.is_array), (detail.info.first, submission.last)
