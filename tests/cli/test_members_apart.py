@@ -1,6 +1,8 @@
 """Each member of an array can have a name and a folder of its own."""
 
+import json
 import os
+import subprocess
 
 from actorsched import Client
 
@@ -37,3 +39,55 @@ def test_a_value_may_name_the_folder_in_full(shared, tmp_path):
     options, lines = ("--each-line", "-", "--cwd", "{line}"), f"near\n{shared.work}"
     done = shared.cli("run", *options, "--", "printenv", "PWD", input=lines, cwd=tmp_path)
     assert done.stdout.split() == [f"{tmp_path}/near", str(shared.work)]
+
+
+def test_hooks_and_one_relative_output_path_follow_the_members_folder(cluster):
+    cluster.distributor()
+    cluster.worker(2, "--prolog", "echo $TMPDIR > prolog", "--epilog", "pwd > epilog")
+    folders = [cluster.work / "near", cluster.root / "far"]
+    for folder in folders:
+        folder.mkdir()
+    options = "--each-line", "-", "--cwd", "{line}", "--output", "out"
+    lines, env = f"near\n{folders[1]}", {"TMPDIR": "/no/folder"}
+    done = cluster.cli("submit", *options, "--", "printenv", "PWD", input=lines, env=env)
+    cluster.wait(done.stdout.strip())
+    assert not done.stderr
+    for folder in folders:
+        written = [(folder / it).read_text().strip() for it in ("out", "epilog", "prolog")]
+        assert written == [str(folder), str(folder), str(cluster.tmp)]
+
+
+def test_members_have_their_own_folders_in_a_snapshot(shared, tmp_path):
+    (repository := tmp_path / "repository" / "a").mkdir(parents=True)
+    (repository / "file").touch()
+    subprocess.run("git init -q && git add .", shell=True, cwd=repository.parent, check=True)
+    options = "--snapshot", tmp_path / "copies", "--sweep", "x=a,b", "--cwd", "{x}"
+    assert (
+        shared.cli("run", *options, "--shell", "echo {x} *", cwd=repository.parent).stdout == "a file\nb *\n"
+    )
+
+
+def test_members_are_listed_and_picked_by_their_own_names(shared):
+    def names(*filters):
+        return [it["name"] for it in shared.json("jobs", *filters)]
+
+    job = shared.submit("false", "--hold", "--name", "al-{sample}", "--sweep", "sample=a1,b1,a2,a3,b2")
+    assert names(job) == names("--name", "al-{sample}") == ["al-a1", "al-b1", "al-a2", "al-a3", "al-b2"]
+    assert names("--name", "al-b?") == ["al-b1", "al-b2"]
+    for limit in "0", "9":
+        listed = shared.ask("jobs", "--name", "al-b2", "-n", limit).splitlines()
+        assert [it.split()[:2] for it in listed[1:]] == [[f"{job}.5", "al-b2"]]
+    assert f"{job}  " in (folded := shared.ask("jobs", "--name", "al-*")) and "al-{sample}" in folded
+
+    shared.ask("cancel", "--name", "al-a*")
+    shared.ask("release", "--name", "al-b1")
+    counts = json.loads(shared.ask("wait", "--json", "--name", "al-?1", code=1))["jobs"]
+    assert {state: count for state, count in counts.items() if count} == {"failed": 1, "cancelled": 1}
+    assert names(job, "--state", "cancelled") == ["al-a1", "al-a2", "al-a3"]
+    shared.ask("forget", "--name", "al-a2")
+    shared.ask("retry", "--name", "al-a3", "--state", "cancelled")
+    shared.wait("--name", "al-a3", code=1)
+    states = [(it["name"], it["state"]) for it in shared.json("jobs", job)]
+    assert states == [("al-a1", "cancelled"), ("al-b1", "failed"), ("al-a3", "failed"), ("al-b2", "held")]
+    assert {"al-b1", "al-a3"} & {it["name"] for it in shared.json("top")["failures"]}
+    shared.ask("cancel", job)

@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from itertools import chain, islice
 
 import click
@@ -110,7 +111,7 @@ def _newest(remote: Remote, screen: Screen, selection: Selection, limit: int) ->
     intervals = reversed(ids.merge(list(selection.intervals)))
     found = (it for interval in intervals for it in remote.submissions(interval, selection.name, limit))
     newest, now = list(islice(found, limit)), time.time()
-    return ((job_rows.submission_row(screen, it, now), it.counts) for it in reversed(newest))
+    return (line for it in reversed(newest) for line in _lines_of(remote, screen, selection, it, now))
 
 
 def _folded(remote: Remote, screen: Screen, selection: Selection) -> Iterator[Line]:
@@ -124,8 +125,17 @@ def _folded(remote: Remote, screen: Screen, selection: Selection) -> Iterator[Li
                 row = ids.show(info.first), *job_rows.cells(screen, info, now), None, info.reason
                 yield row, {info.state: 1}
             elif array := arrays.pop(info.first >> ids.BITS, None):
-                yield job_rows.submission_row(screen, array, now), array.counts
+                yield from _lines_of(remote, screen, selection, array, now)
         after = page.after and page.after | ids.SINGLE
+
+
+def _lines_of(
+    remote: Remote, screen: Screen, selection: Selection, it: SubmissionInfo, now: float
+) -> Iterator[Line]:
+    if selection.name is None or fnmatchcase(it.name, selection.name.replace("[", "[[]")):
+        yield job_rows.submission_row(screen, it, now), it.counts
+    else:  # Some of its members have been picked by their own names.
+        yield from _members(remote, screen, replace(selection, intervals=(ids.whole(it.number),)), None)
 
 
 def _arrays(remote: Remote, selection: Selection, infos: Iterable[JobInfo]) -> dict[int, SubmissionInfo]:

@@ -76,7 +76,6 @@ def show(job: str, as_json: bool) -> None:
 def _of_one(job: JobDetail) -> dict[str, Any]:
     parameters = dict(zip(placeholders.parameters(job.spec), job.values, strict=False))
     return display.job_fields(job.info, job.info.first, parameters) | {
-        "name": placeholders.name_of(job.spec, job.info.first, job.values),
         "command": describing.command(job),
         "cwd": placeholders.folder_of(job.spec, job.info.first, job.values),
     }

@@ -12,9 +12,9 @@ from actorsched.cli.job_options import LIKE_IDS, as_keywords, job_options
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import keywords, submission
 from actorsched.client.submitting.environment import packed_environment
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
-from actorsched.nodes.protocol.specs import Spec, Submission
+from actorsched.nodes.protocol.specs import Submission
 
 COMMAND_FOLLOWS = {"allow_interspersed_args": False}
 IN_DOUBT = "interrupted; the job may have been submitted, which `actorsched jobs` would show"
@@ -34,7 +34,7 @@ def submit(command: tuple[str, ...], **options: Any) -> None:
     """
     new = submission.build(command, given := as_keywords(command, options))
     _submit(connect(), new, packed_environment(), given)
-    if missing := _missing_here(new.spec):
+    if missing := _missing_here(new):
         is_script = missing.startswith("program") and " " in command[0]
         hint = "a line of shell needs --shell" if is_script else "the job fails unless its worker has one"
         complain(f"there is no {missing} here; {hint}")
@@ -94,11 +94,14 @@ def with_snapshot(
         )
 
 
-def _missing_here(spec: Spec) -> str | None:
-    if not os.path.isdir(spec.cwd):
-        return f"folder {spec.cwd}"
+def _missing_here(new: Submission) -> str | None:
+    """Of an array, for its first member."""
+    spec, index = new.spec, new.members.ranges[0][0] if new.members else ids.SINGLE
+    cwd = placeholders.folder_of(spec, index, new.members.values(index) if new.members else ())
+    if not os.path.isdir(cwd):
+        return f"folder {cwd}"
     if not spec.argv or "{" in (program := spec.argv[0]):
         return None
     folders = [""] if "/" in program else os.get_exec_path(os.environ | dict(spec.env))
-    found = any(os.path.exists(os.path.join(spec.cwd, folder, program)) for folder in folders)
+    found = any(os.path.exists(os.path.join(cwd, folder, program)) for folder in folders)
     return None if found else f"program {program!r}"

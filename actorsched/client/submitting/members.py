@@ -47,6 +47,7 @@ def indices(members: Members) -> Iterator[int]:
 def mentioned(spec: Spec) -> set[str]:
     """The canonical names of what may be placeholders, or parameters' variables."""
     texts = *spec.argv, *(value for _, value in spec.env), spec.output or "", spec.error or ""
+    texts += spec.cwd, spec.name
     return {
         placeholders.canonical(it[1] or it[2]) for text in texts for it in re.finditer(_MENTION, text)
     } - {""}
@@ -66,7 +67,7 @@ def refuse_shared_paths(spec: Spec, members: Members) -> None:
         )
         for parts in paths:
             path = placeholders.fill(parts, fields)
-            real = os.path.normpath(os.path.join(template.spec.cwd, path))
+            real = os.path.normpath(os.path.join(template.folder(fields), path))
             if (other := writers.setdefault(real, index)) != index and real != os.devnull:
                 number = "index" if placeholders.is_parameter("id", spec) else "id"
                 advice = f"put {{{number}}} in the path"

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from actorsched.actors import codec
-from actorsched.client.submitting import tracked_files
+from actorsched.client.submitting import members, tracked_files
 from actorsched.client.submitting.environment import SNAPSHOT, SNAPSHOT_OF
 from actorsched.nodes.protocol import calls, ids, placeholders, shell
 from actorsched.nodes.protocol.errors import BadInput
@@ -35,6 +35,8 @@ class Snapshot(NamedTuple):
 
     @classmethod
     def take(cls, folder: str, under: str) -> Snapshot:
+        while "{" in folder and not os.path.isdir(_local(folder)):  # Each member has a folder of its own.
+            folder = os.path.dirname(folder)
         root = tracked_files.root_of(_local(folder))
         # Links stay as typed, since the real path may exist only here; but `..` can only be resolved.
         tidy = os.path.realpath if os.pardir in under.split(os.sep) else os.path.normpath
@@ -42,9 +44,12 @@ class Snapshot(NamedTuple):
 
     def apply(self, new: Submission, environment: bytes) -> Prepared:
         spec, scripts = new.spec, set(shell.script_positions(new.spec.argv))
-        inside = os.path.relpath(os.path.realpath(_local(spec.cwd)), _local(self.original))
-        folder = os.path.normpath(os.path.join(self.copy, _sent(inside)))
-        os.makedirs(_local(folder), exist_ok=True)  # It may have no tracked file.
+        base, joint, rest = spec.cwd.partition(placeholders.RELATIVE_TO + "{")
+        inside = os.path.relpath(os.path.realpath(_local(base)), _local(self.original))
+        folder = os.path.normpath(os.path.join(self.copy, _sent(inside))) + joint + rest
+        for each in _folders(new, folder):
+            if os.path.commonpath([self.copy, os.path.normpath(each)]) == self.copy:
+                os.makedirs(_local(each), exist_ok=True)  # It may have no tracked file.
         own = tuple((name, self._in_variable(name, value)) for name, value in spec.env)
         output, error = _anchored_paths(new)
         spec = replace(
@@ -141,6 +146,13 @@ def taken(new: Submission, environment: bytes, under: str) -> Iterator[tuple[Sna
     except BadInput:
         shutil.rmtree(to_os(snapshot.copy), ignore_errors=True)
         raise
+
+
+def _folders(new: Submission, cwd: str) -> set[str]:
+    if new.members is None or "{" not in cwd:
+        return {cwd}
+    spec, many = replace(new.spec, cwd=cwd), new.members
+    return {placeholders.folder_of(spec, index, many.values(index)) for index in members.indices(many)}
 
 
 def _anchored_paths(new: Submission) -> list[str | None]:

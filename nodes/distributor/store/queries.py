@@ -2,8 +2,8 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import last_words, loading, prototypes, records, tables, tombstones
 from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list
+from actorsched.nodes.distributor.store.member_names import MAY_VARY, MemberNames, value_reader
 from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput
@@ -30,12 +31,9 @@ from actorsched.nodes.protocol.messages.requests import (
 )
 from actorsched.nodes.protocol.specs import (
     NOT_STARTED,
-    PAGE,
     PUBLIC_STATES,
     Spec,
     State,
-    Values,
-    values_in,
 )
 
 PAGE_OF_JOBS = 2000  # So that a long listing never holds up a commit for long.
@@ -48,6 +46,8 @@ IN_INTERVAL = """
 """
 _MEMBERS_INSIDE = "(min(last, :last) - first) / step - (max(0, :first - first) + step - 1) / step + 1"
 _SUBMISSION = f"submissions WHERE number = first >> {ids.BITS}"
+# Whether the filter by name has to look at each member.
+_BY_MEMBER = f"(SELECT {MAY_VARY} AND name NOT GLOB :name FROM {_SUBMISSION})"
 _INFO = f"""
     (SELECT name FROM {_SUBMISSION}), state, jobs.reason, attempts.worker, status, run_time, dropped, started
     FROM jobs LEFT JOIN attempts ON job = first AND attempts.attempt = jobs.attempt
@@ -93,18 +93,30 @@ def spans(
 ) -> Iterator[tuple[range, tuple[Any, ...]]]:
     """In order, the selected part of each row that lies beyond `after`, and the columns asked for."""
     where, values = _filters(selection)
-    query = f"SELECT first, last, step, {columns_from} WHERE {where} ORDER BY first{' DESC' * backwards}"
+    by_member, names = ("0", None) if selection.name is None else (_BY_MEMBER, MemberNames(database))
+    columns_from = f"first, last, step, {by_member}, {columns_from}"
+    query = f"SELECT {columns_from} WHERE {where} ORDER BY first{' DESC' * backwards}"
     for first, last in sorted(ids.merge(list(selection.intervals)), reverse=backwards):
         if (first := max(first, after + 1)) <= last:
             for row in database.execute(query, {"first": first, "last": last, **values, **parameters}):
                 jobs = range(row[0], row[1] + 1, row[2])
                 if jobs := jobs if first <= row[0] <= row[1] <= last else ids.clip(jobs, (first, last)):
-                    yield jobs, row[3:]
+                    if names is None or not row[3]:
+                        yield jobs, row[4:]
+                    else:
+                        parts = list(names.matching(jobs, selection.name or ""))
+                        yield from ((it, row[4:]) for it in (reversed(parts) if backwards else parts))
 
 
 def count(database: sqlite3.Connection, selection: Selection) -> Counter[State]:
     where, values = _filters(selection)
     counts: Counter[State] = Counter()
+    if selection.name is not None:
+        where += f" AND NOT {_BY_MEMBER}"
+        for jobs, (state,) in spans(
+            database, selection, f"state FROM (SELECT * FROM jobs WHERE {_BY_MEMBER})"
+        ):
+            counts[State(state)] += len(jobs)
     query = f"SELECT state, sum({_MEMBERS_INSIDE}) FROM jobs WHERE {where} GROUP BY state"
     for first, last in ids.merge(list(selection.intervals)):
         for state, members in database.execute(query, {"first": first, "last": last, **values}):
@@ -127,12 +139,23 @@ def list_jobs(database: sqlite3.Connection, request: ListJobs) -> JobPage:
     rows = list(islice(found, most))
     verify_rows(database, [columns[0] for _, columns in rows])
     jobs = [_info(members, columns[1:]) for members, columns in rows]
+    jobs = list(islice(_by_name(MemberNames(database), jobs, request.from_end), most))
     if request.from_end:
         return JobPage(jobs[::-1], None)
     page = JobPage(jobs, jobs[-1].last if len(jobs) == most else None)
     if request.with_last_words:
         page = last_words.added_to(database, page)
     return _with_parameters(database, page) if request.with_parameters else page
+
+
+def _by_name(names: MemberNames, infos: list[JobInfo], backwards: bool) -> Iterator[JobInfo]:
+    """Members that have names of their own are not alike."""
+    for info in infos:
+        if not names.vary(info.first, info.name):
+            yield info
+            continue
+        for job in reversed(info.jobs) if backwards else info.jobs:
+            yield replace(info, first=job, last=job, name=names.of(job, info.name))
 
 
 def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
@@ -142,7 +165,7 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
     def names_of(number: int) -> tuple[str, ...]:
         return placeholders.parameters(records.unpack(loading.submission(database, number)["spec"], Spec))
 
-    values_of, room = _value_reader(database), PAGE_OF_VALUES
+    values_of, room = value_reader(database), PAGE_OF_VALUES
     infos: list[JobInfo] = []
     for info in page.jobs:
         if ids.is_member(info.first) and (names := names_of(info.first >> ids.BITS)):
@@ -159,18 +182,6 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
     return JobPage(infos, page.after)
 
 
-def _value_reader(database: sqlite3.Connection) -> Callable[[int], Values]:
-    @lru_cache(maxsize=1)
-    def page(*key: int) -> Any:
-        return next(tables.select(database, tables.PAGES, "WHERE number = ? AND page = ?", key), None)
-
-    def values_of(job: int) -> Values:
-        number, index = divmod(job, 1 << ids.BITS)
-        return values_in(found[-1], index) if (found := page(number, (index - 1) // PAGE)) else ()
-
-    return values_of
-
-
 def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
     selection = Selection((interval,))
     verify(database, selection)
@@ -184,10 +195,10 @@ def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
     if function := spec.function:  # Its pickles are of no use to a reader.
         spec = replace(spec, function=replace(function, code=b"", values=()))
     return JobDetail(
-        _info(jobs[:1], tuple(columns)),
+        next(_by_name(MemberNames(database), [_info(jobs[:1], tuple(columns))], False)),
         spec,
         records.unpack_options(own_options or stored["options"]),
-        () if function else _value_reader(database)(jobs.start),
+        () if function else value_reader(database)(jobs.start),
         stored["submitted"],
         [_attempt(row) for row in attempts],
         *_needs(database, number),
@@ -255,6 +266,6 @@ def _filters(selection: Selection) -> tuple[str, dict[str, str]]:
         stored = [f"'{state}'" for state in State if state.public in selection.states]
         where += f" AND state IN ({','.join(stored)})"
     if selection.name is not None:
-        where += f" AND (SELECT name GLOB :name FROM {_SUBMISSION})"
+        where += f" AND (SELECT name GLOB :name OR {MAY_VARY} FROM {_SUBMISSION})"
         values["name"] = as_glob(selection.name)
     return where, values

@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from itertools import chain, groupby, islice
 from operator import attrgetter
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.messages.requests import Selection
+from actorsched.nodes.protocol.specs import PAGE, Values, values_in
 from actorsched.nodes.scheduling.jobs.jobs import Job, LiveSubmission
 from actorsched.nodes.scheduling.records import SubmissionRow
 
@@ -58,6 +59,20 @@ class Roster:
                     yield from ((job, part) for part in _named(job, name, interval))
                 elif name is None or fnmatchcase(job.submission.row.spec.name, name):
                     yield job, interval
+                elif "{" in job.submission.row.spec.name:
+                    yield from self._named_members(job, selection.name or "", interval)
+
+    def _named_members(
+        self, span: Job, glob: str, interval: ids.Interval
+    ) -> Iterator[tuple[Job, ids.Interval]]:
+        row = span.submission.row
+
+        def values_of(job: int) -> Values:
+            return values_in(row.pages[((index := job & ids.SINGLE) - 1) // PAGE], index) if row.pages else ()
+
+        for jobs in placeholders.named(row.spec, glob, ids.clip(span.ids, interval), values_of):
+            if (rest := self.find(jobs.start)) is not None:  # The caller may have split the span.
+                yield rest, (jobs.start, jobs[-1])
 
     def oldest(self, most: int) -> Iterator[int]:
         """The numbers of submissions, roughly in order."""

@@ -13,14 +13,12 @@ from msgspec.structs import replace
 from actorsched.actors import Actor, Exit, Pid, Shutdown
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
 from actorsched.nodes.protocol.messages.work import Ended
-from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.events import Exited, Launch, NotLaunched, RanShort, Stop
 from actorsched.nodes.worker.hooks import hook
 from actorsched.nodes.worker.hooks.hook import Command, Hook, HookEnded
 from actorsched.nodes.worker.jobs.job import Job
 from actorsched.nodes.worker.jobs.launch_errors import CannotStart, Shortage
-from actorsched.nodes.worker.jobs.paths import in_order_of_use
 from actorsched.nodes.worker.jobs.scout import Answered, Scout
 from actorsched.nodes.worker.jobs.site import Site
 
@@ -85,12 +83,12 @@ class Escort(Actor):
 
     def _scout_folder(self) -> None:
         """Before the prolog, and again before the epilog: a hung folder may be why the job was stopped."""
-        launcher, folder = self._site.launcher, self._start.spec.cwd
+        launcher = self._site.launcher
         if launcher.is_trusted(self._launch):
             self._run_in_folder()
         else:
             patience = self._start.options.time if self._ended is None else self._site.hooks.timeout
-            scout = Scout(launcher.places, folder, in_order_of_use(folder), self._attempt, patience)
+            scout = Scout(launcher.places, *launcher.paths_of_hooks(self._launch), self._attempt, patience)
             self._scout = self.spawn_link(scout)
 
     def _after_scout(self, reason: object) -> None:
@@ -197,10 +195,9 @@ class Escort(Actor):
 
     def _command(self, title: str, script: str, facts: dict[bytes, bytes], stdin: str) -> Command:
         """Raises CannotStart or Shortage."""
-        launcher, folder = self._site.launcher, self._start.spec.cwd
-        launcher.paths.enter(folder)
-        env, timeout = launcher.variables(self._launch) | facts, self._site.hooks.timeout
-        return Command(title, hook.shell(script), env, to_os(folder), timeout, stdin, self._start.gpus)
+        folder, env = self._site.launcher.enter_for_hook(self._launch)
+        timeout = self._site.hooks.timeout
+        return Command(title, hook.shell(script), env | facts, folder, timeout, stdin, self._start.gpus)
 
     def _may_go_on(self) -> bool:
         return not (self._stop and self._stop.is_final)

@@ -107,8 +107,10 @@ class Launcher:
             outputs = self._outputs(launch.start)
         return in_order_of_use(folder_of(launch.start), _temporaries(launch), outputs.values())
 
-    def paths_of_hooks(self, launch: Launch) -> Iterator[bytes]:
-        return in_order_of_use(folder_of(launch.start), _temporaries(launch))
+    def paths_of_hooks(self, launch: Launch) -> tuple[Hashable, Iterator[bytes]]:
+        """With their place."""
+        place = folder_of(launch.start), _temporaries(launch)
+        return place, in_order_of_use(*place)
 
     def enter_for_hook(self, launch: Launch) -> tuple[bytes, Variables]:
         """The job's folder and environment, after `paths_of_hooks`. Raises CannotStart or Shortage."""

@@ -15,6 +15,7 @@ from actorsched.nodes.distributor.store.last_words import (
 )
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS
 from actorsched.nodes.distributor.store.live_views.reading import Sliced, as_list, rows
+from actorsched.nodes.distributor.store.member_names import MemberNames
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import FailureGroup, Failures, ReadFailures
 
@@ -53,9 +54,15 @@ def read(database: sqlite3.Connection, request: ReadFailures, known: Causes) -> 
         known.clear()
     for start in range(0, len(new), READ_AT_A_TIME):
         yield
-        times = dict(new[start : start + READ_AT_A_TIME])
+        times, names = dict(new[start : start + READ_AT_A_TIME]), MemberNames(database)
         for job, name, reason, stderr in rows(database, _DETAILS, {"jobs": as_list(list(times))}):
-            it = FailureGroup(1, job, name, reason or "it failed", line_of(bytes.fromhex(stderr)))
+            it = FailureGroup(
+                1,
+                job,
+                names.of(job, name)[:LONGEST_TEXT],
+                reason or "it failed",
+                line_of(bytes.fromhex(stderr)),
+            )
             causes[job] = known[job, times[job]] = cause(it.reason, it.last_words), it
     counts: Counter[str] = Counter()
     examples: dict[str, FailureGroup] = {}

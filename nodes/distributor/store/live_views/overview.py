@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from actorsched.nodes.distributor.store import queries
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS, ArrayCounts
 from actorsched.nodes.distributor.store.live_views.reading import Sliced, as_glob, as_list, rows
+from actorsched.nodes.distributor.store.member_names import MAY_VARY
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import Overview, ReadOverview, SubmissionInfo
+from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import FINISHED, PUBLIC_STATES, State
 
 SEARCHED_IN_A_SLICE = 10_000  # Submissions.
@@ -44,6 +47,10 @@ def read(
         numbers, top = _search(database, request, stored, (lowest, top), wanted)
         entries = rows(database, _ENTRIES, {"numbers": as_list(numbers), "small": SMALL}) if numbers else []
         for number, name, submitted, counts, *last in sorted(entries, reverse=True):
+            if request.name is not None and "{" in name:
+                named = Selection((ids.whole(number),), request.states, request.name)
+                if not any(queries.spans(database, named, "1 FROM jobs")):
+                    continue
             counts = (yield from arrays.count(number)) if counts is None else counts
             if matching := sum(counts.get(state, 0) for state in stored):
                 if len(found) == request.limit:
@@ -64,7 +71,8 @@ def _search(
     if top is None:
         return [], -1
     floor = max(lowest, top - SEARCHED_IN_A_SLICE + 1)
-    query = "SELECT number AS it FROM submissions WHERE number BETWEEN :floor AND :top AND name GLOB :name"
+    query = "SELECT number AS it FROM submissions WHERE number BETWEEN :floor AND :top"
+    query += f" AND (name GLOB :name OR {MAY_VARY})"
     if request.states:
         states = ",".join(f"'{state}'" for state in stored)
         single = f"SELECT state IN ({states}) FROM jobs WHERE first = number << {ids.BITS} | {ids.SINGLE}"

@@ -5,8 +5,10 @@ from collections import Counter, defaultdict, deque
 from fnmatch import fnmatchcase
 
 import msgspec
+from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list, rows
+from actorsched.nodes.distributor.store.member_names import MemberNames
 from actorsched.nodes.distributor.store.schema import BRIEF, NOTABLE
 from actorsched.nodes.distributor.store.tables import escaped
 from actorsched.nodes.protocol import ids
@@ -78,7 +80,9 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
     for source in _RUNNING, _ENDED:
         found = rows(database, _stints(source), values | {"workers": as_list(list(lanes))})
         stints = msgspec.convert(found, list[tuple[str, Stint]])
+        names = MemberNames(database)
         for worker, stint in stints:
+            stint = replace(stint, name=names.of(stint.job, stint.name)) if "{" in stint.name else stint
             lanes[worker].stints.append(stint)
         if len(stints) == MOST_STINTS:
             calm = [it.ended or now for _, it in stints if it.outcome not in (Outcome.LOST, Outcome.EVICTED)]
