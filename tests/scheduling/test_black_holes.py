@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from actorsched.nodes.protocol.messages.cluster import Resume
 from actorsched.nodes.protocol.messages.requests import Wait
+from actorsched.nodes.scheduling.health.evidence import Record
+from actorsched.nodes.scheduling.health.streaks import Comparison, Failures, is_likely
 from tests.scheduling.bench import Bench, selection
 
 
@@ -143,6 +145,16 @@ def test_bad_parameters_that_all_come_to_one_worker_drain_nobody(pair, is_bad):
     play(pair, lambda _, job: is_bad(index(job)))
     assert not pair.events("drained") and has_run_each_once(pair)
     assert pair.tally()["failed"] == sum(bool(is_bad(it)) for it in range(1, 61))
+
+
+def test_a_long_run_of_bad_neighbours_is_no_proof_once_a_control_has_failed_too():
+    failures = Failures("kind", Record(passed=5), None, passed_before=0, failed_before=0, count=21)
+    comparison = Comparison.of(failures)
+    comparison.canaries_failed, comparison.controls_passed, comparison.controls_failed = 4, 5, 1
+    comparison.last_failure_began = 0.0
+    assert not is_likely(comparison, running_well=0, failed_elsewhere=3)
+    comparison.canaries_failed, comparison.controls_passed = 8, 8
+    assert is_likely(comparison, running_well=0, failed_elsewhere=3)
 
 
 def test_four_bad_parameters_beside_long_jobs_fail_at_once(bench):

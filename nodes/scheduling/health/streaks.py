@@ -13,6 +13,7 @@ from actorsched.nodes.scheduling.workers.fleet import Booking, Worker
 
 SAME_TIME = 10.0  # A job that started elsewhere so long before the first failure still compares with it.
 CERTAIN = 1e-5  # So unlikely a split between canaries and controls ends a comparison early.
+LIKELY = 1e-3  # When there is no more to compare, and like jobs have failed elsewhere too.
 # The least that drains a node when there is no more to compare.
 FEWEST_FAILURES, FEWEST_CANARIES, FEWEST_JOBS = 8, 4, 12
 FEWEST_KINDS = 3  # Of jobs that failed only there, which then need no canaries.
@@ -140,6 +141,9 @@ def is_likely(comparison: Comparison, running_well: int, failed_elsewhere: int) 
         # Jobs that passed before the first control may all have had good parameters.
         lately = comparison.controls_passed + running_well
         needed = max(needed, evidence.streak_needed((failed + 1) / (failed + lately + 2)))
+        # Neighbours in a sweep fail together, so those that were drawn at random have to agree.
+        if evidence.chance_of_split(comparison.canaries_failed, comparison.controls_failed, lately) > LIKELY:
+            return False
     return (
         passed > 0
         and failures.count >= max(needed, FEWEST_JOBS - passed, 2 * FEWEST_FAILURES / passed)

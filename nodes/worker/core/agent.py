@@ -12,12 +12,10 @@ from actorsched.nodes.protocol.messages.work import (
     Awaiting,
     Cancel,
     Check,
-    Condition,
     Ended,
     Environment,
     Evict,
     Farewell,
-    FromWorker,
     Gone,
     Handover,
     Heartbeat,
@@ -27,7 +25,6 @@ from actorsched.nodes.protocol.messages.work import (
     Load,
     Recall,
     Repair,
-    Report,
     Resumed,
     Retire,
     Returned,
@@ -126,13 +123,6 @@ class Agent:
         instructions = self._out.copy()
         self._out.clear()
         return instructions
-
-    def will(self, now: float) -> Iterator[FromWorker]:
-        """After `Quit`: all that it would say on one more connection. Its fitness then will be unknown."""
-        holds, number = list(self.outbox.ended), self._contact.connections + 1
-        yield Hello(self.identity, number, holds, 0.0, self._beat(now), Condition(unready="it has left"))
-        yield self.life.leaving or Leaving()
-        yield from (Report(*it) for it in enumerate(self.outbox.take_all(), 1))
 
     def handover(self) -> Iterator[Handover | Gone]:
         """After `Quit`: all that the distributor has yet to hear."""
