@@ -8,6 +8,7 @@ import operator
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import Any
 
 import joblib
@@ -67,6 +68,10 @@ class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore
         return job
 
     apply_async = submit  # Its name before joblib 1.5.
+
+    def retrieval_context(self) -> AbstractContextManager[None]:
+        """Within it joblib sleeps and looks at what the callbacks have stored, and never at a future."""
+        return self.executor._backend.waiting_for(self._unfinished)
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()

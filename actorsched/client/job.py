@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-from collections.abc import Callable, Generator
+import weakref
+from collections.abc import Callable, Collection, Generator
 from concurrent.futures import Future, InvalidStateError
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.specs import Spec
+
+if TYPE_CHECKING:
+    from actorsched.client.background.waits import Waits
 
 
 class Owner(Protocol):
     """What a job needs of its client."""
 
     fingerprint: str  # Of its cluster.
+    waits: Waits | None  # In a program that runs as a job.
 
     def interval_of(self, job: Job) -> ids.Interval: ...
     def cancel(self, job: Job) -> bool: ...
     def cancel_soon(self, job: Job) -> None: ...
     def call_back(self, callback: Callable[[], object]) -> None: ...
     def check_waitable(self) -> None: ...
+    def waiting_for(self, jobs: Collection[Job]) -> contextlib.AbstractContextManager[None]: ...
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
@@ -46,6 +52,23 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
                 gate.release()
 
 
+class _Waiters(list[Any]):
+    """It is all that a future sees of `concurrent.futures.wait` and `as_completed`."""
+
+    def __init__(self, job: Job, waits: Waits) -> None:
+        self._job, self._waits = weakref.ref(job), waits  # A cycle would keep the result in memory.
+
+    def append(self, waiter: Any) -> None:
+        super().append(waiter)
+        if job := self._job():
+            self._waits.watch(job, waiter)
+
+    def remove(self, waiter: Any) -> None:
+        super().remove(waiter)
+        if job := self._job():
+            self._waits.unwatch(job, waiter)
+
+
 class _AtFirstUse:
     """Makes the rest of a future when it is first locked. Until then a job is one object for the garbage
     collector to visit, and a program may have millions."""
@@ -54,7 +77,7 @@ class _AtFirstUse:
         if job is None:
             return self
         first = vars(job).setdefault  # Another thread may be doing the same.
-        first("_waiters", [])
+        first("_waiters", [] if (waits := job._owner.waits) is None else _Waiters(job, waits))
         first("_done_callbacks", [])
         return first("_condition", _Condition())
 
@@ -78,7 +101,7 @@ class Job(Future[Any]):
         self.interval: ids.Interval | None = None  # Until it is durable.
 
     def __repr__(self) -> str:
-        state = "cancelled" if self.cancelled() else "finished" if self.done() else "unfinished"
+        state = "cancelled" if self.cancelled() else "finished" if self.has_finished else "unfinished"
         return f"<Job {ids.show_interval(self.interval) if self.interval else '(being submitted)'} {state}>"
 
     def __reduce__(self) -> NoReturn:
@@ -97,32 +120,43 @@ class Job(Future[Any]):
         if self._owner is not of and (job_id := self.id) and self._owner.fingerprint != of.fingerprint:
             raise BadInput(f"job {job_id} belongs to another cluster; wait for it here and pass its result")
 
-    def done(self) -> bool:
+    @property
+    def has_finished(self) -> bool:
+        """For our own use, since a call of `done` shows that the program may be waiting."""
         return self._state not in ("PENDING", "RUNNING")
 
+    def done(self) -> bool:
+        if self._state not in ("PENDING", "RUNNING"):
+            return True
+        if (waits := self._owner.waits) is not None:
+            waits.on_polled(self)
+        return False
+
     def result(self, timeout: float | None = None) -> Any:
-        if not self.done():
-            self._owner.check_waitable()
+        if self._state in ("PENDING", "RUNNING"):
+            timeout = self._before_blocking(timeout)
         return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if not self.done():
-            self._owner.check_waitable()
+        if not self.has_finished:
+            timeout = self._before_blocking(timeout)
         return super().exception(timeout)
 
     def cancel(self) -> bool:
         """Stops the job, even if it is running. False if it has finished."""
         self.cancel_requested = True
-        if not self.done() and self._owner.cancel(self):
+        if not self.has_finished and self._owner.cancel(self):
             self.settle_cancelled()
         return self.cancelled()
 
     def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
         """Callbacks run on a thread of their own, so they may submit jobs and wait for them."""
-        if self.done():
+        if self.has_finished:
             super().add_done_callback(fn)
         else:
             super().add_done_callback(lambda _: self._owner.call_back(lambda: fn(self)))
+            if (waits := self._owner.waits) is not None:
+                waits.on_callback_added(self)
 
     def settle(self, outcome: object) -> None:
         if not isinstance(outcome, BaseException):
@@ -145,6 +179,18 @@ class Job(Future[Any]):
                     self._cancel_announced = True
                     self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
 
+    def _before_blocking(self, timeout: float | None) -> float | None:
+        """In a job the waiting is done here, with its slots lent. Returns the time that is left to wait."""
+        self._owner.check_waitable()
+        if (waits := self._owner.waits) is None:
+            return timeout
+        with waits.during((self,)):
+            with self._condition:
+                if not self.has_finished:
+                    self._condition.wait(timeout)
+            self.done()  # A wait that times out counts as a poll.
+        return 0
+
     async def _wait(self) -> Any:
         """Not `wrap_future`, which would queue behind slow callbacks, and block the loop to cancel."""
         import asyncio
@@ -155,11 +201,12 @@ class Job(Future[Any]):
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(done.set)
 
-        if not self.done():
+        if not self.has_finished:
             self._owner.check_waitable()
             super().add_done_callback(wake)
             try:
-                await done.wait()
+                with self._owner.waiting_for((self,)):
+                    await done.wait()
             except asyncio.CancelledError:
                 self._owner.cancel_soon(self)
                 raise

@@ -1,8 +1,9 @@
 """Jobs that wait for jobs of their own."""
 
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.messages.requests import Verb
 from actorsched.nodes.protocol.messages.work import Awaiting
-from tests.scheduling.bench import GIB, job_id
+from tests.scheduling.bench import GIB, job_id, lines_run
 from tests.worker.agent_rig import Rig
 
 
@@ -71,6 +72,42 @@ def test_of_two_parents_that_hold_each_others_gpu_only_one_loses_its_child(bench
         waits(bench, parent, bench.submit(gpus=1))
     bench.wait(10)
     assert bench.tally() == {"running": 2, "failed": 1, "queued": 1}
+
+
+def test_jobs_that_were_sent_ahead_do_not_keep_a_child_from_the_lent_slot(bench):
+    bench.join("w")
+    bench.submit(array=100)
+    bench.end("1.1", run_time=0.001)
+    assert len(bench.holds("w")) > 2
+    waits(bench, "1.2", child := bench.submit())
+    assert bench.starts[child].borrows
+
+
+def test_a_child_borrows_as_soon_as_it_is_released(bench):
+    bench.join("w")
+    waits(bench, parent := bench.submit(), child := bench.submit(hold=True))
+    bench.change(Verb.RELEASE, child)
+    assert bench.holds("w") == [parent, child]
+
+
+def test_the_reason_names_what_is_lacking_and_who_holds_it(bench):
+    bench.join("w", 4, gpus=1, memory=8 * GIB)
+    waits(bench, top := bench.submit(memory=5 * GIB), middle := bench.submit())
+    waits(bench, middle, children := bench.submit(array=3, gpus=1, memory=5 * GIB))
+    bench.wait(3)
+    reason = bench.row(f"{children}.3").reason
+    assert f"memory that is held by jobs which wait for it, such as job {top};" in reason
+
+
+def test_lenders_with_nothing_to_place_add_little_to_a_round_or_to_the_search_for_deadlocks(bench):
+    bench.join("w", 200, memory=1000 * GIB)
+    bench.submit(array=200, memory=GIB)
+    child = bench.submit(hold=True)
+    alone = lines_run(lambda: bench.submit(hold=True))
+    for index in range(1, 201):
+        waits(bench, f"1.{index}", child)
+    assert lines_run(lambda: bench.submit(hold=True)) < alone + 2 * 200
+    assert lines_run(bench.pulse) < 100 * 200
 
 
 def test_a_worker_starts_only_a_borrower_on_lent_slots_and_tells_each_distributor_what_waits():

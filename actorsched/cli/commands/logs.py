@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from actorsched.cli.common import complain, connect, folder_option, json_option, one_submission, selects_jobs
 from actorsched.cli.terminal import display
 from actorsched.cli.views import job_output
+from actorsched.client.background.lender import lending_to
 from actorsched.client.explaining import describing
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
@@ -61,10 +62,11 @@ def logs(
     pieces = (piece for interval in intervals for piece in _read(remote, interval, request, tail))
     chunks = job_output.noting_gaps(pieces, tail is None, gaps)
     try:
-        if as_json:
-            display.as_json_list(_as_text(chunks))
-        else:
-            job_output.write(_labelled(remote, chunks) if label else chunks, {stream: sys.stdout.buffer})
+        with lending_to(remote.locator, intervals if follow else ()):
+            if as_json:
+                display.as_json_list(_as_text(chunks))
+            else:
+                job_output.write(_labelled(remote, chunks) if label else chunks, {stream: sys.stdout.buffer})
     except KeyboardInterrupt:
         complain(f"stopped reading; {f'job {ids.show_interval(named)} goes' if named else 'the jobs go'} on")
         raise

@@ -15,6 +15,7 @@ from actorsched.cli.terminal import display
 from actorsched.cli.terminal.last_line import is_usable, last_line
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.views import failure_causes, forecast, job_output
+from actorsched.client.background.lender import lending_to
 from actorsched.client.explaining import why_unfinished
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
@@ -44,14 +45,17 @@ class Progress:
         self._look_at = self._began + self._look_pause
         self._ends: deque[float] = deque(maxlen=5)  # The latest forecasts.
         self._failed = 0
+        self._loan = contextlib.ExitStack()
         self._obstacles_told: set[str] = set()
         self._causes_told: set[str] = set()
         self._jobs_told: set[int] = set()
 
     def __enter__(self) -> Self:
+        self._loan.enter_context(lending_to(self._remote.locator, self._awaited()))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._loan.close()
         last_line.clear()
 
     def tick(self, is_quiet: bool = True) -> None:
@@ -77,6 +81,12 @@ class Progress:
             hint = f"; `actorsched {command}` lists the failures" if can_list else ""
             complain(f"{failures:,} of {total:,} jobs did not succeed{hint}")
         return 1
+
+    def _awaited(self) -> Iterator[ids.Interval]:
+        if self._selection.name is None:
+            yield from self._selection.intervals
+        else:
+            yield from ((it.first, it.last) for it in self._remote.jobs(self._selection))
 
     def _mention_obstacle(self) -> None:
         """It looks ever less often."""

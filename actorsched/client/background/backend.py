@@ -6,14 +6,16 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from actorsched.client.background import cancelling, delays, program_end
 from actorsched.client.background.connection_pool import LOCAL_CLUSTER_ENDED, Remotes
 from actorsched.client.background.helper_thread import Helper
+from actorsched.client.background.lender import is_in_a_job
 from actorsched.client.background.outcomes import Outcomes
 from actorsched.client.background.submit_ledger import CLOSE, Ledger, Unsent
+from actorsched.client.background.waits import Waits
 from actorsched.client.job import Job
 from actorsched.client.local import TemporaryCluster
 from actorsched.nodes.protocol import ids
@@ -40,12 +42,18 @@ class Backend:
 
         self.ledger = ledger = Ledger()
         self.outcomes = Outcomes(self.borrow)
+        self.waits = Waits(locator, ledger) if is_in_a_job() else None
         self._mentioned: set[str] = set()
         self._program_is_ending = False
         # Apart, so that a callback may wait for a job whose outcome is still to be fetched.
         self._fetcher, self._callbacks = Helper("fetcher"), Helper("callbacks")
         session = Session(
-            self._remotes.locator, ledger, self._on_finished, self._check_cluster, self._on_quiet
+            self._remotes.locator,
+            ledger,
+            self._on_finished,
+            self._check_cluster,
+            self._on_quiet,
+            self._on_submitted,
         )
         self._session = SessionThread(session, self._on_session_ended)
         self._session.start()
@@ -86,9 +94,13 @@ class Backend:
         if self._program_is_ending:
             raise RuntimeError("the program is ending, so this client has been shut down")
 
+    def waiting_for(self, jobs: Collection[Job | ids.Interval]) -> contextlib.AbstractContextManager[None]:
+        """If this program is a job, it lends them its slots meanwhile."""
+        return contextlib.nullcontext() if self.waits is None else self.waits.during(jobs)
+
     def interval_of(self, job: Job, timeout: float | None = None) -> ids.Interval:
         self.check_waitable()
-        if not self.ledger.wait_for(lambda: job.interval or job.done(), timeout):
+        if not self.ledger.wait_for(lambda: job.interval or job.has_finished, timeout):
             raise TimeoutError
         if job.interval is None:
             job.result()  # Raises why it was refused.
@@ -134,7 +146,8 @@ class Backend:
     def wait_and_close(self) -> None:
         """Waits for this client's own jobs. Those that it picked up are still followed to their end."""
         ledger = self.ledger
-        ledger.wait_for(lambda: not (ledger.unfinished if self._cluster else ledger.own))
+        with self.waiting_for(self.own_unfinished() if self.waits else ()):
+            ledger.wait_for(lambda: not (ledger.unfinished if self._cluster else ledger.own))
         if ledger.unfinished:
             self._callbacks.catch_up()
             self.close_when_done()
@@ -168,7 +181,7 @@ class Backend:
         if program_end.is_open(self):
             if self._cluster is None:
                 self.stop_accepting()
-            elif count := sum(job.keeps_result and not job.done() for job in self.own_unfinished()):
+            elif count := sum(job.keeps_result and not job.has_finished for job in self.own_unfinished()):
                 log.warning(
                     "actorsched: the local cluster ends with this program, and so do its unfinished jobs "
                     "(%d); `with` waits for them",
@@ -212,6 +225,12 @@ class Backend:
         self._remotes.close()
         self._fetcher.stop()
         self._callbacks.stop()
+        if self.waits is not None:
+            self.waits.close()
+
+    def _on_submitted(self) -> None:
+        if self.waits is not None:
+            self.waits.on_submitted()
 
     def _on_quiet(self, interval: ids.Interval) -> None:
         self._fetcher.do(partial(delays.mention, self.borrow, self._mentioned, interval))
@@ -219,16 +238,20 @@ class Backend:
     def _on_finished(self, job: Job, finished: Finished) -> None:
         if not job.keeps_result:
             job.settle(None)
-        if job.done() or self.outcomes.from_push(job, finished):
+        if job.has_finished or self.outcomes.from_push(job, finished):
             self.ledger.finished(job)
+            if self.waits is not None:
+                self.waits.on_finished(job)
         else:
             self._fetcher.do(partial(self._fetch_outcome, job))
 
     def _fetch_outcome(self, job: Job) -> None:
         try:
-            if not job.done() and not self._program_is_ending:
+            if not job.has_finished and not self._program_is_ending:
                 self.outcomes.by_asking(job)
         except Exception as error:
             if not self._program_is_ending:
                 job.settle(error)
         self.ledger.finished(job)
+        if self.waits is not None:
+            self.waits.on_finished(job)

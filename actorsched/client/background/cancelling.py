@@ -40,4 +40,4 @@ def cancel_unstarted(borrow: Borrow, jobs: list[Job]) -> None:
 
 
 def _unfinished(jobs: Iterable[Job]) -> tuple[ids.Interval, ...]:
-    return joined([job.interval for job in jobs if job.interval and not job.done()])
+    return joined([job.interval for job in jobs if job.interval and not job.has_finished])

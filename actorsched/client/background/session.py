@@ -37,10 +37,11 @@ class Session(Redialing):
         on_finished: Callable[[Job, Finished], None],
         on_outage: Callable[[], None],
         on_quiet: Callable[[ids.Interval], None],
+        on_submitted: Callable[[], None],
     ) -> None:
         """`on_outage` raises NoDistributor if there is no point in trying again."""
         super().__init__(locator)
-        self._on_outage, self._on_quiet = on_outage, on_quiet
+        self._on_outage, self._on_quiet, self._on_submitted = on_outage, on_quiet, on_submitted
         self._look: Timer | None = None
         self._pause = QUIET / 2
         self._oldest: ids.Interval | None = None
@@ -128,6 +129,7 @@ class Session(Redialing):
                 job = unsent.job
                 job.interval = interval = ids.of_submission(number, job.is_array)
                 self._following.add(job, interval)
+            self._on_submitted()
         elif len(batch) > 1 and not answer.disk_full:
             self._ledger.unsent.extendleft(replace(unsent, alone=True) for unsent in reversed(batch))
             return
@@ -146,7 +148,9 @@ class Session(Redialing):
                 break
             unsent.popleft()
             # One that has neither an id nor a refusal is earlier in this batch.
-            if entry.prerequisites and any(it.done() and not it.interval for it in entry.prerequisites.jobs):
+            if entry.prerequisites and any(
+                it.has_finished and not it.interval for it in entry.prerequisites.jobs
+            ):
                 self._ledger.settle(entry.job, BadInput("it depends on a job that was never submitted"))
                 self._ledger.answered(1, entry.bulk)
             else:

@@ -14,10 +14,11 @@ from actorsched.nodes.protocol.messages.requests import LONGEST_POLL
 def results(backend: Backend, intervals: Iterable[ids.Interval], return_exceptions: bool) -> Iterator[Any]:
     """The ids are checked now: a job that is left out would shift all the results after it."""
     found = [_look_up(backend, number) for interval in intervals for number in _numbers(interval)]
+    awaited = [interval for _, interval in found]
     return (
         _value(backend, job, result, return_exceptions)
         for job, interval in found
-        for result in _read(backend, *interval)
+        for result in _read(backend, *interval, awaited)
     )
 
 
@@ -39,9 +40,9 @@ def _look_up(backend: Backend, number: int) -> tuple[Job, ids.Interval]:
     return Job(backend, detail.spec, False, submission.is_array), (detail.info.first, submission.last)
 
 
-def _read(backend: Backend, position: int, last: int) -> Iterator[Result]:
+def _read(backend: Backend, position: int, last: int, awaited: list[ids.Interval]) -> Iterator[Result]:
     while position <= last:
-        with backend.borrow() as remote:
+        with backend.waiting_for(awaited), backend.borrow() as remote:
             page = remote.ask(ReadResults(position, last, LONGEST_POLL), Results)
         yield from page.results
         if page.next is None and not page.results:

@@ -59,7 +59,7 @@ class Reader:
 
     def cancel(self) -> None:
         while self._jobs:
-            if not (job := self._jobs.pop()).done():
+            if not (job := self._jobs.pop()).has_finished:
                 self._backend.cancel_soon(job)
 
     def fetch(self) -> None:
@@ -78,7 +78,8 @@ class Reader:
         with self._lock:
             if not self._jobs:
                 return
-            page = self._next_page(job := self._jobs[0], deadline)
+            with self._backend.waiting_for(self._jobs):
+                page = self._next_page(job := self._jobs[0], deadline)
             self._ready.extend((job, result) for result in page.results)
             self._position = page.next
             if page.next is None:

@@ -1,5 +1,6 @@
 """The actor that has the batches' jobs run by the distributor, across any restarts of it."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from actorsched.actors import Call, Pid
 from actorsched.actors.peer import Received
 from actorsched.client.background.connection_pool import LOCAL_CLUSTER_ENDED, SameCluster
+from actorsched.client.background.lender import Lender, is_in_a_job
 from actorsched.client.background.redialing import Redialing
 from actorsched.dagman.running import remote_calls
 from actorsched.dagman.running.context import Context
@@ -49,6 +51,12 @@ class Link(Redialing):
         self._misfits: dict[int, str] = {}
         self._is_looking = False
         self._stirred, self._patience = time.monotonic(), QUIET
+        self._lender = Lender(locator, self._awaited) if is_in_a_job() else None
+
+    def release(self) -> None:
+        if self._lender is not None:
+            self._jobs.clear()
+            self._lender.close()
 
     async def handle(self, message: Any) -> None:
         match message:
@@ -77,6 +85,8 @@ class Link(Redialing):
         if doomed := [number for number in self._doomed if number in self._jobs]:
             self._cancel(doomed)  # Together, or the rest would start.
         self._doomed = []
+        if self._lender is not None:
+            self._lender.wake()
         if self._unseen and not self._is_looking:
             self._is_looking = True
             self.send_after(LOOK_PAUSE, self._look)
@@ -94,6 +104,10 @@ class Link(Redialing):
             raise NoDistributor(LOCAL_CLUSTER_ENDED)
         if self._failures == 8:
             self._context.terminal.say("the distributor is away; waiting for it to come back")
+
+    def _awaited(self) -> tuple[list[ids.Interval], float]:
+        """It runs on the lender's thread, and so takes a copy."""
+        return [_interval(number) for number in self._jobs.copy()], math.inf
 
     def _offer(self, entry: _Entry) -> None:
         if self._peer is not None and (submit := entry.submit) is not None:
