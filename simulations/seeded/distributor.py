@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.distributor.ownership import TAKE_OVER_AFTER
-from actorsched.nodes.protocol.messages.requests import Submit
+from actorsched.nodes.distributor.store import vetting
+from actorsched.nodes.distributor.store.store import Load
+from actorsched.nodes.protocol.messages.requests import Refused, Submit
 from actorsched.nodes.protocol.messages.work import BROKEN_AFTER, STILL_AFTER, Pulse
+from actorsched.nodes.protocol.will_formats import Message
 from actorsched.nodes.scheduling import events
 from actorsched.nodes.scheduling.jobs.order import shortest
 from actorsched.nodes.scheduling.long_events import SLICE
@@ -32,6 +36,7 @@ class Distributor(Process):
         self._ends: dict[End, None] = {}
         self._saving: Changes | None = None
         self._pulsing = False
+        self._known_wills: set[str] = set()
         world.distributors[host] = self
 
     def accept(self, caller: Process, receive: Receiver) -> End | None:
@@ -90,7 +95,8 @@ class Distributor(Process):
         folder, scenario = self._folder, self._world.scenario
         if folder.epoch == self.epoch:
             folder.address = self
-        saved = folder.store.load(folder.reserve_spent)
+        saved = folder.state_file.ask(Load()) if folder.state_file else folder.store.load()
+        saved.disk_full = folder.reserve_spent
         self._scheduler = Scheduler(
             saved, self.epoch, scenario.lease, shortest if scenario.shortest else None
         )
@@ -114,6 +120,16 @@ class Distributor(Process):
     def _tick(self) -> None:
         self.later(self._period, self._tick)
         self._pulse()
+        for worker, will in self._folder.wills.items():
+            if worker not in self._known_wills:
+                self._known_wills.add(worker)
+                self.later(1e-3, self._take_in, worker, will)
+
+    def _take_in(self, worker: str, will: list[Message]) -> None:
+        if will:
+            self._feed(events.Heard(worker, will[0], partial(self._take_in, worker, will[1:])))
+        else:
+            self._folder.wills.pop(worker, None)
 
     def _pulse(self) -> None:
         if not self._pulsing:
@@ -150,8 +166,17 @@ class Distributor(Process):
             self.later(1e-4, self._feed, events.Committed())
 
     def _vet(self, submit: Submit) -> None:
-        if self._folder.address is self:
-            self._feed(events.Continue(self._folder.store.vet(submit)))
+        if (folder := self._folder).address is self:
+            answer = folder.state_file.ask(submit) if folder.state_file else folder.store.vet(submit)
+            self._feed(events.Continue(answer))
+
+    def _revive(self, revive: events.Revive) -> None:
+        folder = self._folder
+        if self._saving is not None:  # The store takes its requests in order.
+            self.later(max(1e-3, self._disk_delay()), self._revive, revive)
+        elif folder.address is self:
+            answer = Refused("full", disk_full=True) if folder.reserve_spent else self._world.revive(revive)
+            self.later(2e-4, self._feed, events.Continue(answer))
 
     def _try_reserve(self) -> None:
         if self.loop.now < self._folder.full_until:
@@ -172,7 +197,7 @@ class Distributor(Process):
             del self._ends[end]
             self._feed(events.Closed(end))
             return
-        if isinstance(message, Submit) and (message.resent or message.submissions[0].after):
+        if isinstance(message, Submit) and vetting.is_needed(message):
             message = events.Unvetted(message)
         self._feed(events.Heard(end, message, end))
 
@@ -189,6 +214,10 @@ class Distributor(Process):
         match instruction:
             case events.Send(End() as end, message):
                 end.send(message)
+            case events.Send(partial() as go_on):
+                self.later(1e-4, go_on)
+            case events.Consult(events.Revive() as revive):
+                self.later(1e-4, self._revive, revive)
             case events.Commit(changes):
                 self._saving = changes
                 self.later(self._disk_delay(), self._save, changes)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from actorsched.nodes.protocol.messages.work import CHECKPOINT
 from actorsched.nodes.worker.core.running import JUDGE_AFTER, SIGTERM
 from simulations.seeded.distributor import Distributor
 from simulations.seeded.loop import Host, Process
@@ -97,6 +98,28 @@ def fill_disk(world: World, distributor: Distributor) -> None:
 def slow_disk(world: World, distributor: Distributor) -> None:
     world.folder.slow_until = world.loop.now + (seconds := _a_while(world))
     distributor.note(f"has a slow disk for {seconds:.2f} s")
+
+
+def damage_state_file(world: World) -> None:
+    """Mostly in a value that is yet to be read. It is not in the mix: few seeds have a state file."""
+    distributor, store, random = _distributor(world), world.folder.store, world.loop.random
+    assert world.folder.state_file is not None
+    distributor.note("is stopped")
+    distributor.kill(back_after=_a_while(world))
+    streams = {place: next(iter(chunks.values())) for place, chunks in store.output.items() if chunks}
+    values = [
+        [
+            data
+            for ((job, _), stream), data in streams.items()
+            if stream >= CHECKPOINT and job in store.unfinished
+        ],
+        [data for (_, stream), data in streams.items() if stream < CHECKPOINT],
+        [it.spec.argv[0].encode() for it in store.submissions.values()],
+        [page[1:] for it in store.submissions.values() for page in it.pages],
+        list(store.environments.values()),
+        [b""],
+    ]
+    world.folder.state_file.damage(random.choice(random.choice([it for it in values if it]))[:20])
 
 
 # Workers

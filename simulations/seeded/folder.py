@@ -18,6 +18,8 @@ from actorsched.nodes.scheduling.records import BUNDLE_STEP, Changes, JobRow, No
 
 if TYPE_CHECKING:
     from simulations.seeded.distributor import Distributor
+    from simulations.seeded.state_file import StateFile
+    from simulations.seeded.wills import Wills
 
 
 def unbundled(changes: Changes) -> Changes:
@@ -85,6 +87,14 @@ class Store:
             else:
                 self.workers[worker] = identity
 
+    def revive(self, rows: list[JobRow]) -> None:
+        """Each takes the place of all or part of a finished row."""
+        for row in rows:
+            (old,) = self.rows_in((row.first, row.first))
+            rest = (old.first, row.first - old.step), (row.last + old.step, old.last)
+            kept = [replace(old, first=first, last=last) for first, last in rest if first <= last]
+            self.save(Changes(0, jobs=[row, *kept]))
+
     def load(self, disk_full: bool = False) -> Saved:
         jobs = [row for _, row in sorted(self.unfinished.items())]
         submissions = [self.submissions[it] for it in dict.fromkeys(row.first >> ids.BITS for row in jobs)]
@@ -130,6 +140,9 @@ class Store:
 class Folder:
     def __init__(self) -> None:
         self.store = Store()
+        # If there is one, the distributor works from it. `store` is then the judge's, and forgets nothing.
+        self.state_file: StateFile | None = None
+        self.wills: Wills = {}
         self.pulse: Pulse | None = None
         self.pulsed_at = 0.0
         self.epoch = 0

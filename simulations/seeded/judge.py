@@ -14,20 +14,16 @@ from actorsched.nodes.protocol.messages.requests import AttemptInfo, Change, Fin
 from actorsched.nodes.protocol.specs import Outcome, State, Submission
 from actorsched.nodes.scheduling.jobs.jobs import MOST_LOSSES
 from actorsched.nodes.scheduling.records import Changes, Intent, JobRow
+from simulations.seeded.loop import Broken
 from simulations.seeded.programs import Cause, Program
 from simulations.seeded.scenario import Plan
+from simulations.seeded.values import KEPT, ValueChecks
 
 if TYPE_CHECKING:
     from simulations.seeded.worker import Worker
     from simulations.seeded.world import World
 
 TO_SEE_A_STILL_PULSE = 5.0  # Pulse periods: to miss an answer, look, and look again.
-
-
-class Broken(Exception):
-    def __init__(self, promise: str, detail: str, job: int | None = None) -> None:
-        super().__init__(f"{promise}: {'' if job is None else f'job {ids.show(job)} '}{detail}")
-        self.promise, self.job = promise, job
 
 
 class Judge:
@@ -37,15 +33,17 @@ class Judge:
         self.alive: dict[Program, None] = {}
         self._by_plan: defaultdict[str, dict[Program, None]] = defaultdict(dict)
         self._faults: Counter[int] = Counter()  # By job: its prolog or probe failed.
-        self._lacks: Counter[int] = Counter()  # By job: its machine did not have its folder.
+        self._lacks: Counter[int] = Counter()  # By job: it lacked its folder, or a sound checkpoint.
         self._changes: list[Change] = []
         self.asked: dict[str, Submission] = {}  # By plan.
+        self.values = ValueChecks(world)
+        self._retried: Counter[int] = Counter()  # By job: how often a `retry` has taken it.
 
     # What programs do
 
     def on_launch(self, program: Program) -> None:
         earlier, machine = self.programs[program.job], program.machine
-        if earlier and program.plan.submission.options.once:
+        if len(earlier) > self._retried[program.job] and program.plan.submission.options.once:
             raise Broken("--once", "started twice", program.job)
         if any(it.attempt == program.attempt for it in earlier):
             raise Broken("one live attempt", f"started attempt {program.attempt} twice", program.job)
@@ -55,11 +53,7 @@ class Judge:
             raise Broken("no memory is overbooked", f"makes {used} of {machine.memory} bytes", program.job)
         self._check_gpus(program)
         self._check_dependencies(program)
-        reported = [it for it in earlier if self._was_reported(it)]
-        if program.checkpoint != (left := reported[-1].checkpoint if reported else None):
-            raise Broken(
-                "a checkpoint is handed on", f"finds {program.checkpoint!r}, not {left!r}", program.job
-            )
+        self.values.on_launch(program, earlier)
         earlier.append(program)
         self.alive[program] = self._by_plan[program.plan.name][program] = None
         self.on_running(program)
@@ -85,6 +79,9 @@ class Judge:
     def on_lack(self, program: Program) -> None:
         self._lacks[program.job] += 1
 
+    def on_checkpoint_refused(self, program: Program, problem: str) -> None:
+        raise Broken(KEPT, f"hears that {problem}", program.job)
+
     def on_exit(self, program: Program) -> None:
         del self.alive[program], self._by_plan[program.plan.name][program]
 
@@ -109,10 +106,12 @@ class Judge:
     def on_changed(self, change: Change) -> None:
         if change.verb is Verb.CANCEL:
             for row in self._store.unfinished_in(change.selection.intervals[0]):
-                if row.intent is not Intent.CANCEL:
+                if row.intent is not Intent.CANCEL and not self._retried[row.first]:
                     raise Broken("acknowledged is durable", "has no cancel on the disk", row.first)
 
     def on_finished(self, interval: ids.Interval, finished: Finished) -> None:
+        if any(interval[0] <= job <= interval[1] for job in self._retried):  # That may have crossed it.
+            return
         for row in self._store.unfinished_in(interval):
             raise Broken("an outcome is final", f"was said to be finished, but is {row.state}", row.first)
         if finished.state not in (None, (job := self._store.jobs.get(interval[0])) and job.state):
@@ -120,7 +119,13 @@ class Judge:
 
     # What is saved, and so can be read
 
+    def on_retried(self, rows: list[JobRow]) -> None:
+        self._retried.update(job for row in rows for job in row.ids)
+
     def before_commit(self, changes: Changes) -> None:
+        for event in changes.events:
+            if event.kind == "lost" and event.facts["reason"] not in ("died", "left"):  # As `Gone` has it.
+                self.values.fell_silent[str(event.facts["worker"])] = self._world.loop.now
         for submission in changes.submissions:
             if submission.key in self._store.keys or submission.number in self._store.submissions:
                 job = submission.number << ids.BITS | ids.SINGLE
@@ -147,7 +152,7 @@ class Judge:
         for row in self._store.jobs.values():
             counts[row.first >> ids.BITS] += len(row.ids)
         plans = self._world.scenario.plans
-        numbers = {*self._store.submissions, *(self._store.keys[name.encode()] for name in plans)}
+        numbers = {*self._store.submissions, *(self._store.keys[name.encode()] for name in self.asked)}
         for number in numbers:
             members = plans[self._store.submissions[number].spec.name].submission.members
             if counts[number] != (members.count if members else 1):
@@ -170,7 +175,8 @@ class Judge:
             verdicts["healthy nodes drained"] += sum(it != f"m{scenario.black_hole}" for it in drained)
             for programs in filter(None, self.programs.values()):
                 failed = sum(it.cause is Cause.ITSELF and self._has_failed(it) for it in programs[:-1])
-                verdicts["failed jobs run again unasked"] += failed > programs[0].start.options.retries
+                is_asked = failed <= programs[0].start.options.retries or self._retried[programs[0].job]
+                verdicts["failed jobs run again unasked"] += not is_asked
         return verdicts
 
     def _has_failed(self, program: Program) -> bool:
@@ -199,17 +205,14 @@ class Judge:
         return any("the job that drained it" in it.text for it in self._store.events)
 
     def _check_dependencies(self, program: Program) -> None:
-        """By the saved outcomes, each of which has been checked against its programs."""
+        """By the saved outcomes, each of which has been checked against its programs. None is forgotten."""
         asked = self.asked[program.plan.name]
         for interval in asked.after + asked.after_any:
             for row in self._store.rows_in(interval):
-                if row.finished is None or (interval in asked.after and row.state is not State.SUCCEEDED):
+                has_ended = row.finished is not None or self._retried[row.first]
+                if not has_ended or (interval in asked.after and row.state is not State.SUCCEEDED):
                     detail = f"starts though job {ids.show(row.first)} is {row.state}"
                     raise Broken("dependencies come first", detail, program.job)
-
-    def _was_reported(self, program: Program) -> bool:
-        info = self._store.attempts.get((program.job, program.attempt))
-        return info is not None and info.status is not None
 
     def _check_attempt(self, info: AttemptInfo) -> None:
         job = info.job

@@ -8,9 +8,19 @@ from heapq import heappop, heappush
 from random import Random
 from typing import Any, NamedTuple
 
+from actorsched.nodes.protocol import ids
+
 Step = Callable[..., object]
 
 MOST_STEPS = 20_000_000
+
+
+class Broken(Exception):
+    """It ends the run."""
+
+    def __init__(self, promise: str, detail: str, job: int | None = None) -> None:
+        super().__init__(f"{promise}: {'' if job is None else f'job {ids.show(job)} '}{detail}")
+        self.promise, self.job = promise, job
 
 
 class Note(NamedTuple):

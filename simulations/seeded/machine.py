@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.protocol.specs import Outcome
+from actorsched.nodes.protocol.will_formats import Message
 from actorsched.nodes.worker.core.events import FrozenByWarden, Leave
 from actorsched.nodes.worker.core.running import SIGKILL
+from simulations.seeded import wills
 from simulations.seeded.loop import Host, Process
 from simulations.seeded.programs import Program, Sickness
 from simulations.seeded.worker import Worker
@@ -30,9 +33,15 @@ class Machine:
         self.gate_open = False
         self.starts = 0
         self.warden: Warden | None = None
+        self.wills: wills.Wills = world.folder.wills if shares_folder else {}
+        self.unsettled: dict[str, Worker] = {}  # Those whose folders of checkpoints are still here.
 
     def start(self) -> None:
         self.warden = Warden(self)
+
+    def leave_will(self, worker: str, messages: Iterable[Message]) -> None:
+        self.host.loop.note(self.host.name, f"has a will of {worker}")
+        self.wills[worker] = wills.written(messages)
 
     def reboot(self) -> None:
         """As its --on-fault does, which helps half the time."""
@@ -58,6 +67,8 @@ class Machine:
     def cut_power(self, back_after: float) -> None:
         assert self.warden is not None
         self.warden.alive = self.gate_open = False
+        while self.unsettled:
+            self.unsettled.popitem()[1].lost_power = True
         self.warden.worker.vanish(noticed_after=min(back_after, 30 * self.world.period))
         self.signal_all(SIGKILL)
         if back_after < math.inf:
@@ -119,9 +130,25 @@ class Warden(Process):
         machine = self._machine
         machine.gate_open, self._freeze_at = False, math.inf
         machine.signal_all(SIGKILL)
-        distributor = machine.world.folder.address
-        if not said_goodbye and distributor and (end := distributor.accept(self, lambda end, _: end.close())):
-            end.send(Gone(self.worker.name, how))
+        if said_goodbye:
+            self._go_on()
+            return
+        name = self.worker.name
+        left = machine.wills.get(name) or self.worker.last_checkpoints(with_inotify=True)
+        messages = [*left, Gone(name, how)]
+
+        def on_sent(is_done: bool) -> None:
+            if is_done:
+                machine.wills.pop(name, None)
+            elif left and name not in machine.wills:
+                machine.leave_will(name, messages)
+            self._go_on()
+
+        wills.hand_in(self, machine.world.folder, messages, on_sent)
+
+    def _go_on(self) -> None:
+        machine = self._machine
+        del machine.unsettled[self.worker.name]
         if self.back_after is None:
             self.worker = Worker(machine, self)
         else:

@@ -9,10 +9,15 @@ from functools import partial
 import click
 
 from simulations.seeded.mistakes import BlackHole, Mistakes
-from simulations.seeded.scenario import Scenario
+from simulations.seeded.scenario import Damage, Scenario
 from simulations.seeded.world import Result, World
 
-KINDS: dict[str, type[Scenario]] = {"faults": Scenario, "mistakes": Mistakes, "black-hole": BlackHole}
+KINDS: dict[str, type[Scenario]] = {
+    "faults": Scenario,
+    "damage": Damage,
+    "mistakes": Mistakes,
+    "black-hole": BlackHole,
+}
 _TOTALS = "jobs", "attempts", "faults", "steps"
 _COUNT = click.IntRange(min=1)
 

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import health
 from actorsched.nodes.protocol.messages.health import Fault
-from actorsched.nodes.protocol.messages.work import CHECKPOINT, STDOUT, Checkpointed, Ended, Output, Start
+from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
+from actorsched.nodes.protocol.messages.requests import Refused
+from actorsched.nodes.protocol.messages.work import STDOUT, Ended, Output
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.worker.core.events import NotLaunched, OverMemory, Stop, Supplied, Wrote
+from actorsched.nodes.worker.core.events import Launch, NotLaunched, OverMemory, Stop, Supplied, Wrote
 from actorsched.nodes.worker.core.running import SIGKILL
+from actorsched.nodes.worker.jobs.checkpoint_sender import Finish
+from simulations.seeded.progress import Progress
 
 if TYPE_CHECKING:
     from simulations.seeded.worker import Worker
@@ -32,8 +36,9 @@ class Sickness(Enum):
 class Program:
     """It works in stretches, and prints after each."""
 
-    def __init__(self, worker: Worker, start: Start, is_delayed: bool) -> None:
-        self.worker, self.start, self._is_delayed = worker, start, is_delayed
+    def __init__(self, worker: Worker, launch: Launch) -> None:
+        start, self.environment = launch.start, launch.environment
+        self.worker, self.start, self._is_delayed = worker, start, launch.is_delayed
         self.job, self.attempt = start.job, start.attempt
         self._world, self._loop, self.machine = worker.world, worker.loop, worker.machine
         self.plan = self._world.scenario.plans[start.spec.name]
@@ -41,8 +46,8 @@ class Program:
         self.status: int | None = None
         self.cause: Cause | None = None
         self.printed = b""
-        self.checkpoint: bytes | None = None
-        self._found: bytes | None = None
+        self.progress: Progress | None = None
+        self._is_saving = False
         self.outgrew = False
         self._doom: Cause | None = None
         self._fault: Fault | None = None
@@ -64,14 +69,14 @@ class Program:
 
     def freeze(self) -> None:
         if self.running:
-            self._note("is frozen")
+            self.note("is frozen")
             self.worked += self._loop.now - self._since
-            self.frozen, self._left = True, self._due - self._loop.now
+            self.frozen, self._left = True, self._left if self._is_saving else self._due - self._loop.now
             self._timer += 1
 
     def thaw(self) -> None:
         if self.frozen and self.status is None:
-            self._note("thaws")
+            self.note("thaws")
             self.frozen, self._since = False, self._loop.now
             self._world.judge.on_running(self)
             if self.plan.fragile:
@@ -84,7 +89,9 @@ class Program:
 
     def exit(self, status: int, cause: Cause) -> None:
         if self.launched and self.status is None and (self.running or status == -SIGKILL):
-            self._note(f"ends with status {status}{'' if cause is Cause.ITSELF else ', not by itself'}")
+            if self.progress and status >= 0:
+                self.progress.exit_by_itself()
+            self.note(f"ends with status {status}{'' if cause is Cause.ITSELF else ', not by itself'}")
             self.worked += 0.0 if self.frozen else self._loop.now - self._since
             self.status, self.cause = status, cause
             self._timer += 1
@@ -93,29 +100,32 @@ class Program:
             self.worker.later(1e-4, self._report_end)
 
     def _work(self) -> None:
-        self._due = self._loop.now + self._left
-        self._loop.at(self._due, self._end_stretch, self._timer)
+        if self.running and not self._is_saving:
+            self._due = self._loop.now + self._left
+            self._loop.at(self._due, self._end_stretch, self._timer)
+
+    def _on_saved(self) -> None:
+        self._is_saving = False
+        self._work()
 
     def _end_stretch(self, timer: int) -> None:
         if timer != self._timer:
             return
         self._stretches -= 1
         if self._stretches:
-            self.printed += f"{self._loop.steps} ".encode().ljust(self.plan.print_size)
+            self.printed += f"line {self._loop.steps} ".encode().ljust(self.plan.print_size)
             self.worker.later(self._loop.between(1e-4, 0.02), self._send_output)
-            if self.plan.saves:
-                self.checkpoint = None if self._loop.chance(0.1) else b"step %d" % self._loop.steps
             if self.plan.greedy and (limit := self.start.options.memory) and self._loop.chance(0.3):
                 self.outgrew = True
                 self.worker.later(
                     0.01, self.worker.feed, OverMemory((self.job, self.attempt), 2 * limit, False)
                 )
-            self._left = self._stretch
-            self._work()
+            self._left, self._is_saving = self._stretch, True
+            self.progress.save(self._on_saved) if self.progress else self._on_saved()
         elif self._doom is not None:
             self.exit(1, self._doom)
         elif self.plan.deadly:
-            self._note("kills its worker")
+            self.note("kills its worker")
             self.worker.die()
         else:
             self.exit(int(self._loop.chance(self.plan.failure_rate)), Cause.ITSELF)
@@ -135,7 +145,7 @@ class Program:
         sickness = self.machine.sickness
         if sickness is Sickness.PROLOG or (self.plan.poisonous and not self._world.calm):
             self._reported, fault = True, Fault(health.Cause.PROLOG, "its prolog failed")
-            self._note("has its prolog fail")
+            self.note("has its prolog fail")
             self._world.judge.on_fault(self)
             self.worker.on_job_exit(
                 self, Ended(self.job, self.attempt, Outcome.EVICTED, fault.reason, fault=fault)
@@ -147,13 +157,19 @@ class Program:
             ended = Ended(self.job, self.attempt, Outcome.FAILED, "no such folder", 126, worker_lacks=True)
             self.worker.on_job_exit(self, ended)
             return
+        found = None
         if self.start.checkpoint:
-            self.checkpoint = folder.store.output_of(
-                (self.job, self.start.checkpoint), self.start.checkpoint_stream
-            )
-            self._found, self._since = self.checkpoint, self._loop.now
-        self._note(f"starts on {self.worker.name}")
-        self.launched = True
+            found, self._since = self._fetch_checkpoint(), self._loop.now
+        if isinstance(found, Refused):
+            self._reported = True
+            self._world.judge.values.on_error(self.job, found.message)
+            self._world.judge.on_lack(self)
+            self.worker.on_job_exit(self, Ended(self.job, self.attempt, Outcome.FAILED, found.message, 126))
+            return
+        if found is not None or (self.plan.saves and self.plan.prints):
+            self.progress = Progress(self, found)
+        self.note(f"starts on {self.worker.name}")
+        self.launched, self.launched_at = True, self._loop.now
         self._began, self._wall_time = self.machine.host.clock(), self.machine.host.wall_clock()
         self.machine.programs[self] = None
         self._world.judge.on_launch(self)
@@ -168,6 +184,21 @@ class Program:
             self._fail_early(Cause.ITSELF)
         if self._is_delayed:
             self.worker.feed(Supplied((self.job, self.attempt), self._wall_time))
+
+    def _fetch_checkpoint(self) -> bytes | Refused:
+        folder, place = self._world.folder, (self.job, self.start.checkpoint)
+        if folder.state_file is None:
+            return folder.store.output_of(place, self.start.checkpoint_stream)
+        data = b""
+        while True:
+            piece: Piece | Refused = folder.state_file.ask(
+                ReadStream(*place, self.start.checkpoint_stream, len(data))
+            )
+            if isinstance(piece, Refused):
+                return piece
+            data += piece.data
+            if piece.is_last:
+                return data
 
     def _is_mistaken(self) -> bool:
         mistake = self.plan.mistake
@@ -187,7 +218,7 @@ class Program:
         if not self.launched:
             self._give_up()
         elif self.status is None:
-            self._note(f"is stopped: {stop.reason}")
+            self.note(f"is stopped: {stop.reason}")
             self.stop = self.stop or stop
             self.signal(stop.signal)
             self.worker.later(stop.grace, self.signal, SIGKILL)
@@ -199,7 +230,7 @@ class Program:
     def _give_up(self) -> None:
         if not self._reported:
             self._reported = True
-            self._note("is not launched")
+            self.note("is not launched")
             self.worker.on_job_exit(self, NotLaunched((self.job, self.attempt)))
 
     def _send_output(self) -> None:
@@ -213,19 +244,17 @@ class Program:
         outcome, reason = (Outcome.FAILED, "it failed") if self.status else (Outcome.SUCCEEDED, None)
         if self.stop is not None:
             outcome, reason = self.stop.outcome, self.stop.reason
-        if outcome is not Outcome.SUCCEEDED and self.checkpoint != self._found:
-            if self.checkpoint:
-                chunk = Output(self.job, self.attempt, CHECKPOINT, 0, self.checkpoint)
-                self.worker.feed(Wrote([chunk], self))
-            size = None if self.checkpoint is None else len(self.checkpoint)
-            self.worker.feed(Wrote([Checkpointed(self.job, self.attempt, CHECKPOINT, size)], self))
         ended = Ended(
             self.job, self.attempt, outcome, reason, self.status, self._wall_time,
             run_time=self.machine.host.clock() - self._began,
             stdout_size=len(self.printed), stdout=self.printed[self._sent :],
             fault=self._fault if outcome is Outcome.FAILED else None,
         )  # fmt: skip
-        self.worker.on_job_exit(self, ended)
+        if self.progress and outcome is not Outcome.SUCCEEDED:
+            finish = Finish((self.job, self.attempt), exited_by_itself=(self.status or 0) >= 0)
+            self.worker.checkpoints.call(finish, lambda _: self.worker.on_job_exit(self, ended))
+        else:
+            self.worker.on_job_exit(self, ended)
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         self._loop.note(self.machine.host.name, f"attempt {self.attempt} {text}", self.job)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from random import Random
 
 from actorsched.nodes.protocol.messages.work import PULSES_PER_LEASE
@@ -9,6 +10,11 @@ from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
 
 STORM = 40  # Pulse periods in which jobs are submitted and faults strike.
 GIB = 1 << 30
+
+
+class Saves(Enum):
+    BY_RENAME = auto()
+    IN_PLACE = auto()
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,9 @@ class Plan:
     fragile: bool  # Fails when it thaws.
     deadly: bool  # Kills its worker.
     greedy: bool  # Sometimes outgrows its memory limit.
-    saves: bool  # Writes its checkpoint, or deletes it, when it prints.
+    saves: Saves | None  # Its checkpoint, when it prints. It may delete that as it exits.
+    checkpoint_size: int
+    waits_until_stored: bool
     poisonous: bool  # Its prolog fails on any machine.
     after: int  # How many dependencies it is given, among the jobs that have an id by then.
     copies: int = 1  # Of a single job, which then make a bundle.
@@ -46,6 +54,8 @@ class Plan:
 
 
 class Scenario:
+    has_state_file = False  # A real one, beside the model.
+
     def __init__(self, random: Random, workers: int | None) -> None:
         self._random = random
         self.lease = random.choice([2.0, 8.0, 8.0, 8.0, 80.0])
@@ -99,14 +109,18 @@ class Scenario:
             memory=random.randint(1, 8) * GIB if rarely(0.25) else None,
             gpus=random.choice([0.3, 0.5, 1, 1, self.gpus[0]]) if self.gpus[0] and rarely(0.4) else 0,
         )
-        members = Members(tuple(ranges)) if count else None
+        members, spec = Members(tuple(ranges)) if count else None, Spec(name, (f"command of {name}",), "/")
+        if members and rarely(0.5):
+            rows = Members.of_rows((f"value {index} of {name}",) for index in range(1, ranges[-1][1] + 1))
+            members, spec = Members(members.ranges, rows.pages), Spec(name, spec.argv, "/", columns=("x",))
+        saves = random.choice([None, None, None, Saves.BY_RENAME, Saves.BY_RENAME, Saves.IN_PLACE])
         return Plan(
             name,
             at=random.random() ** 2 * STORM * self.period,
-            submission=Submission(Spec(name, (name,), "/"), options, members, hold=rarely(0.05)),
+            submission=Submission(spec, options, members, hold=rarely(0.05)),
             seconds=seconds,
             failure_rate=random.choice([0, 0, 0, 0.3, 1]),
-            prints=random.choice([0, 0, 1, 3]),
+            prints=random.choice([1, 2, 5] if saves and count < 6 else [0, 0, 1, 3]),
             print_size=400_000
             if count < 6 and self.scale == 1 and rarely(0.05)
             else random.choice([9, 5000]),
@@ -115,8 +129,19 @@ class Scenario:
             fragile=rarely(0.2),
             deadly=not count and seconds <= 3 * self.period and rarely(0.04),
             greedy=rarely(0.2),
-            saves=rarely(0.5),
+            saves=saves,
+            # The largest is read in several steps.
+            checkpoint_size=1_200_000
+            if count < 3 and self.scale == 1 and rarely(0.03)
+            else random.choice([9, 5000]),
+            waits_until_stored=rarely(0.4),
             poisonous=self.sickly and rarely(0.1),
             after=random.randint(1, 3) if rarely(self._linked) else 0,
             copies=1 if members else random.choice([1, 1, 1, 2, 5]),
         )
+
+
+class Damage(Scenario):
+    """With the production store, in whose file bytes change, and users who read, forget and retry."""
+
+    has_state_file = True

@@ -11,17 +11,24 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Drain, Move, Resume, RetireWorker
 from actorsched.nodes.protocol.messages.requests import (
     Change,
+    Cursor,
     Finished,
     Follow,
+    Forget,
     NewOptions,
+    ReadOutput,
     Refused,
+    Retry,
     Selection,
+    ShowJob,
     Submit,
     Submitted,
     Verb,
     Wait,
 )
+from actorsched.nodes.protocol.messages.work import STDOUT, Output
 from actorsched.nodes.protocol.specs import Submission
+from actorsched.nodes.scheduling.events import Revive
 from simulations.seeded.loop import Host, Process
 from simulations.seeded.network import CLOSED, End
 from simulations.seeded.scenario import GIB, Plan
@@ -36,17 +43,25 @@ class Users(Process):
         self._world = world
         self.asking = self.waiting = 0  # Requests without an answer; and those that wait for jobs.
         self._submitted: list[tuple[int, Plan]] = []
+        self._forgotten: list[ids.Interval] = []  # As far as their jobs had finished.
 
     def submit(self, plan: Plan) -> None:
         def on_answer(answer: object) -> None:
-            assert isinstance(answer, Submitted)
+            if isinstance(answer, Refused) and any(
+                map(self._may_be_forgotten, submission.after + submission.after_any)
+            ):
+                del self._world.judge.asked[plan.name]
+                return
+            assert isinstance(answer, Submitted), answer
             for number in range(answer.first_number, answer.first_number + plan.copies):
                 self._world.judge.on_submitted(plan, number)
                 self._submitted.append((number, plan))
                 self._wait(ids.of_submission(number, plan.submission.members is not None))
 
         random = self.loop.random
-        environment = b"environment %d" % random.randrange(3)
+        environment = self._world.judge.values.environments[plan.name] = b"environment %d" % random.randrange(
+            3
+        )
         submission = self._world.judge.asked[plan.name] = self._with_dependencies(plan)
         self._ask(Submit(plan.name.encode(), environment, [submission] * plan.copies), on_answer)
 
@@ -68,14 +83,7 @@ class Users(Process):
     def change_something(self) -> None:
         if self._world.calm or not self._submitted:  # A hold must not come after the last release.
             return
-        random = self.loop.random
-        number, plan = random.choice(self._submitted[-3:])
-        interval = ids.whole(number)
-        if (members := plan.submission.members) and self.loop.chance(0.7):
-            first, last = sorted(random.randint(0, members.ranges[-1][1]) for _ in range(2))
-            interval = interval[0] + first, interval[0] + last
-        elif self.loop.chance(0.3):
-            interval = ids.whole(max(1, number - 3))[0], interval[1]
+        random, interval = self.loop.random, self._some_jobs()
         verb = random.choice([Verb.CANCEL, Verb.HOLD, Verb.HOLD, Verb.RELEASE, Verb.UPDATE, Verb.UPDATE])
         updates: list[NewOptions] = [
             {"priority": random.randint(-2, 2)},
@@ -87,6 +95,63 @@ class Users(Process):
         self.note(f"asks to {verb} {ids.show_interval(interval)} {change.options or ''}")
         self._world.judge.on_change_asked(change)
         self._ask(change, lambda _: self._world.judge.on_changed(change))
+
+    def retry(self) -> None:
+        if self._submitted:
+            self.note(f"asks to retry {ids.show_interval(interval := self._some_jobs())}")
+            self._ask(Revive(Retry(b"%d" % self.loop.steps, Selection((interval,))), -1), lambda _: None)
+
+    def forget(self) -> None:
+        if self._submitted and self._world.folder.state_file:
+            self.note(f"forgets {ids.show_interval(interval := self._some_jobs())}")
+            self._forgotten.append(interval)
+            self._go_on_forgetting(Forget(Selection((interval,))))
+
+    def _go_on_forgetting(self, request: Forget) -> None:
+        assert self._world.folder.state_file is not None
+        answer = self._world.folder.state_file.ask(request)
+        if not isinstance(answer, Refused) and answer.after is not None:
+            self.later(1e-3, self._go_on_forgetting, replace(request, after=answer.after))
+
+    def read_some(self) -> None:
+        jobs = list(self._world.judge.programs)
+        for job in self.loop.random.sample(jobs, min(3, len(jobs))):
+            self.read(job)
+
+    def read(self, job: int) -> None:
+        """As `show` and `logs` do."""
+        state_file, judge = self._world.folder.state_file, self._world.judge
+        assert state_file is not None
+        if isinstance(detail := state_file.ask(ShowJob((job, job))), Refused):
+            if not self._may_be_forgotten((job, job)):
+                judge.values.on_error(job, detail.message)
+            return
+        judge.values.on_command(job, detail.spec, detail.values)
+        for program in judge.programs[job]:
+            cursor: Cursor | None = Cursor(job)
+            chunks: list[Output] = []
+            while cursor is not None:
+                page = state_file.ask(ReadOutput(cursor, job, (STDOUT,), attempt=program.attempt))
+                if isinstance(page, Refused):
+                    judge.values.on_error(job, page.message)
+                    break
+                cursor, chunks = page.cursor, chunks + page.chunks
+            else:
+                judge.values.on_output(program, chunks)
+
+    def _may_be_forgotten(self, interval: ids.Interval) -> bool:
+        return any(first <= interval[1] and interval[0] <= last for first, last in self._forgotten)
+
+    def _some_jobs(self) -> ids.Interval:
+        random = self.loop.random
+        number, plan = random.choice(self._submitted[-3:])
+        interval = ids.whole(number)
+        if (members := plan.submission.members) and self.loop.chance(0.7):
+            first, last = sorted(random.randint(0, members.ranges[-1][1]) for _ in range(2))
+            interval = interval[0] + first, interval[0] + last
+        elif self.loop.chance(0.3):
+            interval = ids.whole(max(1, number - 3))[0], interval[1]
+        return interval
 
     def steer(self) -> None:
         random, machine = self.loop.random, self.loop.random.choice(self._world.machines)

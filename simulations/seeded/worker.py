@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol.messages.health import Gpu
-from actorsched.nodes.protocol.messages.work import Attempt, Check, Ended, Gone, Identity, ProcessId, Report
+from actorsched.nodes.protocol.messages.work import (
+    Attempt,
+    Check,
+    Ended,
+    Gone,
+    Handover,
+    Identity,
+    ProcessId,
+    Report,
+)
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.hardware import GpuReading, GpuState
 from actorsched.nodes.worker.core.terms import Terms
+from simulations.seeded import wills
+from simulations.seeded.checkpoints import Checkpoints
 from simulations.seeded.loop import Process
 from simulations.seeded.network import CLOSED, End
 from simulations.seeded.programs import Program, Sickness
@@ -58,6 +70,9 @@ class Worker(Process):
         )
         self._agent = Agent(identity, spool, terms)
         self._jobs: dict[Attempt, Program] = {}
+        self._checkpoints: Checkpoints | None = None
+        self.lost_power = False  # Before all that it left was handed in.
+        machine.unsettled[self.name] = self
         self._end: End | None = None
         self._alarm_at = math.inf
         self.decided_at = 0.0
@@ -67,6 +82,15 @@ class Worker(Process):
         self.later(0.0, self._dial)
         states = tuple(GpuState(Gpu(gpu, gpu[3:])) for gpu in machine.gpus)
         self.later(self.loop.between(1e-3, 2), self.feed, GpuReading(states, has_nvml=False))
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        if self._checkpoints is None:
+            self._checkpoints = Checkpoints(self, self._agent.identity, self._agent.slots.running)
+        return self._checkpoints
+
+    def last_checkpoints(self, with_inotify: bool) -> list[Handover]:
+        return self._checkpoints.left(with_inotify) if self._checkpoints else []
 
     def stall(self, seconds: float) -> None:
         self.undisturbed_since = self.loop.now + seconds
@@ -110,10 +134,12 @@ class Worker(Process):
                 self.warden.watch(until)
                 machine.gate_open = clock() < until
             case events.Launch(start):
-                program = self._jobs[start.job, start.attempt] = Program(self, start, instruction.is_delayed)
+                program = self._jobs[start.job, start.attempt] = Program(self, instruction)
                 self.later(self.loop.between(1e-4, 2e-3), program.launch)
             case events.Resume(Program() as program):
                 self.later(1e-4, program.on_resume)
+            case events.Resume(Checkpoints()) | events.Stored():
+                self.checkpoints.deliver(instruction)
             case events.Stop(attempt):
                 self.later(1e-4, self._jobs[attempt].on_stop, instruction)
             case events.ReadPulse():
@@ -137,6 +163,8 @@ class Worker(Process):
                 self._end.close()
                 self._dial_later()
             case events.Quit(said_goodbye):
+                if not said_goodbye and self._agent.outbox.ended:
+                    machine.leave_will(self.name, self._agent.handover())
                 self.die("left", said_goodbye)
             case events.Log(text):
                 self.note(text)
@@ -154,7 +182,15 @@ class Worker(Process):
         self._end = end
         pulse = folder.pulse if self.machine.shares_folder else None
         self._first_pulse = self._first_pulse or pulse
-        self.feed(events.Connected("cluster", pulse))
+
+        def greet(_: bool) -> None:
+            if end.open:
+                self.feed(events.Connected("cluster", pulse))
+
+        if self._jobs:  # Their lease cannot wait.
+            greet(True)
+        else:
+            self._hand_in(None, greet)
 
     def _dial_later(self) -> None:
         self.later(self.loop.random.uniform(0.05, 1) * self.world.period, self._dial)
@@ -173,4 +209,20 @@ class Worker(Process):
 
     def _check(self, worker: str) -> None:
         if worker != self.name:  # A machine has one worker at a time, and the last one's jobs are dead.
-            self.feed(Gone(worker, "died"))
+            self._hand_in(worker, lambda is_done: self.feed(Gone(worker, "died")) if is_done else None)
+
+    def _hand_in(self, dead: str | None, then: Callable[[bool], None]) -> None:
+        """What that worker has left, or all that have ended."""
+        machine = self.machine
+        found = {name: will for name, will in machine.wills.items() if dead in (None, name)}
+        ended = [it for name, it in machine.unsettled.items() if dead in (None, name) and it is not self]
+        messages = [it for will in found.values() for it in will]
+        messages += [it for worker in ended for it in worker.last_checkpoints(with_inotify=False)]
+
+        def on_sent(is_done: bool) -> None:
+            for name in [*found, *(it.name for it in ended)] if is_done else ():
+                machine.wills.pop(name, None)
+                machine.unsettled.pop(name, None)
+            then(is_done)
+
+        wills.hand_in(self, self.world.folder, messages, on_sent)

@@ -1,26 +1,32 @@
 """One seed's run: a storm of jobs and faults, and then a calm in which every job must finish."""
 
+import os
+import tempfile
 import traceback
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from random import Random
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.work import LONGEST_LEASE
+from actorsched.nodes.scheduling.events import Revive, Revived
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.workers.membership import WAIT_FOR_LOST
 from simulations.seeded.distributor import Distributor
-from simulations.seeded.faults import FAULTS, Fault, fall_sick
+from simulations.seeded.faults import FAULTS, Fault, damage_state_file, fall_sick
 from simulations.seeded.folder import Folder, unbundled
-from simulations.seeded.judge import Broken, Judge
-from simulations.seeded.loop import Host, Loop, Note
+from simulations.seeded.judge import Judge
+from simulations.seeded.loop import Broken, Host, Loop, Note
 from simulations.seeded.machine import Machine
 from simulations.seeded.programs import Sickness
 from simulations.seeded.scenario import STORM, Scenario
+from simulations.seeded.state_file import StateFile
 from simulations.seeded.users import Users
 
 PATIENCE = 80  # Pulse periods without progress: the last faults wear off, and leases run out.
 LONGEST_CALM = 20_000  # Pulse periods, with progress or without.
+IN_MEMORY = "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,8 @@ class World:
         self._progress_at = 0.0
         self._released = False
         self._faults = 0
+        self.cleanups = ExitStack()
+        self._scratch: str | None = None
 
         self.distributors: dict[Host, Distributor] = {}
         for index in range(scenario.heads):
@@ -90,12 +98,28 @@ class World:
         mix = random.sample(FAULTS, random.choice([1, 2, 3, 5, len(FAULTS)]))
         for _ in range(scenario.faults):
             loop.after(self._near(random.choice(times)), self._strike, random.choice(mix))
+        if scenario.has_state_file:
+            self.folder.state_file = StateFile(self)
+            for _ in range(random.choice([0, 3, 10])):
+                loop.after(self._during_storm(), self._strike, damage_state_file)
+            for _ in range(random.choice([0, 5, 20])):
+                loop.after(self._during_storm(), random.choice([self.users.forget, self.users.retry]))
+            for _ in range(10):
+                loop.after(self._during_storm(), self.users.read_some)
         loop.after(STORM * self.period, self._begin_calm)
+
+    def scratch(self) -> str:
+        """A real folder that lasts as long as the run."""
+        if self._scratch is None:
+            parent = IN_MEMORY if "TMPDIR" not in os.environ and os.access(IN_MEMORY, os.W_OK) else None
+            self._scratch = self.cleanups.enter_context(tempfile.TemporaryDirectory("", "seeded-", parent))
+        return self._scratch
 
     def run(self) -> Result:
         broken = None
         try:
-            self.loop.run()
+            with self.cleanups:
+                self.loop.run()
         except Broken as error:
             broken = error
         except Exception:
@@ -107,9 +131,12 @@ class World:
             attempts=sum(map(len, self.judge.programs.values())),
         )
         tally.update(self.judge.verdicts())
+        tally.update(self.judge.values.tally)
         return Result(self.seed, tally, self.loop.trace, broken)
 
     def commit(self, changes: Changes) -> None:
+        if self.folder.state_file:
+            self.folder.state_file.ask(changes)
         changes = unbundled(changes)
         for row in changes.jobs:
             self._progress_at = self.loop.now
@@ -123,6 +150,15 @@ class World:
         self.judge.before_commit(changes)
         self.folder.store.save(changes)
         self.judge.after_commit(changes)
+
+    def revive(self, request: Revive) -> object:
+        assert self.folder.state_file is not None
+        if isinstance(answer := self.folder.state_file.ask(request), Revived):
+            for row in answer.saved.jobs:
+                self.loop.note("disk", f"is retried, and {row.state}", row.first)
+            self.judge.on_retried(answer.saved.jobs)
+            self.folder.store.revive(answer.saved.jobs)
+        return answer
 
     def _host(self, name: str) -> Host:
         return Host(self.loop, name, self.scenario.drift)
@@ -159,6 +195,8 @@ class World:
             users.resume_all()
         if not (users.asking or users.waiting or unfinished or self.judge.alive):
             self.judge.at_the_end()
+            for job in self.judge.programs if self.folder.state_file else ():
+                users.read(job)
             self.loop.stopped = True
             return
         if any(program.running for program in self.judge.alive):

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from actorsched.nodes.distributor.store import tables, tombstones
+from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import Send
 from actorsched.nodes.scheduling.health.checks import Checks
@@ -15,12 +18,22 @@ from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
 from actorsched.nodes.scheduling.jobs.jobs import Job
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.workers.fleet import Worker
+from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.lease import Lease
 from actorsched.nodes.worker.core.outbox import Outbox
 from actorsched.nodes.worker.core.slots import Slots
-from simulations.seeded.faults import FAULTS, kill_distributor, stall_worker
+from actorsched.nodes.worker.jobs.checkpoint_sender import CheckpointSender
+from actorsched.nodes.worker.jobs.checkpoints import State, Tracker
+from simulations.seeded.faults import (
+    FAULTS,
+    cut_power,
+    kill_distributor,
+    kill_worker,
+    stall_worker,
+)
 from simulations.seeded.machine import Machine, Warden
-from simulations.seeded.main import command, report
+from simulations.seeded.main import KINDS, command, report
+from simulations.seeded.scenario import Damage, Saves, Scenario
 from simulations.seeded.world import World
 
 
@@ -32,15 +45,28 @@ def simulate(*arguments, **variables):
     return done.stdout.splitlines()
 
 
-def first_failure(promise):
+def first_failure(promise, kind=Scenario):
     for seed in range(1000):
-        if (result := World(seed).run()).broken and result.broken.promise == promise:
+        if (result := World(seed, kind=kind).run()).broken and result.broken.promise == promise:
             return result
     pytest.fail(f"no seed broke {promise!r}")
 
 
+def prove(monkeypatch, sabotage, promise, kind):
+    with monkeypatch.context() as patch:
+        sabotage(patch)
+        seed = first_failure(promise, kind).seed
+    assert not World(seed, kind=kind).run().broken
+
+
 def test_a_sample_of_seeds_keeps_every_promise():
     assert simulate("--seeds", "250", "--jobs", "2")[-1].startswith("250 seeds passed")
+
+
+def test_a_sample_of_seeds_with_a_damaged_state_file_keeps_every_promise():
+    summary = simulate("--seeds", "40", "--jobs", "2", "--kind", "damage")[-1]
+    assert summary.startswith("40 seeds passed")
+    assert "reads refused for damage" in summary and "starts refused for damage" in summary
 
 
 def test_a_larger_cluster_keeps_every_promise():
@@ -48,9 +74,11 @@ def test_a_larger_cluster_keeps_every_promise():
     assert not result.broken, report(result, 60)
 
 
-def test_a_seed_replays_the_same_in_another_process():
-    *trace, _ = simulate("--seed", "7", PYTHONHASHSEED="1")
-    assert trace == World(7).run().story(whole=True) != World(8).run().story(whole=True)
+@pytest.mark.parametrize("kind", ["faults", "damage"])
+def test_a_seed_replays_the_same_in_another_process(kind):
+    *trace, _ = simulate("--seed", "7", "--kind", kind, PYTHONHASHSEED="1")
+    same, other = (World(seed, kind=KINDS[kind]).run().story(whole=True) for seed in (7, 8))
+    assert trace == same != other
 
 
 def send_before_the_commit(patch):
@@ -119,7 +147,68 @@ def lose_checkpoints_in_a_restart(patch):
     patch.setattr(Job, "restore", lambda self, row: restore(self, replace(row, checkpoint=0)))
 
 
+def hand_over_nothing(patch):
+    patch.setattr("actorsched.nodes.worker.handover._last_checkpoints", lambda *_: ())
+
+
+def leave_an_empty_will(patch):
+    patch.setattr(Agent, "handover", lambda self: [Gone(self.identity.id, "left")])
+
+
+def take_a_write_for_a_rename(patch):
+    note = Tracker.note
+
+    def note_as_whole(self, attempt, state, stamp):
+        return note(self, attempt, State.WHOLE if state is State.IN_PLACE else state, stamp)
+
+    patch.setattr(Tracker, "note", note_as_whole)
+
+
+def say_at_once_that_it_is_stored(patch):
+    patch.setattr(CheckpointSender, "_store_now", lambda self, attempt, reply: reply(None))
+
+
+def refuse_to_store(patch):
+    patch.setattr(CheckpointSender, "_store_now", lambda self, attempt, reply: reply("it will not"))
+
+
+def check_no_checksum_of(name):
+    def sabotage(patch):
+        patch.setattr(tables.ALL[name], "checked", lambda stored: stored[1:])
+
+    sabotage.__name__ = f"check_no_checksum_of_{name}"
+    return sabotage
+
+
+def word_damage_as_any_error(patch):
+    patch.setattr("actorsched.nodes.distributor.store.store.is_damage", lambda error: False)
+
+
+def forget_that_a_job_failed(patch):
+    patch.setattr(tombstones, "note", lambda *_: None)
+
+
+class Saving(Scenario):
+    """All its programs save, and fail until their retries are used up."""
+
+    def _plan(self, name):
+        plan = super()._plan(name)
+        submission = replace(plan.submission, options=replace(plan.submission.options, retries=2, once=False))
+        return dataclasses.replace(
+            plan, submission=submission, saves=plan.saves or Saves.BY_RENAME, prints=3, failure_rate=1, after=0,
+            seconds=3 * self.period, print_size=9, checkpoint_size=9,
+        )  # fmt: skip
+
+
+class DamagedSaving(Saving, Damage):
+    pass
+
+
+ABOUT_CHECKPOINTS = "progress is kept", "a checkpoint is whole"
 BROUGHT_OUT_BY = {
+    take_a_write_for_a_rename: kill_worker,
+    hand_over_nothing: kill_worker,
+    say_at_once_that_it_is_stored: cut_power,
     take_out_fencing: stall_worker,
     take_back_any_attempt: stall_worker,
     take_out_the_freeze: stall_worker,
@@ -152,15 +241,32 @@ def favour(patch, sabotage):
         (count_no_gpus, "no GPU is overbooked"),
         (ignore_drains, "a drain holds"),
         (charge_the_job_for_its_node, "the machine's faults are not the job's"),
-        (lose_checkpoints_in_a_restart, "a checkpoint is handed on"),
+        (lose_checkpoints_in_a_restart, "progress is kept"),
+        (hand_over_nothing, "progress is kept"),
+        (leave_an_empty_will, "progress is kept"),
+        (say_at_once_that_it_is_stored, "progress is kept"),
+        (refuse_to_store, "progress is kept"),
+        (take_a_write_for_a_rename, "a checkpoint is whole"),
     ],
 )
 def test_the_checks_can_fail(monkeypatch, sabotage, promise):
     favour(monkeypatch, sabotage)
-    with monkeypatch.context() as patch:
-        sabotage(patch)
-        seed = first_failure(promise).seed
-    assert not World(seed).run().broken
+    prove(monkeypatch, sabotage, promise, Saving if promise in ABOUT_CHECKPOINTS else Scenario)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "promise"),
+    [
+        (check_no_checksum_of("submissions"), "what comes back is what went in"),
+        (check_no_checksum_of("pages"), "what comes back is what went in"),
+        (check_no_checksum_of("output"), "what comes back is what went in"),
+        (check_no_checksum_of("output"), "a checkpoint is whole"),
+        (word_damage_as_any_error, "an error names the damage"),
+        (forget_that_a_job_failed, "dependencies come first"),
+    ],
+)
+def test_the_checks_of_the_state_file_can_fail(monkeypatch, sabotage, promise):
+    prove(monkeypatch, sabotage, promise, DamagedSaving if promise in ABOUT_CHECKPOINTS else Damage)
 
 
 def test_a_failure_gives_the_story_of_the_job_and_a_command_that_replays_it(monkeypatch):
