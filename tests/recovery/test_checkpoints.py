@@ -14,8 +14,11 @@ import actorsched
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
 from actorsched.nodes.protocol.messages.work import CHECKPOINT
+from actorsched.nodes.protocol.processes import this_process
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.transport.https import Connection
+from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, State, Tracker, stamp
+from actorsched.nodes.worker.warden.inotify import Inotify
 from tests.harness import ACTORSCHED, DEADLINE, IDLE, is_running, until
 from tests.recovery import machines
 from tests.worker.support import FOREVER, is_stopped, outcomes, peak_memory, worker_of
@@ -119,6 +122,27 @@ def test_a_rename_that_a_killed_worker_never_got_to_send_is_handed_in(cluster, w
     assert found(cluster, job) == "last"
     assert outcomes(cluster, job) == ["lost", "succeeded"]
     until(lambda: not list(cluster.tmp.glob("*/*/checkpoint-*-1")), "its file to be removed")
+
+
+def test_two_unseen_renames_do_not_pass_for_a_write_in_place_though_inodes_are_reused(tmp_path):
+    def save():
+        with open(path + b".new", "w") as file:
+            file.write("step" * 500_000)
+        os.rename(path + b".new", path)
+
+    with contextlib.closing(Inotify()) as inotify:
+        tracker = Tracker(places := Places(str(tmp_path)), inotify)
+        tracker.claim(Owner("worker", this_process(), "cluster"))
+        for attempt in (1, 1), (2, 1), (3, 1):
+            path = places.of(attempt)
+            save()
+            tracker.catch_up()
+            save(), save()
+
+            (successor := Tracker(places, None)).read_notes()
+            successor.infer(was_watched=True)
+
+            assert successor.notes[attempt] == (State.WHOLE, stamp(path))
 
 
 def test_the_next_worker_hands_in_a_checkpoint_before_it_can_be_sent_the_job_that_was_given_up(cluster):

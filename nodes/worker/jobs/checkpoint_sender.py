@@ -88,7 +88,7 @@ class CheckpointSender(Actor):
             for attempt in [it for it in self._due if it not in self._sending]:
                 if attempt not in self._running:
                     self._forget(attempt)
-                elif problem := self._begin(attempt):
+                elif (problem := self._begin(attempt)) and not isinstance(problem, Changed):
                     log.warning("the checkpoint of job %s is not kept, as %s", ids.show(attempt[0]), problem)
             ready = next((it for it in self._sending.values() if it.upload.is_open), None)
             if ready is None or self._awaits_resume:

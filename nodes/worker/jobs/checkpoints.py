@@ -154,8 +154,7 @@ class Tracker:
                 if not is_rename:
                     self.note(attempt, State.IN_PLACE, now)
                 elif self.notes.get(attempt) != (State.STORED, now):  # It is not the one that we put there.
-                    self.note(attempt, State.WHOLE, now)
-                    self.renamed.add(attempt)
+                    self._note_rename(attempt, now)
             if any(not name for name, _ in changes):
                 self.infer(was_watched=False)
 
@@ -192,6 +191,20 @@ class Tracker:
         os.utime(fetched, (earlier := time.time() - 2, earlier))
         self.note(attempt, State.STORED, Stamp.of(os.stat(fetched)))
         os.rename(fetched, self.places.of(attempt))
+
+    def _note_rename(self, attempt: Attempt, now: Stamp) -> None:
+        """We keep a link, or its inode could come back two renames later and seem written in place."""
+        link = self.places.note_of(attempt) + b".link"
+        if now.size <= LARGEST_CHECKPOINT:
+            with contextlib.suppress(OSError):
+                os.link(self.places.of(attempt), link + b".new", follow_symlinks=False)
+                now = stamp(link + b".new") or now
+        self.note(attempt, State.WHOLE, now)
+        self.renamed.add(attempt)
+        with contextlib.suppress(OSError):
+            os.unlink(link)
+        with contextlib.suppress(OSError):
+            os.rename(link + b".new", link)
 
     def _looks_renamed(self, status: os.stat_result, note: Note | None, was_watched: bool) -> bool:
         if status.st_ctime_ns > status.st_mtime_ns:  # A write sets both times, and a rename only the first.
