@@ -81,6 +81,22 @@ def test_jobs_that_were_sent_ahead_do_not_keep_a_child_from_the_lent_slot(bench)
     assert len(bench.holds("w")) > 2
     waits(bench, "1.2", child := bench.submit())
     assert bench.starts[child].borrows
+    backlog = bench.holds("w")[1:-1]
+    assert set(backlog) <= set(bench.recalled("w"))
+    bench.give_back("w", *backlog)
+    assert bench.holds("w") == ["1.2", child]
+
+
+def test_brief_children_are_still_sent_ahead_for_a_slot_that_is_not_lent_until_that_backlog_stalls(bench):
+    bench.join("w", 2)
+    parent, children = bench.submit(), bench.submit(array=1000)
+    bench.end(f"{children}.1", run_time=0.001)
+    waits(bench, parent, children)
+    backlog = bench.holds("w")[2:]
+    assert len(backlog) > 2 and not bench.recalled("w")
+    bench.start(f"{children}.2")
+    bench.give_back("w", *backlog)
+    assert [bench.starts[it].borrows for it in bench.holds("w")] == [False, False, True]
 
 
 def test_a_child_borrows_as_soon_as_it_is_released(bench):

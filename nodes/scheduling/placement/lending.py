@@ -5,6 +5,7 @@ Only the jobs that are waited for may borrow. Any others could be more parents, 
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -20,6 +21,7 @@ from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
 LOOKED_AT = 1000  # Spans that one job waits for.
 DEADLOCK_AFTER = 2.0  # A parent whose wait has just ended has not said so yet.
 REVIEW_EVERY = 1.0
+BRIEF_JOB = 0.02
 
 
 class Lending:
@@ -102,7 +104,9 @@ class Lending:
             holder = self._fleet.workers[span.worker or ""]
             if worker := _choose(span, room, now):
                 self._attempts.recall(holder, [holder.bookings[span.first]])
-                _take(room, worker, span.options.slots)  # It is kept for the job, which is on its way back.
+                self._take(
+                    room, worker, span.options.slots
+                )  # It is kept for the job, which is on its way back.
         while room and span.entry is not None and span.quota > 0:
             if (kind := (span.needs, span.options.time)) in refused or not (
                 worker := _choose(span, room, now)
@@ -111,7 +115,16 @@ class Lending:
                 return
             granted = gpus.pick(span.options.gpus, worker.gpus, worker.gpu_use)
             self._attempts.dispatch(span, worker, granted or (), borrows=True)
-            _take(room, worker, span.options.slots)
+            self._take(room, worker, span.options.slots)
+
+    def _take(self, room: dict[Worker, int], worker: Worker, slots: int) -> None:
+        """Borrowers would overtake a backlog for ever, and a worker that has one holds back its reports."""
+        room[worker] -= slots
+        if room[worker] <= 0:
+            del room[worker]
+        if worker.run_time < math.inf and not _is_faster_with_backlog(worker):
+            worker.run_time = math.inf  # Nothing is sent ahead to it, until its next job has ended.
+            self._attempts.recall(worker, list(_backlog(worker)))
 
     def _is_ahead(self, job: Job) -> bool:
         return job.state is State.SENT and self._fleet.workers[job.worker or ""].bookings[job.first].ahead
@@ -172,13 +185,14 @@ def _backlog(worker: Worker) -> Iterator[Booking]:
 
 def _room(worker: Worker) -> int:
     """A borrower overtakes the jobs that were sent ahead, so they take none of its room."""
-    return worker.free + worker.lent + sum(it.slots for it in _backlog(worker))
+    ahead = sum(it.slots for it in _backlog(worker))
+    # A backlog that stops moving is given back, and then there is room again.
+    return 0 if ahead and _is_faster_with_backlog(worker) else worker.free + worker.lent + ahead
 
 
-def _take(room: dict[Worker, int], worker: Worker, slots: int) -> None:
-    room[worker] -= slots
-    if room[worker] <= 0:
-        del room[worker]
+def _is_faster_with_backlog(worker: Worker) -> bool:
+    """Each borrower costs a round trip, in which a slot that is not lent could run many brief jobs."""
+    return worker.run_time < BRIEF_JOB and worker.lent < worker.identity.slots
 
 
 def _free_memory(worker: Worker) -> int:
