@@ -1,7 +1,7 @@
 """Turns a spec and a member's values into the name, folder, command, paths and variables of one attempt."""
 
 import contextlib
-import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import translate
@@ -54,7 +54,7 @@ class CommandTemplate:
     def folder(self, fields: Mapping[str, str]) -> str:
         if self._has_one_folder:
             return self.spec.cwd
-        return os.path.join(*[fill(parts, fields) for parts in self._folder])
+        return posixpath.join(*[fill(parts, fields) for parts in self._folder])
 
     def command(self, fields: Mapping[str, str], interpreter: tuple[str, str] = SHELL) -> list[str]:
         """`interpreter` is for the lines of `--commands`."""

@@ -3,9 +3,8 @@
 Where dash and bash read a script differently, or only a full parser could tell, nothing later is quoted.
 """
 
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 Quote = Callable[[str], str]
 
@@ -38,13 +37,6 @@ _UNSAFE = {"$((": "$((…))", "((": "((…))", "${": "${…}", "$[": "$[…]", "
 
 class CannotQuote(ValueError):
     """Its argument says where the placeholder stands, as in "in backquotes"."""
-
-
-def for_variables(names: Iterable[bytes]) -> tuple[str, str]:
-    """The words before a script. Exported functions need bash: dash does not even pass them on."""
-    if any(name.startswith(b"BASH_FUNC_") for name in names):
-        return "/bin/bash" if os.path.exists("/bin/bash") else "bash", "-c"
-    return SH
 
 
 def script_positions(argv: Sequence[str]) -> Iterator[int]:

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import limits, shell, thread_counts, umask
+from actorsched.nodes.protocol import exported_functions, limits, thread_counts, umask
 
 SNAPSHOT, SNAPSHOT_OF = "ACTORSCHED_SNAPSHOT", "ACTORSCHED_SNAPSHOT_OF"  # The copy, and the original.
 # What a worker sets for each job. `--env` cannot change these.
@@ -49,7 +49,7 @@ def packed_environment() -> bytes:
 
 @lru_cache(maxsize=1)
 def shell_for(packed: bytes) -> tuple[str, str]:
-    return shell.for_variables(codec.decode(packed, dict[bytes, bytes]))
+    return exported_functions.shell_for(codec.decode(packed, dict[bytes, bytes]))
 
 
 def current_folder() -> bytes:

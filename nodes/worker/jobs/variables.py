@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import ids, limits, placeholders, shell, thread_counts
+from actorsched.nodes.protocol import exported_functions, ids, limits, placeholders, thread_counts
 from actorsched.nodes.protocol.messages.work import Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.worker.jobs import checkpoints
@@ -62,7 +62,7 @@ def inherited(environment: bytes, slots: int) -> Variables:
 
 @lru_cache(maxsize=64)
 def shell_of(environment: bytes) -> tuple[str, str]:
-    return shell.for_variables(inherited(environment, 1))
+    return exported_functions.shell_for(inherited(environment, 1))
 
 
 def limits_of(variables: Variables) -> tuple[limits.Limit, ...]:
