@@ -122,6 +122,7 @@ class Cluster:
         self.work.mkdir(parents=True)
         self.tmp.mkdir()
         self.variables = {"ACTORSCHED_DIR": str(self.folder), "TMPDIR": str(self.tmp), MARK: uuid.uuid4().hex}
+        self.variables["XDG_STATE_HOME"] = str(root / "home")  # Where a joined worker leaves its will.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ACTORSCHED_", "SLURM_"))}
         self.env = inherited | self.variables
         self.nodes = []

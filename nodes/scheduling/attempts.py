@@ -8,6 +8,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.health import WHOLE, Cause, share_of_each
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import (
+    CHECKPOINT,
     Attempt,
     Checkpointed,
     Ended,
@@ -118,6 +119,7 @@ class Attempts:
 
     def on_output(self, booking: Booking, output: Output) -> None:
         self._journal.changes.output.append(output)
+        booking.has_begun_a_checkpoint |= output.stream >= CHECKPOINT
         self._table.touch(booking.job)
 
     def on_checkpointed(self, booking: Booking, new: Checkpointed) -> None:
@@ -135,7 +137,9 @@ class Attempts:
             worker.observe(ended.run_time)
         if ended.stdout or ended.stderr or ended.result:
             self._journal.changes.output += ended.chunks()
-        if booking.job.checkpoint.attempt and ended.outcome is Outcome.SUCCEEDED:
+        if (booking.job.checkpoint.attempt or booking.has_begun_a_checkpoint) and (
+            ended.outcome is Outcome.SUCCEEDED
+        ):
             self._journal.changes.stale_checkpoints[ended.job] = ended.attempt + 1, 0
             booking.job.checkpoint = NO_CHECKPOINT
         if ended.walltime is not None and not booking.job.checkpoint.is_from(ended.attempt):

@@ -38,6 +38,15 @@ def test_an_attempt_finds_the_checkpoint_last_reported_and_no_older_one_is_kept(
     assert not any(bench.store.output_of((JOB, it), CHECKPOINT) for it in reported)
 
 
+def test_a_checkpoint_that_is_half_sent_when_its_job_succeeds_is_deleted(bench):
+    bench.submit()
+    bench.join("w")
+    bench.report("w", Output(JOB, 1, CHECKPOINT, 0, b"half"))
+    assert bench.store.output_of((JOB, 1), CHECKPOINT) == b"half"
+    bench.end("1")
+    assert not bench.store.output_of((JOB, 1), CHECKPOINT)
+
+
 def test_a_replaced_attempt_cannot_change_the_checkpoint(bench):
     bench.submit(retries=9)
     bench.join("silent")

@@ -65,6 +65,7 @@ class Booking:
     awaits: tuple[Interval, ...] = ()  # It lends its slots to these jobs.
     route: Route | None = None  # That the job had.
     cuts: dict[int, Cut] | None = None  # By stream.
+    has_begun_a_checkpoint: bool = False
     memory: int = field(init=False)
     gpu_share: int = field(init=False)  # Of each.
 

@@ -43,7 +43,8 @@ class Running:
             if self.excuse is not None:
                 ended = _evicted(ended, self.excuse)
             elif self.stop is not None:
-                if ended.status in KILLED:  # Perhaps by the shutdown that we are stopping it for.
+                # Perhaps by the shutdown that we are stopping it for.
+                if ended.status in KILLED and ended.outcome is not self.stop.outcome:
                     ended = replace(ended, outcome=self.stop.outcome, reason=self.stop.reason)
             elif was_just_thawed:
                 ended = replace(ended, outcome=Outcome.LOST, reason=f"{ended.reason} just after being frozen")

@@ -52,7 +52,7 @@ class Job(Actor):
         self._killing = False
         self._may_heed = False  # It has a handler for the signal that it was stopped with.
         self._checkpoint_when_stopped: checkpoints.Stamp | None = None
-        self._sweep_pause = 0.005
+        self._sweep_pause, self._thaws_before = 0.005, site.warden.thaws
 
     async def init(self) -> None:
         if self._launch.start.has_inputs:
@@ -155,8 +155,9 @@ class Job(Actor):
         """Otherwise the sweeper's next round finds them: too late for a retry, or for a GPU's next job."""
         if isinstance(self._ended, CallEnded) and self._ended.lives_on:  # It knows that it has no children.
             return False
-        start = self._launch.start
-        return self._run_time > BRIEF or bool(start.gpus or (self._ended.status and start.options.retries))
+        start, was_frozen = self._launch.start, self._site.warden.thaws > self._thaws_before
+        may_run_again = self._ended.status and (start.options.retries or was_frozen)
+        return self._run_time > BRIEF or bool(start.gpus or may_run_again)
 
     async def _on_stop(self, stop: Stop) -> None:
         if self._port is None:

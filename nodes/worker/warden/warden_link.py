@@ -68,6 +68,7 @@ class WardenLink:
         self._orphaned = self._said_goodbye = False
         self._guarded_until = -math.inf
         self._frozen_since, self._thawed_at, self._frozen_for = math.inf, -math.inf, 0.0
+        self.thaws = 0
 
     def attach(self, worker_id: str, deliver: Callable[[object], None]) -> None:
         self._worker, self._deliver = worker_id, deliver
@@ -152,7 +153,7 @@ class WardenLink:
         for process in self._jobs():
             if clock() < until:
                 descendants.send(process, signal.SIGCONT)
-        self._thawed_at = clock()
+        self._thawed_at, self.thaws = clock(), self.thaws + 1
         self._frozen_for += max(0.0, self._thawed_at - self._frozen_since)
         self._frozen_since = math.inf
 
