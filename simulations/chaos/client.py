@@ -1,7 +1,8 @@
 """A user of the cluster: `python -m simulations.chaos.client python|cli JOBS FROM FOR LEASE SEED`.
 
 It submits its jobs evenly over that time, notes each id and outcome that it is told, and ends when it knows
-them all. Started again after a kill, it picks up from its notes. `audit` notes all outcomes once more.
+them all. Started again after a kill, it picks up from its notes. `audit` notes all outcomes once more,
+and reads all commands and output back. `read ID...` reads those of some jobs.
 """
 
 import contextlib
@@ -16,15 +17,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
-from actorsched import Client, Job, JobFailed
+from actorsched import Client, Job
 from actorsched.nodes.protocol.errors import NoDistributor
-from simulations.chaos import record
+from simulations.chaos import record, values
 from simulations.chaos.cluster import ACTORSCHED
 
 NO_DISTRIBUTOR = 3
 LONG, WITH_DAEMON, FAILING = 0.03, 0.3, 0.02  # Shares of the jobs; daemons, of the long ones.
+PRINTING = 0.02
+TEXTS = "plain", 'it\'s "quoted"  twice', "$HOME `id` * ? ~ #;&|", "back\\slash\\n %s %d", "naïve\t日本語 🙂"
 
 
 class Plan:
@@ -36,6 +38,8 @@ class Plan:
         seen = {it.words[0] for it in lines if it.kind == "saw"}
         self.unfinished = [job for job in mine if job not in seen]
         self._count, self._prefix = len(mine), f"{name}-{record.now():.2f}"
+        # A function whose child is stopped exits by itself, which would vouch for half a file.
+        self._ways_to_save = ["renames", "renames", "renames-and-waits", *["in-place"] * 2 * (name == "cli")]
         self._random = random.Random(f"{seed} {name} {self._count}")
 
     @property
@@ -50,7 +54,8 @@ class Plan:
         return [self._job(number) for number in numbers]
 
     def note_id(self, argument: str, job: str) -> None:
-        key, _, _, code = argument.split()
+        key, _, _, code, *_ = argument.split()
+        values.note_put(self.notes, job, argument)
         self.notes.note("ack", key, job, code)
 
     def _job(self, number: int) -> str:
@@ -58,32 +63,29 @@ class Plan:
         # Only a job that outlasts a lease can overlap its replacement.
         ticks = int((0.25 + 3.75 * draw()) * self._lease / record.TICK) if draw() < LONG else 0
         daemon = draw() < (WITH_DAEMON if ticks else WITH_DAEMON * LONG)
-        return f"{self._prefix}-{number} {ticks} {daemon:d} {7 if draw() < FAILING else 0}"
+        code, lines = 7 if draw() < FAILING else 0, int(100_000 * draw()) if draw() < PRINTING else 0
+        saves, text = (
+            self._random.choice(self._ways_to_save) if ticks else "never",
+            self._random.choice(TEXTS),
+        )
+        return f"{self._prefix}-{number} {ticks} {daemon:d} {code} {saves} {lines} {text}"
 
 
-def as_a_function(argv: list[str]) -> str:
-    done = subprocess.run(argv, stdout=subprocess.PIPE, text=True)
+def as_a_function(argv: list[str]) -> bytes:
+    done = subprocess.run(argv, stdout=subprocess.PIPE)
     if done.returncode:
-        print(done.stdout, end="")
+        sys.stdout.buffer.write(done.stdout)
         sys.exit(done.returncode if done.returncode > 0 else 128 - done.returncode)
     return done.stdout
 
 
 def use_python(plan: Plan) -> None:
-    def note_outcome(job: Any) -> None:
-        try:
-            result = job.result()
-        except JobFailed as failure:
-            output = failure.stdout.decode() if isinstance(failure.stdout, bytes) else failure.stdout
-            plan.notes.note_outcome(job.id, "failed", failure.returncode, failure.reason, output)
-        else:
-            output = result if isinstance(result, str) else result.stdout
-            plan.notes.note_outcome(job.id, "succeeded", 0, None, output)
+    note_outcome = partial(values.note_outcome, plan.notes)
 
     def pick_up(client: Client) -> None:
         jobs = []
         for job_id in plan.unfinished:
-            jobs.append(job := client.job(job_id, text=True))
+            jobs.append(job := client.job(job_id))
             job.add_done_callback(note_outcome)
         wait(jobs)
 
@@ -91,13 +93,13 @@ def use_python(plan: Plan) -> None:
         inherited = thread.submit(pick_up, client)  # Meanwhile new jobs keep to their schedule.
         ways: Iterator[Callable[[list[str]], Job]] = cycle(
             [
-                partial(client.command, text=True),
+                client.command,
                 partial(client.submit, as_a_function),
                 partial(client.options(reuse=True).submit, as_a_function),
             ]
         )
         while not plan.is_submitted:
-            batch = {it: next(ways)(["sh", str(record.JOB_SCRIPT), it]) for it in plan.due()}
+            batch = {it: next(ways)(values.command(it)) for it in plan.due()}
             for argument, job in batch.items():
                 plan.note_id(argument, job.id)
                 job.add_done_callback(note_outcome)
@@ -124,7 +126,7 @@ def use_cli(plan: Plan) -> None:
 
 
 def _submit(plan: Plan, arguments: list[str]) -> list[str]:
-    words = "submit", "--each-line", "-", "--", "sh", record.JOB_SCRIPT, "{line}"
+    words = "submit", "--each-line", "-", "--", *values.command("{line}")
     while (array := _cli(*words, stdin="\n".join(arguments))) is None:
         # New keys, since those may have been taken with no answer.
         arguments = [it.replace(" ", "+ ", 1) for it in arguments]
@@ -158,6 +160,9 @@ def main(name: str, *arguments: str) -> None:
     if name == "audit":
         subprocess.run([*ACTORSCHED, "wait", "--all", "--timeout", "1m"])
         _note_outcomes(notes, "--all")
+        arguments = tuple(dict.fromkeys(it.words[1] for it in notes.read() if it.kind == "start"))
+    if name in ("audit", "read"):
+        values.read_back(notes, os.environ["ACTORSCHED_DIR"], arguments)
         return
     use = use_python if name == "python" else use_cli
     use(Plan(notes, name, *arguments))

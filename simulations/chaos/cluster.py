@@ -77,7 +77,11 @@ class Program:
         until(lambda: self.status is not None, f"the program on {self.host.name} to end")
 
     def await_log(self, text: str) -> None:
-        until(lambda: text.encode() in self.log.read_bytes()[self._log_start :], f"{text!r} in {self.log}")
+        until(lambda: text in self.said(), f"{text!r} in {self.log}")
+
+    def said(self) -> str:
+        """Since its last start."""
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def worker(self) -> psutil.Process:
         """The warden's child that is a fork of it; the others are orphans of jobs."""
@@ -103,7 +107,7 @@ class Cluster:
         self.network = Network(folder / "tmp", isolated)
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("ACTORSCHED_")}
         self._env |= {"ACTORSCHED_DIR": str(folder / "state"), "TMPDIR": str(folder / "tmp")}
-        self._env[record.VARIABLE] = str(self.record.path)
+        self._env |= {record.VARIABLE: str(self.record.path), "CHAOS_PYTHON": sys.executable}
         self._options = [] if lease is None else ["--lease", f"{lease}s"]
         self.workers: list[Program] = []
 
@@ -128,7 +132,8 @@ class Cluster:
             worker.await_log("connected to")
 
     def program(self, host: Host, argv: list[str], env: dict[str, str] | None = None) -> Program:
-        return Program(host, argv, self._env | (env or {}), self.folder / "logs" / f"{host.name}.log")
+        own = {"XDG_STATE_HOME": str(self.folder / "tmp" / host.name)}  # For the wills of those who joined.
+        return Program(host, argv, self._env | own | (env or {}), self.folder / "logs" / f"{host.name}.log")
 
     def processes(self, host: Host | None = None, only_jobs: bool = False) -> list[psutil.Process]:
         """By their environment, which finds them whoever has become their parent."""

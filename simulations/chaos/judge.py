@@ -1,5 +1,6 @@
 """The verdict, from the record alone. Nothing here reads the scheduler's state or logs."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -12,7 +13,13 @@ VIOLATIONS = {
     "changed": "an outcome changed, or the job ran on, after it was seen",
     "wrong": "the outcome is not what the job did",
     "doubled": "one submit made two jobs, or two got one id",
+    "set back": "an attempt found an older checkpoint than it was due",
+    "torn": "an attempt found a checkpoint that was never whole",
+    "garbled": "a command, output or result came back as other bytes",
+    "unexplained": "an error in place of a value named no damage",
 }
+_NAMES_DAMAGE = re.compile("is damaged|lost to damage")
+_AFTER_SALVAGE = re.compile("there is no job|has been forgotten")  # It has said which it dropped.
 
 
 @dataclass
@@ -40,6 +47,11 @@ class Verdict:
     given_up: list[int] = field(default_factory=list)  # How often each had started.
     run_again: int = 0
     completed_again: int = 0
+    checkpoints_found: int = 0
+    due_the_last: int = 0  # Of those, the ones whose predecessor had renamed one, and was not cut off.
+    values_read: int = 0
+    damage_named: int = 0
+    without_parameters: int = 0
 
     @property
     def passed(self) -> bool:
@@ -76,6 +88,8 @@ def judge(lines: list[Line], orphan_seconds: float) -> Verdict:
                     verdict.blame("changed", f"job {job}", f"ran as {name} after its outcome was seen")
     for key, code in codes.items():
         _judge_outcome(verdict, ids[key], verdict.runs.get(key, []), code, outcomes.get(ids[key]))
+    _judge_checkpoints(verdict, lines)
+    _judge_values(verdict, lines)
     verdict.acknowledged, verdict.unacknowledged = len(codes), len(verdict.runs.keys() - codes.keys())
     verdict.run_again = sum(len(runs) > 1 for runs in verdict.runs.values())
     verdict.completed_again = sum(sum(run.ended for run in runs) > 1 for runs in verdict.runs.values())
@@ -109,6 +123,69 @@ def _judge_outcome(verdict: Verdict, job: str, runs: list[Run], code: str, outco
         verdict.blame("wrong", f"job {job}", f"exited with {code}, and is {_words(outcome)}")
     elif not runs[-1].ended or outcome[2] not in (UNKNOWN, runs[-1].name):
         verdict.blame("wrong", f"job {job}", f"has an outcome that is not of its last run, {runs[-1].name}")
+
+
+def _judge_checkpoints(verdict: Verdict, lines: list[Line]) -> None:
+    """An attempt is due the last that was renamed, or after a lost machine the last that was stored."""
+    silent = {tuple(it.words) for it in lines if it.kind == "silent"}
+    reboots = [it for it in lines if it.kind == "fault" and it.words[1] == "reboot-worker"]
+    allowed: dict[str, list[str]] = defaultdict(lambda: [UNKNOWN])  # By job, oldest first.
+    whole: dict[str, set[str]] = defaultdict(lambda: {UNKNOWN})
+    renamed: dict[str, Line] = {}
+
+    def drop_those_before(job: str, version: str) -> None:
+        if version in allowed[job]:
+            del allowed[job][: allowed[job].index(version)]
+
+    def was_cut_off(last: Line, until: float) -> bool:
+        _, job, name, worker, _ = last.words
+        return (job, name.partition("-")[0]) in silent or any(
+            it.words[0] == worker and last.time <= it.time <= until + float(it.words[2]) + TICK
+            for it in reboots
+        )
+
+    for line in lines:
+        match line.kind, line.words:
+            case "saving", [_, job, _, _, version]:
+                allowed[job].append(version)
+                whole[job].add(version)
+            case "renamed", [_, job, *_]:
+                renamed[job] = line
+            case "stored", [_, job, _, _, version]:
+                drop_those_before(job, version)
+            case "found", [_, job, name, _, version]:
+                if (last := renamed.pop(job, None)) and not was_cut_off(last, line.time):
+                    drop_those_before(job, last.words[-1])
+                    verdict.due_the_last += 1
+                verdict.checkpoints_found += version != UNKNOWN
+                if version not in allowed[job]:
+                    what = f"found {version} as {name}, not {allowed[job][0]} or a later one"
+                    verdict.blame("set back" if version in whole[job] else "torn", f"job {job}", what)
+                allowed[job] = [version]
+
+
+def _judge_values(verdict: Verdict, lines: list[Line]) -> None:
+    put = {it.words[0]: {"command": it.words[1], "output": it.words[2]} for it in lines if it.kind == "put"}
+    is_damaged = is_salvaged = False
+    for line in lines:
+        match line.kind, line.words:
+            case "damage", _:
+                is_damaged = True
+            case "salvage", _:
+                is_salvaged = True
+            case "got", [_, "command", digest] if digest == UNKNOWN and is_salvaged:
+                verdict.without_parameters += 1
+            case "got", [job, what, digest] if job in put:
+                verdict.values_read += 1
+                if digest != put[job][what]:
+                    verdict.blame("garbled", f"job {job}", f"had another {what} at {line.time:.2f}")
+            case "error", [job, *words]:
+                message, is_start = " ".join(words), job == "start"
+                is_named = _NAMES_DAMAGE.search(message) or (is_salvaged and _AFTER_SALVAGE.search(message))
+                if is_damaged and is_named and not (is_start and is_salvaged):
+                    verdict.damage_named += 1
+                else:
+                    verdict.blame("unexplained", "the start" if is_start else f"job {job}", f"got: {message}")
 
 
 def _words(outcome: list[str]) -> str:

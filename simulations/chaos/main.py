@@ -24,6 +24,9 @@ from simulations.chaos.run import SWEEP_TIME, Settings, run
 @click.option("--slots", type=click.IntRange(1), default=8, help="Of each worker.")
 @click.option("--interval", type=click.FloatRange(0.01), default=0.7, help="Mean seconds between faults.")
 @click.option("--lease", type=click.FloatRange(1, 300), default=2.0, help="The shortest lease, in seconds.")
+@click.option(
+    "--changed-bytes", type=click.IntRange(0), default=20, help="Anywhere in the state file, at the end."
+)
 @click.option("--seed", type=int, help="For the choice of jobs and faults.  [default: random]")
 @click.option("--loopback", is_flag=True, help="Use no namespaces, and so no partitions.")
 @click.option(

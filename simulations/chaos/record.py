@@ -1,8 +1,15 @@
 """The one file that jobs, clients and faults append to. The order of its lines is the order of events.
 
     TIME start|tick|child|end KEY ID RUN WORKER    a job; RUN is ATTEMPT-PID, and `child` is its daemon
+    TIME found|saving|renamed|stored KEY ID RUN WORKER VERSION
+                                                   its checkpoint, which may count from `saving` on
     TIME ack KEY ID CODE                           a client was given the id; the job is to exit with CODE
     TIME saw ID STATE CODE RUN                     a client was told the outcome; RUN is the job's output
+    TIME put ID COMMAND OUTPUT                     digests of what it is to run and to print
+    TIME got ID command|output DIGEST              a client has read that; "-" is a command without its parameters
+    TIME error ID|start MESSAGE                    in place of that, or of the distributor's start
+    TIME silent ID ATTEMPT                         a client was told that this attempt's lease ran out
+    TIME damage BYTES, TIME salvage                of the state file
     TIME fault HOST KIND SECONDS                   written when it is over
     TIME stray PID COMMAND                         found by a scan of /proc
 
@@ -33,6 +40,10 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+def is_given_up(reason: str | None) -> bool:
+    return "the job is the likely cause" in (reason or "")
+
+
 def parse(text: str) -> list[Line]:
     whole_lines = text.split("\n")[:-1]
     return [Line(float(at), kind, words) for at, kind, *words in map(str.split, whole_lines)]
@@ -51,7 +62,7 @@ class Record:
             os.close(descriptor)
 
     def note_outcome(self, job: str, state: str, code: int | None, reason: str | None, run: str = "") -> None:
-        if "the job is the likely cause" in (reason or ""):
+        if is_given_up(reason):
             state, code, run = GIVEN_UP, None, ""
         self.note("saw", job, state, UNKNOWN if code is None else code, run.strip() or UNKNOWN)
 

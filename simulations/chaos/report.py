@@ -28,5 +28,10 @@ def report(lines: list[Line], verdict: Verdict) -> str:
         f"{verdict.completed_again:>7,} of those ran to their end more than once",
         f"{len(verdict.given_up):>7,} failed by the limit on losses{starts if verdict.given_up else ''}",
         f"{verdict.unacknowledged:>7,} more ran, whose client never noted an id",
+        f"{verdict.checkpoints_found:>7,} attempts found a checkpoint",
+        f"{verdict.due_the_last:>7,} were due the last that was renamed, as their machine was not lost",
+        f"{verdict.values_read:>7,} commands, outputs and results were compared",
+        f"{verdict.damage_named:>7,} reads and starts were errors that named the damage",
+        f"{verdict.without_parameters:>7,} jobs were shown without parameters, after the salvage",
     ]
     return "\n".join(rows)

@@ -1,10 +1,13 @@
-"""The story of a run: clients submit while faults strike; then all is mended, and every job must finish."""
+"""The story of a run: clients submit while faults strike; then all is mended, and every job must finish.
+
+Last, the state file is damaged.
+"""
 
 import contextlib
 import sys
 from dataclasses import dataclass
 
-from simulations.chaos import faults, record
+from simulations.chaos import damage, faults, record
 from simulations.chaos.cluster import Cluster, Program, Stuck, until
 
 CLIENT = [sys.executable, "-m", "simulations.chaos.client"]
@@ -20,6 +23,7 @@ class Settings:
     slots: int
     interval: float
     lease: float
+    changed_bytes: int
     seed: int
 
 
@@ -38,19 +42,27 @@ def run(cluster: Cluster, settings: Settings) -> None:
     _await_clients(cluster, clients)
     audit(cluster, clients[0])
     cluster.shut_down(SWEEP_TIME + settings.lease)
+    damage.run(
+        cluster, lambda jobs: _ask(cluster, clients[0], "read", *jobs), settings.changed_bytes, settings.seed
+    )
 
 
 def audit(cluster: Cluster, beside: Program) -> None:
     """Jobs whose client never had their id are still owed their run, so this waits for all."""
-    auditor = cluster.program(beside.host, [*CLIENT, "audit"])
-    auditor.start()
-    _await_clients(cluster, [auditor])
+    _ask(cluster, beside, "audit")
+
+
+def _ask(cluster: Cluster, beside: Program, *words: str) -> None:
+    (client := cluster.program(beside.host, [*CLIENT, *words])).start()
+    _await_clients(cluster, [client])
+    if client.status:
+        raise Stuck(f"`{words[0]}` got no answer; see {client.log}")
 
 
 def _await_clients(cluster: Cluster, clients: list[Program]) -> None:
     """Gives up quietly when outcomes stop coming: the judge says which are missing."""
     before = -1
-    while before < (seen := sum(line.kind == "saw" for line in cluster.record.read())):
+    while before < (seen := sum(line.kind in ("saw", "got") for line in cluster.record.read())):
         before = seen
         with contextlib.suppress(Stuck):
             until(lambda: all(client.status is not None for client in clients), "the clients", PATIENCE)

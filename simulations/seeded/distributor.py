@@ -18,7 +18,7 @@ from actorsched.nodes.scheduling.owner_tenure import Tenure
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.scheduler import Scheduler
 from simulations.seeded.loop import Host, Process
-from simulations.seeded.network import CLOSED, End, Receiver, connect
+from simulations.seeded.network import CLOSED, TRICKLE, End, Receiver, connect
 
 if TYPE_CHECKING:
     from simulations.seeded.world import World
@@ -196,6 +196,9 @@ class Distributor(Process):
         if message is CLOSED:
             del self._ends[end]
             self._feed(events.Closed(end))
+            return
+        if message is TRICKLE:
+            self._feed(events.Trickling(end))
             return
         if isinstance(message, Submit) and vetting.is_needed(message):
             message = events.Unvetted(message)

@@ -180,6 +180,8 @@ def press_ctrl_z(world: World, machine: Machine, warden: Warden) -> None:
 
 @_node_fault
 def cut_power(world: World, machine: Machine, warden: Warden) -> None:
+    if len(machine.neighbours) > 1:  # Each has its own clock and boots in the model.
+        return
     # A machine that never returns is awaited for an hour, which takes few steps only if leases are long.
     back_after = _back_after(world, machine, forever=0.3 if world.period >= 10 else 0.0)
     world.loop.note(machine.host.name, f"loses power for {back_after:.2f} s")
@@ -226,6 +228,13 @@ def delay_messages(world: World) -> None:
     host, seconds = _any_host(world), _a_while(world)
     world.loop.note(host.name, f"has a slow network for {seconds:.2f} s")
     host.slow_until = world.loop.now + seconds
+
+
+@fault
+def narrow_link(world: World) -> None:
+    host, seconds = _any_host(world), 3 * _a_while(world)
+    host.bandwidth, host.narrow_until = world.loop.between(1e3, 1e6), world.loop.now + seconds
+    world.loop.note(host.name, f"sends only {host.bandwidth:.0f} bytes a second for {seconds:.2f} s")
 
 
 @fault

@@ -51,7 +51,6 @@ class Judge:
             raise Broken("no slot is overbooked", f"makes {used} of {machine.slots} slots used", program.job)
         if (used := sum(it.start.options.memory or 0 for it in machine.programs)) > machine.memory:
             raise Broken("no memory is overbooked", f"makes {used} of {machine.memory} bytes", program.job)
-        self._check_gpus(program)
         self._check_dependencies(program)
         self.values.on_launch(program, earlier)
         earlier.append(program)
@@ -61,6 +60,7 @@ class Judge:
     def on_running(self, program: Program) -> None:
         """It has been launched or thawed."""
         job = program.job
+        self._check_gpus(program)
         for other in self.programs[job]:
             if other is not program and (other.running or other.attempt > program.attempt):
                 how = "beside" if other.running else "after the start of"
@@ -188,14 +188,19 @@ class Judge:
         if len({*granted} & {*program.machine.gpus}) != math.ceil(wanted):
             raise Broken("no GPU is overbooked", f"wants {wanted} GPUs, and has {granted}", program.job)
         for gpu in granted:
-            sharers = [it for it in program.machine.programs if gpu in it.start.gpus]
+            # The GPU of a frozen job may go to another worker, and then that job must never thaw.
+            others = [it for each in program.machine.neighbours for it in each.programs]
+            sharers = [
+                it for it in others if gpu in it.start.gpus and (it.running or it.machine is program.machine)
+            ]
             if (used := sum(min(1, it.start.options.gpus) for it in sharers)) > 1.0001:
                 raise Broken("no GPU is overbooked", f"makes {used:g} of {gpu} used", program.job)
 
     def _check_drains(self, row: JobRow, changes: Changes) -> None:
         """For a job that is being sent. Only a drain that is in doubt lets one in, as a witness."""
         name = (row.worker or "").partition("-")[0]
-        node = changes.nodes.get((name, name), self._store.nodes.get((name, name)))
+        key = name, self._world.machines[int(name[1:])].neighbours[0].host.name
+        node = changes.nodes.get(key, self._store.nodes.get(key))
         for drain in node.drains if node else ():
             if not drain.doubtful and drain.gpu in (None, *(row.gpus or "").split(",")):
                 raise Broken("a drain holds", f"is sent to {name}, though {drain.reason}", row.first)

@@ -74,7 +74,8 @@ class Host:
         self.rate = 1 + loop.random.uniform(-drift, drift)
         self.boots = 0
         self.wall_offset = 1.8e9
-        self.deaf_until = self.mute_until = self.slow_until = 0.0
+        self.deaf_until = self.mute_until = self.slow_until = self.narrow_until = 0.0
+        self.bandwidth = 1.0  # Bytes a second that it can send, while its link is narrow.
         self.troubled = False  # A fault has touched it, so it may lose jobs.
         self._zero = -loop.between(1, 1e6)
 

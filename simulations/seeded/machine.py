@@ -26,18 +26,24 @@ class Machine:
     def __init__(
         self, world: World, host: Host, slots: int, memory: int, gpus: int, shares_folder: bool
     ) -> None:
-        self.memory, self.gpus = memory, [f"gpu{index}" for index in range(gpus)]
+        self.memory, self.gpus = memory, [f"GPU-{host.name}-{index}" for index in range(gpus)]
         self.sickness: Sickness | None = None
         self.world, self.host, self.slots, self.shares_folder = world, host, slots, shares_folder
         self.programs: dict[Program, None] = {}  # Alive, frozen or not.
         self.gate_open = False
         self.starts = 0
         self.warden: Warden | None = None
+        self.neighbours = [self]  # With a second one, they stand for two workers of one machine.
         self.wills: wills.Wills = world.folder.wills if shares_folder else {}
         self.unsettled: dict[str, Worker] = {}  # Those whose folders of checkpoints are still here.
 
     def start(self) -> None:
         self.warden = Warden(self)
+
+    def move_in_with(self, other: Machine) -> None:
+        self.gpus = other.gpus[: max(1, len(self.gpus))]
+        self.neighbours = other.neighbours = [other, self]
+        self.shares_folder, self.wills = other.shares_folder, other.wills
 
     def leave_will(self, worker: str, messages: Iterable[Message]) -> None:
         self.host.loop.note(self.host.name, f"has a will of {worker}")
@@ -45,6 +51,8 @@ class Machine:
 
     def reboot(self) -> None:
         """As its --on-fault does, which helps half the time."""
+        if len(self.neighbours) > 1:
+            return
         if self.warden and self.warden.alive and self.warden.worker.alive and self.warden.back_after is None:
             self.host.loop.note(self.host.name, "reboots")
             self.host.troubled = True

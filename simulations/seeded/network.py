@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
+from actorsched.actors import codec
+from actorsched.nodes.protocol.messages.work import Report
 from simulations.seeded.loop import Process
 
 CLOSED = object()  # The last thing that an end receives.
+TRICKLE = object()  # Something large is on its way.
 
 Receiver = Callable[["End", object], None]
 
@@ -20,6 +23,7 @@ class End:
     def __init__(self, process: Process, receive: Receiver, longest_delay: float) -> None:
         self.process, self.open = process, True
         self._loop, self._receive, self._longest_delay = process.loop, receive, longest_delay
+        self._trickle_every = longest_delay / 6
         self._in_flight: deque[object] = deque()
         self._last_arrival = 0.0
 
@@ -45,9 +49,19 @@ class End:
         slow = loop.now < source.slow_until or loop.now < target.slow_until
         delay += loop.between(1e-2, self._longest_delay) if slow else 1e-4 + 2e-3 * loop.random.random()
         leaves = max(loop.now, source.mute_until, target.deaf_until)
+        if (begins := max(leaves, self._last_arrival)) < source.narrow_until and isinstance(message, Report):
+            leaves = min(source.narrow_until, begins + len(codec.encode(message)) / source.bandwidth)
+            for sign in range(1, int((leaves - begins) / self._trickle_every) + 1):
+                loop.at(begins + sign * self._trickle_every, self._trickle)
         self._last_arrival = max(self._last_arrival, leaves + delay)
         self._in_flight.append(message)
         loop.at(self._last_arrival, self._arrive)
+
+    def _trickle(self) -> None:
+        if self.open and self._loop.now >= max(
+            self.process.host.mute_until, self.other.process.host.deaf_until
+        ):
+            self.other.process.run(self.other._deliver, (TRICKLE,))
 
     def _arrive(self) -> None:
         if self._in_flight:

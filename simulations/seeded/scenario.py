@@ -81,6 +81,8 @@ class Scenario:
         self.changes = random.choice([0, 0, 3, 10]) * self.scale
         self.faults = random.choice([2, 5, 10, 20, 40]) * self.scale
         self.joins_late = 0.2  # The share of machines.
+        # The first two workers are on one machine, and both offer its GPUs.
+        self.has_twins = workers is None and count > 1 and most_gpus > 0 and random.random() < 0.3
         self.black_hole: int | None = None
         plans = [self._plan(f"plan{index}") for index in range(random.randint(2, 8) * self.scale)]
         self.plans = {plan.name: plan for plan in plans}

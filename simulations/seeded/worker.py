@@ -57,7 +57,8 @@ class Worker(Process):
         host = machine.host
         super().__init__(host, f"{host.name}-{machine.starts}")
         self.machine, self.world, self.warden = machine, machine.world, warden
-        process = ProcessId(host.name, host.name, str(host.boots), 0, machine.starts, 0)
+        box = machine.neighbours[0].host.name
+        process = ProcessId(box, box, str(host.boots), 0, machine.starts, 0)
         spool = Spool(self.world.scenario.spool_room)
         scenario = self.world.scenario
         identity = Identity(
@@ -80,7 +81,7 @@ class Worker(Process):
         self.knows_the_pulse = False
         self._first_pulse: object = None
         self.later(0.0, self._dial)
-        states = tuple(GpuState(Gpu(gpu, gpu[3:])) for gpu in machine.gpus)
+        states = tuple(GpuState(Gpu(gpu, gpu[-1])) for gpu in machine.gpus)
         self.later(self.loop.between(1e-3, 2), self.feed, GpuReading(states, has_nvml=False))
 
     @property
@@ -88,6 +89,10 @@ class Worker(Process):
         if self._checkpoints is None:
             self._checkpoints = Checkpoints(self, self._agent.identity, self._agent.slots.running)
         return self._checkpoints
+
+    @property
+    def is_answered_for(self) -> bool:
+        return self.warden.alive and self.warden.worker is self
 
     def last_checkpoints(self, with_inotify: bool) -> list[Handover]:
         return self._checkpoints.left(with_inotify) if self._checkpoints else []
@@ -208,21 +213,24 @@ class Worker(Process):
         self.later(1e-4, self.feed, events.PulseRead(self.world.folder.pulse, began))
 
     def _check(self, worker: str) -> None:
-        if worker != self.name:  # A machine has one worker at a time, and the last one's jobs are dead.
+        found = [it.unsettled[worker] for it in self.machine.neighbours if worker in it.unsettled]
+        if not any(it.alive or it.is_answered_for for it in found):
             self._hand_in(worker, lambda is_done: self.feed(Gone(worker, "died")) if is_done else None)
 
     def _hand_in(self, dead: str | None, then: Callable[[bool], None]) -> None:
         """What that worker has left, or all that have ended."""
         machine = self.machine
         found = {name: will for name, will in machine.wills.items() if dead in (None, name)}
-        ended = [it for name, it in machine.unsettled.items() if dead in (None, name) and it is not self]
+        unsettled = [it for each in machine.neighbours for it in each.unsettled.values()]
+        ended = [it for it in unsettled if dead in (None, it.name) and not (it.alive or it.is_answered_for)]
         messages = [it for will in found.values() for it in will]
         messages += [it for worker in ended for it in worker.last_checkpoints(with_inotify=False)]
 
         def on_sent(is_done: bool) -> None:
             for name in [*found, *(it.name for it in ended)] if is_done else ():
                 machine.wills.pop(name, None)
-                machine.unsettled.pop(name, None)
+                for each in machine.neighbours:
+                    each.unsettled.pop(name, None)
             then(is_done)
 
         wills.hand_in(self, self.world.folder, messages, on_sent)

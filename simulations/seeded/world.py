@@ -77,6 +77,8 @@ class World:
             )
             for index, slots in enumerate(scenario.slots)
         ]
+        if scenario.has_twins:
+            self.machines[1].move_in_with(self.machines[0])
         for machine in self.machines:
             loop.after(
                 self._during_storm() if loop.chance(scenario.joins_late) else random.random(), machine.start

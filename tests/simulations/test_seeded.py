@@ -17,7 +17,7 @@ from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
 from actorsched.nodes.scheduling.jobs.jobs import Job
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.workers.fleet import Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.lease import Lease
 from actorsched.nodes.worker.core.outbox import Outbox
@@ -28,6 +28,7 @@ from simulations.seeded.faults import (
     FAULTS,
     cut_power,
     kill_distributor,
+    kill_warden,
     kill_worker,
     stall_worker,
 )
@@ -134,6 +135,10 @@ def count_no_gpus(patch):
     patch.setattr("actorsched.nodes.worker.core.slots.share_of_each", lambda gpus: 0)
 
 
+def count_gpus_for_each_worker(patch):
+    patch.setattr(Fleet, "_neighbours", lambda self, worker: [worker])
+
+
 def ignore_drains(patch):
     patch.setattr(Worker, "is_in_service", property(lambda self: not self.leaving))
 
@@ -194,10 +199,8 @@ class Saving(Scenario):
     def _plan(self, name):
         plan = super()._plan(name)
         submission = replace(plan.submission, options=replace(plan.submission.options, retries=2, once=False))
-        return dataclasses.replace(
-            plan, submission=submission, saves=plan.saves or Saves.BY_RENAME, prints=3, failure_rate=1, after=0,
-            seconds=3 * self.period, print_size=9, checkpoint_size=9,
-        )  # fmt: skip
+        habits = {"saves": plan.saves or Saves.BY_RENAME, "failure_rate": 1, "seconds": 3 * self.period}
+        return dataclasses.replace(plan, submission=submission, prints=3, print_size=9, after=0, **habits)
 
 
 class DamagedSaving(Saving, Damage):
@@ -206,21 +209,22 @@ class DamagedSaving(Saving, Damage):
 
 ABOUT_CHECKPOINTS = "progress is kept", "a checkpoint is whole"
 BROUGHT_OUT_BY = {
-    take_a_write_for_a_rename: kill_worker,
-    hand_over_nothing: kill_worker,
-    say_at_once_that_it_is_stored: cut_power,
-    take_out_fencing: stall_worker,
-    take_back_any_attempt: stall_worker,
-    take_out_the_freeze: stall_worker,
-    take_out_the_wardens_freeze: stall_worker,
-    lose_checkpoints_in_a_restart: kill_distributor,
+    leave_an_empty_will: [kill_distributor, kill_warden],
+    take_a_write_for_a_rename: [kill_worker],
+    hand_over_nothing: [kill_worker],
+    say_at_once_that_it_is_stored: [cut_power, kill_distributor],
+    take_out_fencing: [stall_worker],
+    take_back_any_attempt: [stall_worker],
+    take_out_the_freeze: [stall_worker],
+    take_out_the_wardens_freeze: [stall_worker],
+    lose_checkpoints_in_a_restart: [kill_distributor],
 }
 
 
 def favour(patch, sabotage):
     """With the usual mixes of faults, it takes hundreds of seeds to meet some of them."""
-    if fault := BROUGHT_OUT_BY.get(sabotage):
-        patch.setattr("simulations.seeded.world.FAULTS", [fault] * len(FAULTS))
+    if faults := BROUGHT_OUT_BY.get(sabotage):
+        patch.setattr("simulations.seeded.world.FAULTS", faults * len(FAULTS))
 
 
 @pytest.mark.parametrize(
@@ -239,6 +243,7 @@ def favour(patch, sabotage):
         (wait_for_nobody, "dependencies come first"),
         (count_no_memory, "no memory is overbooked"),
         (count_no_gpus, "no GPU is overbooked"),
+        (count_gpus_for_each_worker, "no GPU is overbooked"),
         (ignore_drains, "a drain holds"),
         (charge_the_job_for_its_node, "the machine's faults are not the job's"),
         (lose_checkpoints_in_a_restart, "progress is kept"),
