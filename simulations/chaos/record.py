@@ -6,7 +6,7 @@
     TIME ack KEY ID CODE                           a client was given the id; the job is to exit with CODE
     TIME saw ID STATE CODE RUN                     a client was told the outcome; RUN is the job's output
     TIME put ID COMMAND OUTPUT                     digests of what it is to run and to print
-    TIME got ID command|output DIGEST              a client has read that; "-" is a command without its parameters
+    TIME got ID command|output DIGEST              a client has read that; "-" if its parameters were missing
     TIME error ID|start MESSAGE                    in place of that, or of the distributor's start
     TIME silent ID ATTEMPT                         a client was told that this attempt's lease ran out
     TIME damage BYTES, TIME salvage                of the state file

@@ -5,6 +5,7 @@ The kernel's part is modelled, since real inotify events and file times would no
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Container, Coroutine, Iterator
 from types import SimpleNamespace
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 # A file's time of change cannot be set. A rename is later than the last write, and a write is not.
 _LONG_AGO, _FAR_AHEAD = 10**18, 8 * 10**18
+
+# Its warnings, such as of a file that a program has deleted, are no news here.
+logging.getLogger("actorsched.worker").addHandler(logging.NullHandler())
 
 
 class _Inotify:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.protocol.messages.work import CHECKPOINT
+from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.worker.core.running import JUDGE_AFTER, SIGTERM
 from simulations.seeded.distributor import Distributor
 from simulations.seeded.loop import Host, Process
@@ -107,12 +108,9 @@ def damage_state_file(world: World) -> None:
     distributor.note("is stopped")
     distributor.kill(back_after=_a_while(world))
     streams = {place: next(iter(chunks.values())) for place, chunks in store.output.items() if chunks}
+    resting = {job for job, row in store.jobs.items() if row.state is not State.RUNNING}
     values = [
-        [
-            data
-            for ((job, _), stream), data in streams.items()
-            if stream >= CHECKPOINT and job in store.unfinished
-        ],
+        [data for ((job, _), stream), data in streams.items() if stream >= CHECKPOINT and job in resting],
         [data for (_, stream), data in streams.items() if stream < CHECKPOINT],
         [it.spec.argv[0].encode() for it in store.submissions.values()],
         [page[1:] for it in store.submissions.values() for page in it.pages],

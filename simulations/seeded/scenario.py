@@ -54,8 +54,6 @@ class Plan:
 
 
 class Scenario:
-    has_state_file = False  # A real one, beside the model.
-
     def __init__(self, random: Random, workers: int | None) -> None:
         self._random = random
         self.lease = random.choice([2.0, 8.0, 8.0, 8.0, 80.0])
@@ -146,4 +144,7 @@ class Scenario:
 class Damage(Scenario):
     """With the production store, in whose file bytes change, and users who read, forget and retry."""
 
-    has_state_file = True
+    def __init__(self, random: Random, workers: int | None) -> None:
+        super().__init__(random, workers)
+        self.changed_bytes = random.choice([0, 3, 10])
+        self.forgets, self.retries = random.choice([0, 3, 20]), random.choice([0, 3, 20])

@@ -20,7 +20,7 @@ from simulations.seeded.judge import Judge
 from simulations.seeded.loop import Broken, Host, Loop, Note
 from simulations.seeded.machine import Machine
 from simulations.seeded.programs import Sickness
-from simulations.seeded.scenario import STORM, Scenario
+from simulations.seeded.scenario import STORM, Damage, Scenario
 from simulations.seeded.state_file import StateFile
 from simulations.seeded.users import Users
 
@@ -100,14 +100,15 @@ class World:
         mix = random.sample(FAULTS, random.choice([1, 2, 3, 5, len(FAULTS)]))
         for _ in range(scenario.faults):
             loop.after(self._near(random.choice(times)), self._strike, random.choice(mix))
-        if scenario.has_state_file:
+        if isinstance(scenario, Damage):
             self.folder.state_file = StateFile(self)
-            for _ in range(random.choice([0, 3, 10])):
+            for _ in range(scenario.changed_bytes):
                 loop.after(self._during_storm(), self._strike, damage_state_file)
-            for _ in range(random.choice([0, 5, 20])):
-                loop.after(self._during_storm(), random.choice([self.users.forget, self.users.retry]))
-            for _ in range(10):
-                loop.after(self._during_storm(), self.users.read_some)
+            users = self.users
+            for act in (
+                [users.forget] * scenario.forgets + [users.retry] * scenario.retries + [users.read_some] * 10
+            ):
+                loop.after(self._during_storm(), act)
         loop.after(STORM * self.period, self._begin_calm)
 
     def scratch(self) -> str:

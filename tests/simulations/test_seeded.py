@@ -196,6 +196,11 @@ def forget_that_a_job_failed(patch):
 class Saving(Scenario):
     """All its programs save, and fail until their retries are used up."""
 
+    def __init__(self, random, workers):
+        super().__init__(random, workers)
+        self.faults, self.changes, self.joins_late = 30, 0, 0
+        self.plans = {name: dataclasses.replace(it, at=0.0) for name, it in list(self.plans.items())[:2]}
+
     def _plan(self, name):
         plan = super()._plan(name)
         submission = replace(plan.submission, options=replace(plan.submission.options, retries=2, once=False))
@@ -204,11 +209,25 @@ class Saving(Scenario):
 
 
 class DamagedSaving(Saving, Damage):
-    pass
+    def __init__(self, random, workers):
+        super().__init__(random, workers)
+        self.faults, self.changed_bytes, self.forgets, self.retries = 0, 10, 0, 20
+        self.plans = {name: dataclasses.replace(it, seconds=0.03) for name, it in self.plans.items()}
+
+
+class Forgetting(Damage):
+    """Brief jobs that often fail and depend on one another, and users who keep forgetting and retrying."""
+
+    def __init__(self, random, workers):
+        super().__init__(random, workers)
+        self.faults, self.changed_bytes, self.forgets, self.retries = 0, 0, 20, 20
+        habits = {"seconds": 0.002, "failure_rate": 0.5, "after": 1, "prints": 0}
+        self.plans = {name: dataclasses.replace(it, **habits) for name, it in self.plans.items()}
 
 
 ABOUT_CHECKPOINTS = "progress is kept", "a checkpoint is whole"
 BROUGHT_OUT_BY = {
+    ignore_the_pulse: [kill_distributor],
     leave_an_empty_will: [kill_distributor, kill_warden],
     take_a_write_for_a_rename: [kill_worker],
     hand_over_nothing: [kill_worker],
@@ -260,18 +279,18 @@ def test_the_checks_can_fail(monkeypatch, sabotage, promise):
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "promise"),
+    ("sabotage", "promise", "kind"),
     [
-        (check_no_checksum_of("submissions"), "what comes back is what went in"),
-        (check_no_checksum_of("pages"), "what comes back is what went in"),
-        (check_no_checksum_of("output"), "what comes back is what went in"),
-        (check_no_checksum_of("output"), "a checkpoint is whole"),
-        (word_damage_as_any_error, "an error names the damage"),
-        (forget_that_a_job_failed, "dependencies come first"),
+        (check_no_checksum_of("submissions"), "what comes back is what went in", Damage),
+        (check_no_checksum_of("pages"), "what comes back is what went in", Damage),
+        (check_no_checksum_of("output"), "what comes back is what went in", Damage),
+        (check_no_checksum_of("output"), "a checkpoint is whole", DamagedSaving),
+        (word_damage_as_any_error, "an error names the damage", Damage),
+        (forget_that_a_job_failed, "dependencies come first", Forgetting),
     ],
 )
-def test_the_checks_of_the_state_file_can_fail(monkeypatch, sabotage, promise):
-    prove(monkeypatch, sabotage, promise, DamagedSaving if promise in ABOUT_CHECKPOINTS else Damage)
+def test_the_checks_of_the_state_file_can_fail(monkeypatch, sabotage, promise, kind):
+    prove(monkeypatch, sabotage, promise, kind)
 
 
 def test_a_failure_gives_the_story_of_the_job_and_a_command_that_replays_it(monkeypatch):
