@@ -6,6 +6,7 @@ What the scheduler has recorded is only ever a claim, to be checked against what
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
@@ -232,8 +233,17 @@ class Judge:
             )
         if info.outcome is Outcome.LOST and not program.machine.host.troubled:
             raise Broken("running work outlives the distributor", "was lost on a sound machine", job)
-        if info.status is not None and self._store.output_of((job, info.attempt)) != program.printed:
+        if info.status is not None and not self._has_all_output(info, program.printed):
             raise Broken("output is complete", f"has other output than attempt {info.attempt} wrote", job)
+
+    def _has_all_output(self, info: AttemptInfo, printed: bytes) -> bool:
+        """A full disk may cut it, and the attempt then says by how much. No program prints a zero."""
+        saved = self._store.output_of((info.job, info.attempt))
+        if not (info.dropped and self._world.folder.full_until):
+            return saved == printed
+        pieces = re.finditer(b"[^\0]+", saved)
+        is_true = all(it[0] == printed[it.start() : it.end()] for it in pieces)
+        return is_true and (len(saved), saved.count(0)) == (len(printed), info.dropped)
 
     def _check_outcome(self, row: JobRow, programs: list[Program]) -> None:
         job = row.first

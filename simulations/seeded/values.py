@@ -49,9 +49,9 @@ class ValueChecks:
             raise Broken(SAME, f"comes back as {spec.argv} with {values}", job)
 
     def on_output(self, program: Program, chunks: list[Output]) -> None:
-        read = b"".join(it.data for it in chunks)
         saved = self._store.output_of((program.job, program.attempt))
-        if read != program.printed[: len(saved)]:
+        is_true = all(program.printed.startswith(it.data, it.offset) for it in chunks)
+        if not is_true or sum(len(it.data) for it in chunks) != len(saved) - saved.count(0):
             raise Broken(SAME, f"has other output read than attempt {program.attempt} wrote", program.job)
 
     def on_error(self, job: int | None, message: str) -> None:
