@@ -44,7 +44,12 @@ while [ $((n += 1)) -le $(($2 >> (ACTORSCHED_ATTEMPT - 1))) ]; do
     esac
     if [ $((n % 20)) = 3 ] && [ "$saves" = in-place -o "$saves" = renames-and-waits ]; then
         [ "$saves" = in-place ] && note_version saving "$run/$n"
-        "$CHAOS_PYTHON" -P -m actorsched checkpoint && note_version stored "$run/$n"
+        "$CHAOS_PYTHON" -P -m actorsched checkpoint &
+        while kill -0 $! 2>/dev/null; do  # In a silence our daemon would look like a stray.
+            sleep 0.1
+            what=tick; eval "$note"
+        done
+        wait $! && note_version stored "$run/$n"
     fi
 done
 # What it has written in place is whole once it exits by itself.

@@ -82,10 +82,13 @@ def judge(lines: list[Line], orphan_seconds: float) -> Verdict:
             case "stray", [pid, *command]:
                 verdict.blame("stray", f"process {pid}", " ".join(command))
             case kind, [_, job, name, _] if kind in ACTIVITY:
-                if _follow(verdict, line).orphan_ticks * TICK > orphan_seconds:
-                    verdict.blame("stray", f"job {job}", f"left the daemon of {name} running")
+                _follow(verdict, line)
                 if job in outcomes and kind != "child":
                     verdict.blame("changed", f"job {job}", f"ran as {name} after its outcome was seen")
+    for key, runs in verdict.runs.items():  # Only now, since a job that writes again was not over.
+        for run in runs:
+            if run.orphan_ticks * TICK > orphan_seconds:
+                verdict.blame("stray", f"job {ids[key]}", f"left the daemon of {run.name} running")
     for key, code in codes.items():
         _judge_outcome(verdict, ids[key], verdict.runs.get(key, []), code, outcomes.get(ids[key]))
     _judge_checkpoints(verdict, lines)
