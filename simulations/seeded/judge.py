@@ -206,6 +206,9 @@ class Judge:
             if not drain.doubtful and drain.gpu in (None, *(row.gpus or "").split(",")):
                 raise Broken("a drain holds", f"is sent to {name}, though {drain.reason}", row.first)
 
+    def _is_poisonous(self, job: int) -> bool:
+        return self._world.scenario.plans[self._store.submissions[job >> ids.BITS].spec.name].poisonous
+
     def _may_be_blamed(self) -> bool:
         """For a fault: only once some job has been found to be the cause of a drain."""
         return any("the job that drained it" in it.text for it in self._store.events)
@@ -260,7 +263,7 @@ class Judge:
             outcomes = [it.outcome for it in attempts if it]
             earned = (
                 options.once or row.failures > options.retries or outcomes.count(Outcome.LOST) >= MOST_LOSSES
-            ) or (self._faults[job] > 1 and self._may_be_blamed())
+            ) or (self._faults[job] > 1 and (self._is_poisonous(job) or self._may_be_blamed()))
         elif row.state is State.SKIPPED:
             after = self.asked[self._store.submissions[job >> ids.BITS].spec.name].after
             needed = [it for interval in after for it in self._store.rows_in(interval)]
