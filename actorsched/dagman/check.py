@@ -69,7 +69,7 @@ class _Inspector:
             lambda macros: job.runs_on_host(macros, request.ignore_containers),
             lambda macros: job.resources(macros, self._note),
             *(job.program, job.arguments, job.environment, job.reruns),
-            *(self._streams, self._inputs),
+            *(self._streams, self._inputs, self._eviction),
         ]
 
     def inspect(self, above: tuple[str, ...], is_certain: bool = True, done: Set[str] = frozenset()) -> None:
@@ -184,6 +184,11 @@ class _Inspector:
             if missing := [it for it in paths if it and not os.path.exists(os.path.join(folder, it))]:
                 place = macros.places.get(key) or macros.places["submit_file"]
                 raise Absent(place, f"there is no input {text.some(missing)}")
+
+    def _eviction(self, macros: Macros) -> None:
+        when, place = macros.command("when_to_transfer_output")
+        if when.upper() == "ON_EXIT_OR_EVICT":
+            self._note(place, "ON_EXIT_OR_EVICT works as ON_EXIT, so an evicted job starts without its files")
 
     def _note_ignored(self, macros: Macros) -> None:
         for key in [it for it in macros.table if it not in self._keys]:

@@ -18,21 +18,43 @@ from typing import Any
 
 Plan = dict[str, Any]
 
+STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+
 
 class Held(Exception):
     pass
 
 
+class Signals:
+    """The job gets the same ones, and may need time. A job that tidies up with `kill 0` sends them too."""
+
+    def __init__(self) -> None:
+        self._is_stopped = False
+        signal.pthread_sigmask(signal.SIG_BLOCK, {*STOPS, signal.SIGCHLD})
+
+    def is_stopped(self) -> bool:
+        """Whether the worker, or whoever else started us, has asked the job to stop."""
+        while sent := signal.sigtimedwait(STOPS, 0):
+            self._note(sent)
+        return self._is_stopped
+
+    def wait_for(self, child: int) -> int:
+        while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+            self._note(signal.sigwaitinfo({*STOPS, signal.SIGCHLD}))
+        return os.waitstatus_to_exitcode(ended[1])
+
+    def _note(self, sent: signal.struct_siginfo) -> None:
+        self._is_stopped |= sent.si_signo in STOPS and sent.si_pid == os.getppid()
+
+
 def main() -> None:
     with open(sys.argv[1]) as file:
         plan = json.load(file)
-    stopped = []
-    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:  # The job gets it too, and may need time.
-        signal.signal(number, lambda *_: stopped.append(True))
+    signals = Signals()
     try:
         for left in range(plan.get("retries", 0), -1, -1):
-            status = attempt(plan, sys.argv[2:], stopped)
-            if stopped or not left or status in plan["final"]:
+            status = attempt(plan, sys.argv[2:], signals)
+            if signals.is_stopped() or not left or status in plan["final"]:
                 break
             start_output_anew()
     except (Held, OSError) as error:
@@ -46,10 +68,11 @@ def main() -> None:
         if status != -signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
     sys.exit(status)
 
 
-def attempt(plan: Plan, argv: list[str], stopped: list[bool]) -> int:
+def attempt(plan: Plan, argv: list[str], signals: Signals) -> int:
     scratch, folder, transfer, stdin = plan["scratch"], plan["folder"], plan["transfer"], plan["input"]
     os.chdir(folder)
     remove(scratch)  # A lost attempt may have left its files.
@@ -64,9 +87,13 @@ def attempt(plan: Plan, argv: list[str], stopped: list[bool]) -> int:
         os.chdir(scratch)
     argv = [place_program(plan, argv[0]), *argv[1:]]
     before = top_level_files(scratch)
-    status = -signal.SIGTERM if stopped else run(argv, stdin)
+    status = -signal.SIGTERM if signals.is_stopped() else run(argv, stdin, signals)
     succeeded = status == plan.get("success", 0)
-    if transfer and not stopped and (succeeded or transfer["after_failure"]):
+    if (
+        transfer and signals.is_stopped()
+    ):  # Its files may be half done, and would replace the next run's inputs.
+        return status % 255 + 1 if succeeded else status
+    if transfer and (succeeded or transfer["after_failure"]):
         missing = copy_back(transfer, os.path.join(folder, transfer["destination"]), before)
         if missing and status == 0:  # Otherwise the job's own failure says more.
             raise Held(f"it did not write {', '.join(missing)}, which transfer_output_files lists")
@@ -87,14 +114,19 @@ def place_program(plan: Plan, program: str) -> str:
     return arrived
 
 
-def run(argv: list[str], stdin: str | None) -> int:
+def run(argv: list[str], stdin: str | None, signals: Signals) -> int:
     with open("/proc/self/environ", "rb") as file:  # Python has added LC_CTYPE to its own.
         env = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry[:1] not in b"=")
     env[b"PWD"] = os.getcwdb()
     actions = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)] if stdin else []
     try:
         child = os.posix_spawn(
-            argv[0], argv, env, file_actions=actions, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
+            argv[0],
+            argv,
+            env,
+            file_actions=actions,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, *STOPS),
         )
     except OSError as error:
         is_script = isinstance(error, FileNotFoundError) and os.path.exists(argv[0])
@@ -104,7 +136,7 @@ def run(argv: list[str], stdin: str | None) -> int:
             else error.strerror
         )
         raise Held(f"cannot run {os.path.basename(argv[0])}: {why}") from None
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return signals.wait_for(child)
 
 
 def start_output_anew() -> None:

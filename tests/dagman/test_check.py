@@ -98,6 +98,13 @@ def test_what_an_earlier_step_may_yet_write_is_only_a_warning(here):
     assert not (here / "ran").exists()
 
 
+def test_files_that_would_be_kept_at_an_eviction_get_a_warning():
+    description = "shell = true\nwhen_to_transfer_output = {}\nqueue"
+    [warning] = findings(description.format("on_exit_or_evict")).warnings
+    assert warning.startswith("a.sub:2: ON_EXIT_OR_EVICT works as ON_EXIT")
+    assert not findings(description.format("ON_EXIT")).warnings
+
+
 PIECES = [
     *(
         "$(",

@@ -287,3 +287,27 @@ def test_check_counts_draws_and_warns(shared):
     assert '"a\\"" -> "b";' in shared.cli("dag", "check", "w.dag", "--dot", "--strict", code=2).stdout
     write("a.sub", "arguments = 1\nqueue")
     assert "a.sub: no executable" in shared.cli("dag", "check", "w.dag", code=2).stderr
+
+
+def test_a_job_that_signals_its_own_group_has_its_outputs_copied_checked_and_is_run_again(shared):
+    tidy, more = "trap : TERM INT HUP; kill -{} 0", "transfer_output_files = {}"
+    names = "TERM", "INT", "HUP"
+    dag = "".join(job(it, f"echo fresh > {it}; {tidy.format(it)}", more.format(it)) for it in names)
+    dag += job("none", tidy.format("TERM"), more.format("absent"))
+    dag += job("again", f"echo x >> runs; {tidy.format('TERM')}; exit 1", "max_retries = 1")
+    write("w.dag", dag)
+    assert "it did not write absent" in shared.cli("dag", "run", "w.dag", code=1).stderr
+    assert [lines(it) for it in (*names, "runs")] == [["fresh"]] * 3 + [["x", "x"]]
+
+
+def test_a_stopped_job_that_exits_0_copies_nothing_back_and_does_not_look_successful(shared):
+    started = shared.channel()
+    body = f"trap 'exit 0' TERM; echo half > data; {started.say()}; sleep 100 & wait"
+    write("data", "whole")
+    write("w.dag", job("stopped-at-half", body, "transfer_input_files = data"))
+    run = shared.spawn("dag", "run", "w.dag")
+    started.hear()
+    shared.cli("cancel", "--name", "*stopped-at-half")
+    assert run.wait() == 1
+    assert lines("data") == ["whole"]
+    assert [it["exit_code"] for it in shared.json("jobs", "--name", "*stopped-at-half")] == [1]
