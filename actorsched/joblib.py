@@ -4,7 +4,6 @@ with joblib.parallel_config(backend="actorsched", client=client, memory="4G"):
     search.fit(X, y)
 """
 
-import operator
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,6 +15,7 @@ from joblib._parallel_backends import AutoBatchingMixin, ParallelBackendBase
 
 from actorsched.client.client import Client
 from actorsched.client.executor import Executor
+from actorsched.nodes.protocol import batches
 
 
 class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -59,7 +59,7 @@ class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore
     ) -> Future[Any]:
         job: Future[Any]
         try:
-            self._unfinished.add(job := self.executor.submit(operator.call, func))
+            self._unfinished.add(job := self.executor.submit(batches.run_joblib, func))
         except Exception as error:  # We may be in a callback, where joblib would never hear of it.
             (job := Future()).set_exception(error)
         job.add_done_callback(self._unfinished.discard)

@@ -200,8 +200,10 @@ class Executor(concurrent.futures.Executor):
 
 
 def _for_chunks(function: Callable[..., Any]) -> Callable[..., Any]:
+    from actorsched.nodes.protocol import batches
+
     def run(items: list[tuple[Any, ...]]) -> list[Any]:
-        return [function(*args) for args in items]
+        return [function(*args) for args in batches.each(items)]
 
     run.__name__ = getattr(function, "__name__", "chunk")
     return run

@@ -52,11 +52,15 @@ def checkpoint() -> None:
     too large, or outside a job.
     """
     from actorsched.client import job_line
+    from actorsched.nodes.protocol import batches
     from actorsched.nodes.protocol.errors import BadInput
     from actorsched.nodes.protocol.messages.job_line import StoreCheckpoint
 
     if (caller := job_line.caller()) is None:
         raise BadInput("only a job can store a checkpoint; do this in the job, once it has written the file")
+    path = os.environb.get(batches.VARIABLE, b"")
+    if batches.header_for(path) and not os.path.exists(path):  # The worker would store an earlier item's.
+        raise BadInput("the checkpoint was not stored, as there is no file at $ACTORSCHED_CHECKPOINT")
     job_line.ask(caller.worker, StoreCheckpoint(caller.job, caller.attempt))
 
 

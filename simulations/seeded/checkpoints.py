@@ -58,11 +58,6 @@ class _Inotify:
         self._on_readable = None
 
 
-class _Places(Places):
-    def attempts(self) -> list[Attempt]:
-        return sorted(super().attempts())  # The order of a folder depends on the filesystem.
-
-
 class _Sender(CheckpointSender):
     def __init__(self, checkpoints: Checkpoints, running: Container[Attempt], worker: Worker) -> None:
         self.pid = cast(Any, checkpoints)
@@ -85,7 +80,7 @@ class _Sender(CheckpointSender):
 class Checkpoints:
     def __init__(self, worker: Worker, identity: Identity, running: Container[Attempt]) -> None:
         self._worker, self._loop = worker, worker.loop
-        self._places = _Places(worker.world.scratch(), worker.name)
+        self._places = Places(worker.world.scratch(), worker.name)
         self._owner = Owner(identity.id, identity.process, "cluster", is_watched=True)
         self.inotify: _Inotify = _Inotify()
         self.tracker: Tracker = Tracker(self._places, cast(Inotify, self.inotify))

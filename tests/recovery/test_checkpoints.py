@@ -6,11 +6,14 @@ import shlex
 import shutil
 import signal
 import stat
+import subprocess
 import sys
 
+import joblib
 import pytest
 
 import actorsched
+from actorsched.joblib import ActorschedBackend
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
 from actorsched.nodes.protocol.messages.work import CHECKPOINT
@@ -264,6 +267,54 @@ def test_a_call_goes_on_from_what_it_stored_before_its_worker_was_killed(running
         assert client.options(reuse=reuse).submit(abs, -1).result() == 1
         job = client.options(reuse=reuse).submit(call, worker_of(running.nodes[-1]).pid)
         assert job.result() == "vouched for"
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_the_items_of_a_chunk_or_of_a_batch_have_a_checkpoint_each(running, reuse):
+    def save(number):
+        path = actorsched.current_job().checkpoint
+        before = subprocess.getoutput(f"cat {FILE} 2>/dev/null")
+        with pytest.raises(actorsched.BadInput, match="there is no file"):
+            actorsched.checkpoint()
+        path.with_suffix(".new").write_text(str(number))
+        path.with_suffix(".new").replace(path)
+        return before, path.read_text()
+
+    expected = [("", str(it)) for it in range(4)]
+    with actorsched.Client() as client:
+        assert list(client.options(reuse=reuse).map(save, range(4), chunksize=3)) == expected
+        with joblib.parallel_config(backend=ActorschedBackend(client, reuse=reuse)):
+            assert joblib.Parallel(batch_size=3)(map(joblib.delayed(save), range(4))) == expected
+
+
+@pytest.mark.parametrize("ending", ["raises", "is killed", "tears it", "loses its worker", "is polled"])
+def test_in_the_next_attempt_only_the_item_that_saved_last_finds_a_checkpoint(cluster, ending):
+    cluster.distributor(*LONG_LEASE)
+    warden = cluster.worker(1, program=WITHOUT_INOTIFY if ending == "is polled" else ACTORSCHED)
+    worker, text = worker_of(warden).pid, "item 0\n" * 200_000  # It takes several reads.
+
+    def save(number):
+        path, attempt = actorsched.current_job().checkpoint, actorsched.current_job().attempt
+        before = path.read_text() if path.exists() else None
+        if (attempt, number) == (1, 1) and ending == "loses its worker":
+            os.kill(worker, signal.SIGSTOP)
+        if ending in ("raises", "is polled"):
+            path.write_text(f"{text}{number}")
+        else:
+            path.with_suffix(".new").write_text(f"{text}{number}")
+            path.with_suffix(".new").replace(path)
+        if (attempt, number) != (1, 1):
+            return before and (before[:-1] == text, before[-1])
+        if ending in ("raises", "is polled"):
+            raise OSError
+        if ending == "tears it":
+            actorsched.checkpoint()
+            path.write_text("ha")
+        os.kill(worker if ending == "loses its worker" else os.getpid(), signal.SIGKILL)
+        return signal.pause()
+
+    with actorsched.Client() as client:
+        assert list(client.options(retries=1).map(save, range(3), chunksize=3)) == [None, (True, "1"), None]
 
 
 def test_the_command_returns_only_once_the_distributor_has_the_file(cluster):

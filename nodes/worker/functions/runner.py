@@ -16,12 +16,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from actorsched.nodes.protocol import calls, limits
+from actorsched.nodes.protocol import batches, calls, limits
 from actorsched.nodes.worker.functions import outcome, wire
 from actorsched.nodes.worker.functions.edits import Edits
 from actorsched.nodes.worker.processes.subreaper import become_subreaper, has_children
 
-_VARIABLES = b"ACTORSCHED_JOB_ID", b"ACTORSCHED_ATTEMPT", b"ACTORSCHED_CHECKPOINT"
+_VARIABLES = b"ACTORSCHED_JOB_ID", b"ACTORSCHED_ATTEMPT", batches.VARIABLE
 _STALE_EXIT_SECONDS = 5
 _libc = ctypes.CDLL(None)
 _putenv, _fflush = _libc.putenv, _libc.fflush

@@ -219,6 +219,8 @@ class CheckpointSender(Actor):
         for attempt in [it for it in self._tracker.notes if it not in self._running]:
             self._forget(attempt)
             del self._tracker.notes[attempt]
+        for attempt in [it for it in self._tracker.places.items if it not in self._running]:
+            del self._tracker.places.items[attempt]
 
     def _forget(self, attempt: Attempt) -> None:
         problem = Unusable("the job has ended")

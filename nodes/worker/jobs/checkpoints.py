@@ -17,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from actorsched.nodes.protocol import batches
 from actorsched.nodes.protocol.messages.work import (
     LARGEST_CHECKPOINT,
     Attempt,
@@ -30,7 +31,8 @@ from actorsched.nodes.worker.warden.inotify import Inotify
 log = logging.getLogger("actorsched.worker")
 
 CHUNK, CHUNKS_AT_ONCE = 256 << 10, 4
-_NAME = re.compile(rb"checkpoint-([0-9a-f]{1,16})-(\d{1,19})")
+_NAME = re.compile(rb"checkpoint-([0-9a-f]{1,16})-(\d{1,19})(?:%b(\d{1,19}))?" % batches.ITEM)
+_NO_ITEM = -1
 
 
 class Stamp(NamedTuple):
@@ -88,16 +90,26 @@ class Places:
         self.notes = os.path.join(self.folder, b"notes")
         self.owner = os.path.join(self.notes, b"owner")
         self._prefix = os.path.join(self.folder, b"checkpoint-")
+        self.items: dict[Attempt, int] = {}  # For a batch, the latest item that is known to have saved.
 
     def of(self, attempt: Attempt) -> bytes:
+        if attempt in self.items:
+            return self._of_item(attempt, self.items[attempt])
         return self._prefix + b"%x-%d" % attempt
+
+    def look_up(self, attempt: Attempt) -> bytes:
+        """Like `of`, but it does not wait for the tracker to hear of a later item."""
+        return self._of_item(attempt, self.files().get(attempt, _NO_ITEM))
+
+    def _of_item(self, attempt: Attempt, item: int) -> bytes:
+        return self._prefix + b"%x-%d" % attempt + (b"" if item == _NO_ITEM else batches.ITEM + b"%d" % item)
 
     def note_of(self, attempt: Attempt) -> bytes:
         return os.path.join(self.notes, os.path.basename(self.of(attempt)))
 
-    def attempts(self) -> list[Attempt]:
-        """Those that have a file."""
-        return [attempt for name in _names(self.folder) if (attempt := _attempt_of(name))]
+    def files(self) -> dict[Attempt, int]:
+        """The attempts that have a file, each with the latest of its items that has one."""
+        return dict(sorted(owner for name in _names(self.folder) if (owner := _owner_of(name))))
 
     def read_owner(self) -> Owner | None:
         try:
@@ -108,7 +120,7 @@ class Places:
 
     def tidy(self, live: Iterable[Attempt]) -> None:
         """What a job keeps beside its checkpoint, such as a draft of it, has a name that starts the same."""
-        kept = tuple(os.path.basename(self.of(it)) for it in live)
+        kept = tuple(os.path.basename(self._of_item(it, _NO_ITEM)) for it in live)
         for folder in self.folder, self.notes:
             for name in _names(folder):
                 if name.startswith(b"checkpoint-") and not name.startswith(kept):
@@ -144,8 +156,8 @@ class Tracker:
         for changes in self.inotify.batches() if self.inotify else ():
             last: dict[Attempt, bool] = {}
             for name, is_rename in changes:
-                if attempt := _attempt_of(name):
-                    last[attempt] = is_rename
+                if (owner := _owner_of(name)) and self._follow(*owner):
+                    last[attempt := owner[0]] = is_rename
                     if not is_rename:
                         self.written.add(attempt)
             for attempt, is_rename in last.items():
@@ -160,7 +172,7 @@ class Tracker:
 
     def infer(self, was_watched: bool) -> None:
         """Judges the files that differ from their notes, for when inotify cannot tell what happened."""
-        for attempt in self.places.attempts():
+        for attempt in self._attempts():
             with contextlib.suppress(OSError):
                 status, note = os.stat(self.places.of(attempt)), self.notes.get(attempt)
                 if note is not None and note.stamp == Stamp.of(status):
@@ -181,7 +193,7 @@ class Tracker:
         return note
 
     def read_notes(self) -> None:
-        for attempt in self.places.attempts():
+        for attempt in self._attempts():
             with contextlib.suppress(OSError, ValueError, TypeError):
                 state, *numbers = os.readlink(self.places.note_of(attempt)).decode().split()
                 self.notes[attempt] = Note(State(state), Stamp(*(int(it, 16) for it in numbers)))
@@ -191,6 +203,21 @@ class Tracker:
         os.utime(fetched, (earlier := time.time() - 2, earlier))
         self.note(attempt, State.STORED, Stamp.of(os.stat(fetched)))
         os.rename(fetched, self.places.of(attempt))
+
+    def _attempts(self) -> list[Attempt]:
+        return [attempt for attempt, item in self.places.files().items() if self._follow(attempt, item)]
+
+    def _follow(self, attempt: Attempt, item: int) -> bool:
+        """Returns whether that file is the one that counts. Items run in order, so it is the latest's."""
+        if item > (followed := self.places.items.get(attempt, _NO_ITEM)):
+            if followed != _NO_ITEM:  # The job's own file stays, since a later item may be its owner.
+                note = self.places.note_of(attempt)
+                for path in self.places.of(attempt), note, note + b".link":
+                    with contextlib.suppress(OSError):
+                        os.unlink(path)
+            self.places.items[attempt] = item
+            self.notes.pop(attempt, None)
+        return item >= followed
 
     def _note_rename(self, attempt: Attempt, now: Stamp) -> None:
         """We keep a link, or its inode could come back two renames later and seem written in place."""
@@ -243,7 +270,8 @@ class Upload:
 
     def __init__(self, path: bytes, attempt: Attempt, stream: int) -> None:
         self.attempt, self.stream = attempt, stream
-        self._offset = 0
+        self._offset, self._header = 0, batches.header_for(path)
+        self._sent = 0
         try:
             self._descriptor: int | None = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         except FileNotFoundError:
@@ -254,7 +282,7 @@ class Upload:
         if not stat.S_ISREG(status.st_mode):
             self.close()
             raise Unusable("it is not a file")
-        if status.st_size > LARGEST_CHECKPOINT:
+        if len(self._header) + status.st_size > LARGEST_CHECKPOINT:
             self.close()
             raise Unusable(f"it is past the limit of {LARGEST_CHECKPOINT >> 20} MiB")
 
@@ -272,8 +300,9 @@ class Upload:
                 raise Changed
         except OSError as error:
             raise Unusable(f"it cannot be read: {error.strerror}") from None
-        self._offset += size
-        places = range(0, size, CHUNK)
+        data, begin = data if self._sent else self._header + data, self._sent
+        self._offset, self._sent = self._offset + size, begin + len(data)
+        places = range(0, len(data), CHUNK)
         return [Output(*self.attempt, self.stream, begin + at, data[at : at + CHUNK]) for at in places]
 
     @property
@@ -282,7 +311,7 @@ class Upload:
 
     def seal(self) -> Checkpointed:
         self.close()
-        return Checkpointed(*self.attempt, self.stream, self.stamp.size)
+        return Checkpointed(*self.attempt, self.stream, len(self._header) + self.stamp.size)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -297,5 +326,6 @@ def _names(folder: bytes) -> list[bytes]:
         return []
 
 
-def _attempt_of(name: bytes) -> Attempt | None:
-    return (int(found[1], 16), int(found[2])) if (found := _NAME.fullmatch(name)) else None
+def _owner_of(name: bytes) -> tuple[Attempt, int] | None:
+    found = _NAME.fullmatch(name)
+    return ((int(found[1], 16), int(found[2])), int(found[3] or _NO_ITEM)) if found else None
