@@ -221,6 +221,7 @@ def test_cancel_and_retry_and_kills_for_time_and_memory_go_on_from_the_last_rena
 
 
 SAVING_CHILD = f"trap 'echo saved > {FILE}; exit 1' TERM; echo > $SAID; {IDLE}"
+WRITING_CHILD = f"exec 3> {FILE}; echo ha >&3; echo > $SAID; while :; do echo ha >&3; done"
 
 
 @pytest.mark.parametrize(
@@ -233,8 +234,17 @@ SAVING_CHILD = f"trap 'echo saved > {FILE}; exit 1' TERM; echo > $SAID; {IDLE}"
             "nothing",
         ),
         (f"trap 'echo ha > {FILE}; kill -KILL $$' TERM; echo > $SAID; {IDLE}", "nothing"),
+        (f"trap 'echo saved > {FILE}; exit 143' TERM; echo > $SAID; {IDLE}", "saved"),
+        (f"trap : TERM; sh -c {shlex.quote(WRITING_CHILD)}; exit $?", "nothing"),
     ],
-    ids=["raises it again", "under a shell", "has no handler", "is killed"],
+    ids=[
+        "raises it again",
+        "under a shell",
+        "has no handler",
+        "is killed",
+        "exits 143",
+        "only its shell has",
+    ],
 )
 def test_a_file_that_a_handler_saves_in_place_counts_though_the_job_dies_by_the_signal(
     cluster, script, expected
@@ -249,6 +259,32 @@ def test_a_file_that_a_handler_saves_in_place_counts_though_the_job_dies_by_the_
     assert found(cluster, job) == expected
     reason = cluster.show(job)["attempts"][0]["reason"]
     assert ("not kept, as it was written in place" in reason) == (expected == "nothing")
+
+
+def test_an_exit_code_that_reports_a_death_by_a_signal_counts_as_that_death(running):
+    def torn(ending):
+        return submit(running, f"{rename('whole')}; {STORE}; echo ha > {FILE}; {ending}", "--retries", 1)
+
+    passing_on = "import subprocess, sys; sys.exit(subprocess.call('kill $$', shell=True))"
+    endings = [
+        "ulimit -c 0; sh -c 'kill -ABRT $$'; exit $?",
+        "sh -c 'kill $$'; exit $?",
+        "timeout 0.01 sleep 1000",
+        f"{sys.executable} -Sc {shlex.quote(passing_on)}",
+        "exit 255",
+    ]
+    assert [found(running, job) for job in list(map(torn, endings))] == ["whole"] * 4 + ["ha"]
+
+
+def test_what_a_handler_saves_before_it_exits_with_143_outlasts_the_kill_of_a_stray(running):
+    said = running.channel()
+    stray = f"(trap '' TERM; {said.say()}; {FOREVER}) &"
+    job = submit(running, f"trap 'echo saved > {FILE}; exit 143' TERM; {stray} wait", "--grace", "3s")
+    said.hear()
+    running.cli("cancel", job)
+    running.await_state(job, "cancelled")
+    running.cli("retry", job)
+    assert found(running, job) == "saved"
 
 
 @pytest.mark.parametrize("reuse", [False, True])

@@ -12,7 +12,7 @@ from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.core.events import Launch, NotLaunched, RanShort, Resume, Stop, Supplied, Wrote
 from actorsched.nodes.worker.functions.interpreter import CallEnded, Interpreter
-from actorsched.nodes.worker.jobs import checkpoints, ending, signal_handlers
+from actorsched.nodes.worker.jobs import checkpoints, ending, in_place
 from actorsched.nodes.worker.jobs.capture import Capture
 from actorsched.nodes.worker.jobs.checkpoint_sender import Finish
 from actorsched.nodes.worker.jobs.input_supplier import Supplier, Supplies
@@ -27,7 +27,7 @@ SEND_AFTER, SEND_TAIL_AFTER = 0.02, 1.0
 LINGER = 0.5  # For what a job leaves behind to end by itself, as the `tee` of `cmd > >(tee log)` does.
 BRIEF = 1.0  # A job that ran longer can afford a search for what it may have left behind.
 _PAUSING = signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT
-_CHILD_WAS_KILLED, _NEVER_ANSWERED = 128 + signal.SIGKILL, 126  # A shell's exit code, and a call's.
+_NEVER_ANSWERED = 126  # A call's exit code.
 
 
 class _Alarm(Enum):
@@ -50,8 +50,7 @@ class Job(Actor):
         self._send_due = self._sending = False
         self._stop: Stop | None = None  # If it decides the outcome.
         self._killing = False
-        self._may_heed = False  # It has a handler for the signal that it was stopped with.
-        self._checkpoint_when_stopped: checkpoints.Stamp | None = None
+        self._stop_signal: in_place.StopSignal | None = None
         self._sweep_pause, self._thaws_before = 0.005, site.warden.thaws
 
     async def init(self) -> None:
@@ -75,6 +74,8 @@ class Job(Actor):
                     return
                 now = time.monotonic()
                 self._ended, self._run_time = ended, now - self._began
+                if self._stop_signal is not None:
+                    self._stop_signal.at_exit = checkpoints.stamp(self._checkpoint())
                 if now < shutdown_signals.doubt_until and not self._stop:  # Its `Stop` may be about to come.
                     self.send_after(shutdown_signals.doubt_until - now, _Alarm.SETTLE)
                 else:
@@ -177,9 +178,9 @@ class Job(Actor):
     async def _warn(self, number: int) -> None:
         assert self._port is not None
         port, warden = self._port, self._site.warden
-        # What is still there of a program that has ended has outlived a signal from elsewhere.
-        self._may_heed = not port.running or signal_handlers.is_handled(port.os_pid, number)
-        self._checkpoint_when_stopped = checkpoints.stamp(self._launcher.checkpoints.of(self._attempt))
+        if self._stop is not None and self._stop_signal is None:
+            leader = port.os_pid if port.running else None
+            self._stop_signal = in_place.StopSignal(number, leader, self._checkpoint())
         spare_group = port.running
         port.kill(number)
         await self._signal_all(number, spare_group)
@@ -249,13 +250,14 @@ class Job(Actor):
         status = self._ended.status
         if isinstance(self._ended, CallEnded) and status == _NEVER_ANSWERED:
             return False
-        if status >= 0:
-            return status != _CHILD_WAS_KILLED
-        # A handler may save and then raise the signal again, or save while the shell above it dies.
-        if self._stop is None or status != -self._stop.signal or self._killing or not self._may_heed:
-            return False
-        stamp = checkpoints.stamp(self._launcher.checkpoints.of(self._attempt))
-        return stamp != self._checkpoint_when_stopped
+        if in_place.exited_by_itself(status):
+            return True
+        stop = self._stop_signal
+        return stop is not None and stop.has_saved(status, self._checkpoint(), self._killing)
+
+    def _checkpoint(self) -> bytes:
+        places, is_call = self._launcher.checkpoints, isinstance(self._port, Interpreter)
+        return places.look_up(self._attempt) if is_call else places.of(self._attempt)
 
     def _exit(self, how: Ended | NotLaunched) -> None:
         self._trees.remove(self._attempt)
