@@ -135,7 +135,8 @@ def _member(info: JobInfo) -> Json:
 
 def _spec(found: JobDetail, command: list[str]) -> Json:
     spec, usual = found.spec, fields(Options())
-    return fields(spec, "cwd", "output", "error") | {
+    paths = {"cwd": spec.cwd, "output": spec.output, "error": spec.error}
+    return {name: path and placeholders.plain(path) for name, path in paths.items()} | {
         "name": _cut(spec.name),
         "command": _cut(shlex.join(command)),
         "python": spec.function and spec.function.python,

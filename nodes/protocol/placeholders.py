@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import translate
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 
 from actorsched.nodes.protocol import ids, shell
@@ -13,8 +13,11 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.specs import Spec, Values
 
 SHELL = shell.SH
-# Joins the submitter's folder to a `--cwd` that begins with a placeholder, whose value may be absolute.
-RELATIVE_TO = "/./"
+# In a path, it ends the part that takes no placeholders, such as the submitter's folder. To the system it is
+# one slash. A `cwd` without it takes none at all, and an `output` or `error` takes them throughout.
+JOINT = "//.//"
+# Among a job's variables, it says that the name takes none either, as in the jobs that 0.1.0 has stored.
+PLAIN_NAME = "ACTORSCHED_PLAIN_NAME", "1"
 PARAMETER = "param "  # Before a column that the user named, which may be `index` or `line` too.
 _NUMBERS = frozenset({"index", "id", "attempt"})  # These are safe anywhere, even in arithmetic.
 
@@ -30,14 +33,10 @@ class CommandTemplate:
         self._argv = [_split(word, self._names, at in scripts) for at, word in enumerate(spec.argv)]
         self._env = [(name, _split(value, self._names)) for name, value in spec.env]
         self._variables = [(variable(name), name) for name in self._names if name != "command"]
-        self._name = _split(spec.name, self._names)
-        base, joint, rest = spec.cwd.partition(RELATIVE_TO + "{")
-        self._folder = [
-            _split(it, self._names) for it in ((base or "/", "{" + rest) if joint else (spec.cwd,))
-        ]
-        self._has_one_folder = not any(map(names_in, self._folder))
+        self._name = _split_name(spec, self._names)
+        self._folder = _split_path(spec.cwd, self._names if JOINT in spec.cwd else ())
         self.paths = [
-            None if path is None else _split(path, (*self._names, "id", "attempt"))
+            None if path is None else _split_path(path, (*self._names, "id", "attempt"))
             for path in (spec.output, spec.error)
         ]
 
@@ -52,9 +51,7 @@ class CommandTemplate:
         return fill(self._name, fields)
 
     def folder(self, fields: Mapping[str, str]) -> str:
-        if self._has_one_folder:
-            return self.spec.cwd
-        return posixpath.join(*[fill(parts, fields) for parts in self._folder])
+        return fill(self._folder, fields)
 
     def command(self, fields: Mapping[str, str], interpreter: tuple[str, str] = SHELL) -> list[str]:
         """`interpreter` is for the lines of `--commands`."""
@@ -97,7 +94,7 @@ def name_of(spec: Spec, job: int, values: Values) -> str:
 
 def varying_name(spec: Spec) -> Parts | None:
     """None if all members of an array have the same."""
-    parts = _split(spec.name, ("index", *spec.columns))
+    parts = _split_name(spec, ("index", *spec.columns))
     return parts if names_in(parts) else None
 
 
@@ -134,11 +131,31 @@ def named(spec: Spec, glob: str, jobs: range, values_of: Callable[[int], Values]
 
 
 def folder_of(spec: Spec, job: int, values: Values) -> str:
-    if "{" in spec.cwd:
+    if JOINT in spec.cwd:
         with contextlib.suppress(BadInput, ValueError, LookupError):
             it = template(spec, ids.is_member(job))
             return it.folder(it.fields(job, 1, values))
     return spec.cwd
+
+
+def under(folder: str, typed: str) -> str:
+    """Joins paths of which only the second takes placeholders."""
+    head = typed.partition("{")[0]
+    if not (slash := head.rfind("/") + 1):
+        return folder.rstrip("/") + JOINT + typed
+    # The `./` keeps a value from making the path absolute, as it may where the user began with it.
+    return posixpath.join(folder, typed[:slash]).rstrip("/") + JOINT + "./" + typed[slash:]
+
+
+def open_part(path: str) -> str:
+    """What follows its joint."""
+    return path.partition(JOINT)[2]
+
+
+def plain(path: str) -> str:
+    """Without its joint, as people write it."""
+    base, joint, rest = path.partition(JOINT)
+    return f"{base}/{rest.removeprefix('./')}" if joint else path
 
 
 def variable(name: str) -> str:
@@ -181,6 +198,20 @@ def _spellings(name: str) -> str:
         return re.escape(name)
     loosely = canonical(written).replace("_", "[-_ ]")
     return f"(?i:{re.escape(written)}|{loosely})" if loosely else re.escape(written)
+
+
+def _split_name(spec: Spec, names: tuple[str, ...]) -> Parts:
+    return [spec.name] if "{" not in spec.name or PLAIN_NAME in spec.env else _split(spec.name, names)
+
+
+def _split_path(path: str, names: tuple[str, ...]) -> Parts:
+    base, joint, rest = path.partition(JOINT)
+    if not joint:
+        return _split(path, names)
+    head, *others = _split(rest.removeprefix("./"), names)
+    if others and not head and rest.startswith("{"):
+        return [(others[0][0], partial(posixpath.join, base + "/")), *others[1:]]
+    return [f"{base}/{head}", *others]
 
 
 def _split(text: str, names: tuple[str, ...], is_script: bool = False) -> Parts:

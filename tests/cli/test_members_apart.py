@@ -67,6 +67,21 @@ def test_members_have_their_own_folders_in_a_snapshot(shared, tmp_path):
     )
 
 
+def test_braces_in_the_name_of_the_current_folder_are_no_placeholders(shared, tmp_path):
+    (here := tmp_path / "exp_{lr}_{id}").mkdir()
+    (here / "file").touch()
+    subprocess.run("git init -q && git add .", shell=True, cwd=here, check=True)
+    assert shared.cli("run", "--sweep", "lr=1", "--", "pwd", cwd=here).stdout == f"{here}\n"
+    options = "--sweep", "lr=1", "--snapshot", tmp_path / "copies", "--output", "o{lr}"
+    job = shared.cli("submit", *options, "--", "ls", cwd=here).stdout.strip()
+    shared.wait(job)
+    assert (here / "o1").read_text() == shared.ask("logs", job) == "file\n"
+    assert shared.show(job)["output"] == f"{here}/o{{lr}}"
+    (here / "w.dag").write_text("JOB a {\nshell = echo a\noutput = a.out\n}\n")
+    shared.cli("dag", "run", "w.dag", cwd=here)
+    assert (here / "a.out").read_text() == "a\n"
+
+
 def test_members_are_listed_and_picked_by_their_own_names(shared):
     def names(*filters):
         return [it["name"] for it in shared.json("jobs", *filters)]

@@ -9,15 +9,17 @@ import pytest
 from msgspec.structs import replace
 
 from actorsched import Client
-from actorsched.nodes.distributor.store import schema
+from actorsched.actors import codec
+from actorsched.nodes.distributor.store import records, schema
 from actorsched.nodes.distributor.store.damage import salvage
-from actorsched.nodes.distributor.store.formats import migration
+from actorsched.nodes.distributor.store.formats import format_1, migration
 from actorsched.nodes.distributor.store.store import Load
-from actorsched.nodes.protocol import calls, ids
+from actorsched.nodes.protocol import calls, ids, placeholders
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.cluster import Published, ReadPublished
 from actorsched.nodes.protocol.messages.requests import CountJobs, Retry, Submitted
 from actorsched.nodes.protocol.messages.work import Gone
+from actorsched.nodes.protocol.specs import Spec
 from actorsched.nodes.scheduling.events import Revive
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, Api, list_jobs, select, submission, unshared
@@ -210,3 +212,15 @@ def test_salvage_makes_todays_format_of_a_damaged_file_of_format_1(tmp_path, who
     kept = listing(tmp_path)
     assert [job >> 32 for job in whole.keys() - kept.keys()] == lost
     assert all(info == whole[job] for job, info in kept.items() if whole[job].state != "waiting")
+
+
+def test_braces_in_the_name_and_folder_of_an_old_array_stay_as_they_were():
+    name, cwd, member = "held-{index}", "/here/./{index}", 1 << ids.BITS | 1
+    options = codec.encode([1, None, 0, 0, False, None, 30.0, 15, None, 0.0, []])
+    stored = codec.encode([name, ["echo", "{index}"], cwd, [], "o{index}", None, [], None])
+    row = format_1.upgrade_row("submissions", (1, 0.0, name, b"", None, options, stored))
+    template = placeholders.template(spec := records.unpack(row[-1], Spec), True)
+    fields = template.fields(member, 1, ())
+    assert (template.name(fields), template.folder(fields)) == (name, cwd)
+    assert placeholders.varying_name(spec) is None
+    assert (template.command(fields), template.fill_paths(fields)) == (["echo", "1"], {1: "o1"})

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actorsched.client.submitting import environment, submission
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.specs import Spec
 
@@ -36,14 +37,22 @@ def test_a_filter_picks_just_the_members_whose_names_match(name, glob, values):
 @pytest.mark.parametrize(
     ("cwd", "line", "folder"),
     [
-        ("/here/./{line}/x", "a", "/here/a/x"),
-        ("/here/./{line}/x", "/a", "/a/x"),
-        ("/./{line}", "a", "/a"),
+        ("{line}/x", "a", "/here{line}/a/x"),
+        ("{line}/x", "/a", "/a/x"),
+        ("/{line}", "a", "/a"),
+        ("x{line}", "a", "/here{line}/xa"),
+        (None, "a", "/here{line}"),
+        ("x", "a", "/here{line}/x"),
+        ("~", "a", "/home{line}/"),
+        ("~/x{line}", "a", "/home{line}/xa"),
         ("/here/runs/{line}", "/a", "/here/runs//a"),
         ("/here/{other}/${line}", "a", "/here/{other}/${line}"),
     ],
 )
-def test_a_value_makes_the_folder_absolute_only_where_the_user_began_it(cwd, line, folder):
+def test_a_value_makes_the_folder_absolute_only_where_the_user_began_it(cwd, line, folder, monkeypatch):
+    monkeypatch.setattr(environment, "current_folder", lambda: b"/here{line}")
+    monkeypatch.setenv("HOME", "/home{line}")
+    cwd = submission.folder(cwd)
     assert placeholders.folder_of(Spec("n", ("true",), cwd, columns=("line",)), FIRST, (line,)) == folder
 
 

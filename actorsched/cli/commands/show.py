@@ -94,15 +94,15 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
         "members": members,
         "parameters": dict.fromkeys(placeholders.parameters(first.spec)),
         "command": list(first.spec.argv),
-        "cwd": first.spec.cwd,
+        "cwd": placeholders.plain(first.spec.cwd),
     }
 
 
 def _spec_fields(detail: JobDetail) -> dict[str, object]:
     spec = detail.spec
     return {
-        "output": spec.output,
-        "error": spec.error,
+        "output": spec.output and placeholders.plain(spec.output),
+        "error": spec.error and placeholders.plain(spec.error),
         "snapshot": dict(spec.env).get(SNAPSHOT),
         "python": spec.function and spec.function.python,
         **msgspec.structs.asdict(detail.options),
@@ -127,8 +127,8 @@ def _print_spec(detail: JobDetail, command: list[str], folder: str) -> None:
             ("folder", folder),
             ("snapshot", dict(detail.spec.env).get(SNAPSHOT)),
             ("options", " ".join(options) or None),
-            ("stdout", detail.spec.output),
-            ("stderr", detail.spec.error),
+            ("stdout", detail.spec.output and placeholders.plain(detail.spec.output)),
+            ("stderr", detail.spec.error and placeholders.plain(detail.spec.error)),
             ("submitted", display.moment(detail.submitted)),
         ]
     )

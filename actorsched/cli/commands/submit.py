@@ -64,6 +64,7 @@ def clone(job: str, command: tuple[str, ...], **options: Any) -> None:
     for stream in "output", "error":
         path = getattr(new.spec, stream)
         if given[stream] is None and path != getattr(prototype.submission.spec, stream):
+            path = placeholders.plain(path)
             complain(f"its --{stream} is {path}, so that it does not write over that of job {job}")
 
 

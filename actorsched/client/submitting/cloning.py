@@ -33,6 +33,9 @@ def build(prototype: Prototype, command: keywords.Command | None, given: Any) ->
         raise BadInput("--shell is for a new command, after --; a clone of a script is a script already")
     for name in given.keys() & {"after", "after_any"}:
         given[name] = [] if given[name] in ("", [""]) else given[name]  # That is how to wait for nothing.
+    if "name" in given:
+        kept = tuple(it for it in old.spec.env if it != placeholders.PLAIN_NAME)
+        old = replace(old, spec=replace(old.spec, env=kept))
     # This checks what is given, and reads it as for any job.
     asked = submission.for_function({k: v for k, v in given.items() if k not in submission.COMMANDS_ONLY})
     spec = replace(
@@ -65,7 +68,8 @@ def _apart(spec: Spec, old: Spec, stream: str) -> str | None:
     if placeholders.is_parameter("id", spec) or placeholders.is_parameter("id", old):
         raise BadInput(f"the clone could write over {path}; give it another --{stream}")
     stem, suffix = os.path.splitext(path)
-    return path if "{id}" in path.replace("${id}", "") else f"{stem}.{{id}}{suffix}"
+    typed = placeholders.open_part(path) or path
+    return path if "{id}" in typed.replace("${id}", "") else f"{stem}.{{id}}{suffix}"
 
 
 def _members(old: Submission, spec: Spec, given: Mapping[str, Any]) -> tuple[Members | None, tuple[str, ...]]:

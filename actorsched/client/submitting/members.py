@@ -47,7 +47,7 @@ def indices(members: Members) -> Iterator[int]:
 def mentioned(spec: Spec) -> set[str]:
     """The canonical names of what may be placeholders, or parameters' variables."""
     texts = *spec.argv, *(value for _, value in spec.env), spec.output or "", spec.error or ""
-    texts += spec.cwd, spec.name
+    texts += placeholders.open_part(spec.cwd), spec.name
     return {
         placeholders.canonical(it[1] or it[2]) for text in texts for it in re.finditer(_MENTION, text)
     } - {""}

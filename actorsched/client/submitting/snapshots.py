@@ -44,9 +44,7 @@ class Snapshot(NamedTuple):
 
     def apply(self, new: Submission, environment: bytes) -> Prepared:
         spec, scripts = new.spec, set(shell.script_positions(new.spec.argv))
-        base, joint, rest = spec.cwd.partition(placeholders.RELATIVE_TO + "{")
-        inside = os.path.relpath(os.path.realpath(_local(base)), _local(self.original))
-        folder = os.path.normpath(os.path.join(self.copy, _sent(inside))) + joint + rest
+        folder = self._folder_for(spec.cwd)
         for each in _folders(new, folder):
             if os.path.commonpath([self.copy, os.path.normpath(each)]) == self.copy:
                 os.makedirs(_local(each), exist_ok=True)  # It may have no tracked file.
@@ -82,6 +80,13 @@ class Snapshot(NamedTuple):
             if os.path.exists(to_os(os.path.join(was, word)))
             and not os.path.exists(to_os(os.path.join(here, word)))
         ]
+
+    def _folder_for(self, cwd: str) -> str:
+        base, joint, rest = cwd.partition(placeholders.JOINT)
+        inside = os.path.relpath(os.path.realpath(_local(base or "/")), _local(self.original))
+        if joint and inside.split(os.sep)[0] == os.pardir:  # The braces are in the repository's own name.
+            return self._folder_for(placeholders.plain(cwd))
+        return os.path.normpath(os.path.join(self.copy, _sent(inside))) + joint + rest
 
     def _twin(self, path: str, is_kind: Callable[[str], bool]) -> str | None:
         """The copy of an absolute path."""
@@ -149,8 +154,8 @@ def taken(new: Submission, environment: bytes, under: str) -> Iterator[tuple[Sna
 
 
 def _folders(new: Submission, cwd: str) -> set[str]:
-    if new.members is None or "{" not in cwd:
-        return {cwd}
+    if new.members is None or placeholders.JOINT not in cwd:
+        return {placeholders.plain(cwd)}
     spec, many = replace(new.spec, cwd=cwd), new.members
     return {placeholders.folder_of(spec, index, many.values(index)) for index in members.indices(many)}
 
@@ -161,8 +166,10 @@ def _anchored_paths(new: Submission) -> list[str | None]:
     template = placeholders.template(spec, new.members is not None)
     values = new.members.values(index) if new.members and spec.columns else ()
     first = template.fill_paths(template.fields(index, 1, values))
+    has_plain_braces = "{" in spec.cwd and placeholders.JOINT not in spec.cwd
+    join = placeholders.under if has_plain_braces else os.path.join
     return [
-        path if path is None or os.path.isabs(first[stream]) else os.path.join(spec.cwd, path)
+        path if path is None or os.path.isabs(first[stream]) else join(spec.cwd, path)
         for stream, path in enumerate((spec.output, spec.error), 1)
     ]
 

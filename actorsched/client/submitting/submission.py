@@ -34,7 +34,11 @@ _SCRIPT = re.compile(r"(?!-)(?:.*/)?([\w.-]+)")
 
 
 def snapshot_folder(given: Mapping[str, Any]) -> str | None:
-    return None if (under := given.get("snapshot")) is None else folder(_path(under, "--snapshot"))
+    return (
+        None
+        if (under := given.get("snapshot")) is None
+        else placeholders.plain(folder(_path(under, "--snapshot")))
+    )
 
 
 def build(command: Command | None, given: JobOptions) -> Submission:
@@ -169,17 +173,17 @@ def _program(path: str) -> tuple[str, bool]:
 
 
 def folder(cwd: Word | None) -> str:
+    """Only what the user typed takes placeholders, not the folder that it is relative to."""
     if cwd is not None and os.path.isabs(path := _path(cwd, "--cwd")):
-        return path
+        is_open = "{" in path and placeholders.JOINT not in path
+        return placeholders.under("/", path) if is_open else path
     try:
         here = _shared_text(environment.current_folder())
     except FileNotFoundError:
         raise BadInput("the current folder has been deleted; change to another, or give --cwd") from None
     if cwd is None:
         return here
-    if path.startswith("{"):
-        return here.rstrip("/") + placeholders.RELATIVE_TO + path
-    return os.path.join(here, path)
+    return placeholders.under(here, path) if "{" in path else os.path.join(here, path)
 
 
 def _variables(env: Mapping[str, Word | int | float]) -> tuple[tuple[str, str], ...]:
@@ -199,6 +203,9 @@ def _path(value: Word, option: str) -> str:
         raise BadInput(f"{option} is empty")
     if len(path) > LONGEST_PATH:
         raise BadInput(f"{option} is longer than the system's limit of {LONGEST_PATH:,} characters")
+    head, _, rest = path.partition("/")
+    if head.startswith("~") and "{" in (home := os.path.expanduser(head)) and home != head:
+        return placeholders.under(home, "./" * rest.startswith(("{", "/")) + rest)
     return os.path.expanduser(path)
 
 

@@ -17,7 +17,7 @@ from actorsched.dagman.submit_files import job, nodes, transfer
 from actorsched.dagman.submit_files.macros import Macros
 from actorsched.dagman.text import Mistake
 from actorsched.dagman.workflow import Role, Workflow
-from actorsched.nodes.protocol import thread_counts, umask
+from actorsched.nodes.protocol import placeholders, thread_counts, umask
 from actorsched.nodes.protocol.os_text import printable, to_os
 from actorsched.nodes.protocol.specs import LARGEST_COUNT, Options, Spec, Submission
 
@@ -150,12 +150,20 @@ class Preparer:
         env |= dict.fromkeys(("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD"), f"{scratch}.ad")
         env |= {"_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
         env["TMPDIR"] = scratch if len(scratch) <= LONGEST_TMPDIR else "/tmp"
-        output = job.path_of(macros, folder, "output", "stdout")
-        error = job.path_of(macros, folder, "error", "stderr")
+        output = _stream_path(macros, folder, "output", "stdout")
+        error = _stream_path(macros, folder, "error", "stderr")
         # With no `error`, stderr is kept as any job's is, so that a failure can still be explained.
         return Spec(
             name, argv, folder, tuple((env | job.environment(macros)).items()), output or os.devnull, error
         )
+
+
+def _stream_path(macros: Macros, folder: str, *names: str) -> str | None:
+    """Braces in the name of the job's folder are no placeholders."""
+    path = job.path_of(macros, folder, *names)
+    if path and "{" in folder and path.startswith(prefix := os.path.join(folder, "")):
+        return placeholders.under(folder, path.removeprefix(prefix))
+    return path
 
 
 def _write_once(path: str, content: str) -> None:

@@ -10,12 +10,13 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, convert, defstruct
+from msgspec.structs import replace
 
 from actorsched.actors import codec
 from actorsched.nodes.distributor.store import completeness, payloads, records, tables, tombstones
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS
 from actorsched.nodes.distributor.store.tables import Row
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, placeholders
 
 TABLES = """
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
@@ -138,7 +139,7 @@ def upgrade_row(table: str, old: Row) -> Row:
     row: Row = convert((old,), _HOLDERS[table], builtin_types=(bytes,)).row
     match table:
         case "submissions":  # `finish` corrects the counts.
-            return *row[:5], 1, 0, 0, _options(row[5]), _record(row[6], "spec", records.Spec)
+            return *row[:5], 1, 0, 0, _options(row[5]), _spec(row[2], row[6])
         case "jobs":
             first, last, step, state, *_, finished, options = row[:13]
             is_a_span = first >> ids.BITS == last >> ids.BITS and last in range(first, last + 1, step)
@@ -212,6 +213,15 @@ def _gaps_in_numbered_arrays(new: sqlite3.Connection) -> list[ids.Interval]:
         for (_, last), (first, _) in pairwise(new.execute(query))
         if last >> ids.BITS == first >> ids.BITS and first > last + 1
     ]
+
+
+def _spec(name: str, data: bytes) -> bytes:
+    """Names took no placeholders yet."""
+    record = _record(data, "spec", records.Spec)
+    if "{" not in name:
+        return record
+    spec = codec.decode(record, records.Spec)
+    return codec.encode(replace(spec, env=(*spec.env, placeholders.PLAIN_NAME)))
 
 
 @lru_cache(maxsize=256)
