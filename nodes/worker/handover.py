@@ -22,7 +22,9 @@ from actorsched.nodes.protocol.processes import is_alive, this_process
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.transport.https import Connection
 from actorsched.nodes.protocol.will_formats import Message
+from actorsched.nodes.worker.core.outbox import _size, _split
 from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, State, Tracker, Unusable, Upload
+from actorsched.nodes.worker.link_pace import Pace
 from actorsched.nodes.worker.warden import scratch
 from actorsched.nodes.worker.warden.inotify import Inotify
 
@@ -169,8 +171,19 @@ def _warden_address(worker: str) -> bytes:
 
 
 def _send(connection: Connection, messages: Iterable[Message]) -> None:
+    """Each piece that arrives renews the dead worker's lease, so none may take long."""
+    pace = Pace()
     for message in messages:
-        connection.ask(message, Done)
+        if isinstance(message, Gone):
+            connection.ask(message, Done)
+            continue
+        rest = message.items
+        while rest:
+            piece, rest = _split(rest, pace.piece_size)
+            connection.open()  # A handshake is no measure of a round trip.
+            with pace.round_trip() as moved:
+                connection.ask(Handover(message.worker, piece), Done)
+                moved(sum(map(_size, piece)))
 
 
 def _will_folders(locator: Locator) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Large arguments, and the results that calls need: kept for as long as that is, and no longer."""
 
 import os
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -8,8 +9,17 @@ from msgspec.structs import replace
 from actorsched.nodes.distributor.store import payloads as stored
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.payloads import PIECE, BlobPiece, Missing, Piece, PutBlobs, ReadBlob
+from actorsched.nodes.protocol.messages.payloads import (
+    PIECE,
+    BlobPiece,
+    Missing,
+    Piece,
+    PutBlobs,
+    ReadBlob,
+    ReadStream,
+)
 from actorsched.nodes.protocol.messages.requests import Done, Forget, Submit, Submitted, Verb
+from actorsched.nodes.protocol.messages.work import STDOUT
 from actorsched.nodes.protocol.specs import Function, Members
 from actorsched.nodes.scheduling.events import Vetted
 from actorsched.nodes.scheduling.records import Changes, SubmissionRow
@@ -49,6 +59,23 @@ async def test_a_blob_counts_only_when_whole_is_stored_once_and_goes_with_its_la
     api.change(Verb.CANCEL, 2)
     assert api.forget() == 1
     assert disk_use(cluster.folder) < PIECE // 4
+
+
+@pytest.mark.parametrize("limit", [70_001, PIECE // 4, 2 * PIECE])
+async def test_blobs_and_streams_come_whole_in_pieces_no_larger_than_asked_for(cluster, api, limit):
+    cluster.distributor()
+    cluster.worker(1)
+    (printed := cluster.root / "printed").write_bytes(DATA)
+    api.wait(job := api.submit(f"cat {printed}"))
+    async with api.websocket("/client") as client:
+        await call(client, PutBlobs(PIECES))
+    for request in partial(ReadBlob, NAME), partial(ReadStream, ids.parse(str(job))[1], 1, STDOUT):
+        data, piece = b"", Piece(b"", is_last=False)
+        while not piece.is_last:
+            piece = api.ask(request(len(data), limit), Piece)
+            assert 0 < len(piece.data) <= limit
+            data += piece.data
+        assert data == DATA
 
 
 def test_forget_spares_the_blob_of_a_submit_on_its_way_unless_that_never_comes(tmp_path, monkeypatch):

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import os
 import threading
+import zlib
 
 import pytest
 from msgspec.structs import replace
 
 from actorsched import Client
 from actorsched.nodes.protocol.transport.access import Locator
+from tests.worker.support import FOREVER, worker_of
 
 LEASE = 4
 SPEED = 40_000  # Bytes a second, each way.
@@ -60,7 +62,33 @@ def test_output_that_takes_longer_than_the_lease_arrives_and_so_does_another_out
     assert cluster.ask("logs", chatty) == "\0" * size
 
 
-def test_an_argument_that_takes_longer_than_the_lease_arrives(cluster, far):
-    argument = os.urandom(2 * LEASE * SPEED)
+def test_an_argument_that_takes_longer_than_the_lease_arrives_and_no_other_job_is_frozen(cluster, far):
+    said, gate = cluster.channel(), cluster.channel()
+    thawed = cluster.root / "thawed"
+    watch = f"trap 'touch {thawed}' CONT; {said.say()}; ({gate.wait}) & until wait; do :; done"
+    bystander = cluster.submit(watch)
+    said.hear()
+    argument = os.urandom(3 * LEASE * SPEED)
     with Client() as client:
-        assert client.submit(len, argument).result() == len(argument)
+        assert client.submit(zlib.crc32, argument).result() == zlib.crc32(argument)
+    gate.tell()
+    cluster.wait(bystander)
+    assert not thawed.exists()
+
+
+def test_a_warden_hands_in_a_checkpoint_that_takes_longer_than_the_lease(cluster, far):
+    said, gate = cluster.channel(), cluster.channel()
+    (saved := cluster.root / "saved").write_bytes(os.urandom(3 * LEASE * SPEED))
+    file = '"$ACTORSCHED_CHECKPOINT"'
+    job = cluster.submit(
+        f"[ $ACTORSCHED_ATTEMPT = 1 ] || exec cmp {saved} {file}; {said.say()}; {gate.wait}; "
+        f"cp {saved} {file}.new; mv {file}.new {file}; {said.say()}; {FOREVER}"
+    )
+    said.hear()
+    cluster.worker(1, name="near")
+    cluster.cli("drain", "far")
+    gate.tell()
+    said.hear()
+    worker_of(far).kill()
+    cluster.wait(job)
+    assert [it["outcome"] for it in cluster.show(job)["attempts"]] == ["lost", "succeeded"]

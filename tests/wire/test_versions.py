@@ -11,7 +11,7 @@ import pytest
 import actorsched
 from actorsched.actors import codec
 from actorsched.nodes.protocol import VERSION_HEADER
-from actorsched.nodes.protocol.messages import work
+from actorsched.nodes.protocol.messages import payloads, work
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.transport.access import Locator
 from tests.harness import DEADLINE
@@ -86,6 +86,9 @@ PINNED = [
     (["Evict", 7, 1, "why"], {"job": 7, "attempt": 1, "reason": "why"}),
     (["Retire", "why"], {"reason": "why"}),
     (["Farewell"], {}),
+    (["ReadBlob", "0" * 64, 1, 2], {"name": "0" * 64, "offset": 1, "limit": 2}),
+    (["ReadStream", 7, 1, 2, 3, 4], {"job": 7, "attempt": 1, "stream": 2, "offset": 3, "limit": 4}),
+    (["ReadResults", 7, 8, 1.0, 2], {"first": 7, "last": 8, "timeout": 1.0, "limit": 2}),
 ]
 
 
@@ -97,7 +100,7 @@ def begins_with(now, pinned):
 
 @pytest.mark.parametrize(("pinned", "meaning"), PINNED, ids=[it[0][0] for it in PINNED])
 def test_the_messages_that_see_a_job_out_keep_their_bytes(pinned, meaning):
-    kind = work.FromWorker | work.ToWorker | work.Item
+    kind = work.FromWorker | work.ToWorker | work.Item | payloads.Read
     message = codec.decode(codec.encode(pinned), kind)
     assert {name: getattr(message, name) for name in meaning} == meaning
     assert begins_with(codec.decode(codec.encode(message), list), pinned)

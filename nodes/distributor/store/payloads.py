@@ -13,6 +13,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.payloads import (
     PIECE,
+    RESULT_SIZE,
     BlobPiece,
     Piece,
     ReadBlob,
@@ -105,10 +106,12 @@ class Blobs:
                 self._unused.setdefault(name, []).append((rowid, size))
 
     def read(self, request: ReadBlob) -> Piece:
-        key = request.name, request.offset
+        skipped = request.offset % PIECE
+        key = request.name, request.offset - skipped
         for *_, size, data in tables.select(
             self._database, tables.BLOBS, "WHERE name = ? AND offset = ?", key
         ):
+            data = data[skipped : skipped + request.limit]
             return Piece(data, request.offset + len(data) >= size)
         raise BadInput("a large argument is no longer in the state file")
 
@@ -125,15 +128,17 @@ def delete_unsound_blobs(database: sqlite3.Connection) -> None:
 
 def read_stream(database: sqlite3.Connection, request: ReadStream) -> Piece:
     parts: list[bytes] = []
-    offset = request.offset
+    offset, end = request.offset, request.offset + request.limit
     for *_, begins, data in streams.Stream(database, request.job, request.attempt, request.stream).chunks(
         offset
     ):
-        if offset - request.offset >= PIECE:
+        if offset == end:
             return Piece(b"".join(parts), is_last=False)
         if begins > offset:
             raise BadInput(f"job {ids.show(request.job)} wrote more than is kept")
-        parts.append(data)
+        parts.append(data[: end - offset])
+        if offset + len(data) > end:
+            return Piece(b"".join(parts), is_last=False)
         offset += len(data)
     if not parts:
         queries.verify(database, Selection(((request.job, request.job),)))
@@ -146,7 +151,7 @@ def read_results(database: sqlite3.Connection, request: ReadResults, commit: int
         queries.verify(database, selection)
         raise BadInput(f"job {ids.show(gone[0])} has been forgotten, so its array's results are not whole")
     results: list[Result] = []
-    room, position = 2 * PIECE, None
+    room, position = request.limit, None
     for jobs, (finished, stored, reason, status, attempt, size, data) in queries.spans(
         database, selection, _RESULTS
     ):
@@ -157,7 +162,7 @@ def read_results(database: sqlite3.Connection, request: ReadResults, commit: int
         if size is None and attempt and state is State.SUCCEEDED:
             raise streams.Lost(jobs.start, RESULT, 0)
         results.append(Result(jobs.start, state, reason, status, attempt, finished, data if size else b""))
-        room -= 512 + (len(data) if data else 0)
+        room -= RESULT_SIZE + (len(data) if data else 0)
         if state is not State.SUCCEEDED:
             break
     if results:

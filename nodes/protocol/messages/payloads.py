@@ -11,6 +11,9 @@ from actorsched.nodes.protocol.messages.work import Message, Size, Stream
 from actorsched.nodes.protocol.specs import BlobName, JobId, Seconds, State
 
 PIECE = 1 << 20
+RESULT_SIZE = 512  # What a `Result` counts as, without its data.
+
+Limit = Annotated[int, Meta(ge=1, le=2 * PIECE)]  # The most bytes wanted. A slow link takes few at a time.
 
 
 class BlobPiece(Struct, frozen=True, array_like=True):
@@ -33,6 +36,7 @@ class Missing(Message, frozen=True):
 class ReadBlob(Message, frozen=True):
     name: BlobName
     offset: Size
+    limit: Limit = PIECE
 
 
 class ReadStream(Message, frozen=True):
@@ -40,6 +44,7 @@ class ReadStream(Message, frozen=True):
     attempt: Size
     stream: Stream
     offset: Size
+    limit: Limit = PIECE
 
 
 class Piece(Message, frozen=True):
@@ -53,6 +58,7 @@ class ReadResults(Message, frozen=True):
     first: JobId
     last: JobId
     timeout: Seconds = 0.0  # How long to wait if the first has not finished.
+    limit: Limit = 2 * PIECE  # The last result may reach beyond it.
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):

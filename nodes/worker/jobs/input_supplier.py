@@ -3,6 +3,7 @@
 import asyncio
 import marshal
 import os
+import weakref
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from actorsched.actors import Actor, CallFailed, Shutdown
 from actorsched.nodes.protocol import calls, ids
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON
 from actorsched.nodes.protocol.messages.payloads import (
+    RESULT_SIZE,
     Piece,
     Read,
     ReadBlob,
@@ -27,9 +29,13 @@ from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import BlobName, JobId, State
 from actorsched.nodes.worker.jobs import checkpoints, inputs
 from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES, CannotStart, Shortage
+from actorsched.nodes.worker.link_pace import Pace
 
 LOOK_FOR_ROOM_EVERY = 0.1
 TRIES_WITH_ROOM = 3  # A quota does not show in the free space.
+
+# All the suppliers of a worker share its link, and the answers to its heartbeats wait behind their pieces.
+_paces: weakref.WeakKeyDictionary[inputs.Inputs, Pace] = weakref.WeakKeyDictionary()
 
 
 class TidyCheckpoints(msgspec.Struct, frozen=True):
@@ -71,6 +77,7 @@ class Supplier(Actor):
     def __init__(self, supplies: Supplies, tracker: checkpoints.Tracker, worker_name: str) -> None:
         self._supplies, self._files, self._tracker = supplies, supplies.files, tracker
         self._worker_name = worker_name
+        self._pace = _paces.setdefault(supplies.files, Pace())
         self._has_checkpoint = self._has_waited = False
 
     async def init(self) -> None:
@@ -194,13 +201,23 @@ class Supplier(Actor):
     async def _ask(self, request: Read) -> Any:
         while True:
             try:
-                reply = await self.call("distributor", request, timeout=None)
+                limited = msgspec.structs.replace(request, limit=self._pace.piece_size)
+                with self._pace.round_trip() as moved:
+                    reply = await self.call("distributor", limited, timeout=None)
+                    moved(_size(reply))
             except CallFailed:  # The uplink is reconnecting.
+                self._pace.start_again()
                 await asyncio.sleep(0.2)
                 continue
             if isinstance(reply, Refused):
                 raise CannotStart(f"one of its inputs cannot be had: {reply.message}")
             return reply
+
+
+def _size(reply: object) -> int:
+    if isinstance(reply, Results):
+        return sum(RESULT_SIZE + len(it.data or b"") for it in reply.results)
+    return len(reply.data) if isinstance(reply, Piece) else 0
 
 
 def _check(blobs: object, results: object) -> None:
