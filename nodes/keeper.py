@@ -21,6 +21,7 @@ import msgspec
 from actorsched.actors import Actor, Child, Exit, Port, ProgramEnded, Shutdown, Strategy, Supervisor, System
 from actorsched.actors.spawning import open_pidfd
 from actorsched.nodes import daemon, programs
+from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.keeper_files import KEEPER_FILE, LOG_FILE, WORKER_HAS_LEFT, is_up
 from actorsched.nodes.protocol.processes import this_process
@@ -103,7 +104,7 @@ def run(folder: str, distributor: list[str], worker: list[str] | None, temporary
     with open(os.open(os.path.join(folder, KEEPER_FILE), os.O_RDWR | os.O_CREAT, 0o600), "wb", 0) as record:
         if not _claim(folder, record.fileno()):
             raise BadInput(f"{folder} is up already; `actorsched down` stops it")
-        record.write(msgspec.json.encode(this_process()).ljust(400))
+        _write_record(folder, record.fileno())
         try:
             # Not on uvloop, which a forked node could not start afresh.
             asyncio.run(_keep(folder, distributor, worker, temporary))
@@ -111,6 +112,18 @@ def run(folder: str, distributor: list[str], worker: list[str] | None, temporary
             record.truncate(0)
             if temporary:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_record(folder: str, record: int) -> None:
+    """On a full disk it draws on the reserve, since only a running distributor can `forget`."""
+    while True:
+        try:
+            os.pwrite(record, msgspec.json.encode(this_process()).ljust(400), 0)
+            return
+        except OSError as error:
+            if not atomic_files.make_room(folder, error):
+                path = os.path.join(folder, KEEPER_FILE)
+                raise ActorschedError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _ties_to_parent() -> list[int]:

@@ -72,6 +72,8 @@ class Keeper:
                 time.sleep(pause)
             said = self._said().splitlines()
         reasons = [line.removeprefix("actorsched: ") for line in said if line.startswith("actorsched: ")]
+        if not reasons and _is_full(self.folder):  # The log had no room for the reason.
+            reasons = [f"could not start, and the disk of {self.folder} is full; free a little space first"]
         error = ActorschedError(reasons[0] if reasons else "could not start:\n" + "\n".join(said[-20:]))
         error.exit_code = max(1, self.process.returncode)
         raise error
@@ -131,6 +133,12 @@ def bring_up(folder: str, arguments: list[str]) -> bool:
             log = os.path.join(folder, LOG_FILE)
             raise NoDistributor(f"{folder} was brought up, but its distributor does not answer; see {log}")
         time.sleep(POLL)
+    return False
+
+
+def _is_full(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        return not shutil.disk_usage(folder).free
     return False
 
 

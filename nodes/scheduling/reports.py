@@ -6,6 +6,8 @@ as long as no outcome waits behind them.
 
 from __future__ import annotations
 
+import math
+
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol import ids
@@ -28,9 +30,12 @@ from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.workers.fleet import Booking, Cut, Fleet, Worker
 
 MOST_KEPT_FREE, SHARE_KEPT_FREE = 256 << 20, 1 / 6  # Of the disk, whichever is less.
-ALWAYS_KEPT = 1 << 20  # Of each stream, while the disk is only nearly full.
+# While the disk is only nearly full, each stream gets a share of the room that is left, so that no number of
+# them can use it up. The last of the disk is for the queue itself, and for the streams' last words.
+LEFT_FOR_THE_QUEUE = 32 << 20
+LARGEST_SHARE, SHARE_OF_ROOM, SHARE_FOR_LAST_WORDS = 1 << 20, 1 / 128, 1 / 8192
 ON_A_FULL_DISK = 2 << 20  # Of all streams together. It comes out of the reserve.
-TAIL, TAIL_ON_A_FULL_DISK = 64 << 10, 1 << 10
+TAIL, LAST_WORDS = 64 << 10, 1 << 10
 
 
 class Reports:
@@ -39,7 +44,7 @@ class Reports:
     ) -> None:
         self._fleet, self._attempts, self._health, self._journal = fleet, attempts, health, journal
         self.disk_full, self.disk_low = disk_full, False
-        self._kept_free = 0.0
+        self._kept_free, self._free = 0.0, math.inf
         self._reserve = ON_A_FULL_DISK
 
     @property
@@ -49,7 +54,7 @@ class Reports:
     def see_disk(self, free: int, total: int | None = None) -> None:
         if total is not None:
             self._kept_free = min(MOST_KEPT_FREE, SHARE_KEPT_FREE * total)
-        self.disk_low = free < self._kept_free
+        self.disk_low, self._free = free < self._kept_free, free
 
     def on_report(self, worker: Worker, report: Report) -> None:
         if self.disk_full and report.is_bulky:
@@ -118,13 +123,22 @@ class Reports:
             cut = Cut(chunk.offset if chunk.head is None else chunk.head, cut.dropped if cut else 0)
             booking.cuts = {**(booking.cuts or {}), chunk.stream: cut}
         tail = cut.tail + chunk.data if cut.end == chunk.offset else chunk.data
-        cut.tail, cut.end = tail[-(TAIL_ON_A_FULL_DISK if self.disk_full else TAIL) :], end
+        tail = tail[-(LAST_WORDS if self.disk_full else min(TAIL, self._share())) :]
+        self._free -= len(tail) - len(cut.tail)
+        cut.tail, cut.end = tail, end
         return replace(chunk, offset=end - len(cut.tail), data=cut.tail, head=cut.head)
+
+    def _share(self) -> int:
+        """What one stream may keep of its head, and of its tail, on a disk that is nearly full."""
+        room = self._free - min(LEFT_FOR_THE_QUEUE, self._kept_free / 2)
+        last_words = min(LAST_WORDS, self._free * SHARE_FOR_LAST_WORDS)
+        return int(max(1, last_words, min(LARGEST_SHARE, room * SHARE_OF_ROOM)))
 
     def _has_room_for(self, chunk: Output) -> bool:
         if not self.disk_full:
-            return chunk.offset + len(chunk.data) <= ALWAYS_KEPT
-        if has_room := len(chunk.data) <= self._reserve:
+            if has_room := chunk.offset + len(chunk.data) <= self._share():
+                self._free -= len(chunk.data)  # Many may come before the disk is next measured.
+        elif has_room := len(chunk.data) <= self._reserve:
             self._reserve -= len(chunk.data)
         return has_room
 

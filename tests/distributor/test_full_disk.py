@@ -12,7 +12,7 @@ from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.payloads import PutBlobs
 from actorsched.nodes.protocol.messages.requests import Done, Verb
 from tests.distributor.support import HEARTBEAT, Api, blob_pieces, call, frame, hello, receive, stop, unshared
-from tests.harness import require_program, until
+from tests.harness import ACTORSCHED, require_program, until
 
 MB = 1 << 20
 # It looks for room sooner than after the usual five seconds.
@@ -41,6 +41,11 @@ class SmallDisk:
 
     def distributor(self):
         return self._cluster.distributor("--dir", self._inside, program=self._enter + IMPATIENT)
+
+    def up(self):
+        arguments = "up", "--dir", self._inside, "--host", "127.0.0.1", "--slots", 1
+        process = self._cluster.spawn(*arguments, program=[*self._enter, *ACTORSCHED])
+        return process.communicate()[1], process.returncode
 
     def fill(self):
         """Not only until a write fails: the distributor's look for room takes some, and gives it back."""
@@ -117,10 +122,38 @@ def test_a_jobs_output_is_cut_before_it_fills_the_disk(cluster, disk):
     api.wait(chatty)
     logs = cluster.cli("logs", chatty, code=1)
     assert (logs.stdout[:5], logs.stdout[-5:]) == ("head\n", "tail\n") and len(logs.stdout) > 20 * MB
+    assert "disk had room for" in logs.stderr
     assert cluster.show(chatty)["attempts"][0]["dropped"] == 100 * MB + 10 - len(logs.stdout)
     assert api.forget(chatty) == 1
     until(lambda: cluster.json("status")["disk"] == "ok", "the disk to have room")
     assert "the disk is full" not in node.log
+
+
+def test_the_output_of_many_jobs_does_not_fill_the_disk_either(cluster, disk):
+    node = disk.distributor()
+    cluster.worker(2)
+    job = cluster.submit("head -c 900000 /dev/zero; echo end", "--array", "1-300")
+    until(lambda: disk.api.counts() == {"succeeded": 300} or "disk is full" in node.log, "the jobs to end")
+    assert "disk is full" not in node.log
+    assert cluster.cli("logs", f"{job}.300", code=1).stdout.endswith("end\n")
+
+
+def test_up_starts_on_a_full_disk_so_that_jobs_can_be_forgotten(cluster, disk):
+    try:
+        assert disk.up() == ("", 0)
+        disk.api.wait(job := disk.api.submit(f"head -c {10 * MB} /dev/zero"))
+        cluster.cli("down")
+        disk.fill()
+        assert disk.up() == ("", 0)
+        assert disk.api.forget(job) == 1
+    finally:
+        cluster.cli("down")
+
+
+def test_up_says_so_if_the_disk_is_too_full_even_for_its_log(disk):
+    disk.fill()
+    complaint, status = disk.up()
+    assert status and "is full; free a little space" in complaint
 
 
 def test_on_a_full_disk_a_job_that_prints_without_end_can_be_cancelled_and_forgotten(cluster, disk):

@@ -75,8 +75,8 @@ def noting_gaps(chunks: Iterable[Output], from_start: bool, gaps: list[int]) -> 
         if missing := chunk.offset - offsets.get(chunk.stream, 0 if from_start else chunk.offset):
             gaps.append(missing)
             complain(
-                f"{missing:,} bytes of job {ids.show(job)} are left out here, as only 1 GiB and the tail are "
-                "kept; --output FILE has no limit"
+                f"{missing:,} bytes of job {ids.show(job)} are left out here, as they were past what the "
+                "distributor's disk had room for, or past 1 GiB; --output FILE has no limit"
             )
         offsets[chunk.stream] = chunk.offset + len(chunk.data)
         yield chunk
