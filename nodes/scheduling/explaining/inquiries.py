@@ -16,12 +16,19 @@ BOOKINGS_LOOKED_AT = 10_000
 Inquiry = Explain | WhyUnfinished | ListUnfinished | FindWorker
 
 
-def answer(inquiry: Inquiry, table: Table, fleet: Fleet, dependencies: Dependencies, now: float) -> object:
+def answer(
+    inquiry: Inquiry,
+    table: Table,
+    fleet: Fleet,
+    dependencies: Dependencies,
+    now: float,
+    disk_full: bool = False,
+) -> object:
     match inquiry:
         case Explain(jobs):
             return obstacles.explain(jobs, table, fleet, dependencies, now)
         case WhyUnfinished(job):
-            return standing(job, table, fleet, dependencies, now)
+            return standing(job, table, fleet, dependencies, now, disk_full)
         case ListUnfinished(limit):
             return _unfinished(limit, table, fleet)
         case FindWorker(name):

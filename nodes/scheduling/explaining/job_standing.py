@@ -20,21 +20,23 @@ from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
 LONGEST_CHAIN = MOST_COUNTED = 10_000
 
 
-def standing(job_id: int, table: Table, fleet: Fleet, dependencies: Dependencies, now: float) -> Standing:
+def standing(
+    job_id: int, table: Table, fleet: Fleet, dependencies: Dependencies, now: float, disk_full: bool
+) -> Standing:
     """For a job that waits for others, it is that of the first in the chain which does not."""
     chain = [job_id]
     while (job := table.find(chain[-1])) and job.state is State.WAITING and len(chain) < LONGEST_CHAIN:
         if (awaited := dependencies.awaited_by(job.submission)) is None:
             break
         chain.append(awaited)
-    text, command, needs = _of(chain[-1], job, table, fleet, now)
+    text, command, needs = _of(chain[-1], job, table, fleet, now, disk_full)
     return Standing(chain[1] if len(chain) > 1 else None, chain[-1], text, command, needs)
 
 
 _Words = tuple[str, str, Wants]
 
 
-def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float) -> _Words:
+def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float, disk_full: bool) -> _Words:
     name = ids.show(job_id)
     if job is None:
         return "has just finished", f"why {name}", "time"
@@ -48,6 +50,8 @@ def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float) ->
     if job.state in WITH_A_WORKER:
         assert job.worker is not None
         return _with_a_worker(name, job, fleet.workers[job.worker])
+    if disk_full:
+        return "is queued, but the distributor's disk is full, so no job starts", "status", "time"
     if job.intent is Intent.FAIL:
         text = f"is set aside for a moment: {obstacles.held_back(job, fleet)}"
         return _with_pause((text, "workers", "time"), [fleet.workers[job.worker or ""]])
