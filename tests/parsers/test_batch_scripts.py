@@ -78,6 +78,35 @@ def test_only_the_directives_that_slurm_reads_count(folder, text, expected):
     assert is_refused(["bash", "other"]) == is_refused(text, shell=True) == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("bash ~/job.sbatch", True),
+        ("$PWD/job.sbatch", True),
+        ('bash "${HOME}/sub/my job"', True),
+        ("$(pwd)/job.sbatch", True),
+        ("cd $HOME/bin; $PWD/installed", True),
+        ("cd /; cd; ./job.sbatch", True),
+        ("export A=~/bin; B=$A/installed; bash $B", True),
+        ("bash $GIVEN", True),
+        ("bash '$GIVEN'; bash \\$GIVEN; bash '~'/job.sbatch", False),
+        ("bash ${UNKNOWN}job.sbatch", False),
+        ("cd /; $PWD/job.sbatch", False),
+        ('A=\'sh -c "$A"\'; sh -c "$A"', False),
+        ("A=aa; " + "A=$A$A; " * 60 + "$A", False),
+    ],
+)
+def test_paths_are_expanded_as_the_shell_will(folder, monkeypatch, line, expected):
+    monkeypatch.setenv("HOME", str(folder))
+    env = {"GIVEN": "job.sbatch"}
+    assert is_refused(line, shell=True, env=env) == is_refused(None, commands=[line], env=env) == expected
+
+
+def test_each_members_own_folder_and_variables_are_followed():
+    assert is_refused(["./my job"], cwd="{line}", each_line=["bin", "sub"])
+    assert is_refused("bash $ACTORSCHED_LINE", shell=True, each_line=["job.sbatch"])
+
+
 def test_the_refusal_names_the_line_and_the_options_to_use():
     with pytest.raises(BadInput, match=r"^\./job.sbatch, line 4, .* with --slots, --memory; then add --env"):
         submission.build(["./job.sbatch"], {})

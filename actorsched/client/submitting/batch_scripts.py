@@ -3,7 +3,7 @@
 import os
 import posix
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import dropwhile, islice
 from time import monotonic
@@ -16,16 +16,22 @@ from actorsched.nodes.protocol.specs import Members, Spec
 
 IGNORE = b"ACTORSCHED_IGNORE_SBATCH"
 MEMBERS_LOOKED_AT, BYTES_LOOKED_AT = 1000, 1 << 16
+DEEPEST = 3  # Shells in shells. A variable can hold a command that runs that variable again.
+LONGEST_WORD = 4096  # No path is longer.
+
+Variables = tuple[tuple[str, str], ...]  # On top of ours.
 
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "source", "."})
 _INTERPRETERS = _SHELLS | {"python", "Rscript", "julia", "perl"}
 _WRAPPERS = frozenset({"env", "exec", "nice", "nohup", "stdbuf", "time", "timeout", "do", "then", "else"})
 _ASSIGNMENT = re.compile(r"\w+=[^(`]*$")  # In `id=$(sbatch job)`, the next word is not a command.
 _WRAPPER_ARGUMENT = re.compile(rf"-|{_ASSIGNMENT.pattern}|[0-9.]+[smhd]?$")
+_TILDE = re.compile(r"~[\w.-]*")
 _TAKE_A_VALUE = "o", "-W", "-X"  # As in `bash -eo pipefail` and `python -W ignore`.
 _SHELL_WORD = r"""(?:[^\s;&|<>'"\\]++|'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.)++"""
 _SHELL_TOKEN = re.compile(rf"#[^\n]*|\\\n|[0-9]?>[>&]?\s*{_SHELL_WORD}|([;&|\n]|<<)|({_SHELL_WORD})", re.S)
-_QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", re.S)
+_VARIABLE = re.compile(r"\\(.)|\$(\w+)|\$\{(\w+)\}|(\$\(pwd\)|`pwd`)", re.S)
+_QUOTED_OR_VARIABLE = re.compile(rf"""{_VARIABLE.pattern}|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.S)
 
 # Slurm takes directives from the first column, until a line that is neither blank nor a comment.
 _HEADER = re.compile(r"(?:\s*+#[^\n]*+)*+")
@@ -51,8 +57,14 @@ def refuse(spec: Spec, many: Members | None) -> None:
         return
     path = _variable(b"PATH", spec)
     second = int(monotonic())
-    for argv in _commands_of_members(spec, many) if many and spec.columns else (spec.argv,):
-        _check_command(argv, spec.cwd, path, second)
+    if many is None:
+        _check_command(spec.argv, placeholders.plain(spec.cwd), path, second, spec.env)
+        return
+    template = placeholders.template(spec, True)
+    for index in islice(members.indices(many), MEMBERS_LOOKED_AT):
+        fields = template.fields(index, 1, many.values(index) if spec.columns else ())
+        env = tuple(template.variables(fields).items())
+        _check_command(template.command(fields), template.folder(fields), path, second, env)
 
 
 def _variable(name: bytes, spec: Spec) -> bytes:
@@ -62,23 +74,20 @@ def _variable(name: bytes, spec: Spec) -> bytes:
     return posix.environ.get(name, b"")
 
 
-def _commands_of_members(spec: Spec, many: Members) -> Iterator[Sequence[str]]:
-    template = placeholders.template(spec, True)
-    for index in islice(members.indices(many), MEMBERS_LOOKED_AT):
-        yield template.command(template.fields(index, 1, many.values(index)))
-
-
-def _check_command(argv: Sequence[str], cwd: str, path: bytes, second: int) -> None:
+def _check_command(
+    argv: Sequence[str], cwd: str, path: bytes, second: int, env: Variables, depth: int = 0
+) -> None:
     if (name := _base_name(argv[0])) in _WRAPPERS:
         if command := list(dropwhile(_is_part_of_wrapper, argv)):
-            _check_command(command, cwd, path, second)
+            _check_command(command, cwd, path, second, env, depth)
     elif name in _INTERPRETERS:
         flags, script = _flags_and_script(argv)
         if name not in _SHELLS:
             if flags.isdisjoint("cem"):  # With these, the word is code or a module's name.
                 _check_file(script, cwd, b"", second)
         elif "c" in flags:
-            _check_shell_text(script, cwd, path, second)
+            if depth < DEEPEST:
+                _check_shell_text(script, cwd, path, second, env, depth + 1)
         elif "n" not in flags:  # That only checks the syntax.
             _check_file(script, cwd, b":" + path, second)
     else:
@@ -102,22 +111,48 @@ def _flags_and_script(argv: Sequence[str]) -> tuple[set[str], str]:
     return flags, ""
 
 
-def _check_shell_text(text: str, cwd: str, path: bytes, second: int) -> None:
-    """It follows plain commands, and expands nothing."""
+def _check_shell_text(text: str, cwd: str, path: bytes, second: int, env: Variables, depth: int) -> None:
+    """It follows plain commands, `cd` and assignments, and runs nothing."""
     if "#SBATCH" in text:
         _check_script(text, "the command")
     argv: list[str] = []
+    variables = dict(env, PWD=cwd)
     for separator, word in _SHELL_TOKEN.findall(text[:BYTES_LOOKED_AT] + "\n"):
-        if word and (argv or not _ASSIGNMENT.match(word)):
-            argv.append(_QUOTED.sub(lambda match: match[match.lastindex or 0], word.strip("()")))
+        if word and argv in ([], ["export"]) and _ASSIGNMENT.match(word):
+            name, _, value = word.partition("=")
+            variables[name] = _expanded(value, variables)
+        elif word:
+            argv.append(_expanded(word.strip("()"), variables))
         elif separator == "<<":  # The lines of a here-document are not commands.
             return
         elif separator and argv:
             if argv[0] == "cd":
-                cwd = os.path.join(cwd, os.path.expanduser(argv[-1] if argv[1:] else "~"))
+                folder = argv[-1] if argv[1:] else _expanded("~", variables)
+                variables["PWD"] = cwd = os.path.join(cwd, folder)[:LONGEST_WORD]
             else:
-                _check_command(argv, cwd, path, second)
+                _check_command(argv, cwd, path, second, tuple(variables.items()), depth)
             argv = []
+
+
+def _expanded(word: str, variables: Mapping[str, str]) -> str:
+    """Without its quotes, and with `~` and the variables that are known here filled in."""
+
+    def value_of(match: re.Match[str]) -> str:
+        match match.lastindex:
+            case 2 | 3 | 4:
+                name = match[2] or match[3] or "PWD"
+                return variables[name] if name in variables else os.environ.get(name, match[0])
+            case 6:
+                return _VARIABLE.sub(value_of, match[6])
+        return match[match.lastindex or 0]
+
+    head, slash, rest = word.partition("/")
+    home = ""
+    if _TILDE.fullmatch(head):
+        home, word = (head == "~" and variables.get("HOME")) or os.path.expanduser(head), slash + rest
+    expanded = home + _QUOTED_OR_VARIABLE.sub(value_of, word)
+    # Assignments can double a value again and again.
+    return expanded[: max(len(word), LONGEST_WORD)]
 
 
 @lru_cache(maxsize=64)
