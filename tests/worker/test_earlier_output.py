@@ -108,3 +108,20 @@ def test_the_late_launch_of_a_stalled_worker_moves_nothing(cluster):
     attempts = [it["attempt"] for it in cluster.show(job)["attempts"] if it["outcome"] != "lost"]
     assert [cluster.ask("logs", job, "--attempt", it)[:5] for it in attempts] == ["stall", "other"]
     assert (cluster.work / "o").stat().st_size == size
+
+
+def test_a_path_that_names_a_stream_is_the_jobs_own_or_is_refused(shared, tmp_path):
+    script, out = "echo out; echo err >&2", tmp_path / "o"
+    done = shared.cli("run", "--output", "/dev/stdout", "--error", "/proc/self/fd/2", "--shell", script)
+    assert (done.stdout, done.stderr) == ("out\n", "err\n")
+    shared.wait(shared.submit(script, "--output", out, "--error", "/dev/fd/1"))
+    assert out.read_text() == "out\nerr\n"
+    for option in "--error=/dev/stdout", "--output=/dev/stderr", "--output=/dev/fd/63":
+        assert "is a stream of whichever process" in refused(shared, "submit", option, "true")
+
+
+@pytest.mark.parametrize("target", ["/dev/stdout", "/dev/fd/2"])
+def test_a_link_to_a_stream_does_not_reach_the_workers_log(shared, tmp_path, target):
+    (link := tmp_path / "link").symlink_to(target)
+    shared.wait(job := shared.submit("true", "--error", link), code=1)
+    assert "a stream of the worker's own" in shared.show(job)["reason"]

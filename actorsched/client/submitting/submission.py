@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from actorsched.client.submitting import batch_scripts, environment, lines, members
+from actorsched.client.submitting import batch_scripts, environment, lines, members, own_streams
 from actorsched.client.submitting.keywords import Command, JobOptions, Jobs, Word, scheduling_options
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput, quoted
@@ -80,13 +80,18 @@ def _checked(given: JobOptions) -> dict[str, Any]:
 
 def _build(given: JobOptions, changed: dict[str, Any] | None, argv: tuple[str, ...]) -> Submission:
     """It is called for each of a million jobs, so an option that is not given costs next to nothing."""
+    output = None if (typed := given.get("output")) is None else _path(typed, "--output")
+    error = None if (typed := given.get("error")) is None else _path(typed, "--error")
+    if output or error:
+        output, error = own_streams.resolved(output, error)
+        own_streams.refuse(output, error)
     spec = Spec(
         _name(given, argv),
         argv,
         folder(given.get("cwd")),
         _variables(env) if (env := given.get("env")) else (),
-        None if (output := given.get("output")) is None else _path(output, "--output"),
-        None if (error := given.get("error")) is None else _path(error, "--error"),
+        output,
+        error,
     )
     many = None
     if given and (option := members.chosen(given)):

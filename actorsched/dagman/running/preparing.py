@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from actorsched.actors import codec
-from actorsched.client.submitting import environment, submission
+from actorsched.client.submitting import environment, own_streams, submission
 from actorsched.dagman import starter
 from actorsched.dagman.running.context import Context
 from actorsched.dagman.settings import Request
@@ -150,12 +150,10 @@ class Preparer:
         env |= dict.fromkeys(("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD"), f"{scratch}.ad")
         env |= {"_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
         env["TMPDIR"] = scratch if len(scratch) <= LONGEST_TMPDIR else "/tmp"
-        output = _stream_path(macros, folder, "output", "stdout")
-        error = _stream_path(macros, folder, "error", "stderr")
+        output = _stream_path(macros, folder, "output", "stdout") or os.devnull
+        output, error = own_streams.resolved(output, _stream_path(macros, folder, "error", "stderr"))
         # With no `error`, stderr is kept as any job's is, so that a failure can still be explained.
-        return Spec(
-            name, argv, folder, tuple((env | job.environment(macros)).items()), output or os.devnull, error
-        )
+        return Spec(name, argv, folder, tuple((env | job.environment(macros)).items()), output, error)
 
 
 def _stream_path(macros: Macros, folder: str, *names: str) -> str | None:

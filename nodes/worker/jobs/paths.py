@@ -16,6 +16,7 @@ from actorsched.nodes.worker.jobs.variables import Temporaries, Variables
 from actorsched.nodes.worker.warden.launch_gate import Gate
 
 _LONGEST_FIRST_LINE = 256  # What the kernel reads of a script.
+_MOST_LINKS = 40  # What the kernel follows.
 _INTERPRETER = re.compile(rb"#![ \t]*(\S+)")
 _THROUGH_ENV = re.compile(rb"#![ \t]*\S*/env[ \t]+(?:-S[ \t]+)?(\w[\w.+-]*)(?:[ \t\n]|$)")
 
@@ -74,6 +75,9 @@ class Paths:
         for stream, path in paths.items():
             if (key := os.path.abspath(path)) not in opened:
                 try:
+                    if _leads_to_a_descriptor(to_os(key)):
+                        reason = f"cannot write to {path}: it leads to a stream of the worker's own"
+                        raise CannotStart(reason, hopeless=True)
                     is_reused = template.is_reused(stream)
                     opened[key] = output_files.open_for(start, to_os(path), is_reused, self._gate, cleanup)
                 except OSError as error:
@@ -117,6 +121,18 @@ def _search(folder: bytes, program: bytes, path_entry: bytes) -> Generator[bytes
         if _is_program(path):  # What comes later on the PATH may hang, and does not concern the job.
             return path
     return None
+
+
+def _leads_to_a_descriptor(path: bytes) -> bool:
+    """As /dev/stdout does. Opening that would empty the worker's own log."""
+    for _ in range(_MOST_LINKS):
+        if not os.path.islink(path):
+            break
+        folder = os.path.realpath(os.path.dirname(path))
+        if folder.startswith(os.path.realpath(b"/proc/self") + b"/") and folder.endswith(b"/fd"):
+            return True
+        path = os.path.join(folder, os.readlink(path))
+    return False
 
 
 def _is_program(path: bytes) -> bool:
