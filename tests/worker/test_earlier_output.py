@@ -125,3 +125,21 @@ def test_a_link_to_a_stream_does_not_reach_the_workers_log(shared, tmp_path, tar
     (link := tmp_path / "link").symlink_to(target)
     shared.wait(job := shared.submit("true", "--error", link), code=1)
     assert "a stream of the worker's own" in shared.show(job)["reason"]
+
+
+@pytest.mark.parametrize("checkpoint", [":", "echo 1 > $ACTORSCHED_CHECKPOINT"])
+def test_what_another_job_wrote_to_the_path_is_not_kept_as_an_earlier_attempts(shared, tmp_path, checkpoint):
+    try:
+        os.setxattr(tmp_path, "user.test", b"")
+    except OSError:
+        pytest.skip("this filesystem has no extended attributes")
+    script, option = f"echo $ACTORSCHED_ATTEMPT; {checkpoint}; false", f"--output={tmp_path}/o"
+    shared.wait(job := shared.submit(script, option, "--retries=1"), code=1)
+    shared.wait(shared.submit("echo other", option))
+    shared.ask("retry", job, "--retries=0")
+    shared.wait(job, code=1)
+    assert "has written over" in refused(shared, "logs", job, "--attempt", 2)
+    if checkpoint == ":":
+        assert [shared.ask("logs", job, "--attempt", it) for it in (1, 3)] == ["1\n", "3\n"]
+    else:
+        assert "has written over" in refused(shared, "logs", job, "--attempt", 1)

@@ -9,6 +9,7 @@ import logging
 import os
 import shutil
 import stat
+from itertools import takewhile
 
 from actorsched.nodes.protocol import earlier_output, ids
 from actorsched.nodes.protocol.earlier_output import CONTENT, OFFSET
@@ -19,6 +20,8 @@ log = logging.getLogger("actorsched.worker")
 
 # A copy leaves the file itself in place, with its owner, its links and whoever follows it. But it takes time.
 LARGEST_COPY = 4 << 20
+# An extended attribute with the id of the job that last opened the file. Not every filesystem has them.
+_WRITER = "user.actorsched.job"
 # Without O_NONBLOCK, a FIFO that nobody reads would hang the worker.
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -40,6 +43,9 @@ def open_for(start: Start, path: bytes, is_reused: bool, gate: Gate, cleanup: co
             os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
     elif status.st_size and not start.checkpoint:
         gate.truncate(descriptor)
+    if stat.S_ISREG(status.st_mode):
+        with contextlib.suppress(OSError):
+            os.setxattr(_gated(descriptor, gate), _WRITER, ids.show(start.job).encode())
     os.set_blocking(descriptor, True)
     return descriptor
 
@@ -53,7 +59,7 @@ def _record(start: Start, path: bytes, status: os.stat_result, gate: Gate) -> bo
         return False
     descriptor = os.open(folder, os.O_PATH)
     try:
-        gated = b"%b/fd/%d/" % (os.fsencode(os.path.dirname(gate.stdin)), descriptor)
+        gated = _gated(descriptor, gate) + b"/"
         if start.attempt == 1:  # A job of an older cluster may have had this id.
             for *_, name in earlier_output.records(folder, start.job):
                 os.unlink(gated + name)
@@ -62,6 +68,11 @@ def _record(start: Start, path: bytes, status: os.stat_result, gate: Gate) -> bo
         record = gated + earlier_output.record_name(start.job, kind, start.attempt)
         if os.path.exists(record):  # An earlier launch of this attempt came this far, and no further.
             return False
+        if _is_another_jobs(path, start.job):  # With no record, `logs` says that the output is gone.
+            latest_first = sorted(earlier_output.records(folder, start.job), reverse=True)
+            for *_, name in takewhile(lambda it: it[1] == OFFSET, latest_first):
+                os.unlink(gated + name)
+            return False
         if kind == CONTENT and status.st_size > LARGEST_COPY:
             os.rename(path, record)
             return True
@@ -69,6 +80,17 @@ def _record(start: Start, path: bytes, status: os.stat_result, gate: Gate) -> bo
         return False
     finally:
         os.close(descriptor)
+
+
+def _gated(descriptor: int, gate: Gate) -> bytes:
+    return b"%b/fd/%d" % (os.fsencode(os.path.dirname(gate.stdin)), descriptor)
+
+
+def _is_another_jobs(path: bytes, job: int) -> bool:
+    try:
+        return os.getxattr(path, _WRITER) != ids.show(job).encode()
+    except OSError:
+        return False
 
 
 def _write(record: bytes, path: bytes, kind: bytes, status: os.stat_result) -> None:
