@@ -62,9 +62,8 @@ def listing(remote: Remote, query: Query) -> Json:
 
 def submission(info: SubmissionInfo) -> Json:
     shown = fields(info, "submitted", "counts", "state", "worker", "started", "run_time")
-    reason = describing.reason(info)
     own = {"id": str(info.number), "is_array": info.is_array}
-    return shown | own | {"name": _cut(info.name), "reason": reason and _cut(reason)}
+    return shown | own | {"name": _cut(info.name), "reason": info.reason and _cut(info.reason)}
 
 
 def failures(remote: Remote, interval: ids.Interval) -> Json:
@@ -108,10 +107,11 @@ def _array(remote: Remote, number: int, query: Query) -> Json:
         page = remote.ask(ListJobs(Selection((whole,), states), after, True, PAGE), JobPage)
     rows = list(islice(chain.from_iterable(map(_apart, page.jobs)), PAGE + 1))
     rest = rows[PAGE - 1].last if len(rows) > PAGE else page.after
+    failed = failures(remote, whole) if State.FAILED in counts else None
     return submission(found[0]) | {
         "members": [_member(it) for it in rows[:PAGE]],
         "next": rest and str(rest),
-        "failures": failures(remote, whole) if State.FAILED in counts else None,
+        "failures": failed if failed and failed["groups"] else None,
     }
 
 

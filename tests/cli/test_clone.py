@@ -83,3 +83,10 @@ def test_joining_stretches_keeps_every_member(shapes):
         last = stretches[-1][-1]
     assert list(chain(*joined(stretches))) == list(chain(*stretches))
     assert len(joined(range(n, n + 1) for n in range(0, last + 1, 2))) == 1
+
+
+def test_an_array_with_a_forgotten_success_is_cloned_only_in_part(shared):
+    shared.wait(job := shared.submit("echo {index}", "--array", "1-3"))
+    shared.cli("forget", f"{job}.1")
+    assert f"job {job}.1 has been forgotten" in shared.cli("clone", job, code=2).stderr
+    assert cloned(shared, f"{job}.2-3")[1] == "2\n3\n"

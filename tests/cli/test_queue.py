@@ -1,8 +1,13 @@
 """Listing, filtering, changing and waiting."""
 
+import contextlib
 import json
 import signal
 
+from actorsched import Client
+from actorsched.client.remote import Remote
+from actorsched.dashboard import jobs as dashboard_jobs
+from actorsched.nodes.protocol.transport.access import Locator
 from tests.cli.support import refused, states, the_sentence
 
 
@@ -108,3 +113,25 @@ def test_control_codes_in_names_commands_and_reasons_stay_text(shared):
         assert r"\x1b[2J" in text and text.replace("\n", "").isprintable()
     assert len(listing.stdout.splitlines()) == 2
     assert shared.show(job)["command"][0].encode(errors="surrogateescape") == program
+
+
+def test_an_array_with_a_forgotten_failure_is_nowhere_a_success(shared):
+    shared.wait(job := shared.submit("test {index} != 3", "--array", "1-3", "--name", "lacks-one"), code=1)
+    shared.cli("forget", f"{job}.3")
+    reason, counts = f"job {job}.3 did not succeed, and has been forgotten", {"succeeded": 2, "failed": 1}
+    for shown in shared.show(job), shared.show(f"{job}.2-3"):
+        assert (shown["state"], shown["reason"]) == ("failed", reason)
+    assert shared.show(f"{job}.1-2")["state"] == "succeeded"
+    assert reason in shared.cli("show", job).stdout
+    for which in job, "--name=lacks-one":
+        assert (
+            counts.items() <= json.loads(shared.cli("wait", which, "--json", code=1).stdout)["jobs"].items()
+        )
+    assert f"1 failed; {reason}" in shared.cli("jobs", "--name", "lacks-one").stdout
+    assert reason in shared.cli("jobs", job).stderr
+    with Client(dir=shared.folder) as client:
+        assert [it.counts for it in client.jobs(name="lacks-one")] == [counts]
+    remote = Remote(Locator(str(shared.folder)))
+    with contextlib.closing(remote):
+        page = dashboard_jobs.detail(remote, {"id": job})
+    assert (page["counts"], page["reason"], page["failures"]) == (counts, reason, None)

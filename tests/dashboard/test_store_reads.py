@@ -16,7 +16,7 @@ from actorsched.nodes.distributor.store.live_views import array_counts, failures
 from actorsched.nodes.distributor.store.live_views.reading import Paused
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import ReadFailures, ReadOverview, ReadTimeline
-from actorsched.nodes.protocol.messages.requests import AttemptInfo, ListJobs, Retry, Selection
+from actorsched.nodes.protocol.messages.requests import AttemptInfo, CountJobs, ListJobs, Retry, Selection
 from actorsched.nodes.protocol.messages.work import STDERR, Output
 from actorsched.nodes.protocol.specs import PUBLIC_STATES, Outcome, State
 from actorsched.nodes.scheduling.events import Revive
@@ -61,8 +61,9 @@ def by_listing(ask, request):
     counts = {}
     for info in ask(ListJobs(Selection())).jobs:
         counts.setdefault((info.first >> ids.BITS, info.name), Counter())[info.state] += len(info.jobs)
+    gone = {it: ask(CountJobs(Selection((ids.whole(it),)))).forgotten_failure is not None for it, _ in counts}
     return [
-        (number, name, dict(own))
+        (number, name, dict(own + Counter({State.FAILED: gone[number]})))
         for (number, name), own in reversed(counts.items())
         if own.keys() & (request.states or PUBLIC_STATES)
         and fnmatchcase(name, (request.name or "*").replace("[", "[[]"))

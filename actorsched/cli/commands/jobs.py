@@ -14,7 +14,7 @@ from actorsched.cli.common import complain, connect, folder_option, json_option,
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.terminal.tables import Row
-from actorsched.cli.views import failure_causes, job_rows
+from actorsched.cli.views import failure_causes, forgotten_failures, job_rows
 from actorsched.client.explaining import describing
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
@@ -42,6 +42,11 @@ def jobs(selection: Selection, members: bool, limit: int | None, as_json: bool) 
       actorsched jobs --name 'train-*' --json
     """
     remote, screen = connect(), Screen.of(sys.stdout)
+    is_broad = any(first >> ids.BITS != last >> ids.BITS for first, last in selection.intervals)
+    if not is_broad:  # The members that are left may all have succeeded.
+        counts = forgotten_failures.count(remote, replace(selection, states=()))
+        if gone := forgotten_failures.in_words(counts):
+            complain(gone)
     if as_json:
         infos = remote.jobs(selection, with_parameters=True, with_last_words=True)
         entries = (
@@ -53,7 +58,6 @@ def jobs(selection: Selection, members: bool, limit: int | None, as_json: bool) 
         return
     if limit is None and not click.get_current_context().params["everything"]:
         limit = display.usual_limit(screen)
-    is_broad = any(first >> ids.BITS != last >> ids.BITS for first, last in selection.intervals)
     is_whole = all(
         (first & ids.SINGLE, last & ids.SINGLE) == ids.whole(0) for first, last in selection.intervals
     )

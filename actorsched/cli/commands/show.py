@@ -12,7 +12,7 @@ import msgspec
 from actorsched.cli.common import connect, folder_option, job_argument, json_option
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
-from actorsched.cli.views import failure_causes
+from actorsched.cli.views import failure_causes, forgotten_failures
 from actorsched.client.explaining import describing
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import keywords
@@ -83,14 +83,15 @@ def _of_one(job: JobDetail) -> dict[str, Any]:
 
 def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetail) -> dict[str, Any]:
     """The fields of a job, with None where its members differ."""
-    members = remote.count(Selection((interval,)))
+    counts = forgotten_failures.count(remote, Selection((interval,)))
+    members = forgotten_failures.included(counts)
     state = next((state for state in _ARRAY_STATES if members[state]), State.SUCCEEDED)
     alike = remote.jobs(Selection((interval,), (state,))) if state in describing.SHARE_A_REASON else ()
     return dict.fromkeys(display.job_fields(first.info, first.info.first, {})) | {
         "id": name,
         "name": first.spec.name,
         "state": state,
-        "reason": next((it.reason for it in alike), None),
+        "reason": next((it.reason for it in alike), None) or forgotten_failures.in_words(counts),
         "members": members,
         "parameters": dict.fromkeys(placeholders.parameters(first.spec)),
         "command": list(first.spec.argv),

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from actorsched.cli.common import TIMED_OUT, complain, connect, folder_option, json_option, selects_jobs
 from actorsched.cli.terminal import display
+from actorsched.cli.views import forgotten_failures
 from actorsched.cli.views.progress import REDRAW_EVERY, Progress
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import parsing
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
-from actorsched.nodes.protocol.messages.requests import CountJobs, Counts, Selection
-from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.protocol.messages.requests import Counts, Selection
 
 
 @click.command()
@@ -40,7 +40,7 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
         remote.patience = math.inf
         selection = _pinned(remote, selection)
         with Progress(remote, selection) as progress:
-            counts = _until_finished(remote, selection, progress, deadline)
+            found = _until_finished(remote, selection, progress, deadline)
     except KeyboardInterrupt:
         complain("stopped waiting; the jobs go on")
         raise
@@ -49,14 +49,15 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
             raise
         complain(f"the distributor was still away after {display.duration(patience)}; the jobs go on")
         return TIMED_OUT
+    counts = forgotten_failures.included(found)
     if as_json:
         display.as_json({"jobs": counts})
     if display.unfinished(counts):
         complain(f"not finished after {display.duration(patience)}: {display.counts(counts)}")
         return TIMED_OUT
-    status = progress.conclude(counts)
-    if (gone := remote.ask(CountJobs(selection), Counts).forgotten_failure) is not None:
-        complain(f"job {ids.show(gone)} did not succeed, and has been forgotten")
+    status = progress.conclude(found.jobs)
+    if gone := forgotten_failures.in_words(found):
+        complain(gone)
         return 1
     return status
 
@@ -71,15 +72,13 @@ def _pinned(remote: Remote, selection: Selection) -> Selection:
     return Selection(tuple(ids.merge([(info.first, info.last) for info in remote.jobs(selection)])))
 
 
-def _until_finished(
-    remote: Remote, selection: Selection, progress: Progress, deadline: float
-) -> dict[State, int]:
+def _until_finished(remote: Remote, selection: Selection, progress: Progress, deadline: float) -> Counts:
     pause = REDRAW_EVERY
     while True:
         is_done = remote.wait(selection, min(pause, deadline - time.monotonic()))
         if (is_late := time.monotonic() >= deadline) or is_done:
-            counts = remote.count(selection)
-            if is_late or not display.unfinished(counts):
+            counts = forgotten_failures.count(remote, selection)
+            if is_late or not display.unfinished(counts.jobs):
                 return counts
         progress.tick()
         pause = pause if progress.is_drawn else min(20.0, 2 * pause)

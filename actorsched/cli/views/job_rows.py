@@ -3,7 +3,6 @@
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.terminal.tables import Row
-from actorsched.client.explaining import describing
 from actorsched.nodes.protocol.messages.live_views import SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import JobInfo
 from actorsched.nodes.protocol.specs import State
@@ -14,7 +13,7 @@ HEADER = "ID", "NAME", "STATE", "TIME", "WORKER", "PARAMETERS", "REASON"
 def submission_row(screen: Screen, it: SubmissionInfo, now: float, note: str | None = None) -> Row:
     if not it.is_array:
         return it.number, *cells(screen, it, now), None, it.reason
-    return it.number, it.name, joined("; ", [display.counts(it.counts, screen), note, describing.reason(it)])
+    return it.number, it.name, joined("; ", [display.counts(it.counts, screen), note, it.reason])
 
 
 def cells(screen: Screen, it: JobInfo | SubmissionInfo, now: float) -> Row:

@@ -13,7 +13,6 @@ from actorsched.cli.terminal.screen import Screen, joined, padded
 from actorsched.cli.terminal.tables import Row, labelled, lay_out
 from actorsched.cli.views import failure_causes, job_rows, progress, worker_rows
 from actorsched.cli.views.summary import INDENT, Summary
-from actorsched.client.explaining import describing
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Event, Events, GpuInfo, ReadEvents, WorkerInfo
@@ -195,7 +194,7 @@ def _job_row(screen: Screen, summary: Summary, it: SubmissionInfo) -> Row:
     total, left = sum(it.counts.values()), summary.time_left.get(it.number)
     percent = f"{100 * (total - display.unfinished(it.counts)) // total:2}%"
     bar = progress.bar(screen, it.counts, 8) if screen.is_terminal else None
-    words = joined("; ", [progress.others(screen, it.counts), describing.reason(it)])
+    words = joined("; ", [progress.others(screen, it.counts), it.reason])
     return it.number, it.name, joined(" ", [bar, percent]), left and display.roughly(left), words
 
 

@@ -150,8 +150,10 @@ class Preparer:
         env |= dict.fromkeys(("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD"), f"{scratch}.ad")
         env |= {"_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
         env["TMPDIR"] = scratch if len(scratch) <= LONGEST_TMPDIR else "/tmp"
-        output = _stream_path(macros, folder, "output", "stdout") or os.devnull
-        output, error = own_streams.resolved(output, _stream_path(macros, folder, "error", "stderr"))
+        output, error = own_streams.resolved(
+            _stream_path(macros, folder, "output", "stdout") or os.devnull,
+            _stream_path(macros, folder, "error", "stderr"),
+        )
         # With no `error`, stderr is kept as any job's is, so that a failure can still be explained.
         return Spec(name, argv, folder, tuple((env | job.environment(macros)).items()), output, error)
 

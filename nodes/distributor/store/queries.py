@@ -214,11 +214,15 @@ def prototype(database: sqlite3.Connection, interval: ids.Interval) -> Prototype
         raise BadInput(f"{ids.show_interval(interval)} is a range of jobs; clone one job or array at a time")
     selection = Selection((interval,))
     verify(database, selection)
-    if gone := tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, interval):
-        raise BadInput(
-            f"job {ids.show(gone[0])} did not succeed and has been forgotten, so a clone would lack it; "
-            "clone a range of the other members, or submit the array again"
-        )
+    for kind, what in (
+        (tombstones.Kind.UNSUCCESSFUL, "did not succeed and has"),
+        (tombstones.Kind.MEMBER, "has"),
+    ):
+        if gone := tombstones.find(database, kind, interval):
+            raise BadInput(
+                f"job {ids.show(gone[0])} {what} been forgotten, so a clone would lack it; "
+                "clone a range of the other members, or submit the array again"
+            )
     tables.verify(database, tables.JOBS, IN_INTERVAL, {"first": interval[0], "last": interval[1]})
     votes: Counter[bytes | None] = Counter()  # Members that were updated apart may differ.
 

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from actorsched.nodes.distributor.store import queries
+from msgspec.structs import replace
+
+from actorsched.nodes.distributor.store import queries, tombstones
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS, ArrayCounts
 from actorsched.nodes.distributor.store.live_views.reading import Sliced, as_glob, as_list, rows
 from actorsched.nodes.distributor.store.member_names import MAY_VARY
@@ -17,6 +19,9 @@ from actorsched.nodes.protocol.specs import FINISHED, PUBLIC_STATES, State
 SEARCHED_IN_A_SLICE = 10_000  # Submissions.
 COUNTED_IN_A_SLICE = 64
 SMALL = 64  # Rows. A submission with more is left to `ArrayCounts`.
+
+# An array's members are held up, or skipped, for one reason. Those that have run each have their own.
+_SHARE_A_REASON = State.QUEUED, State.WAITING, State.SKIPPED
 
 _ITS_JOBS = f"jobs WHERE first BETWEEN number << {ids.BITS} AND number << {ids.BITS} | {ids.SINGLE}"
 _IS_LARGE = f"EXISTS (SELECT 1 FROM {_ITS_JOBS} LIMIT 1 OFFSET :small)"
@@ -56,7 +61,8 @@ def read(
                 if len(found) == request.limit:
                     return Overview(found, (request.interval[0], ids.whole(number)[1]))
                 unseen -= matching
-                found.append(SubmissionInfo(number, name, submitted, _public(counts), *_of_last(*last)))
+                info = SubmissionInfo(number, name, submitted, _public(counts), *_of_last(*last))
+                found.append(_of_array(database, info) if info.is_array else info)
         if top < lowest or (not unseen and dict(tally) == at_first):  # The older ones cannot match then.
             return Overview(found, None)
         yield
@@ -81,6 +87,16 @@ def _search(
     values = {"floor": floor, "top": top, "name": as_glob(request.name), "small": SMALL, "most": most}
     numbers = rows(database, f"{query} ORDER BY number DESC LIMIT :most", values)
     return numbers, (min(numbers) if len(numbers) == most else floor) - 1
+
+
+def _of_array(database: sqlite3.Connection, info: SubmissionInfo) -> SubmissionInfo:
+    """Nobody knows any more how many its forgotten failures were, so they count as one."""
+    reason = info.reason if info.state in _SHARE_A_REASON else None
+    if not (gone := tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, ids.whole(info.number))):
+        return replace(info, reason=reason)
+    counts = _public(Counter(info.counts) + Counter([State.FAILED]))
+    reason = reason or f"job {ids.show(gone[0])} did not succeed, and has been forgotten"
+    return replace(info, counts=counts, reason=reason)
 
 
 def _public(counts: Mapping[str, int]) -> dict[State, int]:
