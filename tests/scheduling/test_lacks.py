@@ -2,6 +2,10 @@
 
 import pytest
 
+from actorsched.nodes.protocol.messages.requests import Submit
+from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
+from actorsched.nodes.scheduling import events
+
 
 def lack(bench, job):
     bench.end(job, "failed", run_time=None, reason=f"no folder on {bench.holder(job)}", worker_lacks=True)
@@ -65,3 +69,36 @@ def test_the_job_fails_once_the_other_workers_are_gone_for_good(bench):
     bench.wait(600, step=5)
     play(bench, "a")
     assert bench.tally() == {"failed": 2}
+
+
+def submit(bench, argv, lines=()):
+    spec = Spec("sh", argv, "/", columns=("command",) if lines else ())
+    members = Members.of_rows((it,) for it in lines) if lines else None
+    request = Submit(repr((argv, lines)).encode(), b"", [Submission(spec, Options(), members)])
+    return str(bench.ask(events.Unvetted(request)).first_number)
+
+
+def test_a_shell_job_is_known_by_its_program_and_not_by_its_shell(bench):
+    bench.join("a", 2)
+    first = submit(bench, ("/bin/sh", "-c", "tool 1"))
+    bench.join("b")
+    lack(bench, first)
+
+    submit(bench, ("/bin/sh", "-c", "tool 2"))
+    other = submit(bench, ("/bin/sh", "-c", "other 1"))
+
+    assert bench.holds("a") == [other]
+
+
+@pytest.mark.parametrize("lines", [["only-a", "only-b"] * 10, ["only-a"] * 300 + ["only-b"] * 3])
+def test_each_line_of_commands_goes_where_its_own_program_is(bench, lines):
+    bench.join("a")
+    bench.join("b")
+    submit(bench, (), lines := ["nowhere", *lines])
+
+    def run(name, job):
+        has_it = lines[int(job.partition(".")[2]) - 1] == f"only-{name}"
+        bench.end(job) if has_it else lack(bench, job)
+
+    bench.play(run, seconds=3)
+    assert bench.tally() == {"succeeded": len(lines) - 1, "failed": 1}

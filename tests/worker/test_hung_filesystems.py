@@ -194,3 +194,12 @@ def test_only_a_short_job_spares_the_next_its_scout():
         places.trust("short", launched_at=99.9)
         places.trust("long", launched_at=90)
         assert [places.is_trusted(it) for it in ("short", "long", "new")] == [True, False, False]
+
+
+def test_the_search_for_a_program_that_a_shell_did_not_find_does_not_wait_for_ever(cluster, server):
+    start_worker(cluster, server, 1)
+    fcntl.flock(server, fcntl.LOCK_EX)
+
+    job = cluster.submit("nfs/tool")
+
+    assert "127" in cluster.await_state(job, "failed")["reason"]

@@ -53,6 +53,9 @@ def test_only_a_job_that_never_began_for_want_of_something_here_is_marked(cluste
         (cluster.work / name).chmod(mode)
         return Spec(name, (f"./{name}",), here)
 
+    def shell(text):
+        return Spec("x", ("/bin/sh", "-c", text), here)
+
     lacking = {
         "the folder /no/folder": Spec("x", ("true",), "/no/folder"),
         "no program 'no-program'": Spec("x", ("no-program",), here),
@@ -62,11 +65,19 @@ def test_only_a_job_that_never_began_for_want_of_something_here_is_marked(cluste
         "no program 'no-python'": script("through-env", b"#!/usr/bin/env no-python\n"),
         "another kind of machine": script("foreign", OTHER_MACHINE),
         "cannot write to /proc/no/out": Spec("x", ("true",), here, output="/proc/no/out"),
+        "no program 'no-tool'": shell("A=1 no-tool > /dev/null && touch ran"),
+        "no program '/no/tool'": shell("/no/tool 2>&1"),
+        "no program './forbidden'": shell("./forbidden"),
+        "its interpreter no-python": shell("./through-env"),
         "the folder /no/calls": call("/no/calls", pickle.dumps(abs), 1),
         "the module 'no_module'": call(here, b"cno_module\nfunction\n."),
     }
     own = [
-        Spec("x", ("sh", "-c", "no-program"), here),
+        shell("touch ran; no-program"),
+        shell("no-program; exit 127"),
+        shell("./failing"),
+        shell("./crlf"),
+        shell(script("vanishing", b'#!/bin/sh\nrm "$0"; no-program\n').argv[0]),
         script("crlf", b"#!/bin/sh\r\n"),
         script("plain", b"true\n"),
         script("failing", b"#!/usr/bin/env sh\nexit 127\n"),
@@ -82,3 +93,13 @@ def test_only_a_job_that_never_began_for_want_of_something_here_is_marked(cluste
 def test_a_missing_preload_is_marked(cluster):
     [ended] = endings(cluster, [call(str(cluster.work), pickle.dumps(abs), 1)], ["no_module"])
     assert ended.worker_lacks and "no_module on worker w" in ended.reason
+
+
+def test_a_command_that_no_worker_has_fails_with_the_message_of_its_shell_once(running):
+    running.worker(1, name="other")
+    job = running.submit("no-such-tool 1", "--retries", 0)
+    running.await_state(job, "failed")
+    attempts = running.show(job)["attempts"]
+    assert [(it["outcome"], it["exit_code"]) for it in attempts] == [("evicted", 127), ("failed", 127)]
+    assert "no program 'no-such-tool'" in attempts[-1]["reason"]
+    assert running.ask("logs", job, "--stderr").count("no-such-tool") == 1

@@ -6,13 +6,14 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import first_command, ids
 from actorsched.nodes.protocol.specs import Spec
 from actorsched.nodes.scheduling.jobs.jobs import Job, Route
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
 
 KEPT_FOR = 60.0  # Then further jobs try those workers again, since what they lacked may have been put there.
+LOOK_AHEAD = 200  # If so many lines of `--commands` lack the same, the rest are taken to lack it too.
 
 
 @dataclass(slots=True)
@@ -31,22 +32,24 @@ class Lacks:
         self, worker: Worker, job: Job, reason: str, avoided: Route | None, now: float
     ) -> Route | None:
         """Returns the job's way round the workers that lack it, if there is one."""
-        lack = self.known.setdefault(_key(job, job.submission.row.spec), _Lack(now + KEPT_FOR, reason))
+        lack = self.known.setdefault(_key(job, job.first), _Lack(now + KEPT_FOR, reason))
+        if _is_commands(job.submission.row.spec) and job.attempt == 1:  # Its route may be another line's.
+            avoided = None
         lack.nodes.add(worker.node.name)
         return self._route(job, lack.nodes | (avoided.avoid if avoided and avoided.is_strict else set()))
 
     def on_success(self, worker: Worker, job: Job) -> None:
-        if lack := self.known.get(_key(job, job.submission.row.spec)):
+        if lack := self.known.get(_key(job, job.first)):
             lack.nodes.discard(worker.node.name)
 
     def steer(self, span: Job) -> bool:
         """For the next to be placed. Returns whether it has got a new route, and so another line."""
         earlier = span.submission.earlier
-        lack = self.known.get(_key(span, earlier[0] if earlier else span.submission.row.spec))
+        lack = self.known.get(_key(span, span.first, earlier[0] if earlier else None))
         avoided = span.route.avoid if span.route else frozenset()
         if lack is None or lack.nodes <= avoided or not (route := self._route(span, lack.nodes | avoided)):
             return False
-        job = self._table.isolate(span, (span.first, span.first)) if span.is_bundle else span
+        job = self._table.isolate(span, (span.first, self._last_alike(span, lack)))
         job.reason = job.reason or f"waits for another worker: {lack.reason}"
         self._table.touch(job)
         self._table.route(job, route)
@@ -64,14 +67,40 @@ class Lacks:
                 for each in [job, *jobs]:
                     self._table.route(each, None)
 
+    def _last_alike(self, span: Job, lack: _Lack) -> int:
+        """The last of the span's first jobs that must avoid those workers."""
+        if span.is_bundle:
+            return span.first
+        for member in span.ids[1:LOOK_AHEAD] if _is_commands(span.submission.row.spec) else ():
+            if (its := self.known.get(_key(span, member))) is None or its.nodes != lack.nodes:
+                return member - span.step
+        return span.last
+
     def _route(self, job: Job, nodes: set[str] | frozenset[str]) -> Route | None:
         is_possible = self._fleet.could_place(job, nodes, however_late=True)
         return Route(frozenset(nodes), is_strict=True) if is_possible else None
 
 
-def _key(job: Job, spec: Spec) -> Hashable:
-    """What a worker must have for the job to start."""
+def _is_commands(spec: Spec) -> bool:
+    return not spec.argv and spec.function is None
+
+
+def _key(span: Job, job: int, spec: Spec | None = None) -> Hashable:
+    """What a worker must have for that job of the span to start."""
+    spec = spec or span.submission.row.spec
     folders = [path.rpartition("/")[0] for path in (spec.output, spec.error) if path]
-    paths = spec.cwd, spec.argv[0] if spec.argv else spec.name, *folders
-    is_its_own = ids.is_member(job.first) and any("{" in path for path in paths)
-    return job.first if is_its_own else (job.submission.row.environment, spec.env, *paths)
+    program = _program(span, job, spec)
+    paths = spec.cwd, program, *folders
+    is_its_own = ids.is_member(job) and ("$" in program or any("{" in path for path in paths))
+    return job if is_its_own else (span.submission.row.environment, spec.env, *paths)
+
+
+def _program(span: Job, job: int, spec: Spec) -> str:
+    """That of a shell job is its first command's, since every worker has the shell."""
+    if spec.function is not None:
+        return spec.name
+    if spec.argv:
+        script, otherwise = first_command.script_of(spec.argv), spec.argv[0]
+    else:
+        script, otherwise = next(iter(span.submission.values(job & ids.SINGLE)), None), spec.name
+    return (script and first_command.word(script)) or otherwise

@@ -1,5 +1,6 @@
 """The job actor: it lives for one attempt, linked to its process, and exits with how that ended."""
 
+import contextlib
 import signal
 import time
 from enum import Enum, auto
@@ -7,12 +8,12 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from actorsched.actors import Actor, BasePort, Data, Exit, ProgramEnded, Shutdown
-from actorsched.nodes.protocol.messages.work import Ended
+from actorsched.nodes.protocol.messages.work import STDERR, Ended
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.core.events import Launch, NotLaunched, RanShort, Resume, Stop, Supplied, Wrote
 from actorsched.nodes.worker.functions.interpreter import CallEnded, Interpreter
-from actorsched.nodes.worker.jobs import checkpoints, ending, in_place
+from actorsched.nodes.worker.jobs import checkpoints, ending, in_place, missing_program
 from actorsched.nodes.worker.jobs.capture import Capture
 from actorsched.nodes.worker.jobs.checkpoint_sender import Finish
 from actorsched.nodes.worker.jobs.input_supplier import Supplier, Supplies
@@ -35,6 +36,7 @@ class _Alarm(Enum):
     SETTLE = auto()
     KILL = auto()
     SWEEP = auto()
+    END_SEARCH = auto()
 
 
 class Job(Actor):
@@ -47,6 +49,9 @@ class Job(Actor):
         self._port: BasePort | None = None
         self._supplies: Supplies | None = None
         self._capture: Capture | None = None
+        self._first_error = b""  # Only if its output begins on stderr.
+        self._search: missing_program.Search | None = None
+        self._is_searching = False
         self._send_due = self._sending = False
         self._stop: Stop | None = None  # If it decides the outcome.
         self._killing = False
@@ -83,7 +88,9 @@ class Job(Actor):
             case Exit(reason=reason) if self._port is None:
                 self._on_prepared(reason)
             case Data(_, stream, data):
-                self._capture = self._capture or Capture(self._attempt)
+                if self._capture is None:
+                    self._capture = Capture(self._attempt)
+                    self._first_error = data[:64] if stream == STDERR else b""
                 self._capture.add(stream, data)
                 self._send_output(now=self._capture.pending >= CHUNK)
             case Stop():
@@ -102,6 +109,9 @@ class Job(Actor):
                 await self._kill()
             case _Alarm.SWEEP:
                 await self._sweep()
+            case Answered() | _Alarm.END_SEARCH if self._is_searching:
+                self._is_searching = False
+                await self._settle()
             case ProgramEnded():  # We sent it ourselves, behind the last of the output.
                 await self._finish()
 
@@ -145,12 +155,26 @@ class Job(Actor):
             self._exit(error.as_ending(self._attempt, time.time()))
 
     async def _settle(self) -> None:
+        if self._ended.status in missing_program.STATUSES and self._search is None and self._begin_search():
+            return
         if self._ended.left_something or self._stop or self._must_look_for_strays():
             if not self._stop:
                 self.send_after(LINGER, _Alarm.KILL)
             self.send(self.pid, _Alarm.SWEEP)
         else:
             await self._finish()
+
+    def _begin_search(self) -> bool:
+        """For the program that a shell may not have found. Returns whether there is one to look for."""
+        if isinstance(self._port, Interpreter) or self._stop or self._run_time > missing_program.LONGEST_RUN:
+            return False
+        with contextlib.suppress(CannotStart, Shortage):
+            variables = self._launcher.variables(self._launch)
+            if search := missing_program.Search.of(self._launch, variables, self._started, self._first_error):
+                self._launcher.places.visit(search, search.paths()).scouts.add(self.pid)
+                self._search, self._is_searching = search, True
+                self.send_after(missing_program.PATIENCE, _Alarm.END_SEARCH)
+        return self._is_searching
 
     def _must_look_for_strays(self) -> bool:
         """Otherwise the sweeper's next round finds them: too late for a retry, or for a GPU's next job."""
@@ -232,6 +256,8 @@ class Job(Actor):
         ended = ending.of_process(
             self._attempt, self._ended, self._stop, self._started, self._run_time, self._tree
         )
+        if self._search is not None and not self._stop and (lack := self._search.reason(self._site.name)):
+            ended = replace(ended, reason=lack, worker_lacks=True)
         if self._capture is not None:
             is_whole = isinstance(self._ended, CallEnded) and self._ended.has_answered and not self._stop
             ended, chunks = ending.with_output(ended, self._capture, keep_result=is_whole)
