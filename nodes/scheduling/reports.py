@@ -31,9 +31,9 @@ from actorsched.nodes.scheduling.workers.fleet import Booking, Cut, Fleet, Worke
 
 MOST_KEPT_FREE, SHARE_KEPT_FREE = 256 << 20, 1 / 6  # Of the disk, whichever is less.
 # While the disk is only nearly full, each stream gets a share of the room that is left, so that no number of
-# them can use it up. The last of the disk is for the queue itself, and for the streams' last words.
+# them can use it up. The last of the disk is for the queue itself, but for a quarter that holds last words.
 LEFT_FOR_THE_QUEUE = 32 << 20
-LARGEST_SHARE, SHARE_OF_ROOM, SHARE_FOR_LAST_WORDS = 1 << 20, 1 / 128, 1 / 8192
+LARGEST_SHARE, SHARE_OF_ROOM, SHARE_FOR_LAST_WORDS = 1 << 20, 1 / 128, 1 / 2048
 ON_A_FULL_DISK = 2 << 20  # Of all streams together. It comes out of the reserve.
 TAIL, LAST_WORDS = 64 << 10, 1 << 10
 
@@ -130,8 +130,9 @@ class Reports:
 
     def _share(self) -> int:
         """What one stream may keep of its head, and of its tail, on a disk that is nearly full."""
-        room = self._free - min(LEFT_FOR_THE_QUEUE, self._kept_free / 2)
-        last_words = min(LAST_WORDS, self._free * SHARE_FOR_LAST_WORDS)
+        left = min(LEFT_FOR_THE_QUEUE, self._kept_free / 2)
+        room = self._free - left
+        last_words = min(LAST_WORDS, (room + left / 4) * SHARE_FOR_LAST_WORDS)
         return int(max(1, last_words, min(LARGEST_SHARE, room * SHARE_OF_ROOM)))
 
     def _has_room_for(self, chunk: Output) -> bool:
