@@ -201,7 +201,7 @@ class Attempts:
     def conclude(self, worker: Worker, booking: Booking, ended: Ended) -> None:
         job = booking.job
         self.just_ended[ended.job] = ended
-        is_excused = ended.outcome is Outcome.FAILED and worker.node.is_sick(booking.gpus)
+        is_excused = ended.outcome is Outcome.FAILED and worker.is_sick(booking.gpus)
         if is_excused and not (job.options.once or ended.hopeless):
             self.requeue(job, _excuse(worker, ended.reason))
         else:

@@ -16,6 +16,9 @@ class Sweeps(Scenario):
         super().__init__(random, workers or random.choice([2, 2, 2, 3, 4, 6]))
         self.lease, self.period, self.spool_room = 8.0, 1.0, 1000
         self.sickly, self.retire_after, self.changes = False, None, 0
+        self.has_twins, self.gpus = False, [0] * len(self.slots)
+        if random.random() < 0.25:  # Then one GPU is compared with the others of its machine, too.
+            self.gpus = list(self.slots)
         self.plans = {it.name: it for it in (self._sweep(f"plan{at}") for at in range(random.randint(1, 3)))}
 
     def _sweep(self, name: str) -> Plan:
@@ -25,7 +28,7 @@ class Sweeps(Scenario):
             random.choice([6, 12, 20, 40, 100]), max(6, int(LONGEST_ARRAY * sum(self.slots) / seconds))
         )
         is_array = random.random() < 0.8
-        options = Options(retries=random.choice([0, 0, 0, 1]))
+        options = Options(retries=random.choice([0, 0, 0, 1]), gpus=min(1, self.gpus[0]))
         members = Members(((1, count, 1),)) if is_array else None
         return replace(
             self._plan(name),

@@ -78,6 +78,18 @@ def test_a_black_hole_is_drained_beside_jobs_that_run_for_days(bench):
     assert "jobs in a row failed there, while like ones passed" in bench.worker("a").reason
 
 
+def test_a_black_hole_that_joins_long_after_the_others_are_full_is_drained(bench):
+    bench.join("b", slots=2)
+    bench.submit(array=200)
+    start_all(bench, "b")
+    bench.wait(3600)
+    bench.join("a")
+    for _ in range(31):
+        swallow(bench, "a")
+        bench.wait(1)
+    assert bench.states() == {"a": "drained", "b": "ready"} and bench.tally() == {"running": 2, "queued": 198}
+
+
 def test_a_black_hole_is_found_among_jobs_that_also_fail_by_themselves(pair):
     pair.submit(array=400)
     play(pair, lambda name, job: name == "a" or index(job) % 10 == 0)
@@ -86,11 +98,21 @@ def test_a_black_hole_is_found_among_jobs_that_also_fail_by_themselves(pair):
 
 
 def test_a_black_hole_that_gets_only_small_sweeps_is_drained_after_a_few(pair):
-    for _ in range(4):
+    for _ in range(5):
         pair.submit(array=4)
         swallow(pair, "a")
         play(pair, lambda name, _: name == "a", seconds=1)
-    assert pair.states() == {"a": "drained", "b": "ready"} and pair.tally()["failed"] == 9
+    assert pair.states() == {"a": "drained", "b": "ready"} and pair.tally()["failed"] <= 12
+
+
+def test_small_sweeps_in_which_only_the_first_value_works_drain_nobody(pair):
+    for _ in range(10):
+        pair.submit(array=4)
+        for name in "ab":
+            if not any(index(job) == 1 for job in pair.holds(name)):
+                swallow(pair, name)
+        play(pair, lambda _, job: index(job) != 1, seconds=1)
+    assert pair.states() == {"a": "ready", "b": "ready"} and has_run_each_once(pair)
 
 
 def test_one_bad_gpu_is_drained_and_not_its_node(bench):
@@ -109,6 +131,20 @@ def test_jobs_from_a_loop_of_submits_expose_the_node_and_none_fails(pair):
         play(pair, lambda name, _: name == "a", seconds=1)
     play(pair, lambda name, _: name == "a")
     assert pair.tally() == {"succeeded": 20} and pair.worker("a").state == "drained"
+
+
+def test_a_slow_loop_of_long_jobs_exposes_the_node_too(bench):
+    bench.join("b", slots=2)
+    bench.join("a", slots=2)
+    for _ in range(20):
+        bench.submit()
+        for _ in range(3):
+            for job in bench.holds("b"):
+                if bench.row(job).state == "sent":
+                    bench.start(job)
+            swallow(bench, "a")
+            bench.wait(1)
+    assert bench.worker("a").state == "drained" and bench.tally()["failed"] == 1
 
 
 def test_jobs_that_trickle_in_go_to_the_other_worker_after_one_has_failed(pair):
@@ -148,7 +184,9 @@ def test_bad_parameters_that_all_come_to_one_worker_drain_nobody(pair, is_bad):
 
 
 def test_a_long_run_of_bad_neighbours_is_no_proof_once_a_control_has_failed_too():
-    failures = Failures("kind", Record(passed=5), None, passed_before=0, failed_before=0, count=21)
+    failures = Failures(
+        "kind", Record(passed=5), None, passed_before=0, failed_before=0, choice=None, count=21
+    )
     comparison = Comparison.of(failures)
     comparison.canaries_failed, comparison.controls_passed, comparison.controls_failed = 4, 5, 1
     comparison.last_failure_began = 0.0

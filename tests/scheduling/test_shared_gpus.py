@@ -69,3 +69,21 @@ def test_a_frozen_job_does_not_come_back_to_a_gpu_that_has_been_given_away(bench
     join(bench, "a")
     assert bench.holds("b") == [urgent] and bench.state(frozen) == "queued"
     assert len(bench.messages("a", Welcome)[-1].replaced) == 1
+
+
+@pytest.mark.parametrize("names", ["a", "ab", "abc"])
+def test_a_gpu_that_fails_every_job_is_drained_alone_even_on_the_only_machine(bench, names):
+    for name in names:
+        join(bench, name, cards=CARDS[1:] if name == "c" else CARDS)
+    bench.submit(array=60, gpus=1)
+    bench.play(lambda _, job: bench.fail(job) if bench.gpus(job) == ("GPU-aa",) else bench.end(job), 5)
+    assert bench.tally() == {"succeeded": 60} and set(bench.states().values()) == {"ready"}
+    assert [it.state for it in bench.worker("a").gpus] == ["drained", "ready"]
+
+
+def test_jobs_that_fail_on_every_gpu_of_the_only_machine_drain_none_and_run_once(bench):
+    join(bench, "a")
+    bench.submit(array=60, gpus=1)
+    bench.play(lambda _, job: bench.fail(job), 5)
+    assert bench.tally() == {"failed": 60} and len(bench.store.attempts) == 60
+    assert [it.state for it in bench.worker("a").gpus] == ["ready", "ready"]

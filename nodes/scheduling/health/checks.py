@@ -130,7 +130,7 @@ class Checks:
         job, node = booking.job, worker.node
         case = next((it for it in self._cases if it.drains and it.covers(node, fault.gpus)), None)
         if case is None:
-            is_news = not node.is_sick(fault.gpus)
+            is_news = not worker.is_sick(fault.gpus)
             is_second = any(it.drains or (it.node is not node and job in it.tripped) for it in self._cases)
             is_second |= job in self._tripped_before
             drains = self._drains.add(node, fault, job.first, doubtful=is_news and is_second)

@@ -6,9 +6,9 @@ while it has to wait for those.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from enum import Enum, auto
 
-from actorsched.nodes.protocol import ids
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health import streaks
 from actorsched.nodes.scheduling.health.canaries import Canaries
@@ -17,11 +17,12 @@ from actorsched.nodes.scheduling.health.streaks import Comparison, Failures, Str
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
+from actorsched.nodes.scheduling.placement import gpus
 from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
 
 LONGEST_PAUSE = 30.0
-NEXT_SUBMIT = 2.0  # If a loop is submitting jobs one by one, the next comes within this.
 FIRST_CANARIES = 2  # Before any like job has passed elsewhere.
+FIRST_CONTROLS = 2
 MOST_CANARIES = 32
 PLENTY = 12  # With no more jobs than this to draw from, canaries leave enough of them for controls.
 
@@ -31,9 +32,9 @@ class Verdict(Enum):
     UNPROVEN = auto()
 
 
-def may_be_from_a_loop(job: Job, wall_time: float) -> bool:
-    """Of `submit`, which is about to bring more like it."""
-    return not ids.is_member(job.first) and 0 <= wall_time - job.submission.row.submitted < NEXT_SUBMIT
+def could_run_on_other_gpus(job: Job, worker: Worker, but: Collection[str]) -> bool:
+    devices = [it for it in worker.gpus if it.id not in but]
+    return bool(job.options.gpus) and gpus.pick(job.options.gpus, devices, {}) is not None
 
 
 class Comparisons:
@@ -66,7 +67,7 @@ class Comparisons:
 
     def on_success(self, worker: Worker, booking: Booking) -> None:
         for streak, comparison in self.under_way.items():
-            if streak.worker is not worker and comparison.failures.kind == kind_of(booking.job):
+            if streak.is_elsewhere(worker, booking) and comparison.failures.kind == kind_of(booking.job):
                 comparison.note_pass(booking)
 
     def on_failure(self, booking: Booking) -> None:
@@ -78,7 +79,10 @@ class Comparisons:
         now, comparison = self._journal.now, self.under_way[streak]
         others = [it for it in self._fleet.workers.values() if self._is_comparable(it, streak)]
         running = [
-            it for other in others for it in other.bookings.values() if _is_like(it, streak, comparison)
+            it
+            for other in others
+            for it in other.bookings.values()
+            if _is_like(it, streak, comparison) and streak.is_elsewhere(other, it)
         ]
         passing = [it for it in running if has_run_for(it, time_to_outlive(streak.longest), now)]
         for booking in passing:
@@ -90,12 +94,13 @@ class Comparisons:
             return Verdict.SICK
         if others and now < comparison.paused_at + LONGEST_PAUSE:
             has_passes = bool(comparison.failures.passed_elsewhere or passing)
-            if not (has_passes or running):  # One comes first then, or canaries could take all there are.
-                self._send_controls(comparison, others, most=1)
+            # Some come first, or canaries could take all there are.
+            if comparison.failures.passed_elsewhere + len(running) < FIRST_CONTROLS:
+                self._send_controls(streak, others, most=1)
             self._send_canaries(streak, comparison, has_passes)
             if has_passes or running or comparison.controls:
                 self._reserve_canaries(comparison)
-            self._send_controls(comparison, others, most=MOST_CANARIES)
+            self._send_controls(streak, others, most=MOST_CANARIES)
             if self._may_show_more(comparison, others, is_pass_pending=len(running) > len(passing)):
                 if not comparison.canaries:
                     self._pause(streak.worker, comparison)
@@ -106,13 +111,15 @@ class Comparisons:
     def _is_comparable(self, other: Worker, streak: Streak) -> bool:
         """Whether it could run such jobs, and is not failing them all too."""
         failures, theirs = self.under_way[streak].failures, self._streaks.get(other)
+        if other.node is streak.worker.node:
+            return streak.gpus is not None and could_run_on_other_gpus(failures.last, other, streak.gpus)
         if (
             theirs
             and (its := theirs.by_kind.get(failures.kind))
             and (theirs in self.under_way or its.is_excused)
         ):
             return False
-        return other.node is not streak.worker.node and other.may_yet_run(failures.last)
+        return other.may_yet_run(failures.last)
 
     def _failed_elsewhere(self, streak: Streak) -> int:
         """Not on workers that are suspects too and have never passed a job."""
@@ -129,7 +136,8 @@ class Comparisons:
     def _may_show_more(self, comparison: Comparison, others: list[Worker], is_pass_pending: bool) -> bool:
         if comparison.canaries or comparison.controls or self._pool(comparison):
             return True
-        if any(it.recalls for it in others) or may_be_from_a_loop(comparison.newest, self._journal.wall_time):
+        is_looping = comparison.failures.may_be_from_a_loop(comparison.newest, self._journal.wall_time)
+        if is_looping or any(it.recalls for it in others):
             return True  # More jobs are on their way to the queue.
         return is_pass_pending and comparison.canaries_owed <= len(comparison.reserved)
 
@@ -143,7 +151,7 @@ class Comparisons:
         worker, now = streak.worker, self._journal.now
         devices = [it for it in worker.gpus if streak.gpus is None or it.id in streak.gpus]
         comparison.reserved = reserved = list(filter(_is_reserved, comparison.reserved))
-        while worker.free > 0 and worker.is_present and worker.condition.unready is None:
+        while worker.free > 0 and _takes_draws(worker):
             pool = self._pool(comparison)
             if not self._is_canary_due(comparison, has_passes, sum(it.count for it in pool)):
                 return
@@ -167,13 +175,15 @@ class Comparisons:
             comparison.reserved.append(job := self._canaries.draw(pool))
             self._table.park(job)
 
-    def _send_controls(self, comparison: Comparison, others: list[Worker], most: int) -> None:
-        first, now = self._table.queue.first(), self._journal.now
+    def _send_controls(self, streak: Streak, others: list[Worker], most: int) -> None:
+        first, now, comparison = self._table.queue.first(), self._journal.now, self.under_way[streak]
         if first and first[0].options.priority > comparison.failures.last.options.priority:
             return
         for worker in others:
-            while worker.ready and worker.free > 0 and len(comparison.controls) < most:
-                if not (job := self._canaries.send(self._pool(comparison), worker, worker.gpus, now)):
+            devices = streak.other_gpus(worker) if worker.machine == streak.worker.machine else worker.gpus
+            is_able = _takes_draws(worker) if worker is streak.worker else worker.ready
+            while is_able and worker.free > 0 and len(comparison.controls) < most:
+                if not (job := self._canaries.send(self._pool(comparison), worker, devices, now)):
                     break
                 comparison.controls[job] = None
 
@@ -186,6 +196,11 @@ class Comparisons:
             self._fleet.reconsider(worker.node)
             self._attempts.recall(worker, list(worker.bookings.values()))
             self._journal.note("paused", f"worker {name} is paused: {worker.paused}", worker=name)
+
+
+def _takes_draws(suspect: Worker) -> bool:
+    """Even while it is paused."""
+    return suspect.is_present and suspect.condition.unready is None
 
 
 def _is_like(booking: Booking, streak: Streak, comparison: Comparison) -> bool:

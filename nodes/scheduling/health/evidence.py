@@ -19,14 +19,14 @@ _SCRIPTS = ".py", ".sh", ".R", ".jl", ".pl"
 
 
 def kind_of(job: Job) -> Hashable:
-    """Like jobs are of one array, or run one program or function in one folder and environment."""
+    """Like jobs are of one array, or run one program, script or function."""
     row = job.submission.row
     if ids.is_member(job.first):
         return row.number
     argv = row.spec.argv
     scripts = [word for word in argv[1:4] if word.endswith(_SCRIPTS)]
     scripts += [word.partition(" ")[0] for flag, word in pairwise(argv[:4]) if flag in ("-c", "-m")]
-    return row.environment, row.spec.cwd, argv[0] if argv else row.spec.name, *scripts[:1]
+    return argv[0] if argv else row.spec.name, *scripts[:1]
 
 
 def time_to_outlive(run_time: float | None) -> float:

@@ -41,7 +41,7 @@ class Health:
         self._attempts.on_ended(worker, booking, ended)
         if (has_failed := ended.outcome is Outcome.FAILED) and ended.fault is None:
             self.checks.on_failure(booking.job, ended)
-        if has_failed and ended.fault is None and not worker.node.is_sick(booking.gpus):
+        if has_failed and ended.fault is None and not worker.is_sick(booking.gpus):
             self.suspects.on_failure(worker, booking, ended)
         else:
             self._attempts.conclude(worker, booking, ended)

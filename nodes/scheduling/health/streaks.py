@@ -6,12 +6,15 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.messages.health import Gpu
 from actorsched.nodes.scheduling.health import evidence
 from actorsched.nodes.scheduling.health.evidence import Record
 from actorsched.nodes.scheduling.jobs.jobs import Job
-from actorsched.nodes.scheduling.workers.fleet import Booking, Worker
+from actorsched.nodes.scheduling.workers.fleet import Booking, Choice, Worker
 
 SAME_TIME = 10.0  # A job that started elsewhere so long before the first failure still compares with it.
+NEXT_SUBMIT, SLOWEST_LOOP = 2.0, 15.0  # If a loop is submitting jobs one by one, the next comes within this.
 CERTAIN = 1e-5  # So unlikely a split between canaries and controls ends a comparison early.
 LIKELY = 1e-3  # When there is no more to compare, and like jobs have failed elsewhere too.
 # The least that drains a node when there is no more to compare.
@@ -28,8 +31,21 @@ class Failures:
     last: Job
     passed_before: int  # In the record, when the first of these came.
     failed_before: int
+    choice: Choice  # That the worker was then.
     count: int = 0
+    submit_gap: float = 0.0  # Between the last two.
     excused_at: int = -1  # So many had passed elsewhere when a comparison came to nothing.
+
+    def add(self, job: Job) -> None:
+        self.count += not job.failures  # A job that has failed before is no news.
+        self.submit_gap = abs(job.submission.row.submitted - self.last.submission.row.submitted)
+        self.last = job
+
+    def may_be_from_a_loop(self, job: Job, wall_time: float) -> bool:
+        """Of `submit`, which is about to bring more like that job."""
+        pace = 2 * self.submit_gap
+        patience = pace if NEXT_SUBMIT < pace <= SLOWEST_LOOP else NEXT_SUBMIT
+        return not ids.is_member(job.first) and 0 <= wall_time - job.submission.row.submitted < patience
 
     @property
     def passed_elsewhere(self) -> int:
@@ -104,6 +120,9 @@ class Streak:
 
     @classmethod
     def begin(cls, worker: Worker, gpus: tuple[str, ...], began: float) -> Streak:
+        if not worker.passed and began - worker.began <= SAME_TIME:
+            # It has failed from its start, when the others may long have been full.
+            return cls(worker, -math.inf, set(), set(gpus))
         # If jobs passed here until a moment ago, what broke them may break the next ones everywhere.
         _, passed_at = worker.passed.get(None, (None, -math.inf))
         return cls(worker, max(began - SAME_TIME, min(began, passed_at)), set(), set(gpus))
@@ -112,6 +131,16 @@ class Streak:
         self.longest, self.last_at, self.last_reason = max(self.longest, run_time), now, reason
         self.gpus = self.gpus | set(gpus) if gpus and self.gpus is not None else None
         self.common_gpus &= set(gpus)
+
+    def other_gpus(self, worker: Worker) -> list[Gpu]:
+        """Those of that worker's on which none of these jobs has failed."""
+        return [it for it in worker.gpus if it.id not in (self.gpus or ())]
+
+    def is_elsewhere(self, worker: Worker, booking: Booking) -> bool:
+        """On another node, or on other GPUs."""
+        if self.gpus is not None and not self.gpus.isdisjoint(booking.gpus):
+            return self.worker.machine != worker.machine
+        return worker.node is not self.worker.node or bool(self.gpus and booking.gpus)
 
     def is_outlived(self, now: float) -> bool:
         """By a job that started on its worker with the failures, or since."""
@@ -154,7 +183,21 @@ def is_likely(comparison: Comparison, running_well: int, failed_elsewhere: int) 
 
 def fails_every_kind(streak: Streak) -> bool:
     """For a node that gets one small sweep after another, each too small to compare on."""
-    alone = [
+    alone = _failed_only_there(streak)
+    return (
+        len(alone) >= FEWEST_KINDS
+        and sum(it.count for it in alone) >= FEWEST_FAILURES
+        and any(it.choice is Choice.FIRST for it in alone)
+    )
+
+
+def next_choice(streak: Streak) -> Choice:
+    """The last choice gets the ends of sweeps, which may be what is bad. So it must fail a beginning too."""
+    is_due = len(_failed_only_there(streak)) >= FEWEST_KINDS - 1 and streak.worker.choice is not Choice.FIRST
+    return Choice.FIRST if is_due else Choice.LAST
+
+
+def _failed_only_there(streak: Streak) -> list[Failures]:
+    return [
         it for it in streak.by_kind.values() if it.passed_elsewhere and it.record.failed == it.failed_before
     ]
-    return len(alone) >= FEWEST_KINDS and sum(it.count for it in alone) >= FEWEST_FAILURES

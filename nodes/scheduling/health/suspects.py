@@ -19,7 +19,7 @@ from actorsched.nodes.scheduling.health.comparisons import (
     LONGEST_PAUSE,
     Comparisons,
     Verdict,
-    may_be_from_a_loop,
+    could_run_on_other_gpus,
 )
 from actorsched.nodes.scheduling.health.drains import Drains
 from actorsched.nodes.scheduling.health.evidence import (
@@ -32,7 +32,7 @@ from actorsched.nodes.scheduling.jobs.jobs import Job
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Drained, Intent
-from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Node, Worker
+from actorsched.nodes.scheduling.workers.fleet import Booking, Choice, Fleet, Node, Worker
 
 LONGEST_STREAK = 64  # Jobs that mostly fail would need a longer one, and are not looked into.
 MOST_HELD = 1000
@@ -74,7 +74,7 @@ class Suspects:
         job, run_time = booking.job, ended.run_time or 0.0
         self._comparisons.on_failure(booking)
         says_nothing = ended.hopeless or job.intent or run_time >= min(TOO_SLOW, job.options.time or math.inf)
-        if says_nothing or not (self._compared or self._fleet.could_place(job, {worker.node.name})):
+        if says_nothing or not (self._compared or self._could_run_elsewhere(worker, booking)):
             self._attempts.conclude(worker, booking, ended)
             return
         streak = self._count(worker, booking, run_time, ended.reason or "")
@@ -124,9 +124,15 @@ class Suspects:
                 worker.connection is None or worker.bookings or self._expects_more(streak, is_watched)
             ):
                 self._charge(streak)  # The count stays, for jobs that trickle in.
-                worker.has_just_failed = True
+                worker.choice = streaks.next_choice(streak)
             settled |= streak not in self._holding
         return settled
+
+    def _could_run_elsewhere(self, worker: Worker, booking: Booking) -> bool:
+        job = booking.job
+        return could_run_on_other_gpus(job, worker, booking.gpus) or self._fleet.could_place(
+            job, {worker.node.name}
+        )
 
     def _count(self, worker: Worker, booking: Booking, run_time: float, reason: str) -> Streak:
         job, now, kind = booking.job, self._journal.now, kind_of(booking.job)
@@ -137,11 +143,12 @@ class Suspects:
         streak.add(booking.gpus, run_time, reason, now)
         record, failures = self.records.of(kind, now), streak.by_kind.get(kind)
         if failures is None or failures.record is not record:
-            failures = streak.by_kind[kind] = Failures(kind, record, job, record.passed, record.failed)
+            failures = streak.by_kind[kind] = Failures(
+                kind, record, job, record.passed, record.failed, worker.choice
+            )
             if len(streak.by_kind) > LONGEST_STREAK:
                 del streak.by_kind[next(iter(streak.by_kind))]
-        failures.count += not job.failures  # A job that has failed before is no news.
-        failures.last = job
+        failures.add(job)
         return streak
 
     def _hold(self, streak: Streak, job: Job) -> None:
@@ -153,6 +160,10 @@ class Suspects:
     def _compare(self, streak: Streak) -> None:
         if streak.is_outlived(self._journal.now):
             self._end(streak, "a job runs well there")
+        elif streak.worker.is_sick(streak.common_gpus):
+            self._comparisons.end(streak, None)
+            self._charge(streak)
+            del self.streaks[streak.worker]
         elif streak.worker.node.is_drained or streak.worker.leaving:
             self._comparisons.end(streak, None)
         elif (verdict := self._comparisons.advance(streak)) is Verdict.SICK:
@@ -162,13 +173,13 @@ class Suspects:
 
     def _expects_more(self, streak: Streak, is_watched: Callable[[Job], bool]) -> bool:
         now = self._journal.wall_time
-        return any(may_be_from_a_loop(job, now) for job in streak.held) and not any(
-            map(is_watched, streak.held)
-        )
+        is_looping = any(it.may_be_from_a_loop(it.last, now) for it in streak.by_kind.values())
+        return is_looping and not any(map(is_watched, streak.held))
 
     def _drain(self, streak: Streak) -> None:
         worker = streak.worker
-        where = tuple(sorted(streak.common_gpus)) if len(streak.common_gpus) < len(worker.gpus) else ()
+        has_others = len(streak.common_gpus) < len(worker.condition.gpus)
+        where = tuple(sorted(streak.common_gpus)) if has_others else ()
         count = sum(it.count for it in streak.by_kind.values())
         reason = (
             f"{count} jobs in a row failed there, while like ones passed elsewhere; "
@@ -196,7 +207,7 @@ class Suspects:
 
     def _excuse(self, streak: Streak, why: str) -> None:
         failures = self._compared[streak].failures
-        failures.excused_at, streak.worker.has_just_failed = failures.passed_elsewhere, True
+        failures.excused_at, streak.worker.choice = failures.passed_elsewhere, streaks.next_choice(streak)
         self._comparisons.end(streak, why)
         self._charge(streak)
 
@@ -207,12 +218,12 @@ class Suspects:
         for failures in streak.by_kind.values():
             for _ in range(min(failures.count, LONGEST_STREAK)):
                 failures.record.count(failed=True)
-        streak.worker.has_just_failed = False
+        streak.worker.choice = Choice.USUAL
         del self.streaks[streak.worker]
 
     def _charge(self, streak: Streak) -> None:
         for job in self._release(streak):
-            if streak.worker.node.is_sick(job.gpu_ids):  # One of its checks has failed meanwhile.
+            if streak.worker.is_sick(job.gpu_ids):  # One of its checks has failed meanwhile.
                 self._attempts.refund(job, streak.worker)
             else:
                 self._attempts.charge(job)

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush, heapreplace
 
 from actorsched.nodes.scheduling.workers.fleet import Worker
 
-_Entry = tuple[float, bool, int, float, int, int, Worker]
+_Entry = tuple[float, int, int, float, int, int, Worker]
 
 
 class Candidates:
@@ -38,7 +38,7 @@ def _entry(worker: Worker) -> _Entry:
     share = worker.booked / worker.identity.slots
     return (
         share,
-        worker.has_just_failed,
+        worker.choice,
         -worker.free,
         worker.load.cpu_percent,
         worker.serial,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import chain
 
 from msgspec.structs import replace
@@ -33,6 +34,12 @@ MOST_AHEAD_IN_ALL = 16_000  # A heartbeat can wait behind the reports of all the
 LONGEST_AHEAD_JOB = 0.5  # Beside a longer job, the wait for the next one does not matter.
 ANY_GPU = ""
 MOST_DEPARTED = 100
+
+
+class Choice(IntEnum):
+    FIRST = 0  # It is a suspect, and is to get the jobs that have passed on the others so far.
+    USUAL = 1
+    LAST = 2  # Its last job has failed.
 
 
 @dataclass(slots=True)
@@ -87,9 +94,6 @@ class Node:
     workers: dict[Worker, None] = field(default_factory=dict)
     is_drained: bool = False  # As a whole.
 
-    def is_sick(self, gpus: Collection[str]) -> bool:
-        return any(it.is_fault and (it.gpu is None or it.gpu in gpus) for it in self.drains)
-
     def gpu_index(self, gpu: str) -> str:
         return next((it.index for each in self.workers for it in each.condition.gpus if it.id == gpu), gpu)
 
@@ -113,7 +117,8 @@ class Worker:
     leaving: str | None = None  # Why.
     must_retire: bool = False  # It has been told to, and will say that it is leaving.
     paused: str | None = None
-    has_just_failed: bool = False  # Its last job has, so it is the last choice among idle workers.
+    choice: Choice = Choice.USUAL  # Among workers that are equally busy.
+    began: float = -math.inf  # To take jobs. Not known of one that we have inherited.
     has_outcomes: bool = False  # That are not acknowledged, by its last heartbeat.
     last_lease: Lease | None = None
     replaced: Collection[Attempt] = ()  # It held these when it connected, and they are not its own.
@@ -217,6 +222,12 @@ class Worker:
         """A GPU that is drained under one worker's name is so for all that offer it."""
         nodes = dict.fromkeys(it.node for it in (self, *(self.gpu_sharers if is_shared(gpu) else ())))
         return [(node, drain) for node in nodes for drain in node.drains if drain.gpu == gpu]
+
+    def is_sick(self, gpus: Collection[str]) -> bool:
+        """Whether its node or one of those GPUs is drained for a fault."""
+        return any(it.is_fault and it.gpu is None for it in self.node.drains) or any(
+            drain.is_fault for gpu in gpus for _, drain in self.gpu_drains(gpu)
+        )
 
     def has_time_for(self, options: Options, now: float) -> bool:
         if (limit := self.identity.time_limit) is None:

@@ -74,6 +74,7 @@ class Membership:
             return
         if worker is None:
             worker = self._fleet.add(hello.worker)
+            worker.began = self._journal.now
             journal.changes.workers[hello.worker.id] = worker.identity
             self._note("joined", worker, f"joined with {plural(hello.worker.slots, 'slot')}")
         else:
@@ -232,6 +233,8 @@ class Membership:
         now = self._journal.latest  # While its hello waited, a worker could renew nothing.
         worker.last_heard, worker.lease_seconds, worker.load = now, seconds, heartbeat.load
         worker.lease_ends = max(worker.lease_ends, now + seconds)
+        if worker.condition.unready is not None and not worker.passed:
+            worker.began = now
         worker.has_outcomes, worker.last_lease = heartbeat.has_outcomes, Lease(heartbeat.sent_at, seconds)
         return worker.last_lease
 
