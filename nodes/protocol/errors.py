@@ -32,6 +32,10 @@ def misunderstanding(problem: object) -> ActorschedError:
     return ActorschedError(f"cannot talk with the distributor ({problem}); {advice}")
 
 
+def lost_parameters(job: str) -> BadInput:
+    return BadInput(f"the parameters of job {job} were lost to damage of the state file")
+
+
 def quoted(value: object) -> str:
     """For a message, so not too long. Python refuses to write out a number of thousands of digits."""
     try:

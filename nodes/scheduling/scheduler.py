@@ -205,7 +205,9 @@ class Scheduler:
                 self._retries.append((reply, message))
             case _ if isinstance(message, inquiries.Inquiry):
                 now = self.journal.now
-                found = inquiries.answer(message, self.table, self.fleet, self._dependencies, now)
+                found = inquiries.answer(
+                    message, self.table, self.fleet, self._dependencies, now, self._disk_full
+                )
                 self.journal.send_now(reply, found)
             case _ if isinstance(message, WorkerRequest):
                 answer = self._steering.answer(message)

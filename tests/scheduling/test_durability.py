@@ -108,6 +108,7 @@ def test_a_full_disk_refuses_submits_lets_cancel_work_and_keeps_output_waiting(b
     bench.restart(disk_full=True)
     bench.join("w")
     assert bench.ask(bench.request()).disk_full
+    assert "disk is full" in bench.standing("1.3").text
     assert bench.change("cancel", "1.3").jobs == 1
     bench.tell("w", work.Report(1, [work.Output(job_id("1.1"), 1, work.STDOUT, 0, b"hello")], is_bulky=True))
     bench.wait(5)

@@ -11,7 +11,7 @@ from actorsched.cli.terminal.last_line import last_line
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import earlier_output, ids, placeholders
 from actorsched.nodes.protocol.earlier_output import Part
-from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.errors import BadInput, lost_parameters
 from actorsched.nodes.protocol.messages.requests import AttemptInfo, Cursor, JobDetail, ReadOutput, Selection
 from actorsched.nodes.protocol.messages.work import STDERR, STDOUT, Output
 from actorsched.nodes.protocol.os_text import from_os, to_os
@@ -137,6 +137,8 @@ def _part(detail: JobDetail, stream: int, attempt: int) -> Part | None:
     """None if the attempt never opened its file. Raises BadInput if what it wrote is gone."""
     job = detail.info.first
     template = placeholders.template(detail.spec, ids.is_member(job))
+    if detail.spec.columns and not detail.values:
+        raise lost_parameters(ids.show(job))
     fields = template.fields(job, attempt, detail.values)
     path = os.path.join(template.folder(fields), template.fill_paths(fields)[stream])
     if "\0" in path or (os.path.exists(to_os(path)) and not os.path.isfile(to_os(path))):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from actorsched.nodes.distributor.store import loading, records, tables
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import lost_parameters
 from actorsched.nodes.protocol.messages.requests import Prototype
 from actorsched.nodes.protocol.specs import PAGE, Members, Spec, Submission
 
@@ -51,4 +52,9 @@ def _members(database: sqlite3.Connection, number: int, stretches: list[range]) 
     pages = {
         page: rows for _, page, rows in tables.select(database, tables.PAGES, rest, [number, first, last])
     }
+    for start, end, step in ranges:
+        members = range(start, end + 1, step)
+        for page in [page for page, rows in pages.items() if not rows]:
+            if lost := ids.clip(members, (page * PAGE + 1, (page + 1) * PAGE)):
+                raise lost_parameters(ids.show(number << ids.BITS | lost[0]))
     return Members(ranges, tuple(pages.get(page, b"") for page in range(last + 1)) if pages else ())

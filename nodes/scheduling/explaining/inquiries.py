@@ -22,7 +22,7 @@ def answer(
     fleet: Fleet,
     dependencies: Dependencies,
     now: float,
-    disk_full: bool = False,
+    disk_full: bool,
 ) -> object:
     match inquiry:
         case Explain(jobs):
