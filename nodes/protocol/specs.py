@@ -50,6 +50,8 @@ class State(StrEnum):
 
 PUBLIC_STATES = tuple(state for state in State if state is not State.SENT)
 NOT_STARTED = State.WAITING, State.HELD, State.QUEUED
+# An array's members are held up, or skipped, for one reason. Those that have run each have their own.
+SHARE_A_REASON = State.QUEUED, State.WAITING, State.SKIPPED
 FINISHED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.SKIPPED})
 
 

@@ -22,7 +22,7 @@ from actorsched.nodes.protocol.processes import is_alive, this_process
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.transport.https import Connection
 from actorsched.nodes.protocol.will_formats import Message
-from actorsched.nodes.worker.core.outbox import _size, _split
+from actorsched.nodes.worker.core.outbox import size_of, split
 from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, State, Tracker, Unusable, Upload
 from actorsched.nodes.worker.link_pace import Pace
 from actorsched.nodes.worker.warden import scratch
@@ -179,11 +179,11 @@ def _send(connection: Connection, messages: Iterable[Message]) -> None:
             continue
         rest = message.items
         while rest:
-            piece, rest = _split(rest, pace.piece_size)
+            piece, rest = split(rest, pace.piece_size)
             connection.open()  # A handshake is no measure of a round trip.
             with pace.round_trip() as moved:
                 connection.ask(Handover(message.worker, piece), Done)
-                moved(sum(map(_size, piece)))
+                moved(sum(map(size_of, piece)))
 
 
 def _will_folders(locator: Locator) -> Iterator[str]:

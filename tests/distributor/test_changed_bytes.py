@@ -298,6 +298,10 @@ def test_salvage_fails_only_the_members_whose_page_of_parameters_is_damaged(clus
             (PAGE, "queued"), (PAGE, "failed"), (PAGE, "queued"),
         ]  # fmt: skip
         assert Members(((1, 3 * PAGE, 1),), ask(Load()).submissions[0].pages).values(2500) == ("value 2500",)
+    cluster.distributor()
+    assert "lost to damage" in cluster.ask("show", "1.1500")
+    assert "lost to damage" not in cluster.ask("show", "1.2500")
+    assert "the parameters of job 1.1500 were lost" in cluster.cli("clone", "1.1500", code=2).stderr
 
 
 def test_a_user_gets_one_line_for_a_changed_command_and_an_error_for_a_changed_result(cluster):

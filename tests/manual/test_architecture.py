@@ -16,3 +16,7 @@ def test_each_file_that_it_names_exists():
 def test_each_folder_of_the_source_is_on_its_map():
     the_map = PAGE.split("```")[1]
     assert {it.parent.name for it in SOURCE} - set(re.findall(r"(\w+)/", the_map)) == set()
+
+
+def test_no_pattern_has_a_possessive_group_which_python_3_11_2_matches_wrongly():
+    assert [it.name for it in SOURCE if re.search(r"\)[*+?]\+", it.read_text())] == []

@@ -191,6 +191,7 @@ def test_a_long_run_of_bad_neighbours_is_no_proof_once_a_control_has_failed_too(
     comparison.canaries_failed, comparison.controls_passed, comparison.controls_failed = 4, 5, 1
     comparison.last_failure_began = 0.0
     assert not is_likely(comparison, running_well=0, failed_elsewhere=3)
+    assert not is_likely(comparison, running_well=20, failed_elsewhere=3)
     comparison.canaries_failed, comparison.controls_passed = 8, 8
     assert is_likely(comparison, running_well=0, failed_elsewhere=3)
 

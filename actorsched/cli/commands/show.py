@@ -20,7 +20,7 @@ from actorsched.client.submitting.environment import SNAPSHOT
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.messages.requests import AttemptInfo, JobDetail, Selection
 from actorsched.nodes.protocol.sizes import show_size
-from actorsched.nodes.protocol.specs import Function, Options, State
+from actorsched.nodes.protocol.specs import SHARE_A_REASON, Function, Options, State
 
 # An array is in the first of these states that any member is in.
 _ARRAY_STATES = (
@@ -88,7 +88,7 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
     counts = forgotten_failures.count(remote, Selection((interval,)))
     members = forgotten_failures.included(counts)
     state = next((state for state in _ARRAY_STATES if members[state]), State.SUCCEEDED)
-    alike = remote.jobs(Selection((interval,), (state,))) if state in describing.SHARE_A_REASON else ()
+    alike = remote.jobs(Selection((interval,), (state,))) if state in SHARE_A_REASON else ()
     return dict.fromkeys(display.job_fields(first.info, first.info.first, {})) | {
         "id": name,
         "name": first.spec.name,

@@ -5,16 +5,7 @@ import shlex
 from collections.abc import Iterable
 
 from actorsched.nodes.protocol import ids, placeholders
-from actorsched.nodes.protocol.messages.live_views import SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import JobDetail
-from actorsched.nodes.protocol.specs import State
-
-# An array's members are held up, or skipped, for one reason. Those that have run each have their own.
-SHARE_A_REASON = State.QUEUED, State.WAITING, State.SKIPPED
-
-
-def reason(submission: SubmissionInfo) -> str | None:
-    return submission.reason if not submission.is_array or submission.state in SHARE_A_REASON else None
 
 
 def is_array(asked_for: ids.Interval, found: JobDetail) -> bool:

@@ -28,13 +28,13 @@ _ASSIGNMENT = re.compile(r"\w+=[^(`]*$")  # In `id=$(sbatch job)`, the next word
 _WRAPPER_ARGUMENT = re.compile(rf"-|{_ASSIGNMENT.pattern}|[0-9.]+[smhd]?$")
 _TILDE = re.compile(r"~[\w.-]*")
 _TAKE_A_VALUE = "o", "-W", "-X"  # As in `bash -eo pipefail` and `python -W ignore`.
-_SHELL_WORD = r"""(?:[^\s;&|<>'"\\]++|'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.)++"""
+_SHELL_WORD = r"""(?>(?:[^\s;&|<>'"\\]++|'[^']*+'|"(?>(?:[^"\\]|\\.)*)"|\\.)+)"""
 _SHELL_TOKEN = re.compile(rf"#[^\n]*|\\\n|[0-9]?>[>&]?\s*{_SHELL_WORD}|([;&|\n]|<<)|({_SHELL_WORD})", re.S)
 _VARIABLE = re.compile(r"\\(.)|\$(\w+)|\$\{(\w+)\}|(\$\(pwd\)|`pwd`)", re.S)
 _QUOTED_OR_VARIABLE = re.compile(rf"""{_VARIABLE.pattern}|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.S)
 
 # Slurm takes directives from the first column, until a line that is neither blank nor a comment.
-_HEADER = re.compile(r"(?:\s*+#[^\n]*+)*+")
+_HEADER = re.compile(r"(?>(?:\s*+#[^\n]*+)*)")
 _DIRECTIVE = re.compile(r"^#SBATCH[ \t]*(-[^#\n]*)", re.M)
 _OURS_FOR_SLURMS = {
     "--slots": "-c -n --cpus-per-task --ntasks --ntasks-per-node",

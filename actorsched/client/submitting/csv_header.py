@@ -95,7 +95,7 @@ def find(lines: Sequence[str], delimiters: str, used: Set[str], name: str) -> La
 
 
 def _ends_in_quotes(text: str, delimiter: str) -> bool:
-    return "" in re.findall(rf'(?:^|{re.escape(delimiter)}) *+"(?:[^"]|"")*+("?)', text)
+    return "" in re.findall(rf'(?:^|{re.escape(delimiter)}) *+"(?>(?:[^"]|"")*)("?)', text)
 
 
 def _layout(lines: Sequence[str], delimiter: str, used: Set[str], name: str) -> Layout | None:

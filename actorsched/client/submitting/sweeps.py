@@ -24,7 +24,9 @@ _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _QUOTED_VALUE = re.compile(r'\s*"((?:[^"]|"")*)"\s*(?=,|\Z)')
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # A quote counts only at the edge of a word, so those of `it's` and `5"` are plain text.
-_PUNCTUATION = re.compile(r"""(?<![^\s,=:(\[{])(["'])(?:(?!\1)[^\\]|\\.)*+\1(?!\w)|[,()\[\]{}]""", re.DOTALL)
+_PUNCTUATION = re.compile(
+    r"""(?<![^\s,=:(\[{])(["'])(?>(?:(?!\1)[^\\]|\\.)*)\1(?!\w)|[,()\[\]{}]""", re.DOTALL
+)
 
 
 def grid(given: Any) -> Table:

@@ -5,9 +5,9 @@ import re
 from actorsched.dagman.text import Mistake, Place
 
 _BLANKS = re.compile(r"[ \t\n]+")
-_NEW = re.compile(r'"((?:[^"]|"")*+)"')
-_WORD = re.compile(r"(?:[^ \t\n']|'(?:[^']|'')*+')++|(')")
-_GROUP = re.compile(r"'((?:[^']|'')*+)'")
+_NEW = re.compile(r'"((?>(?:[^"]|"")*))"')
+_WORD = re.compile(r"(?>(?:[^ \t\n']|'(?>(?:[^']|'')*)')+)|(')")
+_GROUP = re.compile(r"'((?>(?:[^']|'')*))'")
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
 
 

@@ -167,8 +167,8 @@ def is_likely(comparison: Comparison, running_well: int, failed_elsewhere: int) 
     failures = comparison.failures
     passed, needed = failures.passed_elsewhere + running_well, float(FEWEST_FAILURES)
     if failed := max(failed_elsewhere, comparison.controls_failed):
-        # Jobs that passed before the first control may all have had good parameters.
-        lately = comparison.controls_passed + running_well
+        # Jobs that started before the first control may all have had good parameters, or other inputs.
+        lately = comparison.controls_passed
         needed = max(needed, evidence.streak_needed((failed + 1) / (failed + lately + 2)))
         # Neighbours in a sweep fail together, so those that were drawn at random have to agree.
         if evidence.chance_of_split(comparison.canaries_failed, comparison.controls_failed, lately) > LIKELY:

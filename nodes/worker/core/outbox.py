@@ -83,7 +83,7 @@ class Outbox:
         if not self.gathered:
             self.gathering_since = now
         self.gathered += 1
-        attempt, size, lane = (item.job, item.attempt), _size(item), self._brief
+        attempt, size, lane = (item.job, item.attempt), size_of(item), self._brief
         if isinstance(item, Ended):
             self.ended[attempt] = None
         if size > ITEM_SIZE + LONGEST_BRIEF_ITEM or isinstance(item, Output) or attempt in self._bulky_items:
@@ -156,14 +156,14 @@ class Outbox:
         items, size = lane.ready.popleft()
         self._unsent_size -= size
         if size > self._window // 2:
-            first, rest = _split(items, self._window // 2)
+            first, rest = split(items, self._window // 2)
             if lane is self._bulky:  # They may have become more.
                 self._count_bulky(first + rest, 1)
                 self._count_bulky(items, -1)
             if rest:
-                lane.ready.appendleft((rest, left := sum(map(_size, rest))))
+                lane.ready.appendleft((rest, left := sum(map(size_of, rest))))
                 self._unsent_size += left
-            items, size = first, sum(map(_size, first))
+            items, size = first, sum(map(size_of, first))
         self._number += 1
         self._in_flight += size
         report = Report(self._number, items, lane is self._bulky)
@@ -184,7 +184,7 @@ class Outbox:
             self._window = min(LARGEST_WINDOW, self._window + sent.size)
 
 
-def _size(item: Item) -> int:
+def size_of(item: Item) -> int:
     if isinstance(item, Ended):
         return ITEM_SIZE + item.size
     if isinstance(item, Output):
@@ -192,12 +192,12 @@ def _size(item: Item) -> int:
     return ITEM_SIZE + (item.ended.size if isinstance(item, Succeeded) else 0)
 
 
-def _split(items: list[Item], room: int) -> tuple[list[Item], list[Item]]:
+def split(items: list[Item], room: int) -> tuple[list[Item], list[Item]]:
     """The first part is about that large, and not empty."""
     first, rest = list[Item](), deque(items)
     while rest and room > 0:
         item = rest.popleft()
-        is_large = _size(item) > ITEM_SIZE + max(room, LONGEST_BRIEF_ITEM)
+        is_large = size_of(item) > ITEM_SIZE + max(room, LONGEST_BRIEF_ITEM)
         if is_large and isinstance(item, Output):
             rest.appendleft(replace(item, offset=item.offset + room, data=item.data[room:], head=None))
             item = replace(item, data=item.data[:room])
@@ -208,5 +208,5 @@ def _split(items: list[Item], room: int) -> tuple[list[Item], list[Item]]:
             rest.extendleft(reversed(ended.chunks()))
             continue
         first.append(item)
-        room -= _size(item)
+        room -= size_of(item)
     return first, list(rest)

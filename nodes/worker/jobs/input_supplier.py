@@ -3,7 +3,6 @@
 import asyncio
 import marshal
 import os
-import weakref
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
@@ -29,13 +28,9 @@ from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import BlobName, JobId, State
 from actorsched.nodes.worker.jobs import checkpoints, inputs
 from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES, CannotStart, Shortage
-from actorsched.nodes.worker.link_pace import Pace
 
 LOOK_FOR_ROOM_EVERY = 0.1
 TRIES_WITH_ROOM = 3  # A quota does not show in the free space.
-
-# All the suppliers of a worker share its link, and the answers to its heartbeats wait behind their pieces.
-_paces: weakref.WeakKeyDictionary[inputs.Inputs, Pace] = weakref.WeakKeyDictionary()
 
 
 class TidyCheckpoints(msgspec.Struct, frozen=True):
@@ -77,7 +72,7 @@ class Supplier(Actor):
     def __init__(self, supplies: Supplies, tracker: checkpoints.Tracker, worker_name: str) -> None:
         self._supplies, self._files, self._tracker = supplies, supplies.files, tracker
         self._worker_name = worker_name
-        self._pace = _paces.setdefault(supplies.files, Pace())
+        self._pace = supplies.files.pace
         self._has_checkpoint = self._has_waited = False
 
     async def init(self) -> None:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 
 from actorsched.nodes.protocol.messages.work import Attempt
+from actorsched.nodes.worker.link_pace import Pace
 from actorsched.nodes.worker.warden import scratch
 
 KEPT_UNUSED = 2 << 30
@@ -28,6 +29,7 @@ class Inputs:
         scratch.remove(folder)  # An earlier worker's.
         self.folder = folder
         self.retrying = asyncio.Lock()  # Those that found no room take turns, or each could fill half of it.
+        self.pace = Pace()  # All fetches share the link, and answers to heartbeats wait behind them.
         self.held_by: dict[Attempt, list[str]] = {}
         self.awaiting: set[Attempt] = set()  # These wait for other jobs, and so may never make room for them.
         self._sizes: dict[str, int] = {}

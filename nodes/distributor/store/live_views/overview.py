@@ -14,14 +14,11 @@ from actorsched.nodes.distributor.store.member_names import MAY_VARY
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import Overview, ReadOverview, SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import Selection
-from actorsched.nodes.protocol.specs import FINISHED, PUBLIC_STATES, State
+from actorsched.nodes.protocol.specs import FINISHED, PUBLIC_STATES, SHARE_A_REASON, State
 
 SEARCHED_IN_A_SLICE = 10_000  # Submissions.
 COUNTED_IN_A_SLICE = 64
 SMALL = 64  # Rows. A submission with more is left to `ArrayCounts`.
-
-# An array's members are held up, or skipped, for one reason. Those that have run each have their own.
-_SHARE_A_REASON = State.QUEUED, State.WAITING, State.SKIPPED
 
 _ITS_JOBS = f"jobs WHERE first BETWEEN number << {ids.BITS} AND number << {ids.BITS} | {ids.SINGLE}"
 _IS_LARGE = f"EXISTS (SELECT 1 FROM {_ITS_JOBS} LIMIT 1 OFFSET :small)"
@@ -91,7 +88,7 @@ def _search(
 
 def _of_array(database: sqlite3.Connection, info: SubmissionInfo) -> SubmissionInfo:
     """Nobody knows any more how many its forgotten failures were, so they count as one."""
-    reason = info.reason if info.state in _SHARE_A_REASON else None
+    reason = info.reason if info.state in SHARE_A_REASON else None
     if not (gone := tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, ids.whole(info.number))):
         return replace(info, reason=reason)
     counts = _public(Counter(info.counts) + Counter([State.FAILED]))
