@@ -60,7 +60,7 @@ def show(job: str, as_json: bool) -> None:
     if parameters := fields["parameters"]:
         each = f"{', '.join(parameters)}; `actorsched jobs {job}` lists each member's"
         display.facts([("parameters", each if members else describing.parameters(parameters.items()))])
-    elif detail.spec.columns and not detail.spec.function:
+    elif detail.spec.columns and not (detail.values or detail.spec.function or members):
         display.facts([("parameters", "lost to damage of the state file")])
     _print_spec(detail, fields["command"], fields["cwd"])
     if members:
