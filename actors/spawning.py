@@ -18,6 +18,8 @@ from typing import Any
 # It keeps the GIL, so no thread sees a child that is not yet accounted for.
 _libc = ctypes.PyDLL(None, use_errno=True)
 _PIDFD_OPEN = 434  # The same on every architecture.
+_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173}.get(os.uname().machine)
+_PRIVATE_SIGNALS = 32, 33  # libc refuses to reset them, and they come ignored from `make`, for one.
 _SETPGROUP, _SETSIGDEF, _SETSIGMASK, _SETSID = 0x02, 0x04, 0x08, 0x80
 _OPAQUE = ctypes.c_uint64 * 64  # Larger than any libc's attributes or file actions.
 _SPARE_DESCRIPTORS, _SMALLEST_STACK = 128, 1 << 20  # What this process may need while it starts a program.
@@ -90,6 +92,8 @@ def _fork(
     def prepare() -> None:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             _libc.signal(number, None)
+        for number in _PRIVATE_SIGNALS if _RT_SIGACTION else ():
+            _libc.syscall(_RT_SIGACTION, number, _OPAQUE(), None, ctypes.c_size_t(8))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for ours, theirs in (os.open(stdin, os.O_RDONLY), 0), *copies:
             os.dup2(ours, theirs)
