@@ -92,8 +92,8 @@ def _fork(
     def prepare() -> None:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             _libc.signal(number, None)
-        for number in _PRIVATE_SIGNALS if _RT_SIGACTION else ():
-            _libc.syscall(_RT_SIGACTION, number, _OPAQUE(), None, ctypes.c_size_t(8))
+        for private in _PRIVATE_SIGNALS if _RT_SIGACTION else ():
+            _libc.syscall(_RT_SIGACTION, private, _OPAQUE(), None, ctypes.c_size_t(8))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for ours, theirs in (os.open(stdin, os.O_RDONLY), 0), *copies:
             os.dup2(ours, theirs)
