@@ -271,6 +271,18 @@ def test_after_a_fault_nothing_starts_until_the_distributor_knows(rig, outcome, 
     assert rig.condition.unready is None
 
 
+@pytest.mark.parametrize("by_its_epilog", [False, True])
+def test_a_job_that_reports_a_fault_and_succeeds_before_its_signal_comes_is_evicted(rig, by_its_epilog):
+    rig.send(1)
+    exited = events.Exited(work.Ended(1, 1, Outcome.SUCCEEDED))
+    fault = events.FaultReported((1, 1), Fault(Cause.JOB, "no context"))
+    for event in (exited, fault) if by_its_epilog else (fault, exited):
+        rig.feed(event)
+    rig.end(1, outcome=Outcome.SUCCEEDED)
+    assert rig.reported()[0].outcome is (Outcome.SUCCEEDED if by_its_epilog else Outcome.EVICTED)
+    assert bool(rig.reported(work.Succeeded)) == by_its_epilog
+
+
 def test_prolog_and_epilog_are_no_part_of_a_jobs_time_and_it_has_not_started_during_the_prolog():
     rig = Rig(has_prolog=True)
     rig.send(1, time=5)

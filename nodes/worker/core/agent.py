@@ -153,6 +153,7 @@ class Agent:
             case FaultReported(attempt, fault):
                 job = self.slots.running[attempt]
                 job.fault = job.fault or fault
+                job.has_given_up |= job.exited_at is None
                 self.fitness.suspect(attempt, job.fault)
                 self.slots.evict(attempt, fault.reason)
             case GpuReading():

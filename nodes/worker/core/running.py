@@ -26,6 +26,7 @@ class Running:
     stop: Stop | None = None
     walltime: Walltime | None = None  # If that is what it is stopped for.
     fault: Fault | None = None  # That it has reported.
+    has_given_up: bool = False  # It reported that before it exited, and may yet outrun its signal.
     excuse: str | None = None  # What went wrong with its GPU.
     awaits: tuple[Interval, ...] = ()
 
@@ -56,6 +57,8 @@ class Running:
         fault = min(filter(None, (self.fault, ended.fault)), key=lambda it: bool(it.gpus))  # The wider one.
         if ended.outcome is Outcome.FAILED:
             ended = _evicted(ended, f"{ended.reason}, and {fault.reason}")
+        elif ended.outcome is Outcome.SUCCEEDED and self.has_given_up:
+            ended = _evicted(ended, fault.reason)
         return replace(ended, fault=fault)
 
 

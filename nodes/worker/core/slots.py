@@ -114,7 +114,7 @@ class Slots:
             job.thaw(self.frozen_since, now)
         job.exited_at = now
         self._limited.pop(attempt, None)
-        if ended.outcome is _SUCCEEDED:
+        if ended.outcome is _SUCCEEDED and not job.has_given_up:
             self._outbox.add(Succeeded(*attempt, job.judge(ended, was_just_thawed=False)), now)
 
     def on_over_memory(self, event: OverMemory) -> None:
