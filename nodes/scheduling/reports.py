@@ -56,6 +56,10 @@ class Reports:
             self._kept_free = min(MOST_KEPT_FREE, SHARE_KEPT_FREE * total)
         self.disk_low, self._free = free < self._kept_free, free
 
+    def on_room(self) -> None:
+        """The last measure is of the full disk, and would cut the output that has waited."""
+        self.disk_full, self.disk_low, self._free = False, False, math.inf
+
     def on_report(self, worker: Worker, report: Report) -> None:
         if self.disk_full and report.is_bulky:
             worker.unsaved.append(report)

@@ -146,7 +146,7 @@ class Scheduler:
             case Pulsed() if self.journal.latest < self._owner_until:
                 self._on_pulse(event)
             case DiskFreed():
-                self._reports.disk_full = False
+                self._reports.on_room()
                 self._save_waiting_reports()
         return None
 
