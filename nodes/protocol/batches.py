@@ -9,7 +9,7 @@ import ctypes
 import os
 import posix
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 VARIABLE = b"ACTORSCHED_CHECKPOINT"
@@ -41,6 +41,10 @@ def each(items: Iterable[Any]) -> Iterator[Any]:
         if owner and owner == header(number):
             _restore(stored, path)
         yield item
+
+
+def run_chunk(function: Callable[..., Any], items: Iterable[tuple[Any, ...]]) -> list[Any]:
+    return [function(*args) for args in each(items)]
 
 
 def run_joblib(batch: Any) -> Any:

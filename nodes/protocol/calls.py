@@ -11,19 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-PYTHON_VARIABLE = b"ACTORSCHED_PYTHON"  # Carries `Imports` with the environment, so that it is sent once.
-STANDARD_FOLDERS = (_standard := os.path.dirname(os.__file__)), os.path.join(_standard, "lib-dynload")
-STANDARD_LIBRARY = ""  # Stands for those in `Imports.path`, whose other entries are absolute.
 LARGEST_VALUE = 512 << 20  # Of a call, and of its result.
 
 Content = bytes | str  # The bytes themselves, or the name of a file of inputs.
 Member = tuple[str, list[Content]]  # A job's id, and the streams that were asked for.
-
-
-class Imports(NamedTuple):
-    path: Sequence[str]
-    preload: Sequence[str]
-    client: str  # Imported modules are not shared between clients, since they may have been edited since.
 
 
 class Failure(NamedTuple):

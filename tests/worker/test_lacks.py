@@ -6,7 +6,7 @@ import pickle
 import sys
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import calls, ids
+from actorsched.nodes.protocol import calls, ids, python_setup
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.specs import Function, Options, Spec
 from tests.harness import DEADLINE, MARK
@@ -18,7 +18,9 @@ OTHER_MACHINE = b"\x7fELF\x02\x01\x01".ljust(16, b"\0") + b"\x02\0\xfe\xff".ljus
 def endings(cluster, specs, preload=()):
     """As the worker w reports them."""
     variables = {it.encode(): cluster.env[it].encode() for it in ("PATH", MARK)}
-    variables[calls.PYTHON_VARIABLE] = json.dumps(calls.Imports(sys.path, preload, "")).encode()
+    variables[python_setup.IMPORTS_VARIABLE] = json.dumps(
+        python_setup.Imports(sys.path, preload, "")
+    ).encode()
 
     async def run():
         async with mock_distributor(cluster.folder) as lines:

@@ -19,7 +19,7 @@ from actorsched.client.submitting import submission
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.client.submitting.members import refuse_shared_paths
 from actorsched.client.submitting.snapshots import Prepared, Snapshot
-from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol import calls, python_setup
 from actorsched.nodes.protocol.errors import BadInput, quoted
 from actorsched.nodes.protocol.specs import Function, Members, Spec, Submission, Values
 
@@ -118,10 +118,12 @@ class Caller:
         if before is None or before[0] is not variables or before[1] != sys.path or before[2] != folder:
             path = [os.path.abspath(it) for it in sys.path if isinstance(it, str)]
             # The worker's Python brings its own standard library, which goes where ours is.
-            path = [calls.STANDARD_LIBRARY if it in calls.STANDARD_FOLDERS else it for it in path]
-            imports = json.dumps(calls.Imports(path, self._preload, self._client_id)).encode()
+            path = [
+                python_setup.STANDARD_LIBRARY if it in python_setup.STANDARD_FOLDERS else it for it in path
+            ]
+            imports = json.dumps(python_setup.Imports(path, self._preload, self._client_id)).encode()
             packed = codec.encode(
-                codec.decode(variables, dict[bytes, bytes]) | {calls.PYTHON_VARIABLE: imports}
+                codec.decode(variables, dict[bytes, bytes]) | {python_setup.IMPORTS_VARIABLE: imports}
             )
             self._environment, self._environment_of = packed, (variables, sys.path.copy(), folder)
         return self._environment

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from actorsched.actors import codec
 from actorsched.client.submitting import members, tracked_files
 from actorsched.client.submitting.environment import SNAPSHOT, SNAPSHOT_OF
-from actorsched.nodes.protocol import calls, ids, placeholders, shell
+from actorsched.nodes.protocol import ids, placeholders, python_setup, shell
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.os_text import from_os, to_os
 from actorsched.nodes.protocol.specs import Submission
@@ -179,8 +179,8 @@ def _rewritten(
 ) -> bytes:
     variables = {b"PYTHONPATH": b""} | codec.decode(environment, dict[bytes, bytes])
     for name, value in variables.items():
-        if name == calls.PYTHON_VARIABLE:
-            imports = calls.Imports(*json.loads(value))
+        if name == python_setup.IMPORTS_VARIABLE:
+            imports = python_setup.Imports(*json.loads(value))
             variables[name] = json.dumps(imports._replace(path=list(map(in_list, imports.path)))).encode()
         else:
             variables[name] = to_os(in_variable(from_os(name), from_os(value)))

@@ -7,8 +7,8 @@ from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from importlib.util import cache_from_source
 from typing import Any
 
-from actorsched.nodes.protocol.calls import STANDARD_FOLDERS
 from actorsched.nodes.protocol.processes import clock
+from actorsched.nodes.protocol.python_setup import STANDARD_FOLDERS
 
 _INSTALLED = re.compile(r".*?/(site|dist)-packages/")
 _SETTLED_AFTER = 2.0  # The rest of the second, and time to compile.

@@ -17,7 +17,7 @@ import threading
 import time
 import traceback
 
-from actorsched.nodes.protocol import calls, umask
+from actorsched.nodes.protocol import calls, python_setup, umask
 from actorsched.nodes.worker.functions import runner, wire
 from actorsched.nodes.worker.functions.edits import Edits
 
@@ -37,7 +37,7 @@ def main() -> None:
     calls.Here.inputs, calls.Here.locator = marshal.loads(control.recv(wire.LONGEST_PACKET))
     edits = Edits()
     try:
-        _prepare(calls.Imports(*json.loads(os.environb.pop(calls.PYTHON_VARIABLE))))
+        _prepare(python_setup.Imports(*json.loads(os.environb.pop(python_setup.IMPORTS_VARIABLE))))
     except _Refusal as refusal:
         worker_lacks = isinstance(refusal.__cause__, ModuleNotFoundError)
         control.send(marshal.dumps((wire.REFUSED, str(refusal)[:1000], worker_lacks)))
@@ -46,12 +46,14 @@ def main() -> None:
     _serve(control, edits)
 
 
-def _prepare(imports: calls.Imports) -> None:
+def _prepare(imports: python_setup.Imports) -> None:
     own = set(sys.path)
     for folder in imports.path:
         if folder not in own and folder.endswith(("site-packages", "dist-packages")):
             site.addsitedir(folder)  # Its .pth files hold the editable installs.
-    theirs = (calls.STANDARD_FOLDERS if it == calls.STANDARD_LIBRARY else (it,) for it in imports.path)
+    theirs = (
+        python_setup.STANDARD_FOLDERS if it == python_setup.STANDARD_LIBRARY else (it,) for it in imports.path
+    )
     sys.path[:] = dict.fromkeys(itertools.chain(*theirs, sys.path))
     for module in imports.preload:
         try:

@@ -11,7 +11,7 @@ from functools import partial
 from msgspec import Struct
 
 from actorsched.actors import Actor, Pid, Reason, Timer
-from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol import python_setup
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.functions.interpreter import Interpreter
 from actorsched.nodes.worker.functions.template import Fork, Template
@@ -125,10 +125,10 @@ class Pool:
             self._retire_idle(lambda _, it: it <= since[-self._slots])
 
     def _template_for(self, env: Variables) -> Pid:
-        imports = calls.Imports(*json.loads(env[calls.PYTHON_VARIABLE]))
+        imports = python_setup.Imports(*json.loads(env[python_setup.IMPORTS_VARIABLE]))
         # Without a preload it holds nothing of the user's that could be stale, so clients can share it.
         if not imports.preload:
-            env[calls.PYTHON_VARIABLE] = json.dumps(imports._replace(client="")).encode()
+            env[python_setup.IMPORTS_VARIABLE] = json.dumps(imports._replace(client="")).encode()
         key = frozenset(env.items())
         template, _ = self._templates.pop(key, (None, 0.0))
         if template is None or not template.alive:
