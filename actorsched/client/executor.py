@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 class FunctionOptions(keywords.JobOptions, total=False):
     reuse: bool | int | None
-    preload: str | Collection[str] | None
+    preload: bool | str | Collection[str] | None
 
 
 class Executor(concurrent.futures.Executor):
@@ -45,8 +45,9 @@ class Executor(concurrent.futures.Executor):
     def options(self, **options: Unpack[FunctionOptions]) -> Executor:
         """An executor like this one, with these options of `actorsched submit`, and two for functions.
 
-        `reuse=N` runs up to N calls in one process, and `True` any number. `preload` names modules to import
-        once, before the processes are forked.
+        `reuse=N` runs up to N calls in one process, and `True` any number. The well-known libraries that a
+        call imports are preloaded: imported once, before the processes are forked. `preload` names more
+        modules to treat so, and `preload=False` turns it off.
         """
         options = self._long_lists.condensed(options, self._id_of)
         if dependency_ranges.named_in(options):  # This is the only chance for all the executor's calls.
