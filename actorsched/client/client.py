@@ -17,7 +17,7 @@ from actorsched.client.listing import JobSummary
 from actorsched.client.local import TemporaryCluster
 from actorsched.client.submitting import keywords, parsing, submission
 from actorsched.client.submitting.lines import as_text
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.calls import Here
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Selection
@@ -87,7 +87,8 @@ class Client(Executor):
         It waits for those that have not finished, and never cancels any. With `return_exceptions`, a call
         that did not succeed yields its exception instead of raising it.
         """
-        from actorsched.client.functions import collecting
+        with forks.guard():
+            from actorsched.client.functions import collecting
 
         words = [word for job in submission.each_of(jobs) if (word := self._id_of(job))]
         return collecting.results(self._backend, submission.intervals_of(words), return_exceptions)
@@ -113,6 +114,7 @@ class Client(Executor):
         words = [self._id_of(job) for job in submission.each_of(jobs)]
         if not (intervals := (ids.EVERYTHING,) if jobs is None else submission.intervals_of(words)):
             return 0
+        self._backend.make_durable()  # What a map has just cancelled is to be retried too.
         with self._backend.borrow() as remote:
             return remote.retry(Selection(intervals, states, name), changed).jobs
 

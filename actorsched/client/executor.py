@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -17,7 +17,7 @@ from actorsched.client.background.submit_ledger import Prerequisites, Unsent
 from actorsched.client.job import Job
 from actorsched.client.submitting import dependency_ranges, keywords, lines, parsing, submission
 from actorsched.client.submitting.environment import packed_environment
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.specs import MOST_MEMBERS, Submission
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Executor(concurrent.futures.Executor):
         self._parent = parent  # A client that nothing refers to closes itself.
         self._own: weakref.WeakSet[Job] | None = weakref.WeakSet() if parent else None
         self._is_shut_down = False
+        self._caller: Caller | None = None
         self._long_lists: dependency_ranges.LongLists = (
             parent._long_lists if parent else dependency_ranges.LongLists()
         )
@@ -55,12 +56,14 @@ class Executor(concurrent.futures.Executor):
             options = self._long_lists.condensed(options, self._id_of)
         executor = Executor(self._backend, self._given | options, self)
         if not options.keys() & submission.COMMANDS_ONLY:
-            _ = executor._caller  # So that a bad option is an error here.
+            executor._make_caller()  # So that a bad option is an error here.
         return executor
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
         """Runs the call as a job. A `Job` in the arguments is waited for, and stands for its result."""
-        return self._send(self._caller.one(fn, args, kwargs))
+        with forks.guard():
+            unsent = (self._caller or self._make_caller()).one(fn, args, kwargs)
+        return self._send(unsent)
 
     def map(
         self,
@@ -76,7 +79,8 @@ class Executor(concurrent.futures.Executor):
         `chunksize` items share a job. With `buffersize`, at most that many jobs are submitted and unread.
         `progress` shows a bar on stderr. The iterator's `id` is for `Client.results`, in any process.
         """
-        from actorsched.client.functions import mapping
+        with forks.guard():
+            from actorsched.client.functions import mapping
 
         items: Iterator[tuple[Any, ...]] = zip(*iterables, strict=False)
         if parsing.whole_number(chunksize, "chunksize", 1) > 1:
@@ -85,8 +89,8 @@ class Executor(concurrent.futures.Executor):
         if buffersize is not None:
             ahead = min(4, parsing.whole_number(buffersize, "buffersize", 1))
             most = buffersize // ahead
-        reader = mapping.Reader(self._backend, self._send_arrays(self._caller.arrays(fn, items, most)), ahead)
-        return mapping.results(reader, timeout, progress, in_chunks=chunksize > 1)
+        arrays = self._send_arrays((self._caller or self._make_caller()).arrays(fn, items, most))
+        return mapping.results(mapping.Reader(self._backend, arrays, ahead, chunksize > 1), timeout, progress)
 
     def command(
         self,
@@ -131,6 +135,8 @@ class Executor(concurrent.futures.Executor):
         cancelling.cancel_all(self._backend.borrow, jobs)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._backend.is_forked:
+            return
         self._is_shut_down, jobs = True, list(self._own or ())
         self._backend.make_durable()
         if cancel_futures:
@@ -149,13 +155,13 @@ class Executor(concurrent.futures.Executor):
         """How many tasks Dask keeps submitted: enough that no slot waits for it."""
         return max(4, 2 * self.slots)
 
-    @cached_property
-    def _caller(self) -> Caller:
-        from actorsched.client.functions.calling import (
-            Caller,  # Not before it is needed: it loads cloudpickle.
-        )
+    def _make_caller(self) -> Caller:
+        """Not before it is needed, since it loads cloudpickle."""
+        with forks.guard():
+            from actorsched.client.functions.calling import Caller
 
-        return Caller(self._backend, self._backend.id, self._given)
+        caller = self._caller = Caller(self._backend, self._backend.id, self._given)
+        return caller
 
     def _id_of(self, job: Job | str | int) -> str:
         if isinstance(job, Job):
@@ -203,10 +209,10 @@ class Executor(concurrent.futures.Executor):
 def _for_chunks(function: Callable[..., Any]) -> Callable[..., Any]:
     from actorsched.nodes.protocol import batches
 
-    def run(items: list[tuple[Any, ...]]) -> list[Any]:
-        return [function(*args) for args in batches.each(items)]
-
-    run.__name__ = getattr(function, "__name__", "chunk")
+    run = partial(batches.run_chunk, function)
+    while isinstance(function, partial):
+        function = function.func
+    vars(run)["__name__"] = getattr(function, "__name__", type(function).__name__)
     return run
 
 

@@ -154,7 +154,8 @@ class Job(Future[Any]):
         if self.has_finished:
             super().add_done_callback(fn)
         else:
-            super().add_done_callback(lambda _: self._owner.call_back(lambda: fn(self)))
+            owner = self._owner  # To refer to the job would make a cycle, which keeps its result in memory.
+            super().add_done_callback(lambda job: owner.call_back(lambda: fn(job)))
             if (waits := self._owner.waits) is not None:
                 waits.on_callback_added(self)
 

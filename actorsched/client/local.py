@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from actorsched.client.remote import Remote
 from actorsched.nodes import programs
+from actorsched.nodes.protocol import forks
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
 from actorsched.nodes.protocol.keeper_files import LOG_FILE, WORKER_HAS_LEFT, is_up, recorded_keeper
 from actorsched.nodes.protocol.messages.cluster import WorkerInfo
@@ -60,10 +61,11 @@ class Keeper:
 
     def _wait_until(self, is_ready: Callable[[], bool], pause: float) -> None:
         """Meanwhile it makes the certificate, which would hold up the distributor."""
-        from actorsched.nodes.distributor.server import credentials
-
         with self._log:
-            with contextlib.suppress(ActorschedError):  # The distributor tries again, and says what is wrong.
+            # If this fails, the distributor tries again, and says what is wrong.
+            with forks.guard(), contextlib.suppress(ActorschedError):
+                from actorsched.nodes.distributor.server import credentials
+
                 credentials.provide(self.folder)
             while self.process.poll() is None:
                 with contextlib.suppress(NoDistributor):
@@ -102,7 +104,8 @@ class TemporaryCluster:
         self.locator = Locator(folder)
         self._keeper = Keeper(folder, ["--host", "127.0.0.1", *arguments], temporary=True, fork=fork)
         try:
-            meanwhile()
+            with forks.guard():
+                meanwhile()
             self._keeper.wait_for_address()
         except BaseException:
             self.close()

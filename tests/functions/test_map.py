@@ -1,13 +1,19 @@
+import gc
 import itertools
 import os
+import re
+import shlex
 import signal
 import sys
 import time
+import weakref
+from concurrent.futures import CancelledError
 
 import pytest
 
 from actorsched import BadInput, Client, JobFailed
-from tests.harness import until
+from tests.client.support import start_program
+from tests.harness import DEADLINE, until
 
 
 def unfinished(cluster):
@@ -146,3 +152,85 @@ def test_a_map_rides_out_a_dead_distributor_but_not_past_its_timeout(cluster):
         cluster.distributor()
         cluster.worker(1)
         assert list(patient) == [1, 2]
+
+
+class Box:
+    def __init__(self, *_):
+        pass
+
+
+@pytest.mark.parametrize("how", [{}, {"chunksize": 3}, {"buffersize": 2}, {"progress": True}, None])
+def test_an_iterator_keeps_no_result_that_it_has_yielded(client, how):
+    results = (
+        client.results(client.map(Box, range(5)).id) if how is None else client.map(Box, range(5), **how)
+    )
+    assert [weakref.ref(next(results))() for _ in range(5)] == [None] * 5
+
+
+def test_nothing_keeps_the_arguments_of_a_finished_call_nor_a_result_that_a_callback_has_seen(client):
+    boxes = [Box(), Box()]
+    references = [weakref.ref(box) for box in boxes]
+    job, mapped = client.submit(Box, boxes[0], "x" * 3000), client.map(Box, boxes[1:])
+    job.add_done_callback(id)
+    references.append(weakref.ref(job.result()))
+    assert job.spec.function.values == ()
+    gc.disable()
+    try:
+        del boxes, job
+        until(lambda: not any(it() for it in references), "them to be freed")
+    finally:
+        gc.enable()
+    assert len(list(mapped)) == 1
+
+
+INTERRUPTED = """
+    import time
+
+    def square(n):
+        while n >= 2 and not os.path.exists(gate):
+            time.sleep(0.01)
+        return n * n
+
+    gate = sys.argv[1]
+    with Client(dir=sys.argv[2]) as client:
+        for value in client.map(square, [0, 1, 2, client.submit(abs, 3), 4]):
+            if value == 1:
+                print("ready", flush=True)
+                if sys.argv[3] == "in the loop":
+                    time.sleep(1000)
+"""
+
+
+@pytest.mark.parametrize("where", ["in map", "in the loop"])
+def test_ctrl_c_says_how_to_collect_and_retry_what_it_cancelled(client, shared, tmp_path, where):
+    elsewhere = {"ACTORSCHED_DIR": str(tmp_path / "other")}
+    program = start_program(shared, INTERRUPTED, tmp_path / "go", shared.folder, where, env=elsewhere)
+    assert program.stdout.readline() == "ready\n"
+    until(lambda: shared.json("status")["jobs"]["running"] == 2, "the slow calls to start")
+    program.send_signal(signal.SIGINT)
+    said = program.communicate(timeout=DEADLINE)[1]
+    assert said.count("Ctrl-C cancelled") == 1
+    collect, retry, collect_all = re.findall(r'client\.\w+\("[^)]*\)', said)
+    found = list(eval(collect))
+    assert found[:2] == [0, 1]
+    assert [isinstance(it, CancelledError) for it in found[2:]] == [True] * 3
+    (tmp_path / "go").touch()
+    if where == "in map":
+        assert eval(retry) >= 3
+    else:
+        shared.cli(*shlex.split(re.search("`actorsched (retry .*)`", said)[1]), env=elsewhere)
+    assert list(eval(collect_all)) == [0, 1, 4, 9, 16]
+
+
+def test_ctrl_c_in_the_input_says_that_the_map_is_not_whole_and_a_break_says_nothing(client, caplog):
+    def items():
+        yield from (1, client.submit(abs, 2))
+        raise KeyboardInterrupt
+
+    for _ in client.map(lambda n: n and signal.pause(), range(3)):
+        break
+    assert not caplog.text
+    with pytest.raises(KeyboardInterrupt):
+        client.options(hold=True).map(abs, items())
+    assert "only a part of the input" in caplog.text
+    assert eval(re.search(r"client\.retry\(.*?\)", caplog.text)[0]) == 2

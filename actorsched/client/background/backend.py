@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable, Collection
 from functools import partial
 
 from actorsched.client.background import cancelling, delays, program_end
+from actorsched.client.background.cancelled_maps import CancelledMap
 from actorsched.client.background.connection_pool import LOCAL_CLUSTER_ENDED, Remotes
 from actorsched.client.background.helper_thread import Helper
 from actorsched.client.background.lender import is_in_a_job
@@ -18,15 +21,17 @@ from actorsched.client.background.submit_ledger import CLOSE, Ledger, Unsent
 from actorsched.client.background.waits import Waits
 from actorsched.client.job import Job
 from actorsched.client.local import TemporaryCluster
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor
 from actorsched.nodes.protocol.keeper_files import is_up
-from actorsched.nodes.protocol.messages.requests import Finished
+from actorsched.nodes.protocol.messages.requests import Finished, Selection
 from actorsched.nodes.protocol.transport.access import Locator
 
 log = logging.getLogger("actorsched.client")
 
 HURRY = 1.0  # How long Ctrl-C, or the program's end, waits for each thread.
+UNWINDING = 5.0  # A map that was dropped this shortly before Ctrl-C reaches us was dropped because of it.
+FORKED = "a client does not survive a fork; make a new one in the child process"
 CLOSED_FIRST = "the client was closed first; `Client().job(id)` picks the job up again"
 
 
@@ -36,13 +41,15 @@ class Backend:
         self.id = os.urandom(8).hex()
         self._remotes = Remotes(locator)
         self.borrow, self.fingerprint = self._remotes.borrow, self._remotes.locator.fingerprint
-        # Not on the session's thread, where a fork or the program's end could catch the import half done.
-        from actorsched.client.background.session import Session
-        from actorsched.client.background.session_thread import SessionThread
+        # Not on the session's thread, where the program's end could catch the import half done.
+        with forks.guard():
+            from actorsched.client.background.session import Session
+            from actorsched.client.background.session_thread import SessionThread
 
         self.ledger = ledger = Ledger()
         self.outcomes = Outcomes(self.borrow)
         self.waits = Waits(locator, ledger) if is_in_a_job() else None
+        self.cancelled_map: CancelledMap | None = None  # The last that was left early.
         self._mentioned: set[str] = set()
         self._program_is_ending = False
         # Apart, so that a callback may wait for a job whose outcome is still to be fetched.
@@ -90,7 +97,7 @@ class Backend:
 
     def check_waitable(self) -> None:
         if os.getpid() != self._pid:
-            raise RuntimeError("a client does not survive a fork; make a new one in the child process")
+            raise RuntimeError(FORKED)
         if self._program_is_ending:
             raise RuntimeError("the program is ending, so this client has been shut down")
 
@@ -140,6 +147,8 @@ class Backend:
 
     def make_durable(self) -> None:
         """Returns when every submit is."""
+        if self.is_forked:
+            raise RuntimeError(FORKED)
         self._session.send(None)  # Ctrl-C may have cut the last submit short of that.
         self.ledger.await_answers()
 
@@ -167,12 +176,24 @@ class Backend:
         if not self.is_forked:
             self._callbacks.do(self.close_when_done)
 
+    def mention_cancelled_map(self) -> None:
+        """For Ctrl-C. It gives the calls a moment to stop, since a retry leaves out those that still run."""
+        cancelled, self.cancelled_map = self.cancelled_map, None
+        if cancelled is None or time.monotonic() > cancelled.at + UNWINDING or not program_end.is_open(self):
+            return
+        self.ledger.wait_for(lambda: self.ledger.unanswered <= 0, HURRY)
+        if advice := cancelled.advice(None if self._cluster else self._remotes.locator):
+            log.warning("actorsched: %s", advice)
+            with contextlib.suppress(ActorschedError), self.borrow(time.monotonic() + HURRY) as remote:
+                remote.wait(Selection(cancelled.intervals), HURRY)
+
     def interrupt(self) -> None:
         """For Ctrl-C: lets go without waiting for the jobs."""
         try:
             if self._cluster is None and program_end.is_open(self):
                 self.stop_accepting()
-                if count := self.ledger.own:
+                self.mention_cancelled_map()
+                if count := sum(not job.has_finished for job in self.own_unfinished()):
                     log.warning("actorsched: unfinished jobs go on (%d); `actorsched jobs` lists them", count)
         finally:
             self.close(hurry=True)
@@ -181,6 +202,8 @@ class Backend:
         if program_end.is_open(self):
             if self._cluster is None:
                 self.stop_accepting()
+                if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+                    self.mention_cancelled_map()
             elif count := sum(job.keeps_result and not job.has_finished for job in self.own_unfinished()):
                 log.warning(
                     "actorsched: the local cluster ends with this program, and so do its unfinished jobs "

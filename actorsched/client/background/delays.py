@@ -5,7 +5,7 @@ import logging
 import re
 
 from actorsched.client.background.outcomes import Borrow
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.os_text import printable
@@ -21,4 +21,5 @@ def mention(borrow: Borrow, mentioned: set[str], interval: ids.Interval) -> None
         reason = re.sub("^needs ", "it needs ", (info and info.reason) or "")
         if re.match("it needs |.* is drained: ", reason) and reason not in mentioned:
             mentioned.add(reason)
-            log.warning("actorsched: job %s waits: %s", ids.show_interval(interval), printable(reason))
+            with forks.guard():  # The buffer of stderr has a lock.
+                log.warning("actorsched: job %s waits: %s", ids.show_interval(interval), printable(reason))

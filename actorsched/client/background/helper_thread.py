@@ -5,6 +5,8 @@ import queue
 import threading
 from collections.abc import Callable
 
+from actorsched.nodes.protocol import forks
+
 log = logging.getLogger("actorsched.client")
 
 Task = Callable[[], object]
@@ -52,4 +54,5 @@ def _run(task: Task) -> None:
     try:
         task()
     except BaseException:  # Even a callback that calls `sys.exit` must not silence the later ones.
-        log.exception("a callback raised an exception")
+        with forks.guard():  # The buffer of stderr has a lock.
+            log.exception("a callback raised an exception")

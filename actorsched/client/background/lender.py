@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from actorsched.client import inside
 from actorsched.client.remote import Remote
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.calls import Here
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages import job_line
@@ -70,7 +70,8 @@ class Lender:
                 with loan:  # The old one ends only after the new one has begun.
                     loan, told = contextlib.ExitStack(), news
                     if intervals:
-                        loan.enter_context(inside.awaiting(intervals))
+                        with forks.guard():  # The first time, it imports.
+                            loan.enter_context(inside.awaiting(intervals))
             time.sleep(rest)
             if not is_needed:
                 self._running.release()

@@ -15,7 +15,7 @@ from actorsched.client.functions import values
 from actorsched.client.job import Job
 from actorsched.client.remote import Remote
 from actorsched.client.results import CommandResult, JobFailed, Streams
-from actorsched.nodes.protocol import ids, placeholders
+from actorsched.nodes.protocol import forks, ids, placeholders
 from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor, misunderstanding
 from actorsched.nodes.protocol.messages.payloads import Piece, ReadResults, ReadStream, Result, Results
 from actorsched.nodes.protocol.messages.requests import Cursor, Finished, JobInfo, ReadOutput, Selection
@@ -104,10 +104,11 @@ class Outcomes:
         if result.state is State.CANCELLED:
             raise Cancelled(f"job {ids.show(result.job)} was cancelled")
         data = self.with_data(result).data if result.data is None else result.data
-        if result.state is State.SUCCEEDED:
-            return values.value_of(result.job, data or b"")
-        if data:
-            raise values.exception_of(data)
+        with forks.guard():  # To unpickle is to import.
+            if result.state is State.SUCCEEDED:
+                return values.value_of(result.job, data or b"")
+            if data:
+                raise values.exception_of(data)
         raise _failure(self._result(job, result.job, result.status, 0, None), result.reason, b"")
 
     def with_data(self, result: Result) -> Result:

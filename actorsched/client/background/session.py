@@ -25,6 +25,7 @@ log = logging.getLogger("actorsched.client")
 
 BATCH = 4000
 BATCH_BYTES = 4 << 20
+SMALL_ARGUMENTS = 128  # A future lets go of larger pickles once they are stored.
 _LOOK = object()
 QUIET = 3.0  # With no job finishing for this long, we ask whether something is in the way.
 
@@ -129,6 +130,8 @@ class Session(Redialing):
                 job = unsent.job
                 job.interval = interval = ids.of_submission(number, job.is_array)
                 self._following.add(job, interval)
+                if (call := job.spec.function) and call.values and len(call.values[0]) > SMALL_ARGUMENTS:
+                    job.spec = replace(job.spec, function=replace(call, values=()))
             self._on_submitted()
         elif len(batch) > 1 and not answer.disk_full:
             self._ledger.unsent.extendleft(replace(unsent, alone=True) for unsent in reversed(batch))

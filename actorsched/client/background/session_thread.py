@@ -1,15 +1,33 @@
 """The thread on which a client's session runs, and the way to reach it from any other."""
 
+import asyncio
+import contextlib
+import socket
 import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import uvloop
 
 from actorsched.actors import Actor, Pid, Shutdown, System
 from actorsched.nodes import heap
+from actorsched.nodes.protocol import forks
 from actorsched.nodes.protocol.transport import websocket
+
+
+class _Loop(uvloop.Loop):
+    """It lets another thread fork between two of its callbacks, when it holds no lock."""
+
+    def ask_to_give_way(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has closed, and its thread is about to end.
+            self.call_soon_threadsafe(forks.give_way)
+
+    async def getaddrinfo(self, host: Any, port: Any, **hints: int) -> Any:
+        """It blocks, but a session has nothing else to do while it dials. The usual way starts libuv's
+        threads, which take the resolver's locks, and which a forked child joins as it exits, and crashes."""
+        return socket.getaddrinfo(host, port, **hints)
 
 
 class SessionThread(threading.Thread):
@@ -29,11 +47,15 @@ class SessionThread(threading.Thread):
                 pass
 
     def run(self) -> None:
-        try:
-            reason = uvloop.run(self._main(), debug=False)  # `-X dev` is about the user's loops.
-        except BaseException as error:
-            reason = error
-        self._on_exit(reason)
+        with forks.guard():
+            try:
+                forks.on_request((loop := _Loop()).ask_to_give_way)
+                # Not in debug mode: `-X dev` is about the user's loops.
+                with asyncio.Runner(debug=False, loop_factory=lambda: loop) as runner:
+                    reason = runner.run(self._main())
+            except BaseException as error:
+                reason = error
+            self._on_exit(reason)
 
     async def _main(self) -> object:
         # Freeing it makes glibc keep such blocks. Otherwise it maps 256 KiB for each TLS read.

@@ -6,12 +6,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from actorsched.client.background.backend import Backend
+from actorsched.client.background.cancelled_maps import CancelledMap, ids_of
 from actorsched.client.job import Job
-from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.messages.payloads import ReadResults, Result, Results
 from actorsched.nodes.protocol.messages.requests import LONGEST_POLL
@@ -20,9 +20,11 @@ LAST_LOOK = 0.5  # Results that are there are still read after the timeout, so a
 
 
 class Reader:
-    def __init__(self, backend: Backend, arrays: Iterator[tuple[Job, int]], ahead: int | None) -> None:
+    def __init__(
+        self, backend: Backend, arrays: Iterator[tuple[Job, int]], ahead: int | None, in_chunks: bool
+    ) -> None:
         """Taking from `arrays` submits. `ahead` is how many may be unread; None submits them all now."""
-        self._backend, self._arrays = backend, arrays
+        self._backend, self._arrays, self._in_chunks = backend, arrays, in_chunks
         self._jobs: deque[Job] = deque()
         self._position: int | None = None  # In the first of them.
         self._ready: deque[tuple[Job, Result]] = deque()
@@ -30,16 +32,17 @@ class Reader:
         self.total = 0
         self._is_lazy = ahead is not None
         self._cut_short: Exception | None = None  # Raised after the results of what was submitted.
+        self.all_jobs: list[Job] | None = None
         try:
             self._submit(ahead)
-        except BaseException:
-            self.cancel()
+        except BaseException as error:
+            self._leave(error)
             raise
         self.all_jobs = list(self._jobs) if ahead is None else None
         backend.outcomes.fetch_before_closing(self)
 
     def values(self, deadline: float, on_value: Callable[[], None]) -> Generator[Any, None, None]:
-        outcomes = self._backend.outcomes
+        """No variable holds what it yields, so a result is freed as soon as the caller lets go of it."""
         try:
             while self._ready or self._jobs:
                 if not self._ready:
@@ -48,14 +51,15 @@ class Reader:
                     if not self._ready and is_overdue:
                         raise TimeoutError
                     continue
-                job, result = self._ready.popleft()
-                value = outcomes.value(job, result)
+                values = self._take()
                 on_value()
-                yield value
+                while values:
+                    yield values.popleft()
             if self._cut_short is not None:
                 raise self._cut_short
-        finally:
-            self.cancel()
+        except BaseException as error:
+            self._leave(error)
+            raise
 
     def cancel(self) -> None:
         while self._jobs:
@@ -68,6 +72,21 @@ class Reader:
         with self._lock:
             for at, (job, result) in enumerate(list(self._ready)):
                 self._ready[at] = job, self._backend.outcomes.with_data(result)
+
+    def _take(self) -> deque[Any]:
+        value: Any = self._backend.outcomes.value(*self._ready.popleft())
+        return deque(value if self._in_chunks else (value,))
+
+    def _leave(self, reason: BaseException) -> None:
+        jobs = self.all_jobs or [*dict.fromkeys(job for job, _ in list(self._ready)), *self._jobs]
+        has_unfinished = not all(job.has_finished for job in jobs)
+        self.cancel()
+        if has_unfinished and isinstance(reason, KeyboardInterrupt | GeneratorExit):
+            cancelled = CancelledMap(jobs, self.all_jobs is not None, self._in_chunks, time.monotonic())
+            # After Ctrl-C in the body of a loop, all that we see is that the iterator is dropped.
+            self._backend.cancelled_map = cancelled
+            if isinstance(reason, KeyboardInterrupt):
+                self._backend.mention_cancelled_map()
 
     def _submit(self, count: int | None) -> None:
         for job, size in islice(self._arrays, count):
@@ -126,17 +145,17 @@ class Mapped(Iterator[Any]):
         """Such as `12`, or `12-14,16` if it took several submissions. Waits until all are durable."""
         if self._jobs is None:
             raise BadInput("a map with a buffersize is submitted only as it is read, so it has no id")
-        return ",".join(map(ids.show_interval, ids.merge([ids.parse(job.id) for job in self._jobs])))
+        return ids_of(job.id for job in self._jobs)
 
 
-def results(reader: Reader, timeout: float | None, progress: bool, in_chunks: bool) -> Mapped:
+def results(reader: Reader, timeout: float | None, progress: bool) -> Mapped:
     """The time runs from the call of `map`, as the standard has it."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
 
     def generate() -> Generator[Any, None, None]:
         bar = _progress_bar(reader) if progress else contextlib.nullcontext(lambda: None)
-        with bar as advance, contextlib.closing(reader.values(deadline, advance)) as values:
-            yield from chain.from_iterable(values) if in_chunks else values
+        with bar as advance:
+            yield from reader.values(deadline, advance)
 
     return Mapped(reader, generate())
 

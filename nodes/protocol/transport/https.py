@@ -4,7 +4,6 @@ import hashlib
 import http.client
 import math
 import socket
-import ssl
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,6 +14,7 @@ from actorsched.actors import codec
 from actorsched.nodes.protocol import VERSION_HEADER
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor, misunderstanding
 from actorsched.nodes.protocol.messages.requests import Refused, Reply, Request, Submit
+from actorsched.nodes.protocol.transport import tls
 from actorsched.nodes.protocol.transport.access import WRONG_CERTIFICATE, Access, Locator, refusal
 
 CONNECT_TIMEOUT = 3.0
@@ -130,13 +130,10 @@ class Connection:
 
 
 def _connect(host: str, access: Access, timeout: float) -> http.client.HTTPConnection:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # The fingerprint is the check.
-    connection = http.client.HTTPConnection(host, access.port, timeout=min(timeout, CONNECT_TIMEOUT))
+    connection = http.client.HTTPConnection(host, access.port)
     connection.auto_open = 0  # A silent reconnect would skip the check.
-    connection.connect()
-    connection.sock.settimeout(min(timeout, HANDSHAKE_TIMEOUT))
-    connection.sock = context.wrap_socket(connection.sock)
+    line = tls.dial(host, access.port, min(timeout, CONNECT_TIMEOUT))
+    connection.sock = tls.secured(line, min(timeout, HANDSHAKE_TIMEOUT))
     notice_dead_hosts(connection.sock)
     certificate = connection.sock.getpeercert(binary_form=True) or b""
     if hashlib.sha256(certificate).hexdigest() != access.fingerprint:
