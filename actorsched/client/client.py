@@ -6,7 +6,6 @@ import os
 import weakref
 from collections.abc import Collection, Iterator
 from importlib import import_module
-from types import TracebackType
 from typing import Any, Self, Unpack
 
 from actorsched.client.background import cancelling
@@ -134,16 +133,12 @@ class Client(Executor):
             backend.interrupt()
             raise
 
-    def __exit__(
-        self,
-        exc_type: type[BaseException] | None,
-        exc_val: BaseException | None,
-        exc_tb: TracebackType | None,
-    ) -> None:
-        if isinstance(exc_val, KeyboardInterrupt) and not self._backend.is_forked:
-            self._backend.interrupt()
-        else:
-            self.shutdown()
+    def _stop_accepting(self) -> list[Job]:
+        self._backend.stop_accepting()
+        return self._backend.own_unfinished()
+
+    def _let_go(self) -> None:
+        self._backend.interrupt()
 
     def _attach(self, backend: Backend) -> None:
         super().__init__(backend, {})

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Unpack
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
@@ -137,12 +138,50 @@ class Executor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         if self._backend.is_forked:
             return
-        self._is_shut_down, jobs = True, list(self._own or ())
-        self._backend.make_durable()
+        jobs = self._stop_accepting()
         if cancel_futures:
             cancelling.cancel_unstarted(self._backend.borrow, jobs)
         if wait:
             concurrent.futures.wait(jobs)
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: TracebackType | None,
+    ) -> None:
+        if isinstance(exc_val, KeyboardInterrupt) and not self._backend.is_forked:
+            self._let_go()
+        else:
+            self.shutdown()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: TracebackType | None,
+    ) -> None:
+        """As `with`, while the event loop runs on. To cancel the task is like Ctrl-C: the jobs go on."""
+        from actorsched.client.background import awaiting
+
+        if self._backend.is_forked:
+            return
+        if awaiting.is_interruption(exc_val):
+            await awaiting.on_a_thread(self._let_go)
+            return
+        try:
+            jobs = await awaiting.on_a_thread(self._stop_accepting)
+            with self._backend.waiting_for(jobs):
+                for job in jobs:
+                    await job.until_finished()
+        except BaseException as error:
+            if awaiting.is_interruption(error):
+                await awaiting.on_a_thread(self._let_go)
+            raise
+        await awaiting.on_a_thread(self.shutdown)
 
     @property
     def slots(self) -> int:
@@ -154,6 +193,16 @@ class Executor(concurrent.futures.Executor):
     def _max_workers(self) -> int:
         """How many tasks Dask keeps submitted: enough that no slot waits for it."""
         return max(4, 2 * self.slots)
+
+    def _stop_accepting(self) -> list[Job]:
+        """Makes every submit durable, and returns the jobs that a shutdown waits for."""
+        self._is_shut_down = True
+        self._backend.make_durable()
+        return list(self._own or ())
+
+    def _let_go(self) -> None:
+        """Shuts down without waiting for the jobs."""
+        self._stop_accepting()
 
     def _make_caller(self) -> Caller:
         """Not before it is needed, since it loads cloudpickle."""

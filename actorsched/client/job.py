@@ -5,16 +5,17 @@ from __future__ import annotations
 import _thread
 import contextlib
 import weakref
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, overload
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.specs import Spec
 
 if TYPE_CHECKING:
     from actorsched.client.background.waits import Waits
+    from actorsched.client.remote import Remote
 
 
 class Owner(Protocol):
@@ -23,6 +24,8 @@ class Owner(Protocol):
     fingerprint: str  # Of its cluster.
     waits: Waits | None  # In a program that runs as a job.
 
+    @property
+    def borrow(self) -> Callable[[], contextlib.AbstractContextManager[Remote]]: ...
     def interval_of(self, job: Job) -> ids.Interval: ...
     def cancel(self, job: Job) -> bool: ...
     def cancel_soon(self, job: Job) -> None: ...
@@ -93,6 +96,7 @@ class Job(Future[Any]):
 
     keeps_result = True  # `map` reads its results itself.
     cancel_requested = False
+    was_skipped = False
     _cancel_announced = False
 
     def __init__(self, owner: Owner, spec: Spec, text: bool, is_array: bool) -> None:
@@ -114,6 +118,58 @@ class Job(Future[Any]):
     def id(self) -> str:
         """Waits until the job is durable."""
         return ids.show_interval(self.interval or self._owner.interval_of(self))
+
+    def state(self) -> str:
+        """Asks the cluster, and answers as `actorsched show` does.
+
+        It is waiting, held, queued, running, succeeded, failed, cancelled or skipped.
+        """
+        with forks.guard():
+            from actorsched.client import inspecting
+
+        return inspecting.state(self, self._owner)
+
+    @overload
+    def logs(
+        self,
+        *,
+        stderr: bool = ...,
+        attempt: int | None = ...,
+        tail: int | None = ...,
+        label: bool = ...,
+        follow: Literal[False] = ...,
+    ) -> str: ...
+
+    @overload
+    def logs(
+        self,
+        *,
+        stderr: bool = ...,
+        attempt: int | None = ...,
+        tail: int | None = ...,
+        label: bool = ...,
+        follow: Literal[True],
+    ) -> Iterator[str]: ...
+
+    def logs(
+        self,
+        *,
+        stderr: bool = False,
+        attempt: int | None = None,
+        tail: int | None = None,
+        label: bool = False,
+        follow: bool = False,
+    ) -> str | Iterator[str]:
+        """What the job has printed so far, as `actorsched logs` gives it: of an array, each member's in turn.
+
+        That is the stdout of its latest attempt. `tail` is a number of lines, and `label` begins each with
+        the job's id. With `follow`, it yields the text as it comes, until the job has finished.
+        """
+        with forks.guard():
+            from actorsched.client import inspecting
+
+        pieces = inspecting.logs(self, self._owner, stderr, attempt, tail, label, follow)
+        return pieces if follow else "".join(pieces)
 
     def prepare_as_dependency(self, of: Owner) -> None:
         """Another client's session cannot wait for this job's id, so that is done here."""
@@ -192,7 +248,7 @@ class Job(Future[Any]):
             self.done()  # A wait that times out counts as a poll.
         return 0
 
-    async def _wait(self) -> Any:
+    async def until_finished(self) -> None:
         """Not `wrap_future`, which would queue behind slow callbacks, and block the loop to cancel."""
         import asyncio
 
@@ -205,9 +261,15 @@ class Job(Future[Any]):
         if not self.has_finished:
             self._owner.check_waitable()
             super().add_done_callback(wake)
+            await done.wait()
+
+    async def _wait(self) -> Any:
+        import asyncio
+
+        if not self.has_finished:
             try:
                 with self._owner.waiting_for((self,)):
-                    await done.wait()
+                    await self.until_finished()
             except asyncio.CancelledError:
                 self._owner.cancel_soon(self)
                 raise

@@ -14,8 +14,8 @@ from actorsched.cli.common import complain, connect, folder_option, json_option,
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.terminal.tables import Row
-from actorsched.cli.views import failure_causes, forgotten_failures, job_rows
-from actorsched.client.explaining import describing
+from actorsched.cli.views import failure_causes, job_rows
+from actorsched.client.explaining import describing, forgotten_failures
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import SubmissionInfo

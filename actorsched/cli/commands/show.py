@@ -12,26 +12,15 @@ import msgspec
 from actorsched.cli.common import connect, folder_option, job_argument, json_option
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
-from actorsched.cli.views import failure_causes, forgotten_failures
-from actorsched.client.explaining import describing
+from actorsched.cli.views import failure_causes
+from actorsched.client.explaining import describing, forgotten_failures
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import keywords
 from actorsched.client.submitting.environment import SNAPSHOT
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.messages.requests import AttemptInfo, JobDetail, Selection
 from actorsched.nodes.protocol.sizes import show_size
-from actorsched.nodes.protocol.specs import SHARE_A_REASON, Function, Options, State
-
-# An array is in the first of these states that any member is in.
-_ARRAY_STATES = (
-    State.RUNNING,
-    State.QUEUED,
-    State.WAITING,
-    State.HELD,
-    State.FAILED,
-    State.CANCELLED,
-    State.SKIPPED,
-)
+from actorsched.nodes.protocol.specs import SHARE_A_REASON, Function, Options
 
 
 @click.command()
@@ -87,7 +76,7 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
     """The fields of a job, with None where its members differ."""
     counts = forgotten_failures.count(remote, Selection((interval,)))
     members = forgotten_failures.included(counts)
-    state = next((state for state in _ARRAY_STATES if members[state]), State.SUCCEEDED)
+    state = describing.array_state(members)
     alike = remote.jobs(Selection((interval,), (state,))) if state in SHARE_A_REASON else ()
     return dict.fromkeys(display.job_fields(first.info, first.info.first, {})) | {
         "id": name,

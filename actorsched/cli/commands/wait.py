@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from actorsched.cli.common import TIMED_OUT, complain, connect, folder_option, json_option, selects_jobs
 from actorsched.cli.terminal import display
-from actorsched.cli.views import forgotten_failures
 from actorsched.cli.views.progress import REDRAW_EVERY, Progress
+from actorsched.client.explaining import forgotten_failures
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import parsing
 from actorsched.nodes.protocol import ids

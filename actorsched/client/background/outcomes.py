@@ -51,6 +51,7 @@ class Outcomes:
             return True
         if finished.state is State.SKIPPED and not job.is_array:  # One failure can skip very many.
             result = self._result(job, finished.interval[0], None, 0, _unless_redirected(job.spec, b"", b""))
+            job.was_skipped = True
             job.settle(_failure(result, finished.reason, b""))
             return True
         if (ended := finished.ended) is None:
@@ -87,6 +88,7 @@ class Outcomes:
             if cancelled == len(infos) or (cancelled and job.cancel_requested):
                 job.settle_cancelled()
                 return
+            job.was_skipped = all(info.state is State.SKIPPED for info in infos)
             results = self._results(remote, job, infos)
             if not unsuccessful:
                 job.settle(results if job.is_array else results[0])
@@ -109,6 +111,7 @@ class Outcomes:
                 return values.value_of(result.job, data or b"")
             if data:
                 raise values.exception_of(data)
+        job.was_skipped = result.state is State.SKIPPED and not job.is_array
         raise _failure(self._result(job, result.job, result.status, 0, None), result.reason, b"")
 
     def with_data(self, result: Result) -> Result:

@@ -2,15 +2,31 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.messages.requests import JobDetail
+from actorsched.nodes.protocol.specs import State
+
+# An array is in the first of these states that any member is in.
+_ARRAY_STATES = (
+    State.RUNNING,
+    State.QUEUED,
+    State.WAITING,
+    State.HELD,
+    State.FAILED,
+    State.CANCELLED,
+    State.SKIPPED,
+)
 
 
 def is_array(asked_for: ids.Interval, found: JobDetail) -> bool:
     """If so, `found` is only its first member."""
     return asked_for[0] != asked_for[1] and ids.is_member(found.info.first)
+
+
+def array_state(members: Mapping[State, int]) -> State:
+    return next((state for state in _ARRAY_STATES if members[state]), State.SUCCEEDED)
 
 
 def command(job: JobDetail) -> list[str]:
