@@ -43,8 +43,34 @@ class _Loaded:
         return calls.load, self._arguments
 
 
+class Stored:
+    """Stands for a value in any number of calls. `client.put` makes one."""
+
+    __slots__ = ("_kind", "_loaded", "_parcel")
+
+    def __init__(self, kind: str, loaded: _Loaded, parcel: Parcel) -> None:
+        self._kind, self._loaded, self._parcel = kind, loaded, parcel
+
+    def __repr__(self) -> str:
+        return f"<Stored {self._kind}, {self._parcel.size:,} bytes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("what client.put returns stands for its value only in a call that is submitted")
+
+
+def put(value: object) -> Stored:
+    """The handle keeps the bytes, so that they can be sent again to a distributor that has dropped them."""
+    if isinstance(value, Stored):
+        return value
+    parcel = Parcel()
+    loaded = parcel.pickled(value, "the value", INLINE_FUNCTION)
+    if parcel.jobs:
+        raise BadInput("the value holds a Job, whose result is stored already; pass that Job to the call")
+    return Stored(type(value).__name__, loaded, parcel)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    jobs: dict[Job, int]
+    parcel: Parcel
 
     def reducer_override(self, value: object) -> Any:
         if (home := _GENERATORS.get(type(value).__name__)) and value is getattr(
@@ -56,9 +82,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return make, tuple(
                 value.co_filename if type(it) is str and it == "<dynamic-code>" else it for it in parts
             )
+        if type(value) is Stored:
+            self.parcel.include(value._parcel)
+            return value._loaded.__reduce__()
         if not isinstance(value, Job):
             return super().reducer_override(value)
-        position = self.jobs.setdefault(value, len(self.jobs))
+        position = self.parcel.jobs.setdefault(value, len(self.parcel.jobs))
         if value.spec.function is not None:
             return calls.load_result, (position, value.is_array)
         return of_dependency, (position, value.is_array, value.spec.argv, value.text)
@@ -85,6 +114,11 @@ class Parcel:
         self.blobs |= new
         return sum(len(blob.data) for blob in new.values()) if new else 0
 
+    def include(self, other: Parcel) -> None:
+        self.size += self.take_blobs(other)
+        if self.size > calls.LARGEST_VALUE:
+            raise _too_large(self.size)
+
     def function(self, function: Callable[..., Any]) -> bytes:
         if not callable(function):
             raise BadInput(f"{function!r} is not a function; for a command, use client.command([...])")
@@ -101,6 +135,9 @@ class Parcel:
     def _part(self, value: object, what: str, inline: int = INLINE) -> object:
         if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < 256):  # type: ignore[arg-type]
             return value
+        return self.pickled(value, what, inline)
+
+    def pickled(self, value: object, what: str, inline: int) -> _Loaded:
         buffers: list[str] = []
 
         def set_aside(buffer: pickle.PickleBuffer) -> bool:
@@ -113,7 +150,7 @@ class Parcel:
             return False
 
         pickler = _Pickler(file := io.BytesIO(), 5, set_aside)
-        pickler.jobs = self.jobs
+        pickler.parcel = self
         try:
             pickler.dump(value)
         except BadInput:
