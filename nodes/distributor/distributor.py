@@ -11,10 +11,10 @@ from actorsched.actors.peer import Received, Trickle
 from actorsched.nodes.distributor.config import Config
 from actorsched.nodes.distributor.store import vetting
 from actorsched.nodes.distributor.store.store import DiskFilled, Load, NoRoom, StillFull, TryReserve
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PutBlobs, Read
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.os_text import printable
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.scheduling.events import (
     Closed,
     Commit,

@@ -19,9 +19,10 @@ import msgspec
 
 from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.protocol import pulse
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.messages.work import STILL_AFTER, Period, ProcessId, Pulse
-from actorsched.nodes.protocol.processes import clock, is_alive, this_process
+from actorsched.nodes.protocol.processes import is_alive, this_process
 
 log = logging.getLogger("actorsched.distributor")
 

@@ -10,8 +10,8 @@ from actorsched.actors.threads import Resource
 from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.distributor.ownership import Ownership
 from actorsched.nodes.protocol import pulse
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.work import BROKEN_AFTER, Pulse
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.scheduling.events import Pulsed
 from actorsched.nodes.scheduling.owner_tenure import Tenure
 

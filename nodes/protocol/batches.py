@@ -10,6 +10,7 @@ import os
 import posix
 import time
 from collections.abc import Callable, Iterable, Iterator
+from types import CoroutineType
 from typing import Any
 
 VARIABLE = b"ACTORSCHED_CHECKPOINT"
@@ -43,8 +44,17 @@ def each(items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
+def awaited(value: object) -> Any:
+    """An `async def` function runs on a loop of its own, as it would at the top of a program."""
+    if type(value) is not CoroutineType:
+        return value
+    import asyncio
+
+    return asyncio.run(value)
+
+
 def run_chunk(function: Callable[..., Any], items: Iterable[tuple[Any, ...]]) -> list[Any]:
-    return [function(*args) for args in each(items)]
+    return [awaited(function(*args)) for args in each(items)]
 
 
 def run_joblib(batch: Any) -> Any:

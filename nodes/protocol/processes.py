@@ -1,7 +1,6 @@
 """Telling whether a process that was once recorded is still the same live process."""
 
 import os
-import time
 
 from actorsched.nodes.protocol.messages.work import ProcessId
 
@@ -49,8 +48,3 @@ def _read(path: str) -> str:
             return file.read().strip()
     except (FileNotFoundError, ProcessLookupError):
         return ""
-
-
-def clock() -> float:
-    """The clock of leases: it ignores the wall clock being set, and runs on while the machine sleeps."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -4,8 +4,8 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PIECE
-from actorsched.nodes.protocol.processes import clock
 
 SMALLEST_PIECE = 1 << 10
 FIRST_WINDOW, LARGEST_WINDOW = 4 << 10, 64 * PIECE

@@ -5,9 +5,9 @@ from msgspec import Struct
 
 from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol import pulse
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.work import Load, Pulse
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.transport.access import Access, Locator
 from actorsched.nodes.worker.core.events import PulseRead, ReadPulse
 

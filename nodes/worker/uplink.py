@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from actorsched.actors import Actor, CallFailed, Exit, Pid, Shutdown
 from actorsched.nodes.protocol import WORKER_PATH
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
 from actorsched.nodes.protocol.messages.live_views import ReadTree
 from actorsched.nodes.protocol.messages.payloads import Piece, Results
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.messages.work import ToWorker
 from actorsched.nodes.protocol.os_text import printable
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.transport import websocket
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.core.events import Connected

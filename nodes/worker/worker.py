@@ -14,12 +14,13 @@ from actorsched.actors import Actor, Call, Down, Exit, Monitor, Pid, Reason, Shu
 from actorsched.actors.peer import Received
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.calls import PYTHON
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.errors import AccessRefused
 from actorsched.nodes.protocol.messages import live_views
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
 from actorsched.nodes.protocol.messages.job_line import Complaint, StoreCheckpoint
 from actorsched.nodes.protocol.messages.work import Attempt, Awaiting, Check, Ended, Gone, Identity, Load
-from actorsched.nodes.protocol.processes import clock, this_process
+from actorsched.nodes.protocol.processes import this_process
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import handover
 from actorsched.nodes.worker.config import Config
@@ -168,6 +169,10 @@ class Worker(Actor):
             if self._alarm is not None:
                 self._alarm.cancel()
             self._alarm_at, self._alarm = wake_at, self.send_after(wake_at - clock(), _Wake())
+
+    async def terminate(self, reason: object) -> None:
+        if reason is Reason.SHUTDOWN and not self._jobs:  # Jobs must not outlast us by a moment.
+            await self._launcher.pool.finish()
 
     def release(self) -> None:
         self._spool.close()

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from actorsched.nodes.protocol.processes import clock
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.worker.warden.launch_gate import Gate
 from actorsched.nodes.worker.warden.warden_link import WardenLink
 from tests.harness import IDLE, is_running, until

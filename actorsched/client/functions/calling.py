@@ -19,8 +19,17 @@ from actorsched.client.submitting import submission
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.client.submitting.members import refuse_shared_paths
 from actorsched.client.submitting.snapshots import Prepared, Snapshot
-from actorsched.nodes.protocol import calls, python_setup
+from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.errors import BadInput, quoted
+from actorsched.nodes.protocol.python_setup import (
+    IMPORTS_VARIABLE,
+    PROGRAM_VARIABLE,
+    STANDARD_FOLDERS,
+    STANDARD_LIBRARY,
+    Imports,
+    Program,
+    current_flags,
+)
 from actorsched.nodes.protocol.specs import Function, Members, Spec, Submission, Values
 
 # An array is closed at the first of these, so that work starts while a slow or long input is still read.
@@ -33,13 +42,14 @@ class Caller:
     def __init__(self, owner: Owner, client_id: str, given: Mapping[str, Any]) -> None:
         self._owner, self._client_id, self._memo = owner, client_id, Memo()
         self._reuse, self._preload = _reuse(given.get("reuse")), _preload(given.get("preload"))
+        self._preloads_unasked = given.get("preload") is not False
         self._reuse_is_given = given.get("reuse") is not None
         self._name, self._cwd = given.get("name"), given.get("cwd")
         self._base = submission.for_function(
             {k: v for k, v in given.items() if k not in ("reuse", "preload")}
         )
         self._after, self._after_any = (submission.futures_in(given.get(it)) for it in ("after", "after_any"))
-        self._environment_of: tuple[bytes, list[str], str] | None = None
+        self._environment_of: tuple[bytes, list[str], str, Program] | None = None
         self._environment = b""
         self._snapshot_folder = submission.snapshot_folder(given)
         self._snapshots: dict[str, Snapshot] = {}  # By the folder that the calls were made in.
@@ -113,19 +123,19 @@ class Caller:
         return self._snapshots[folder].apply(here, environment)
 
     def _packed_environment(self, folder: str) -> bytes:
-        """With where to import from. The same object for as long as all that stays the same."""
-        variables, before = packed_environment(), self._environment_of
-        if before is None or before[0] is not variables or before[1] != sys.path or before[2] != folder:
+        """With how this Python is set up. The same object for as long as all that stays the same."""
+        if (now := (packed_environment(), sys.path, folder, Program.current())) != self._environment_of:
+            variables, _, _, program = now
             path = [os.path.abspath(it) for it in sys.path if isinstance(it, str)]
             # The worker's Python brings its own standard library, which goes where ours is.
-            path = [
-                python_setup.STANDARD_LIBRARY if it in python_setup.STANDARD_FOLDERS else it for it in path
-            ]
-            imports = json.dumps(python_setup.Imports(path, self._preload, self._client_id)).encode()
-            packed = codec.encode(
-                codec.decode(variables, dict[bytes, bytes]) | {python_setup.IMPORTS_VARIABLE: imports}
-            )
-            self._environment, self._environment_of = packed, (variables, sys.path.copy(), folder)
+            path = [STANDARD_LIBRARY if it in STANDARD_FOLDERS else it for it in path]
+            imports = Imports(path, self._preload, self._client_id, self._preloads_unasked, current_flags())
+            ours = {
+                IMPORTS_VARIABLE: json.dumps(imports).encode(),
+                PROGRAM_VARIABLE: json.dumps(program, default=str).encode(),
+            }
+            self._environment = codec.encode(codec.decode(variables, dict[bytes, bytes]) | ours)
+            self._environment_of = variables, sys.path.copy(), folder, program._replace(argv=program.argv[:])
         return self._environment
 
 
@@ -157,7 +167,9 @@ def _reuse(value: object) -> int:
 
 
 def _preload(value: object) -> list[str]:
-    modules = [value] if isinstance(value, str) else value or []
+    modules = [value] if isinstance(value, str) else [] if value is True else value or []
     if not isinstance(modules, Collection) or not all(isinstance(it, str) and it for it in modules):
-        raise BadInput(f"preload takes the names of modules, as in preload=['numpy'], not {quoted(value)}")
+        raise BadInput(
+            f"preload takes the names of modules, as in preload=['model'], or False, not {quoted(value)}"
+        )
     return list(modules)

@@ -182,7 +182,7 @@ def _rewritten(
         if name == python_setup.IMPORTS_VARIABLE:
             imports = python_setup.Imports(*json.loads(value))
             variables[name] = json.dumps(imports._replace(path=list(map(in_list, imports.path)))).encode()
-        else:
+        elif name != python_setup.PROGRAM_VARIABLE:
             variables[name] = to_os(in_variable(from_os(name), from_os(value)))
     return codec.encode({name: value for name, value in variables.items() if value or name != b"PYTHONPATH"})
 

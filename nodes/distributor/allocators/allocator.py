@@ -18,9 +18,9 @@ from actorsched.nodes.distributor.allocators.backends.interface import Ran, Sigh
 from actorsched.nodes.distributor.allocators.core.allocation_ledger import AllocationLedger
 from actorsched.nodes.distributor.allocators.pending_calls import PendingCalls
 from actorsched.nodes.distributor.store.allocators import SaveProgress
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.allocations import Allocation, ListAllocators, Removal
 from actorsched.nodes.protocol.messages.requests import Refused
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.scheduling.events import Heard
 from actorsched.nodes.scheduling.scaling.messages import Advice, Assess, AwaitStir, Holdings, Stirred
 

@@ -9,6 +9,7 @@ import select
 import signal
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from actorsched.actors import Actor, BasePort, Pid, ProgramEnded, Reason, Shutdown
 from actorsched.actors.lifeline import Lifeline
@@ -16,7 +17,12 @@ from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
+from actorsched.nodes.worker.functions.preloading.guesses import Plan
+from actorsched.nodes.worker.functions.preloading.trace import Trace
 from actorsched.nodes.worker.processes.process_trees import Tree, Trees
+
+if TYPE_CHECKING:
+    from actorsched.nodes.worker.functions.templates import Entry
 
 
 class CallEnded(ProgramEnded, frozen=True):
@@ -36,17 +42,36 @@ class Unserved(Exception):
         self.outcome, self.worker_lacks = outcome, worker_lacks
 
 
+class Origin(NamedTuple):
+    """Where a process was forked, and what it is told with its first call."""
+
+    template: Entry
+    plan: Plan
+    program: bytes
+    guess: wire.Guess | None
+
+
 class Interpreter(BasePort):
     """To a job it is a port whose program is one call. If the job ends in mid-call, the process is killed."""
 
     def __init__(
-        self, owner: Actor, trees: Trees, tree: Tree, on_free: Callable[[Interpreter], None]
+        self,
+        owner: Actor,
+        trees: Trees,
+        tree: Tree,
+        origin: Origin,
+        on_loaded: Callable[[Origin, Trace], None],
+        on_free: Callable[[Interpreter], None],
     ) -> None:
         super().__init__(owner)
         self.tree, self.calls, self.is_reusable = tree, 0, True
-        self._trees, self._on_free = trees, on_free
+        self.origin, self._trees, self._on_loaded, self._on_free = origin, trees, on_loaded, on_free
+        self.restart: wire.Restart | None = None
+        self.refused: tuple[str, ...] = ()  # Its template could not import one of these.
         self._theirs: list[int] = []
-        self._order: bytes | None = None  # Until the process has said hello.
+        self._order = memoryview(
+            b""
+        )  # What is still to be sent. Nothing is sent until the process has said hello.
         self._buffer = b""
         self._answer: wire.Answer | None = None
         self._reason, self._result, self._result_left = "", b"", 0
@@ -79,9 +104,9 @@ class Interpreter(BasePort):
         return self._owner in self.links
 
     @property
-    def is_stale(self) -> bool:
-        """If so, it has not begun the call."""
-        return self._answer is not None and self._answer.status == wire.STALE
+    def has_declined(self) -> bool:
+        """If so, it has not begun the call, which needs another process."""
+        return bool(self.refused) or (self._answer is not None and self._answer.status in wire.DECLINED)
 
     def forked(self) -> None:
         while self._theirs:
@@ -91,8 +116,10 @@ class Interpreter(BasePort):
         self._owner, self._answer, self.running = owner.pid, None, True
         self.calls += 1
         self.link(owner.pid)
-        data = marshal.dumps(tuple(order))
-        self._order = wire.LENGTH.pack(len(data)) + data
+        *_, program, guess = self.origin
+        first = (program, guess and tuple(guess)) if self.calls == 1 else (b"", None)
+        data = marshal.dumps(order[:-2] + first)  # type: ignore[arg-type]
+        self._order = memoryview(wire.LENGTH.pack(len(data)) + data)
         if self.os_pid:
             self._send_order()
 
@@ -135,6 +162,12 @@ class Interpreter(BasePort):
         elif not self.is_lent:
             self.die(Reason.NORMAL)
 
+    def on_refused(self, names: tuple[str, ...]) -> None:
+        self.forked()
+        if self.running:
+            self.refused = names
+            self._abandon(Outcome.LOST, "its template could not import its packages")
+
     def on_exit(self, status: int, cpu_seconds: float, max_rss: int) -> None:
         was_calling, self.running, self.is_reusable = self.running, False, False
         if not self.is_lent:
@@ -144,11 +177,17 @@ class Interpreter(BasePort):
             if self._order_was_refused and self.calls > 1:
                 self._abandon(Outcome.LOST, "the idle process that was to run it had ended")
                 return
-            if self.is_stale:
-                self._abandon(Outcome.LOST, "its process held an edited module")
+            if self.has_declined:
+                self._abandon(Outcome.LOST, "its process did not hold the right modules")
                 return
             if self._answer is not None and not self._result_left:
-                status, reason = self._answer.status, self._reason
+                if status and not self._answer.status:  # Some of its data may be unwritten.
+                    reason, self._result = (
+                        f"its process {describe_end(status)} after the function returned",
+                        b"",
+                    )
+                else:
+                    status, reason = self._answer.status, self._reason
             else:
                 reason = f"its process {describe_end(status) or 'exited with code 0'} in mid-call"
                 reason += " (perhaps for lack of memory)" * (status == -signal.SIGKILL)
@@ -156,12 +195,16 @@ class Interpreter(BasePort):
             self._end(status, reason, cpu_seconds - self._cpu_before, max_rss, left_something)
 
     def _send_order(self) -> None:
-        order, self._order = self._order, None
-        if order is not None and self._channel in self._pipes:
-            try:
-                os.write(self._channel, order)  # It fits, being small and alone in the socket.
-            except OSError:  # The process has just died, and we hear so next.
-                self._order_was_refused = True
+        if not (self._order and self._channel in self._pipes):
+            return
+        try:
+            self._order = self._order[os.write(self._channel, self._order) :]
+        except BlockingIOError:
+            pass
+        except OSError:  # The process has just died, and we hear so next.
+            self._order, self._order_was_refused = memoryview(b""), True
+        if self._order:  # Only a program with thousands of arguments fills the socket.
+            self.system.loop.call_later(0.001, self._send_order)
 
     def _read(self, pipe: int) -> bool:
         try:
@@ -184,17 +227,23 @@ class Interpreter(BasePort):
             self._parse()
 
     def _parse(self) -> None:
-        if len(self._buffer) < wire.HEADER.size:
-            return
-        answer = wire.Answer._make(wire.HEADER.unpack_from(self._buffer))
-        if len(self._buffer) < (result_at := wire.HEADER.size + answer.reason_size):
-            return
-        data, self._buffer = self._buffer, b""
-        if answer.status == wire.HELLO:
-            self._on_hello(answer.pid)
-            return
-        self._answer, self._reason = answer, data[wire.HEADER.size : result_at].decode(errors="replace")
-        self._result = data[result_at:]
+        while len(self._buffer) >= wire.HEADER.size:
+            answer = wire.Answer._make(wire.HEADER.unpack_from(self._buffer))
+            if len(self._buffer) < (end := wire.HEADER.size + answer.detail_size):
+                return
+            detail, self._buffer = self._buffer[wire.HEADER.size : end], self._buffer[end:]
+            if answer.status == wire.HELLO:
+                self._on_hello(answer.pid)
+            elif answer.status == wire.LOADED:
+                self._on_loaded(self.origin, Trace(*marshal.loads(detail)))
+            else:
+                self._on_answer(answer, detail)
+
+    def _on_answer(self, answer: wire.Answer, detail: bytes) -> None:
+        if answer.status == wire.RESTART:
+            self.restart, detail = wire.Restart(*marshal.loads(detail)), b""
+        self._answer, self._reason = answer, detail.decode(errors="replace")
+        self._result, self._buffer = self._buffer, b""
         self._result_left = answer.result_size - len(self._result)
         if self._result_left:
             super()._received(RESULT, self._result)
@@ -224,7 +273,7 @@ class Interpreter(BasePort):
         self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
 
     def _abandon(self, outcome: Outcome, reason: str, status: int = 126, worker_lacks: bool = False) -> None:
-        self.running, self._order = False, None
+        self.running, self._order = False, memoryview(b"")
         self.retire()
         ended = CallEnded(status, 0.0, 0, True, outcome, reason, b"", worker_lacks=worker_lacks)
         self._owner.signal(self, ended)

@@ -1,43 +1,51 @@
-"""The worker's templates and idle interpreters: which one a call may use, and when they are let go."""
+"""The worker's Python processes: which one a call may use, and when the idle ones are let go."""
 
-import json
-import marshal
+import asyncio
 import signal
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from actorsched.actors import Actor, Pid, Reason, Timer
-from actorsched.nodes.protocol import python_setup
-from actorsched.nodes.protocol.transport.access import Locator
-from actorsched.nodes.worker.functions.interpreter import Interpreter
-from actorsched.nodes.worker.functions.template import Fork, Template
-from actorsched.nodes.worker.jobs.launch_errors import check_size
+from actorsched.actors import Actor, Timer
+from actorsched.nodes.worker.functions import wire
+from actorsched.nodes.worker.functions.interpreter import Interpreter, Origin
+from actorsched.nodes.worker.functions.preloading.guesses import Guesses, Plan
+from actorsched.nodes.worker.functions.preloading.trace import Trace
+from actorsched.nodes.worker.functions.template import Fork
+from actorsched.nodes.worker.functions.templates import Recipe, Templates
 from actorsched.nodes.worker.jobs.variables import Variables
 from actorsched.nodes.worker.processes.process_trees import Trees
 from actorsched.nodes.worker.processes.sweeper import Sweep
-from actorsched.nodes.worker.warden.launch_gate import Gate
 
 IDLE_TIME = 120.0
 IDLE_TIME_ON_GPU = 10.0  # It holds memory that others on the machine may be waiting for.
-SPARE_TEMPLATES = 4
 TIDY_EVERY = 5.0
+FINISHING_TIME = 3.0  # For idle processes when the worker stops. Its supervisor allows 5 s in all.
 
 
 class Tidy(Struct, frozen=True):
     """To the worker actor, which then calls `tidy`."""
 
 
+class Needs(NamedTuple):
+    """Of a call that gets a new process."""
+
+    recipe: Recipe
+    variables: Variables  # What the process adds to its template's.
+    folder: bytes
+    program: bytes
+    function: tuple[
+        Hashable, ...
+    ]  # What tells it from others, the most exact first. Empty if it is not traced.
+
+
 class Pool:
-    def __init__(
-        self, worker: Actor, slots: int, gate: Gate, trees: Trees, inputs: str, locator: Locator
-    ) -> None:
-        self._worker, self._slots, self._gate, self._trees = worker, slots, gate, trees
-        self._greeting = marshal.dumps((inputs, (locator.folder, locator.join)))
-        self._templates: OrderedDict[Hashable, tuple[Pid, float]] = OrderedDict()  # Least lately used first.
+    def __init__(self, worker: Actor, slots: int, trees: Trees, templates: Templates) -> None:
+        self._worker, self._slots, self._trees, self._templates = worker, slots, trees, templates
+        self._guesses = Guesses()
         self._idle: dict[Hashable, dict[Interpreter, float]] = {}
         self._on_gpus: dict[Interpreter, Hashable] = {}  # With its kind.
         self._retired: list[Interpreter] = []
@@ -49,34 +57,43 @@ class Pool:
         owner: Actor,
         kind: Hashable,
         gpus: tuple[str, ...],
-        prepare: Callable[[], tuple[Variables, Variables, bytes]],
+        prepare: Callable[[], Needs],
+        declined: Interpreter | None,
     ) -> Interpreter:
-        """An idle process of that kind, or else a new one.
-
-        `prepare` gives the template's environment, what the process adds to it, and its folder.
-        """
+        """An idle process of that kind, or else a new one. `declined` has just sent the call back."""
+        plan = None if declined is None else self._take_back(declined)
         idle = self._idle.get(kind)
         while idle:
             if (interpreter := idle.popitem()[0]).is_reusable:
                 return interpreter
-        env, variables, folder = prepare()
-        template = self._template_for(env)
+        needs = prepare()
+        if plan is None:
+            place = needs.recipe.key, needs.folder, needs.program, gpus
+            functions = needs.function if needs.recipe.preloads_unasked else ()
+            plan = self._guesses.plan(needs.recipe.key, [(place, it) for it in functions])
+        template = self._templates.choose(needs.recipe, plan.trace, needs.folder, plan.is_partial)
+        guess = None
+        if plan.keys:
+            excluded = self._guesses.excluded(plan.recipe)
+            guess = wire.Guess(tuple(plan.trace), excluded, plan.may_grow, not template.has_served)
+        else:
+            template.has_served = True
         self._make_room()
-        interpreter = Interpreter(owner, self._trees, self._trees.add_own(gpus), partial(self._on_free, kind))
+        origin = Origin(template, plan, needs.program, guess)
+        interpreter = Interpreter(
+            owner,
+            self._trees,
+            self._trees.add_own(gpus),
+            origin,
+            self._on_loaded,
+            partial(self._on_free, kind),
+        )
         if gpus:
             self._on_gpus[interpreter] = kind
-        interpreter.link(template)
-        template.deliver(Fork(interpreter, folder, variables))
+        interpreter.link(template.pid)
+        template.pid.deliver(Fork(interpreter, needs.folder, needs.variables))
         self._timer = self._timer or self._worker.send_after(TIDY_EVERY, Tidy())
         return interpreter
-
-    def discard(self, stale: Interpreter) -> None:
-        """One that was stale at its first call has it from its template, which then forks no more."""
-        if stale.calls == 1:
-            for key, (template, _) in list(self._templates.items()):
-                if template in stale.links:  # It stays for the calls that are running, under no one's key.
-                    self._templates[template] = self._templates.pop(key)
-        stale.close()
 
     def clear(self, gpus: tuple[str, ...], but: Hashable) -> bool:
         """Ends the idle processes that hold any of these GPUs, but those that a call of that kind can use.
@@ -102,8 +119,36 @@ class Pool:
         self._overdue, self._retired = self._retired, []
         stale, stale_on_gpu = time.monotonic() - IDLE_TIME, time.monotonic() - IDLE_TIME_ON_GPU
         self._retire_idle(lambda it, since: since < (stale_on_gpu if it.tree.gpus else stale))
-        self._drop_templates(lambda used: used < stale)
+        self._templates.drop(lambda it: it.used_at < stale)
+        if not self._templates:
+            self._guesses = Guesses()
         self._timer = self._worker.send_after(TIDY_EVERY, Tidy()) if self._templates else None
+
+    async def finish(self) -> None:
+        """When the worker stops: idle processes end as programs do, and then their templates."""
+        self._retire_idle(lambda *_: True)
+        deadline = time.monotonic() + FINISHING_TIME
+        while any(it.alive for it in self._retired + self._overdue) and time.monotonic() < deadline:
+            await asyncio.sleep(0.002)
+        await self._templates.stop_all()
+
+    def _take_back(self, declined: Interpreter) -> Plan | None:
+        """Returns the plan for the call's next process, if there is more to go by than at first."""
+        template, plan, *_ = declined.origin
+        declined.close()
+        if declined.refused:
+            template.key = None
+            return self._guesses.after_refusal(plan, declined.refused)
+        if (restart := declined.restart) is not None:
+            template.lacking.update({*restart.lacking}.difference(template.names))  # It may have them by now.
+            return self._guesses.after_restart(plan, restart)
+        if declined.calls == 1:  # It was stale at its first call, so it has that from its template.
+            template.key = None
+        return None
+
+    def _on_loaded(self, origin: Origin, trace: Trace) -> None:
+        origin.template.has_served = True
+        self._guesses.on_loaded(origin.plan, trace)
 
     def _retire_idle(self, unwanted: Callable[[Interpreter, float], bool]) -> None:
         for kind, idle in list(self._idle.items()):
@@ -123,26 +168,3 @@ class Pool:
         since = sorted(since for idle in self._idle.values() for since in idle.values())
         if len(since) >= self._slots:
             self._retire_idle(lambda _, it: it <= since[-self._slots])
-
-    def _template_for(self, env: Variables) -> Pid:
-        imports = python_setup.Imports(*json.loads(env[python_setup.IMPORTS_VARIABLE]))
-        # Without a preload it holds nothing of the user's that could be stale, so clients can share it.
-        if not imports.preload:
-            env[python_setup.IMPORTS_VARIABLE] = json.dumps(imports._replace(client="")).encode()
-        key = frozenset(env.items())
-        template, _ = self._templates.pop(key, (None, 0.0))
-        if template is None or not template.alive:
-            check_size(env)
-            spare = iter(range(len(self._templates) - SPARE_TEMPLATES))
-            self._drop_templates(lambda _: next(spare, None) is not None)
-            tree = self._trees.add_own()
-            tree.forks = True
-            template = self._worker.spawn_link(Template(env, self._greeting, self._gate, self._trees, tree))
-        self._templates[key] = template, time.monotonic()
-        return template
-
-    def _drop_templates(self, unwanted: Callable[[float], bool]) -> None:
-        for key, (template, used) in list(self._templates.items()):
-            if not any(isinstance(it, Interpreter) for it in template.links) and unwanted(used):
-                del self._templates[key]
-                self._worker.exit(template, Reason.SHUTDOWN)

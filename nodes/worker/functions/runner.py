@@ -1,33 +1,44 @@
 """The process that runs calls: one, or with `reuse` one after another."""
 
-import atexit
 import ctypes
 import io
+import json
 import marshal
 import os
-import pickle
 import posix
 import resource
 import signal
-import socket
 import sys
-import threading
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from typing import NamedTuple, NoReturn
 
 from actorsched.nodes.protocol import batches, calls, limits
-from actorsched.nodes.worker.functions import outcome, wire
+from actorsched.nodes.protocol.python_setup import Program
+from actorsched.nodes.worker.functions import exiting, outcome, wire
 from actorsched.nodes.worker.functions.edits import Edits
+from actorsched.nodes.worker.functions.loading import Call, load_call
+from actorsched.nodes.worker.functions.open_files import OpenFiles
+from actorsched.nodes.worker.functions.preloading import packages
+from actorsched.nodes.worker.functions.preloading.held import Held
+from actorsched.nodes.worker.functions.preloading.trace import Trace
+from actorsched.nodes.worker.functions.preloading.tracer import Tracer
 from actorsched.nodes.worker.processes.subreaper import become_subreaper, has_children
 
 _VARIABLES = b"ACTORSCHED_JOB_ID", b"ACTORSCHED_ATTEMPT", batches.VARIABLE
 _STALE_EXIT_SECONDS = 5
-_libc = ctypes.CDLL(None)
-_putenv, _fflush = _libc.putenv, _libc.fflush
+_putenv = ctypes.CDLL(None).putenv
 
 
-def main(descriptors: list[int], folder: bytes, variables: dict[bytes, bytes], edits: Edits) -> None:
+class Shared(NamedTuple):
+    """What a template keeps track of, and each of its forks goes on with."""
+
+    edits: Edits
+    held: Held
+    files: OpenFiles
+    inherited: exiting.Inherited
+
+
+def start(descriptors: list[int], folder: bytes, variables: dict[bytes, bytes], shared: Shared) -> "Runner":
+    """Right after the fork."""
     os.setsid()
     # Whatever a call starts stays our child, so one system call tells whether it left anything running.
     become_subreaper()
@@ -37,66 +48,80 @@ def main(descriptors: list[int], folder: bytes, variables: dict[bytes, bytes], e
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # Even without PYTHONUNBUFFERED, a crash loses no line.
     os.environb.update(variables)
-    _reseed()
-    Runner(socket.socket(fileno=descriptors[0]), folder).serve(edits)
+    packages.reseed()
+    shared.files.ours = {0, 1, 2, descriptors[0]}
+    return Runner(descriptors[0], folder, shared)
 
 
 class Runner:
-    def __init__(self, channel: socket.socket, folder: bytes) -> None:
-        channel.set_inheritable(False)
-        self._channel, self._folder, self._pid = channel, folder, os.getpid()
-        self._orders = channel.makefile("rb")
+    def __init__(self, channel: int, folder: bytes, shared: Shared) -> None:
+        os.set_inheritable(channel, False)
+        self._channel, self._folder, self._shared, self._pid = channel, folder, shared, os.getpid()
+        self._orders = open(channel, "rb", closefd=False)  # noqa: SIM115
         # glibc keeps every value that `setenv` was ever given, so these three are rewritten in place.
         self._settings = [ctypes.create_string_buffer(4200) for _ in _VARIABLES]
-        self._cpu_seconds, self._growth = 0.0, 0
+        self._cpu_seconds = self._cpu_of_call = 0.0
+        self._growth = 0
         self._cpu_limit = dict(limits.changes(os.environb.get(limits.VARIABLE, b""))).get(resource.RLIMIT_CPU)
         self._max_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        self._saved_streams: dict[int, int] = {}
 
-    def serve(self, edits: Edits) -> None:
-        self._channel.sendall(wire.HEADER.pack(self._pid, wire.HELLO, False, 0, 0, 0, 0))
+    def serve(self) -> NoReturn:
+        self._answer(wire.HELLO)
         while length := self._orders.read(wire.LENGTH.size):
             order = wire.Order._make(marshal.loads(self._orders.read(*wire.LENGTH.unpack(length))))
-            if edits.any_before(order.arrived):
-                self._channel.sendall(wire.HEADER.pack(self._pid, wire.STALE, True, 0, 0, 0, 0))
+            if self._shared.edits.any_before(order.arrived):
+                self._answer(wire.STALE, is_last=True)
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.alarm(_STALE_EXIT_SECONDS)  # The call waits for our end, and a thread may never end.
                 break
-            status, reason, result = self._run(order)
-            is_last = self._measure(order) or order.is_last or has_children() or _has_closed_a_stream()
-            if is_last:
-                _run_exit_handlers()
-            text = reason[:1000].encode(errors="backslashreplace")
-            cpu_seconds, max_rss = self._cpu_of_call, self._max_rss
-            head = (
-                wire.HEADER.pack(self._pid, status, is_last, cpu_seconds, max_rss, len(text), len(result))
-                + text
-            )
-            for part in (head + result,) if len(result) < 1 << 16 else (head, result):
-                self._channel.sendall(part)
-            if is_last:
-                os._exit(status)
-        _run_exit_handlers()
+            self._serve_one(order)
+        exiting.run_handlers()
+        self._shared.files.flush()
+        self._exit(0)
+
+    def loaded(self, trace: Trace) -> None:
+        self._answer(wire.LOADED, marshal.dumps(tuple(trace)))
+
+    def restart(self, restart: wire.Restart) -> NoReturn:
+        """No exit handler runs, since the call has not begun."""
+        self._answer(wire.RESTART, marshal.dumps(tuple(restart)), is_last=True)
         os._exit(0)
 
-    def _run(self, order: wire.Order) -> outcome.CallOutcome:
+    def _serve_one(self, order: wire.Order) -> None:
+        self._prepare(order)
+        status, reason, result = self._call(order)
+        if os.getpid() != self._pid:  # The function forked, and the copy has returned too.
+            os._exit(0)
+        for hook in calls.Here.after_call:
+            hook()
+        is_last = self._measure(order) or order.is_last or has_children() or _has_closed_a_stream()
+        if is_last:
+            exiting.run_handlers()
+        problem = self._shared.files.flush()
+        exiting.flush_streams()
+        if problem and not status:
+            status, reason, result = 1, problem, b""
+        while self._saved_streams and not is_last:
+            stream, descriptor = self._saved_streams.popitem()
+            os.dup2(descriptor, stream)
+            os.close(descriptor)
+            self._shared.files.ours.remove(descriptor)
+        self._answer(status, reason[:1000].encode(errors="backslashreplace"), result, is_last)
+        if is_last:
+            self._exit(status)
+
+    def _prepare(self, order: wire.Order) -> None:
         for name, setting, value in zip(_VARIABLES, self._settings, order[:3], strict=True):
             posix.environ[name], setting.value = value, name + b"=" + value
             _putenv(setting)
         if self._cpu_limit is not None:
             self._limit_cpu(*self._cpu_limit)
-        saved = (
-            {stream: _redirect(stream, path) for stream, path in order.paths.items()} if order.paths else None
-        )
-        ending = self._call(order)
-        if os.getpid() != self._pid:  # The function forked, and the copy has returned too.
-            os._exit(0)
-        for hook in calls.Here.after_call:
-            hook()
-        flush()
-        for stream, descriptor in saved.items() if saved and not order.is_last else ():
-            os.dup2(descriptor, stream)
-            os.close(descriptor)
-        return ending
+        for stream, path in order.paths.items():
+            self._saved_streams[stream] = saved = _redirect(stream, path)
+            self._shared.files.ours.add(saved)
+        if order.program:
+            Program(*json.loads(order.program)).adopt()
 
     def _call(self, order: wire.Order) -> outcome.CallOutcome:
         try:
@@ -104,21 +129,41 @@ class Runner:
         except OSError as error:
             return outcome.of_entering(self._folder, error)
         try:
-            if order.manifest is None:
-                function = _function(order.code)
-            else:
-                calls.Here.dependencies = marshal.loads(calls.read(order.manifest))
-                function = pickle.loads(order.code)  # The same bytes may stand for other results.
-            args, kwargs = pickle.loads(order.arguments)
+            function, args, kwargs = self._load(order)
         except BaseException as error:
             return outcome.of_loading(error)
-        finally:
-            calls.Here.dependencies = ()
         try:
-            value = function(*args, **kwargs)
+            value = batches.awaited(function(*args, **kwargs))
         except BaseException as error:
             return outcome.of_raising(error)
         return outcome.of_returning(value)
+
+    def _load(self, order: wire.Order) -> Call:
+        if order.guess is None:
+            return load_call(order.code, order.arguments, order.manifest)
+        with Tracer(self._shared.held, self._shared.edits, wire.Guess(*order.guess), self) as tracer:
+            call = load_call(order.code, order.arguments, order.manifest)
+            tracer.import_top_of(call[0])
+        return call
+
+    def _answer(self, status: int, detail: bytes = b"", result: bytes = b"", is_last: bool = False) -> None:
+        usage = self._cpu_of_call, self._max_rss
+        head = wire.HEADER.pack(self._pid, status, is_last, *usage, len(detail), len(result)) + detail
+        for part in (head + result,) if len(result) < 1 << 16 else (head, result):
+            rest = memoryview(part)
+            while rest:
+                rest = rest[os.write(self._channel, rest) :]
+
+    def _exit(self, status: int) -> NoReturn:
+        shared = self._shared
+        if (
+            shared.inherited.has_finalizers
+            or shared.files.need_closing()
+            or exiting.has_finalizers(shared.edits)
+        ):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._settings))  # The environment points into them.
+            sys.exit(max(status, 0))
+        os._exit(max(status, 0))
 
     def _limit_cpu(self, soft: int, hard: int) -> None:
         """What earlier calls in this process have used does not count."""
@@ -135,21 +180,6 @@ class Runner:
         return order.memory is not None and max_rss + self._growth > order.memory
 
 
-def flush() -> None:
-    for stream in sys.stdout, sys.stderr:
-        try:
-            stream.flush()
-        except (OSError, ValueError, AttributeError):  # The function has closed or replaced it.
-            continue
-    _fflush(None)
-
-
-@lru_cache(maxsize=8)
-def _function(code: bytes) -> Callable[..., Any]:
-    function: Callable[..., Any] = pickle.loads(code)
-    return function
-
-
 def _redirect(stream: int, path: bytes) -> int:
     saved, file = os.dup(stream), os.open(path, os.O_WRONLY | os.O_APPEND)
     os.dup2(file, stream)
@@ -159,18 +189,3 @@ def _redirect(stream: int, path: bytes) -> int:
 
 def _has_closed_a_stream() -> bool:
     return getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False)
-
-
-def _run_exit_handlers() -> None:
-    """As at the end of a program, but without the milliseconds that tearing down the modules takes."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    flush()
-
-
-def _reseed() -> None:
-    """Or every call would draw the same numbers from a preloaded library. `random` sees to itself."""
-    if (numpy_random := sys.modules.get("numpy.random")) is not None:
-        numpy_random.seed()
-    if (generator := getattr(sys.modules.get("torch"), "default_generator", None)) is not None:
-        generator.seed()

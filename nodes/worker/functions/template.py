@@ -1,5 +1,7 @@
 """The template actor: linked to a warm Python process, and to each interpreter that it has had forked."""
 
+import asyncio
+import contextlib
 import errno
 import marshal
 import os
@@ -8,18 +10,20 @@ import signal
 import socket
 import sys
 from collections import deque
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 import actorsched
-from actorsched.actors import Actor, Data, Exit, Port, ProgramEnded, Shutdown
+from actorsched.actors import Actor, Data, Exit, Port, ProgramEnded, Reason, Shutdown
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.interpreter import Interpreter, Unserved
+from actorsched.nodes.worker.functions.preloading.trace import Settings
 from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES
 from actorsched.nodes.worker.jobs.variables import limits_of
-from actorsched.nodes.worker.processes.process_trees import Tree, Trees
+from actorsched.nodes.worker.processes.process_trees import Trees
 from actorsched.nodes.worker.warden.launch_gate import Gate
 
 # The job's variables need not lead to this very installation, so it is named.
@@ -27,7 +31,8 @@ _BOOT = (
     "import sys; sys.path.insert(0, sys.argv[1]); import actorsched; del sys.path[0], sys.argv[1:];"
     "from actorsched.nodes.worker.functions import forker; forker.main()"
 )
-_ARGV = [sys.executable, "-P", "-c", _BOOT, os.path.dirname(actorsched.__path__[0])]
+_ARGUMENTS = "-P", "-c", _BOOT, os.path.dirname(actorsched.__path__[0])
+ENDING_TIME = 0.5  # To remove its temporary files.
 
 
 class Fork(Struct, frozen=True):
@@ -36,16 +41,37 @@ class Fork(Struct, frozen=True):
     variables: dict[bytes, bytes]
 
 
+class Import(Struct, frozen=True):
+    """Forks that are asked for later wait for it, and have these."""
+
+    names: tuple[str, ...]
+    settings: Settings
+    folder: bytes
+
+
 class Template(Actor):
     trap_exits = True
 
     def __init__(
-        self, env: dict[bytes, bytes], greeting: bytes, gate: Gate, trees: Trees, tree: Tree
+        self,
+        env: dict[bytes, bytes],
+        flags: Sequence[str],
+        greeting: bytes,
+        on_ready: Callable[[tuple[str, ...], int], None],
+        gate: Gate,
+        trees: Trees,
     ) -> None:
-        self._env, self._greeting, self._gate, self._trees, self._tree = env, greeting, gate, trees, tree
+        """`on_ready` is given the modules that it holds and its memory, when it has imported all."""
+        self._env, self._argv, self._greeting = env, [sys.executable, *flags, *_ARGUMENTS], greeting
+        self._on_ready, self._gate, self._trees = on_ready, gate, trees
+        self._tree = trees.add_own()
+        self._tree.forks = True
         self._control: socket.socket | None = None
-        self._is_ready = False
-        self._waiting: deque[Fork] = deque()
+        self._port: Port | None = None
+        self._has_started = self._is_ready = False
+        self._importing: tuple[str, ...] = ()
+        self._refused: tuple[str, ...] = ()  # It could not import one of these, and forks no more.
+        self._waiting: deque[Fork | Import] = deque()
         self._children: dict[int, Interpreter] = {}
         self._last_words = b""
 
@@ -59,8 +85,8 @@ class Template(Actor):
                 # It outlives many calls, so each of those sets its limit on CPU time itself.
                 limits = [it for it in limits_of(self._env) if it[0] != resource.RLIMIT_CPU]
                 with self._trees.oom_score:
-                    port = Port(
-                        self, sys.executable, _ARGV, self._env, self._gate.stdin, redirect, True, limits
+                    self._port = port = Port(
+                        self, sys.executable, self._argv, self._env, self._gate.stdin, redirect, True, limits
                     )
                 self._tree.leader = port.os_pid
         except (OSError, ValueError) as error:
@@ -74,7 +100,7 @@ class Template(Actor):
 
     async def handle(self, message: object) -> None:
         match message:
-            case Fork():
+            case Fork() | Import():
                 self._waiting.append(message)
             case (wire.EXITED, int(token), int(status), float(cpu_seconds), int(max_rss)):
                 if (interpreter := self._children.pop(token)).alive:
@@ -82,8 +108,12 @@ class Template(Actor):
             case (wire.NOT_FORKED, int(token), str(reason)):
                 if (interpreter := self._children.pop(token)).alive:
                     interpreter.on_unserved(Unserved(Outcome.EVICTED, f"cannot fork Python: {reason}"))
-            case (wire.READY,):
-                self._is_ready = True
+            case (wire.READY, tuple(modules), int(memory)):
+                self._has_started, self._is_ready, self._importing = True, True, ()
+                if not any(type(it) is Import for it in self._waiting):
+                    self._on_ready(modules, memory)
+            case (wire.NOT_IMPORTED, str(name)):
+                self._refused = (name,)
             case (wire.REFUSED, str(reason), bool(worker_lacks)):
                 self._give_up(Outcome.FAILED, reason, worker_lacks)
             case Data(data=data):
@@ -94,25 +124,42 @@ class Template(Actor):
                 self.send(self.pid, ended)  # Behind what it said last.
             case ProgramEnded(status):
                 how = f"the Python process that forks it {describe_end(status) or 'ended'}"
-                if self._is_ready or status in (-signal.SIGKILL, -signal.SIGTERM):
+                self._refused = self._refused or self._importing
+                await self.flush()
+                if self._has_started or status in (-signal.SIGKILL, -signal.SIGTERM):
                     self._give_up(Outcome.LOST, how)
                 else:
                     said = self._last_words.decode(errors="replace").strip().rpartition("\n")[2]
                     self._give_up(Outcome.FAILED, f"{how} while it started{said and ': '}{said}")
 
     async def flush(self) -> None:
+        while self._waiting and self._refused:
+            if isinstance(request := self._waiting.popleft(), Fork) and request.interpreter.alive:
+                request.interpreter.on_refused(self._refused)
         while self._waiting and self._is_ready and self._control is not None:
-            fork = self._waiting[0]
-            if (interpreter := fork.interpreter).alive and interpreter.running:
-                request = marshal.dumps((interpreter.serial, fork.folder, fork.variables))
-                try:
-                    socket.send_fds(self._control, [request], interpreter.descriptors)
-                except OSError:  # Its queue is full, or it has died and we are about to hear so.
-                    self.send_after(0.01, None)
-                    return
-                self._children[interpreter.serial] = interpreter
-            interpreter.forked()
+            try:
+                self._ask(self._waiting[0], self._control)
+            except OSError:  # Its queue is full, or it has died and we are about to hear so.
+                self.send_after(0.01, None)
+                return
             self._waiting.popleft()
+
+    async def terminate(self, reason: object) -> None:
+        if reason is Reason.SHUTDOWN and self._is_ready and self._port is not None:
+            self._hang_up()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._port.wait(), ENDING_TIME)
+
+    def _ask(self, request: Fork | Import, control: socket.socket) -> None:
+        if isinstance(request, Import):
+            control.send(marshal.dumps((wire.IMPORT, request.names, request.settings, request.folder)))
+            self._is_ready, self._importing = False, request.names
+            return
+        if (interpreter := request.interpreter).alive and interpreter.running:
+            packet = marshal.dumps((wire.FORK, interpreter.serial, request.folder, request.variables))
+            socket.send_fds(control, [packet], interpreter.descriptors)
+            self._children[interpreter.serial] = interpreter
+        interpreter.forked()
 
     def release(self) -> None:
         self._hang_up()

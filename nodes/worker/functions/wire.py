@@ -1,18 +1,38 @@
 """What passes between the worker and its Python processes. Both ends are the same installation."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CONTROL = 3  # The template's descriptor. Each packet on it is a marshalled tuple that starts with one of:
+FORK, IMPORT = "fork", "import"  # To the template.
 READY, REFUSED, EXITED, NOT_FORKED = "ready", "refused", "exited", "not forked"
-LONGEST_PACKET = 8192
+NOT_IMPORTED = "not imported"  # The answer to IMPORT, unless that is READY.
+LONGEST_PACKET = 96 << 10
 
-LONGEST_ORDER = 64 << 10  # So that writing one never blocks.
 LENGTH = struct.Struct("<I")  # Before each marshalled Order.
-HEADER = struct.Struct("<ii?dQIQ")  # An Answer; its reason and then its result follow.
-HELLO = -1  # The status of a runner's first answer, which it gives when its process group exists.
-STALE = -1000  # Nor an exit status: it has not begun the call, as a module that it holds has been edited.
-LACKING = -1001  # Nor this: it has not begun the call, as a module or its folder is missing here.
+HEADER = struct.Struct("<ii?dQIQ")  # An Answer; its detail and then its result follow.
+# These statuses are no exit's.
+HELLO = -1  # A runner's first answer, which it gives when its process group exists.
+STALE = -1000  # It has not begun the call, as a module that it holds has been edited.
+LACKING = -1001  # It has not begun the call, as a module or its folder is missing here.
+RESTART = -1002  # It has not begun the call, which is for another template. The detail is a `Restart`.
+LOADED = -1003  # It goes on with the call. The detail is the call's `Trace`.
+DECLINED = STALE, RESTART
+
+
+class Guess(NamedTuple):
+    """What the worker expects a call to import."""
+
+    trace: tuple[Any, ...]
+    excluded: tuple[str, ...]  # Safe packages that a template here could not import.
+    may_grow: bool  # Whether the call may ask for more than that.
+    must_answer: bool  # Even if the guess is right.
+
+
+class Restart(NamedTuple):
+    trace: tuple[Any, ...]  # As far as it is known.
+    lacking: tuple[str, ...]  # Names that the template does not have. With none, it has too much.
+    was_misled: bool  # The template turned out wrong only once other code had run.
 
 
 class Order(NamedTuple):
@@ -26,6 +46,9 @@ class Order(NamedTuple):
     memory: int | None
     is_last: bool  # For this process.
     arrived: float  # At the worker, so after its submit or retry.
+    # These come only with a process's first call.
+    program: bytes = b""
+    guess: tuple[Any, ...] | None = None  # None if its imports are not to be traced.
 
 
 class Answer(NamedTuple):
@@ -34,5 +57,5 @@ class Answer(NamedTuple):
     is_last: bool
     cpu_seconds: float
     max_rss: int
-    reason_size: int
+    detail_size: int  # The detail is the reason for a failure, unless the status says otherwise.
     result_size: int

@@ -73,9 +73,8 @@ class Job(Actor):
     async def handle(self, message: object) -> None:
         match message:
             case Exit() if isinstance(ended := message.reason, ProgramEnded):
-                if isinstance(self._port, Interpreter) and self._port.is_stale and not self._stop:
-                    self._launcher.pool.discard(self._port)
-                    self._start()
+                if isinstance(self._port, Interpreter) and self._port.has_declined and not self._stop:
+                    self._start(declined=self._port)
                     return
                 now = time.monotonic()
                 self._ended, self._run_time = ended, now - self._began
@@ -135,10 +134,10 @@ class Job(Actor):
             place, paths = launcher.place_of(launch), launcher.paths_of(launch)
             self.spawn_link(Scout(launcher.places, place, paths, self._attempt, launch.start.options.time))
 
-    def _start(self) -> None:
+    def _start(self, declined: Interpreter | None = None) -> None:
         self._started, self._began, is_first = time.time(), time.monotonic(), self._port is None
         try:
-            self._port, self._tree = self._launcher.launch(self, self._launch, self._supplies)
+            self._port, self._tree = self._launcher.launch(self, self._launch, self._supplies, declined)
         except GateClosed:
             self._exit(NotLaunched(self._attempt))
         except (CannotStart, Shortage) as error:

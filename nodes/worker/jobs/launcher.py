@@ -15,7 +15,9 @@ from actorsched.nodes.protocol.specs import Function
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.core.events import Launch
 from actorsched.nodes.worker.functions import wire
-from actorsched.nodes.worker.functions.pool import Pool
+from actorsched.nodes.worker.functions.interpreter import Interpreter
+from actorsched.nodes.worker.functions.pool import Needs, Pool
+from actorsched.nodes.worker.functions.templates import Recipe, Templates
 from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.jobs.input_supplier import Supplies
 from actorsched.nodes.worker.jobs.inputs import Inputs
@@ -30,6 +32,7 @@ from actorsched.nodes.worker.jobs.variables import (
     inherited,
     inherited_entries,
     limits_of,
+    program_of,
     shell_of,
     temporary_folders,
 )
@@ -60,13 +63,16 @@ class Launcher:
         self._umask = umask.current()
         self._own = OwnVariables(identity, self.checkpoints)
         self.inputs = Inputs(os.path.join(gate.folder, "inputs"))
-        self.pool = Pool(worker, identity.slots, gate, trees, self.inputs.folder, locator)
+        templates = Templates(worker, identity.memory, gate, trees, self.inputs.folder, locator)
+        self.pool = Pool(worker, identity.slots, trees, templates)
 
-    def launch(self, owner: Actor, launch: Launch, supplies: Supplies | None) -> tuple[BasePort, Tree]:
+    def launch(
+        self, owner: Actor, launch: Launch, supplies: Supplies | None, declined: Interpreter | None
+    ) -> tuple[BasePort, Tree]:
         try:
             umask.adopt(inherited(launch.environment, launch.start.options.slots))
             if (function := launch.start.spec.function) is not None:
-                return self._call(owner, launch, function, supplies.manifest if supplies else None)
+                return self._call(owner, launch, function, supplies.manifest if supplies else None, declined)
             return self._run(owner, launch)
         except (ValueError, LookupError) as error:  # A NUL byte, or what our own clients would not submit.
             raise _malformed(error) from None
@@ -180,30 +186,36 @@ class Launcher:
         return port, tree
 
     def _call(
-        self, owner: Actor, launch: Launch, function: Function, manifest: str | None
+        self,
+        owner: Actor,
+        launch: Launch,
+        function: Function,
+        manifest: str | None,
+        declined: Interpreter | None,
     ) -> tuple[BasePort, Tree]:
         start, spec, options = launch.start, launch.start.spec, launch.start.options
         folder = folder_of(start)
 
-        def prepare() -> tuple[Variables, Variables, bytes]:
+        def prepare() -> Needs:
             self.paths.enter(folder)
             env = inherited(launch.environment, options.slots) | self.paths.replace_unusable(
                 _temporaries(launch)
             )
             limits_of(env)  # It raises here what would otherwise crash the template.
-            return (
-                env | self._own.of_submission(start, spec.env),
-                # Only after the fork, so that no template sees a GPU, and one serves all folders.
-                grant(start) | {b"PWD": to_os(folder)},
+            program = program_of(launch.environment)
+            return Needs(
+                Recipe.of(env | self._own.of_submission(start, spec.env), program),
+                grant(start) | {b"PWD": to_os(folder)},  # After the fork, so that one template serves all.
                 to_os(folder),
+                program,
+                # A process that is never replaced imports only once anyway.
+                (hash(function.code), spec.name) if function.reuse else (),
             )
 
         arguments = (start.values or function.values)[0].encode("latin-1")
-        if len(arguments) + len(function.code) > wire.LONGEST_ORDER:
-            raise ValueError("its pickles are too large to be in line")
         paths = self._clear_paths(start, folder) if spec.output or spec.error else {}
         try:
-            interpreter = self.pool.lend(owner, _kind(launch, function), start.gpus, prepare)
+            interpreter = self.pool.lend(owner, _kind(launch, function), start.gpus, prepare, declined)
         except OSError as error:
             raise self.paths.blame(error, "cannot start Python") from None
         interpreter.tree.shared_before = shared_memory.listing()

@@ -7,6 +7,7 @@ from actorsched.actors import codec
 from actorsched.nodes.protocol import exported_functions, ids, limits, placeholders, thread_counts
 from actorsched.nodes.protocol.messages.work import Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
+from actorsched.nodes.protocol.python_setup import PROGRAM_VARIABLE
 from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.processes.attempt_marks import ATTEMPT, JOB_ID, WORKER_ID
 
@@ -57,7 +58,14 @@ def grant(start: Start) -> Variables:
 @lru_cache(maxsize=64)
 def inherited(environment: bytes, slots: int) -> Variables:
     variables: Variables = codec.decode(environment, dict[bytes, bytes])
+    variables.pop(PROGRAM_VARIABLE, None)  # It may be too long for a variable.
     return thread_counts.defaults(slots) | thread_counts.LIVE_OUTPUT | variables
+
+
+@lru_cache(maxsize=64)
+def program_of(environment: bytes) -> bytes:
+    variables: Variables = codec.decode(environment, dict[bytes, bytes])
+    return variables.get(PROGRAM_VARIABLE, b"")
 
 
 @lru_cache(maxsize=64)

@@ -15,8 +15,8 @@ from dataclasses import replace
 
 from actorsched.actors import codec
 from actorsched.nodes import daemon
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.work import Gone
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.wording import plural
 from actorsched.nodes.worker import handover, main, walltime

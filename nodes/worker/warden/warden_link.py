@@ -13,8 +13,8 @@ import psutil
 from msgspec import Struct
 
 from actorsched.actors import codec
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.work import Gone
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker import handover

@@ -9,6 +9,7 @@ from actorsched.nodes.distributor.store.live_views.array_counts import ArrayCoun
 from actorsched.nodes.distributor.store.live_views.history import Recorder
 from actorsched.nodes.distributor.store.live_views.reading import Paused
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.live_views import (
     LiveViewRead,
     ReadFailures,
@@ -16,7 +17,6 @@ from actorsched.nodes.protocol.messages.live_views import (
     ReadOverview,
     ReadTimeline,
 )
-from actorsched.nodes.protocol.processes import clock
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.records import Changes
 

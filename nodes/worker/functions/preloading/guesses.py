@@ -1,0 +1,93 @@
+"""The worker's memory of what each function has imported, from which it guesses the next call's template."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace
+from actorsched.nodes.worker.functions.wire import Restart
+
+MOST_KEPT = 1000
+MOST_RESTARTS = 50  # Of one call. Each import of a new package may take one.
+VARIES_FOR = 120.0
+
+
+class Plan(NamedTuple):
+    """For one try at loading a call."""
+
+    recipe: Hashable
+    keys: Sequence[Hashable]  # Of its function, the most exact first. With none, it is not traced.
+    trace: Trace = Trace()
+    may_grow: bool = True  # Whether its process may ask for more than the trace.
+    is_partial: bool = False  # Whether the call may well import more.
+    restarts: int = 0
+
+
+class _Known(NamedTuple):
+    trace: Trace
+    varies_until: float = 0.0  # Its calls import different things, so the trace holds only what they share.
+
+
+class Guesses:
+    def __init__(self) -> None:
+        self._known: OrderedDict[Hashable, _Known] = OrderedDict()  # Least lately used first.
+        self._excluded: dict[Hashable, set[str]] = {}  # By recipe.
+
+    def plan(self, recipe: Hashable, keys: Sequence[Hashable]) -> Plan:
+        for key in keys:
+            if (known := self._known.get(key)) and self._is_allowed(recipe, known.trace):
+                self._known.move_to_end(key)
+                return Plan(recipe, keys, known.trace, may_grow=known.varies_until < time.monotonic())
+        return Plan(recipe, keys)
+
+    def excluded(self, recipe: Hashable) -> tuple[str, ...]:
+        return tuple(self._excluded.get(recipe, ()))
+
+    def on_loaded(self, plan: Plan, trace: Trace) -> None:
+        for key in plan.keys:
+            known = self._known.get(key)
+            if known is None or known.varies_until < time.monotonic() or _was_edited(known.trace, trace):
+                self._keep(key, _Known(trace))
+
+    def after_restart(self, plan: Plan, restart: Restart) -> Plan:
+        found = Trace(*restart.trace)
+        if plan.restarts >= MOST_RESTARTS:
+            return Plan(plan.recipe, ())
+        plan = plan._replace(restarts=plan.restarts + 1)
+        if not restart.was_misled:
+            return plan._replace(trace=found, is_partial=bool(restart.lacking))
+        shared = _shared(plan.trace, found)
+        for key in plan.keys:
+            # A guess that was only read from the modules' code says nothing about the function's other calls.
+            if key in self._known and self._known[key].trace == plan.trace:
+                self._keep(key, _Known(shared, time.monotonic() + VARIES_FOR))
+        return plan._replace(trace=shared, may_grow=False, is_partial=False)
+
+    def after_refusal(self, plan: Plan, names: Iterable[str]) -> Plan:
+        """A template could not import one of these, so calls import their packages themselves."""
+        self._excluded.setdefault(plan.recipe, set()).update(name.partition(".")[0] for name in names)
+        keys = plan.keys if plan.restarts < MOST_RESTARTS else ()
+        return Plan(plan.recipe, keys, restarts=plan.restarts + 1)
+
+    def _is_allowed(self, recipe: Hashable, trace: Trace) -> bool:
+        excluded = self._excluded.get(recipe)
+        return not excluded or excluded.isdisjoint(name.partition(".")[0] for name in trace.names)
+
+    def _keep(self, key: Hashable, known: _Known) -> None:
+        self._known[key] = known
+        if len(self._known) > MOST_KEPT:
+            self._known.popitem(last=False)
+
+
+def _shared(guessed: Trace, found: Trace) -> Trace:
+    names = tuple(
+        name for name in found.names if name in guessed.names and guessed.settings == found.settings
+    )
+    sources = tuple((dict(guessed.sources) | dict(found.sources)).items())
+    return Trace(names, found.settings if names else NO_SETTINGS, found.first_module, sources)
+
+
+def _was_edited(before: Trace, now: Trace) -> bool:
+    stamps = dict(before.sources)
+    return any(stamps.get(path, stamp) != stamp for path, stamp in now.sources)

@@ -1,0 +1,65 @@
+"""The packages that a template has imported on its calls' behalf. Each of its forks has a copy of this."""
+
+import contextlib
+import os
+import posix
+import sys
+from collections.abc import Iterable, Iterator
+
+from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Settings, prefixes
+
+
+class Held:
+    def __init__(self) -> None:
+        self.modules: list[str] = []  # Importing these, and no fewer, gives all that is held.
+        self.settings = NO_SETTINGS
+        self.variables = dict(posix.environ)  # Before any setting, and with what the packages have set.
+        self.top_levels: set[str] = set()  # With the packages' own dependencies.
+        self.draws = False  # Whether an import took numbers from `random`.
+        self._asked: set[str] = set()
+
+    def has(self, name: str) -> bool:
+        """Whether this process would load nothing to import the name."""
+        if name in self._asked or name in sys.modules:
+            return True
+        parent, _, attribute = name.rpartition(".")
+        return attribute in getattr(sys.modules.get(parent), "__dict__", ())
+
+    @contextlib.contextmanager
+    def adding(self, settings: Settings) -> Iterator[None]:
+        """In the template. The variables are set only meanwhile, since each call sets them itself."""
+        self.settings, before = settings, set(sys.modules)
+        usual = [(name, posix.environ.get(name)) for name, _ in settings[0]]
+        _set(settings[0])
+        state = _random_state()
+        yield
+        self.draws |= state != _random_state()
+        _set(usual)
+        self.variables = dict(posix.environ)
+        self.top_levels |= {name for name in sys.modules.keys() - before if "." not in name}
+
+    def add(self, name: str) -> None:
+        for prefix in prefixes(name):
+            parent, _, last = prefix.rpartition(".")
+            if parent and parent not in sys.modules:  # There is no such module, as the call will find.
+                break
+            if not self.has(prefix):
+                count = len(sys.modules)
+                __import__(parent, fromlist=[last]) if parent else __import__(last)
+                if len(sys.modules) > count:
+                    self.modules.append(prefix)
+        self._asked.add(name)
+
+
+def _set(variables: Iterable[tuple[bytes, bytes | None]]) -> None:
+    for name, value in variables:
+        if value is None:
+            os.environb.pop(name, None)
+        else:
+            os.environb[name] = value
+
+
+def _random_state() -> object:
+    import random
+
+    return random.getstate()

@@ -1,0 +1,227 @@
+"""Follows a call's imports while it is loaded, to check its template and to say what a better one holds."""
+
+import builtins
+import os
+import posix
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType, TracebackType
+from typing import Any, NoReturn, Protocol, Self
+
+from actorsched.nodes.worker.functions import wire
+from actorsched.nodes.worker.functions.edits import Edits, stamps_of
+from actorsched.nodes.worker.functions.preloading import bytecode, packages, surroundings
+from actorsched.nodes.worker.functions.preloading.bytecode import Import
+from actorsched.nodes.worker.functions.preloading.held import Held
+from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
+
+_CHEAP = 0.25  # Seconds of CPU time that are worth spending again, so that a template imports the rest.
+_MOST_NAMES, _MOST_SETTINGS = 500, 16 << 10  # A template is sent them in one packet.
+
+
+class Worker(Protocol):
+    def loaded(self, trace: Trace) -> None: ...
+    def restart(self, restart: wire.Restart) -> NoReturn: ...
+
+
+class Tracer:
+    """Traces from entering it until leaving it, or until an import would no longer go as in a template."""
+
+    def __init__(self, held: Held, edits: Edits, guess: wire.Guess, worker: Worker) -> None:
+        self._held, self._edits, self._guess, self._worker = held, edits, guess, worker
+        self._expected = Trace(*guess.trace)
+        self._safe = packages.SAFE.difference(guess.excluded) if guess.excluded else packages.SAFE
+        self._usual, self._hook = builtins.__import__, self._import
+        self._owner: tuple[int, int] | None = os.getpid(), threading.get_ident()
+        self._names: dict[str, None] = {}
+        self._settings, self._first_module = NO_SETTINGS, ""
+        self._variables: dict[bytes, bytes] = {}  # As the last traced import left them.
+        # These are as they were when other code than a safe package's first ran, or after a traced import.
+        self._fixed_part: object = None
+        self._random_state: object = None
+        self._path: list[str] = []
+        self._failed: tuple[str, BaseException] | None = None
+
+    def __enter__(self) -> Self:
+        if not self._expected.first_module:
+            self._ask_for(self._expected)
+        builtins.__import__ = self._hook
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._finish()
+        if self._failed is not None:
+            builtins.__import__ = self._hook
+        if error is not None:
+            error.__traceback__ = _without_our_frames(error.__traceback__)
+
+    def import_top_of(self, function: Callable[..., Any]) -> None:
+        """Does the function's first imports now, so that they too are known before it begins."""
+        if (entry := bytecode.entry_of(function)) is not None:
+            for module, fromlist, level in bytecode.imports_at_top(entry):
+                try:
+                    builtins.__import__(module, entry.__globals__, None, fromlist, level)
+                except (
+                    BaseException
+                ) as error:  # The module must not run twice, so the function is given this.
+                    self._failed = module, error.with_traceback(_without_our_frames(error.__traceback__))
+                    return
+
+    def _import(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        arguments, top_level = (name, globals, locals, fromlist, level), name.partition(".")[0]
+        if self._failed is not None and self._failed[0] == name:
+            error, self._failed = self._failed[1], None
+            self._unhook()
+            raise error
+        if self._owner != (os.getpid(), threading.get_ident()):
+            return self._usual(*arguments)
+        if str((globals or {}).get("__name__")).partition(".")[0] in self._safe:
+            return self._untraced(arguments)
+        if level or (top_level in sys.modules and top_level not in self._safe):
+            return self._usual(*arguments)
+        statement = Import(name, fromlist or ())
+        if top_level in self._safe and (top_level in sys.modules or not bytecode.is_users_module(top_level)):
+            return self._traced(statement, arguments)
+        if not self._first_module and top_level and bytecode.is_users_module(top_level):
+            self._before_first_module(statement)
+        if self._fixed_part is None and (self._first_module or top_level not in sys.stdlib_module_names):
+            self._fixed_part, self._path = surroundings.fixed_part(self._safe), sys.path.copy()
+            self._random_state = surroundings.random_state()
+        module = self._usual(*arguments)
+        if top_level == "random" and self._random_state is None:
+            self._random_state = surroundings.random_state()
+        return module
+
+    def _untraced(self, arguments: tuple[Any, ...]) -> ModuleType:
+        was_hooked = self._unhook()
+        try:
+            return self._usual(*arguments)
+        finally:
+            if was_hooked and builtins.__import__ is self._usual:
+                builtins.__import__ = self._hook
+
+    def _traced(self, statement: Import, arguments: tuple[Any, ...]) -> ModuleType:
+        if not (new := [name for name in statement.names if name not in self._names]):
+            return self._untraced(arguments)
+        if not self._names:
+            self._settings = surroundings.settings(self._held.variables)
+        if not self._is_as_in_a_template(will_load=not all(map(self._held.has, new))):
+            self._finish()
+            return self._usual(*arguments)
+        if self._held.modules and self._settings != self._held.settings:
+            self._restart(self._trace(new))
+        if self._guess.may_grow and not self._has_run_other_code() and time.process_time() < _CHEAP:
+            self._ask_for(self._trace(new))
+        before = surroundings.random_state() if self._fixed_part else None
+        module = self._untraced(arguments)
+        if self._fixed_part is not None:
+            after, was_touched = surroundings.random_state(), before != self._random_state
+            if was_touched and (self._held.draws or after != before) and self._first_module:
+                self._finish()
+                return module
+            self._fixed_part = surroundings.fixed_part(self._safe)
+            self._random_state = self._random_state if was_touched else after
+        self._names |= dict.fromkeys(new)
+        self._variables = dict(posix.environ)
+        return module
+
+    def _is_as_in_a_template(self, will_load: bool) -> bool:
+        if len(self._names) >= _MOST_NAMES or builtins.__import__ is not self._hook:
+            return False
+        if self._names and posix.environ != self._variables:
+            return False
+        if not self._names and len(repr(self._settings)) > _MOST_SETTINGS:
+            return False
+        if self._fixed_part is None:
+            return True
+        return not (
+            self._fixed_part != surroundings.fixed_part(self._safe)
+            or surroundings.hides(self._added_to_path(), self._safe)
+            or (will_load and None in sys.modules.values())  # That is how a module is kept from loading.
+        )
+
+    def _added_to_path(self) -> list[str]:
+        """Folders that were appended can hide nothing."""
+        if not self._path or self._path[-1] not in sys.path:
+            return []
+        return [it for it in sys.path[: sys.path.index(self._path[-1])] if it not in self._path]
+
+    def _has_run_other_code(self) -> bool:
+        """The user's, or a library's that has set a variable, which may be another next time."""
+        return bool(self._first_module) or any(
+            name != b"CUDA_VISIBLE_DEVICES" for name, _ in self._settings[0]
+        )
+
+    def _before_first_module(self, statement: Import) -> None:
+        """This is the last moment at which a restart runs none of the user's code twice."""
+        module, trace = statement.module, self._expected
+        if trace.first_module != module or stamps_of(path for path, _ in trace.sources) != trace.sources:
+            if not self._names:
+                self._settings = surroundings.settings(self._held.variables)
+            is_unchanged = not (
+                self._has_run_other_code() or (self._names and posix.environ != self._variables)
+            )
+            ahead = bytecode.imports_ahead(statement) if is_unchanged and self._guess.may_grow else []
+            safe = [name for name in ahead if name.partition(".")[0] in self._safe]
+            trace = self._trace(safe[:_MOST_NAMES])._replace(first_module=module)
+        if not self._fits(trace):
+            self._restart(trace)
+        self._ask_for(trace)
+        self._first_module = module
+
+    def _trace(self, more: Sequence[str] = ()) -> Trace:
+        names = tuple(self._names | dict.fromkeys(more))
+        sources = self._edits.of_the_user() if self._first_module else ()
+        return Trace(names, self._settings if names else NO_SETTINGS, self._first_module, sources)
+
+    def _fits(self, trace: Trace) -> bool:
+        held = self._held
+        return not held.modules or (trace.settings == held.settings and covers(trace.names, held.modules))
+
+    def _ask_for(self, trace: Trace) -> None:
+        if lacking := tuple(name for name in trace.names if not self._held.has(name)):
+            self._restart(trace, lacking)
+
+    def _restart(self, trace: Trace, lacking: tuple[str, ...] = ()) -> NoReturn:
+        was_misled = not lacking and self._has_run_other_code()
+        self._worker.restart(wire.Restart(tuple(trace), lacking, was_misled))
+
+    def _finish(self) -> None:
+        if self._owner != (os.getpid(), threading.get_ident()):
+            return
+        self._owner = None
+        self._unhook()
+        trace = self._trace()
+        if surroundings.hides(self._added_to_path(), self._held.top_levels):
+            nothing = trace._replace(names=(), settings=NO_SETTINGS)
+            self._worker.restart(wire.Restart(tuple(nothing), (), was_misled=True))
+        if not self._fits(trace):
+            self._restart(trace)
+        if trace != self._expected or self._guess.must_answer:
+            self._worker.loaded(trace)
+
+    def _unhook(self) -> bool:
+        """A module may have put a hook of its own around ours, which then stays and does nothing."""
+        if is_hooked := builtins.__import__ is self._hook:
+            builtins.__import__ = self._usual
+        return is_hooked
+
+
+def _without_our_frames(frames: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while frames is not None:
+        if frames.tb_frame.f_globals is not globals():
+            kept.append(frames)
+        frames = frames.tb_next
+    for it in reversed(kept):
+        it.tb_next, frames = frames, it
+    return frames

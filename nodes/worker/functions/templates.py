@@ -1,0 +1,134 @@
+"""The worker's templates: which one a call is forked from, and when they are let go."""
+
+import asyncio
+import json
+import marshal
+import time
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from actorsched.actors import Actor, Pid, Reason
+from actorsched.nodes.protocol.python_setup import IMPORTS_VARIABLE, Imports
+from actorsched.nodes.protocol.transport.access import Locator
+from actorsched.nodes.worker.functions.interpreter import Interpreter
+from actorsched.nodes.worker.functions.preloading.packages import SAFE
+from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
+from actorsched.nodes.worker.functions.template import Import, Template
+from actorsched.nodes.worker.jobs.launch_errors import check_size
+from actorsched.nodes.worker.jobs.variables import Variables
+from actorsched.nodes.worker.processes.process_trees import Trees
+from actorsched.nodes.worker.warden.launch_gate import Gate
+
+MOST_IDLE = 8
+IDLE_SHARE = 0.05  # Of the worker's memory, for the templates that no process is using.
+LONGEST_PROGRAM = 64 << 10  # That fits in a template's greeting.
+
+
+class Recipe(NamedTuple):
+    """What a template is started with."""
+
+    key: Hashable
+    env: Variables
+    imports: Imports
+    program: bytes
+
+    @property
+    def preloads_unasked(self) -> bool:
+        """It takes several templates, each of which would load the user's own modules again."""
+        packages = (name.partition(".")[0] for name in self.imports.preload)
+        return self.imports.preloads_unasked and SAFE.issuperset(packages)
+
+    @classmethod
+    def of(cls, env: Variables, program: bytes) -> "Recipe":
+        imports = Imports(*json.loads(env[IMPORTS_VARIABLE]))
+        if not imports.preload:  # It then holds nothing of the user's, so clients can share it.
+            env[IMPORTS_VARIABLE] = json.dumps(imports._replace(client="")).encode()
+        program = program if imports.preload and len(program) <= LONGEST_PROGRAM else b""
+        return cls((frozenset(env.items()), program), env, imports, program)
+
+
+class Entry:
+    """What is known of one template."""
+
+    def __init__(self, key: Hashable) -> None:
+        self.key: Hashable | None = key  # None once it may fork no more.
+        self.pid: Pid
+        self.names: tuple[str, ...] = ()  # Those that it has been told to import.
+        self.modules: tuple[str, ...] = ()  # As in `Held`; until it has said, all those names.
+        self.settings = NO_SETTINGS
+        self.lacking: set[str] = set()  # Names that its forks have found missing.
+        self.has_served = False  # Until a call has begun in a fork, it may be given more to import.
+        self.memory, self.used_at = 0, 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(isinstance(it, Interpreter) for it in self.pid.links)
+
+    def suits(self, trace: Trace) -> bool:
+        """Whether it holds nothing that the call does not import."""
+        return not self.modules or (self.settings == trace.settings and covers(trace.names, self.modules))
+
+    def is_ahead_of(self, trace: Trace) -> bool:
+        """Whether a call that has so far imported the same has had it import more."""
+        goes_on = self.names[: len(trace.names)] == trace.names
+        return goes_on and self.settings == trace.settings and not self.has_served
+
+
+class Templates:
+    def __init__(
+        self, worker: Actor, memory: int, gate: Gate, trees: Trees, inputs: str, locator: Locator
+    ) -> None:
+        self._worker, self._gate, self._trees = worker, gate, trees
+        self._greeting = inputs, (locator.folder, locator.join)
+        self._idle_memory = memory * IDLE_SHARE
+        self._entries: list[Entry] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def choose(self, recipe: Recipe, trace: Trace, folder: bytes, is_partial: bool) -> Entry:
+        """The template that has the most of the trace; one is started or extended if the rest is missing."""
+        alike = [it for it in self._entries if it.key == recipe.key and it.pid.alive]
+        fitting = [it for it in alike if it.suits(trace) or (is_partial and it.is_ahead_of(trace))]
+        fitting.sort(key=lambda it: len(it.modules), reverse=True)
+        # Only a fork can tell whether it has all the names, since one package imports others.
+        entry = next((it for it in fitting if it.lacking.isdisjoint(trace.names)), None)
+        if entry is None:
+            entry = next((it for it in fitting if not it.has_served and it.suits(trace)), None)
+            entry = entry or self._start(recipe)
+            if trace.names:
+                entry.modules += tuple(name for name in trace.names if name not in entry.names)
+                entry.names, entry.settings, entry.lacking = trace.names, trace.settings, set()
+                entry.pid.deliver(Import(trace.names, trace.settings, folder))
+        entry.used_at = time.monotonic()
+        return entry
+
+    def drop(self, unwanted: Callable[[Entry], bool]) -> None:
+        """Only idle ones go. Those that are past the bounds go too, least lately used first."""
+        self._entries = sorted((it for it in self._entries if it.pid.alive), key=lambda it: it.used_at)
+        # The latest is outside the bounds, or calls that need a large one would each start it again.
+        idle = [it for it in self._entries[:-1] if it.is_idle]
+        while len(idle) > MOST_IDLE or sum(it.memory for it in idle) > self._idle_memory:
+            self._end(idle.pop(0))
+        for entry in [it for it in self._entries if it.is_idle and (it.key is None or unwanted(it))]:
+            self._end(entry)
+
+    async def stop_all(self) -> None:
+        await asyncio.gather(*(self._worker.system.stop(it.pid) for it in self._entries))
+
+    def _start(self, recipe: Recipe) -> Entry:
+        check_size(recipe.env)
+        self.drop(lambda _: False)
+        entry, greeting = Entry(recipe.key), marshal.dumps((*self._greeting, recipe.program))
+
+        def on_ready(modules: tuple[str, ...], memory: int) -> None:
+            entry.modules, entry.memory = modules, memory
+
+        template = Template(recipe.env, recipe.imports.flags, greeting, on_ready, self._gate, self._trees)
+        entry.pid = self._worker.spawn_link(template)
+        self._entries.append(entry)
+        return entry
+
+    def _end(self, entry: Entry) -> None:
+        self._entries.remove(entry)
+        self._worker.exit(entry.pid, Reason.SHUTDOWN)
