@@ -115,8 +115,8 @@ class Remote(Connection):
     def last_jobs(self, selection: Selection, count: int) -> list[JobInfo]:
         return self.ask(ListJobs(selection, limit=count, from_end=True), JobPage).jobs
 
-    def show(self, interval: ids.Interval) -> JobDetail:
-        return self.ask(ShowJob(interval), JobDetail)
+    def show(self, interval: ids.Interval, with_call: bool = False) -> JobDetail:
+        return self.ask(ShowJob(interval, with_call), JobDetail)
 
     def prototype(self, interval: ids.Interval) -> Prototype:
         return self.ask(ReadPrototype(interval), Prototype)

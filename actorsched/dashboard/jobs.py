@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from actorsched.client.explaining import describing
+from actorsched.client.explaining import call_text, describing
 from actorsched.client.remote import Remote
 from actorsched.dashboard.query import Json, Query, containing, given
 from actorsched.nodes.protocol import ids, placeholders
@@ -76,7 +76,7 @@ def detail(remote: Remote, query: Query) -> Json:
     first, last = interval = ids.parse(query.get("id", ""))
     if first >> ids.BITS != last >> ids.BITS:
         raise BadInput("that is a range of jobs; search for it in the list of jobs")
-    found = remote.show(interval)
+    found = remote.show(interval, with_call=True)
     if describing.is_array(interval, found):
         return _spec(found, list(found.spec.argv)) | _array(remote, first >> ids.BITS, query)
     command = describing.command(found)
@@ -84,7 +84,7 @@ def detail(remote: Remote, query: Query) -> Json:
     parameters = _parameters(placeholders.parameters(found.spec), found.values)
     member = found.spec, found.info.first, found.values
     filled = {"name": _cut(placeholders.name_of(*member)), "cwd": placeholders.folder_of(*member)}
-    own = filled | {"attempts": attempts, "parameters": parameters}
+    own = filled | {"attempts": attempts, "parameters": parameters, "call": call_text.of(remote, found.spec)}
     return _spec(found, command) | _member(found.info) | own
 
 

@@ -35,3 +35,29 @@ def test_functions_are_listed_shown_read_awaited_cancelled_and_forgotten_as_any_
     assert states(shared, sleep) == {sleep: "cancelled"}
     assert shared.cli("forget", greet, fail, sleep).stdout == "forgot 3 jobs\n"
     assert f"no job {greet}" in refused(shared, "show", greet)
+
+
+CALLS = """
+import numpy
+from actorsched import Client
+
+def train(rate, layers=1, data=None):
+    pass
+
+held = Client().options(hold=True)
+first = held.submit(train, 0.1, layers=3, data=numpy.zeros(100_000))
+second = held.options(name="other").submit(train, first, "\\x1b[2J", data=([0.5] * 300_000, 1))
+print(first.id, second.id, held.map(train, [1, 2], "ab").id, held.map(train, [1, 2, 3], chunksize=2).id)
+"""
+
+
+def test_show_gives_the_small_arguments_of_a_call_and_of_a_member_of_a_map(shared):
+    first, second, mapped, chunked = (
+        shared.spawn("-c", CALLS, program=[sys.executable]).communicate()[0].split()
+    )
+    assert "train(0.1, layers=3, data=<ndarray>)\n" in shared.cli("show", first).stdout
+    assert shared.show(second)["call"] == rf"train(<job {first}>, '\x1b[2J', data=<tuple>)"
+    assert shared.show(f"{mapped}.2")["call"] == "train(2, 'b')"
+    assert shared.show(f"{chunked}.1")["call"] == "train(each of [(1,), (2,)])"
+    assert shared.show(mapped)["call"] is None
+    shared.cli("cancel", second, first, mapped, chunked)

@@ -13,7 +13,7 @@ from actorsched.cli.common import connect, folder_option, job_argument, json_opt
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.views import failure_causes
-from actorsched.client.explaining import describing, forgotten_failures
+from actorsched.client.explaining import call_text, describing, forgotten_failures
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import keywords
 from actorsched.client.submitting.environment import SNAPSHOT
@@ -35,11 +35,11 @@ def show(job: str, as_json: bool) -> None:
       actorsched show 12.7 --json
     """
     remote, interval = connect(), ids.parse_one(job)
-    detail = remote.show(interval)
+    detail = remote.show(interval, with_call=True)
     if describing.is_array(interval, detail):
         fields, attempts = _of_array(remote, job, interval, detail), []
     else:
-        fields, attempts = _of_one(detail), detail.attempts
+        fields, attempts = _of_one(remote, detail), detail.attempts
     if as_json:
         display.as_json(fields | _spec_fields(detail) | {"attempts": [*map(_attempt_fields, attempts)]})
         return
@@ -51,7 +51,7 @@ def show(job: str, as_json: bool) -> None:
         display.facts([("parameters", each if members else describing.parameters(parameters.items()))])
     elif detail.spec.columns and not (detail.values or detail.spec.function or members):
         display.facts([("parameters", "lost to damage of the state file")])
-    _print_spec(detail, fields["command"], fields["cwd"])
+    _print_spec(detail, fields["command"], fields["call"], fields["cwd"])
     if members:
         display.write(
             failure_causes.section(
@@ -64,10 +64,11 @@ def show(job: str, as_json: bool) -> None:
         display.table(header, (_attempt_row(it, screen) for it in attempts))
 
 
-def _of_one(job: JobDetail) -> dict[str, Any]:
+def _of_one(remote: Remote, job: JobDetail) -> dict[str, Any]:
     parameters = dict(zip(placeholders.parameters(job.spec), job.values, strict=False))
     return display.job_fields(job.info, job.info.first, parameters) | {
         "command": describing.command(job),
+        "call": call_text.of(remote, job.spec),
         "cwd": placeholders.folder_of(job.spec, job.info.first, job.values),
     }
 
@@ -86,6 +87,7 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
         "members": members,
         "parameters": dict.fromkeys(placeholders.parameters(first.spec)),
         "command": list(first.spec.argv),
+        "call": None,
         "cwd": placeholders.plain(first.spec.cwd),
     }
 
@@ -104,7 +106,7 @@ def _spec_fields(detail: JobDetail) -> dict[str, object]:
     }
 
 
-def _print_spec(detail: JobDetail, command: list[str], folder: str) -> None:
+def _print_spec(detail: JobDetail, command: list[str], call: str | None, folder: str) -> None:
     options = [
         _as_typed(name, value)
         for name, value in msgspec.structs.asdict(detail.options).items()
@@ -113,6 +115,7 @@ def _print_spec(detail: JobDetail, command: list[str], folder: str) -> None:
     display.facts(
         [
             ("command", shlex.join(command) or None),
+            ("call", call),
             ("function", detail.spec.function and _describe(detail.spec.function)),
             ("after", " ".join(_ids(detail.after)) or None),
             ("after any", " ".join(_ids(detail.after_any)) or None),

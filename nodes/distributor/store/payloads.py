@@ -28,6 +28,7 @@ from actorsched.nodes.protocol.specs import State
 
 PINNED_FOR = 3600.0
 PIECES_IN_A_SEARCH = 100_000
+END_OF_BLOB = 16
 SMALL_RESULT = 64 << 10
 
 # A result that is not in one sound chunk is left to `read_stream`, which says what is wrong with it.
@@ -114,6 +115,10 @@ class Blobs:
             data = data[skipped : skipped + request.limit]
             return Piece(data, request.offset + len(data) >= size)
         raise BadInput("a large argument is no longer in the state file")
+
+    def read_end(self, name: str) -> Piece:
+        [size] = self._database.execute("SELECT size FROM blobs WHERE name = ?", [name]).fetchone() or [0]
+        return self.read(ReadBlob(name, max(0, size - END_OF_BLOB)))
 
 
 def delete_unsound_blobs(database: sqlite3.Connection) -> None:

@@ -61,8 +61,8 @@ def answer(database: sqlite3.Connection, query: Query) -> object:
     match query:
         case ListJobs():
             return list_jobs(database, query)
-        case ShowJob(interval):
-            return show(database, interval)
+        case ShowJob(interval, with_call):
+            return show(database, interval, with_call)
         case ReadPrototype(interval):
             return prototype(database, interval)
 
@@ -182,7 +182,7 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
     return JobPage(infos, page.after)
 
 
-def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
+def show(database: sqlite3.Connection, interval: ids.Interval, with_call: bool = False) -> JobDetail:
     selection = Selection((interval,))
     verify(database, selection)
     if (found := next(spans(database, selection, f"first, options, {_INFO}"), None)) is None:
@@ -192,8 +192,10 @@ def show(database: sqlite3.Connection, interval: ids.Interval) -> JobDetail:
     stored = loading.submission(database, number := jobs.start >> ids.BITS)
     attempts = tables.select(database, tables.ATTEMPTS, "WHERE job = ? ORDER BY attempt", [jobs.start])
     spec = records.unpack(stored["spec"], Spec)
-    if function := spec.function:  # Its pickles are of no use to a reader.
+    if (function := spec.function) and not with_call:
         spec = replace(spec, function=replace(function, code=b"", values=()))
+    elif function and ids.is_member(jobs.start):
+        spec = replace(spec, function=replace(function, values=value_reader(database)(jobs.start)))
     return JobDetail(
         next(_by_name(MemberNames(database), [_info(jobs[:1], tuple(columns))], False)),
         spec,

@@ -44,7 +44,14 @@ from actorsched.nodes.distributor.store.opening import open_database
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.cluster import Publish, ReadEvents, ReadPublished
-from actorsched.nodes.protocol.messages.payloads import BlobPiece, PutBlobs, ReadBlob, ReadResults, ReadStream
+from actorsched.nodes.protocol.messages.payloads import (
+    BlobPiece,
+    PutBlobs,
+    ReadBlob,
+    ReadBlobEnd,
+    ReadResults,
+    ReadStream,
+)
 from actorsched.nodes.protocol.messages.requests import (
     CountJobs,
     Counts,
@@ -196,6 +203,8 @@ class Store(Resource):
                 return self._put(pieces)
             case ReadBlob():
                 return self._blobs.read(request)
+            case ReadBlobEnd(name):
+                return self._blobs.read_end(name)
             case ReadStream():
                 return payloads.read_stream(database, request)
             case ReadResults():

@@ -39,6 +39,12 @@ class ReadBlob(Message, frozen=True):
     limit: Limit = PIECE
 
 
+class ReadBlobEnd(Message, frozen=True):
+    """Its last few bytes."""
+
+    name: BlobName
+
+
 class ReadStream(Message, frozen=True):
     job: JobId
     attempt: Size
@@ -77,4 +83,4 @@ class Results(Message, frozen=True):
     commit: int = 0  # The last one that this reflects.
 
 
-Read = ReadBlob | ReadStream | ReadResults
+Read = ReadBlob | ReadBlobEnd | ReadStream | ReadResults

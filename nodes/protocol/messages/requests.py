@@ -245,6 +245,7 @@ class ShowJob(Message, frozen=True):
     """Of the first job in the interval."""
 
     interval: Interval
+    with_call: bool = False  # The spec keeps its function's pickles, and has that job's arguments.
 
 
 class AttemptInfo(Struct, frozen=True, array_like=True, gc=False):

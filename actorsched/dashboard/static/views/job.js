@@ -54,6 +54,7 @@ function about(job, state) {
   return facts({
     State: state,
     Command: code(job.command),
+    Call: code(job.call),
     Function: job.python && `Python ${job.python}`,
     Parameters: code(job.parameters),
     Folder: code(job.cwd),
