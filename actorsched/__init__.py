@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from actorsched.client.client import Client
+    from actorsched.client.functions.pickling import Stored
     from actorsched.client.functions.values import RemoteError
     from actorsched.client.inside import checkpoint, current_job, fault
     from actorsched.client.job import Job
@@ -30,6 +31,7 @@ __all__ = [
     "JobSummary",
     "NoDistributor",
     "RemoteError",
+    "Stored",
     "checkpoint",
     "current_job",
     "fault",
@@ -47,6 +49,7 @@ if not TYPE_CHECKING:
                 "client.results",
                 "client.job",
                 "client.client",
+                "client.functions.pickling",
             ):
                 if hasattr(module := import_module(f"{__name__}.{part}"), name):
                     return getattr(module, name)

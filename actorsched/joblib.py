@@ -22,7 +22,7 @@ from actorsched.client.client import Client
 from actorsched.client.executor import Executor, FunctionOptions
 from actorsched.client.job import Job
 from actorsched.client.submitting import parsing
-from actorsched.nodes.protocol import batches, initializers
+from actorsched.nodes.protocol import joblib_tasks
 from actorsched.nodes.protocol.errors import BadInput, quoted
 
 # `Parallel` hands these to every backend. It acts on `prefer` and `verbose` itself. The others say how its
@@ -60,7 +60,7 @@ class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
-            raise ValueError("n_jobs cannot be 0")
+            raise ValueError("n_jobs == 0 in Parallel has no meaning")
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         # At least 2, since with 1 joblib would quietly run everything here.
@@ -87,18 +87,18 @@ class ActorschedBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore
         # `Parallel(backend="actorsched")` makes a new backend even inside a `parallel_config` of ours.
         base = active if is_bare and isinstance(active, ActorschedBackend) else self
         own = _checked({name: value for name, value in more.items() if name not in _ALWAYS_GIVEN})
-        raise FallbackToBackend(_BackendOfOne(base, own, self.nesting_level))
+        raise FallbackToBackend(ActorschedPool(base, own, self.nesting_level))
 
 
-class _BackendOfOne(ActorschedBackend):
-    """For one `Parallel`."""
+class ActorschedPool(ActorschedBackend):
+    """The backend of one `Parallel`, with its executor and its unfinished jobs."""
 
     def __init__(self, base: ActorschedBackend, own: Mapping[str, Any], nesting_level: int | None) -> None:
         super().__init__(nesting_level=nesting_level)
         self._keywords = {"inner_max_num_threads": base.inner_max_num_threads, **base._keywords, **own}
         self._own_clients, self._has_own_keywords = base._own_clients, bool(own)
         self._executor: Executor | None = None
-        self._run: Callable[[Any], Any] = batches.run_joblib
+        self._run: Callable[[Any], Any] = joblib_tasks.run
         self._lock = threading.RLock()
         self._most_running = math.inf
         self._unfinished: set[Job] = set()
@@ -119,7 +119,7 @@ class _BackendOfOne(ActorschedBackend):
         if effective > 1:
             self._executor = self.client.options(**self._job_options())
             if (initializer := self._keywords.get("initializer")) is not None:
-                self._run = partial(initializers.run_joblib, initializer, self._keywords["initargs"])
+                self._run = partial(joblib_tasks.run_initialized, initializer, self._keywords["initargs"])
         return effective
 
     def submit(self, func: Callable[[], Any], callback: Callback | None = None) -> Future[Any]:
@@ -180,7 +180,7 @@ class _BackendOfOne(ActorschedBackend):
             count = parsing.whole_number(threads, "inner_max_num_threads", 1)
             variables |= dict.fromkeys(self.MAX_NUM_THREADS_VARS, count)
         if given.get("initializer") is not None:
-            variables[initializers.VARIABLE] = given["initializer_key"]
+            variables[joblib_tasks.INITIALIZER_VARIABLE] = given["initializer_key"]
         if variables:
             options["env"] = {**(options.get("env") or self.client._given.get("env") or {}), **variables}
         defaults = {"reuse": True, "name": "joblib"}

@@ -24,6 +24,7 @@ from actorsched.nodes.protocol.specs import MOST_MEMBERS, Submission
 if TYPE_CHECKING:
     from actorsched.client.functions.calling import Caller
     from actorsched.client.functions.mapping import Mapped
+    from actorsched.client.functions.pickling import Stored
 
 
 class FunctionOptions(keywords.JobOptions, total=False):
@@ -92,6 +93,16 @@ class Executor(concurrent.futures.Executor):
             most = buffersize // ahead
         arrays = self._send_arrays((self._caller or self._make_caller()).arrays(fn, items, most))
         return mapping.results(mapping.Reader(self._backend, arrays, ahead, chunksize > 1), timeout, progress)
+
+    def put(self, value: object) -> Stored:
+        """Pickles the value once, as it is now. In any call, however deep inside, the handle stands for it.
+
+        The bytes are sent with the first call that uses them, and each worker downloads them once.
+        """
+        with forks.guard():
+            from actorsched.client.functions import pickling
+
+            return pickling.put(value)
 
     def command(
         self,
