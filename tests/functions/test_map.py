@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from actorsched import BadInput, Client, JobFailed
+from actorsched import BadInput, Client, JobFailed, Stored
 from tests.client.support import start_program
 from tests.harness import DEADLINE, until
 
@@ -234,3 +234,12 @@ def test_ctrl_c_in_the_input_says_that_the_map_is_not_whole_and_a_break_says_not
         client.options(hold=True).map(abs, items())
     assert "only a part of the input" in caplog.text
     assert eval(re.search(r"client\.retry\(.*?\)", caplog.text)[0]) == 2
+
+
+def test_what_put_returns_stands_for_the_value_as_it_was_in_a_map_and_in_show(client, shared):
+    stored = client.options(priority=1).put(values := list(range(100_000)))
+    values.clear()
+    assert isinstance(stored, Stored)
+    mapped = client.map(lambda values, at: values[at], itertools.repeat(stored), [7, -1])
+    assert list(mapped) == [7, 99_999]
+    assert shared.show(f"{mapped.id}.1")["call"] == "<lambda>(<list>, 7)"
