@@ -113,6 +113,7 @@ def test_odd_values_in_any_field_of_a_request_get_an_answer_and_poison_nothing(c
             msgspec.structs.replace(submission(after=[1], after_any=[2], memory=1), spec=call_spec)
         ),
         payloads.ReadBlob("0" * 64, 0),
+        payloads.ReadBlobEnd("0" * 64),
         payloads.ReadStream(first + 1, 1, work.RESULT, 0),
         payloads.ReadResults(first, last),
     ]
