@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from actorsched.nodes.protocol.pickles.scope import pickled_earlier
+
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 LARGEST_VALUE = 512 << 20  # Of a call, and of its result.
 
@@ -50,8 +52,26 @@ def load(content: Content, buffers: Sequence[str] = ()) -> Any:
 
 
 def load_result(position: int, is_array: bool) -> Any:
-    values = [load(streams[0]) for _, streams in Here.dependencies[position]]
+    values = [load_stored(streams[0]) for _, streams in Here.dependencies[position]]
     return values if is_array else values[0]
+
+
+def load_stored(content: Content, buffers: Sequence[str] = ()) -> Any:
+    """For a value that was pickled before the call was."""
+    with pickled_earlier():
+        return load(content, buffers)
+
+
+def with_setup(data: bytes, setup: bytes) -> bytes:
+    """Appends a pickle that prepares the call's process. An unpickler stops before it."""
+    return data + setup + len(setup).to_bytes(4) + b"+" if setup else data
+
+
+def split_setup(data: bytes) -> tuple[bytes, bytes]:
+    if not data.endswith(b"+"):  # A pickle ends with a full stop.
+        return data, b""
+    start = -5 - int.from_bytes(data[-5:-1])
+    return data[:start], data[start:-5]
 
 
 def _map(name: str) -> mmap.mmap:

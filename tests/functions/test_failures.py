@@ -109,14 +109,16 @@ def test_what_cannot_be_pickled_or_is_too_large_is_refused_at_once(client, monke
         client.submit(bytes, calls.LARGEST_VALUE + 1).result()
 
 
-def test_a_module_that_the_worker_lacks_is_named(client, tmp_path, monkeypatch):
+def test_a_module_that_the_worker_lacks_is_named(client, shared, tmp_path, monkeypatch):
     (tmp_path / "vanishing").mkdir()
     (tmp_path / "vanishing" / "gone_soon.py").write_text("def work(): pass\n")
     monkeypatch.syspath_prepend(tmp_path / "vanishing")
     work = __import__("gone_soon").work
+    job = client.options(hold=True).submit(work)
     shutil.rmtree(tmp_path / "vanishing")
+    shared.ask("release", job.id)
     with pytest.raises(JobFailed, match="needs the module 'gone_soon', which worker w1 cannot import"):
-        client.submit(work).result()
+        job.result()
 
 
 def test_a_missing_folder_is_named(client):

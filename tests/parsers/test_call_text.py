@@ -111,7 +111,7 @@ def test_common_objects_show_their_content_or_their_type():
         (range(5), "range(0, 5, 1)"),
         (Config(0.5), "Config(rate=0.5)"),
         (Point(1, 2), "Point(1, 2)"),
-        (Color.RED, "Color(1)"),
+        (Color.RED, "Color.RED"),
         (Model(), "<Model>"),
         ((Model(), 1), "<tuple>"),
         (Model, "Model"),

@@ -34,6 +34,7 @@ _NUMPY_FORMATS |= {"u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
 # Functions that stand for a type in pickles.
 _MAKES = {"_frombuffer": "ndarray", "_rebuild_tensor_v2": "Tensor", "_rebuild_tensor_v3": "Tensor"}
 _MAKES |= {"_rebuild_parameter": "Parameter", "_reconstruct_array": "Array", "subimport": "module"}
+_MAKES |= {"imported": "module"}
 _MAKES |= {"__generator_ctor": "Generator", "__randomstate_ctor": "RandomState"}
 _BLOB_NAME = re.compile("[0-9a-f]{64}")
 _NAME_IN_CODE = 11  # Among the arguments of `types.CodeType`.
@@ -146,6 +147,8 @@ class _Reader:
             case Made(Name(_, "PosixPath" | "PurePosixPath" as kind), parts) if len(parts) <= room:
                 if all(isinstance(it, str) for it in parts):
                     return f"{kind}({self._text(posixpath.join('', *parts), depth, room)})"
+            case Made(maker, [kind, _, _, _, str(member), *_]) if _is(maker, "make_member"):
+                return _cut(f"{_name_of(kind)}.{member}", LONGEST_NAME)
             case _ if name := _name_of(value):
                 return _cut(name, LONGEST_NAME)
             case Made(maker, args, [], state) if _is_class(maker) and (fields := _fields(state)) is not None:
@@ -158,9 +161,9 @@ class _Reader:
         """What `calls.load` would give."""
         for _ in range(DEEPEST):
             match value:
-                case Made(maker, [bytes(content), *_]) if _is(maker, "load"):
+                case Made(maker, [bytes(content), *_]) if _is_load(maker):
                     value = self._outline(content)
-                case Made(maker, [str(blob), *_]) if _is(maker, "load") and _BLOB_NAME.fullmatch(blob):
+                case Made(maker, [str(blob), *_]) if _is_load(maker) and _BLOB_NAME.fullmatch(blob):
                     self._blobs_left -= 1
                     head, tail = self._ends(blob) if self._blobs_left >= 0 else (b"", b"")
                     if isinstance(value := self._outline(head), Unread) and tail.endswith(_END_OF_TUPLE):
@@ -177,6 +180,10 @@ class _Reader:
 def _is(value: Any, name: str) -> bool:
     """Whether it is that function of ours."""
     return isinstance(value, Name) and value.name == name and value.module.startswith("actorsched.")
+
+
+def _is_load(maker: Any) -> bool:
+    return _is(maker, "load") or _is(maker, "load_stored")
 
 
 def _is_class(maker: Any) -> bool:
@@ -199,6 +206,12 @@ def _name_of(value: Any) -> str | None:
             case Made(Name(_, "getattr"), [_, str(name)]):
                 return name
             case Made(Name(_, "_class_setstate" | "_function_setstate"), [inner, *_]):
+                value = inner
+            case Made(maker, [_, _, str(name), *_]) if _is(maker, "tracked") or _is(maker, "make"):
+                return name
+            case Made(maker, [_, str(name)]) if _is(maker, "given"):
+                return name
+            case Made(maker, [inner, *_]) if _is(maker, "fill") or _is(maker, "fill_function"):
                 value = inner
     return None
 

@@ -1,18 +1,17 @@
 """Saves pickling the same function for every call, when it is sure that nothing it refers to has changed."""
 
-import dis
 import operator
 import sys
 from collections.abc import Callable
-from functools import lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
+from actorsched.client.functions.pickling import NO_NEEDS, Parcel, Stored
+from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol.pickles import origins
+from actorsched.nodes.protocol.pickles.usage import usage_of
 
-from actorsched.client.functions.pickling import Parcel
-
-_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, range, CodeType})
+_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, range, CodeType, Stored})
 _MOST_PARTS = 500
 
 
@@ -21,9 +20,21 @@ class Memo:
         self._seen: dict[int, tuple[list[object], bytes, Parcel]] = {}
 
     def pickled(self, function: Callable[..., Any]) -> tuple[bytes, Parcel]:
+        code, parcel = self._without_setup(function)
+        if parcel.needs is NO_NEEDS:
+            return code, parcel
+        parcel = Parcel(parcel)
+        return calls.with_setup(code, parcel.setup()), parcel
+
+    def _without_setup(self, function: Callable[..., Any]) -> tuple[bytes, Parcel]:
         parts: list[object] = []
         is_stable = _gather(function, parts)
-        if is_stable and (seen := self._seen.get(id(function))):
+        key = id(function)
+        if (
+            type(function) is FunctionType and function.__name__ == "<lambda>"
+        ):  # A loop makes a new one each time.
+            key, parts[0] = id(function.__code__), function.__globals__
+        if is_stable and (seen := self._seen.get(key)):
             before, code, parcel = seen
             if len(before) == len(parts) and all(map(operator.is_, before, parts)):
                 return code, parcel
@@ -32,7 +43,7 @@ class Memo:
         if is_stable:
             if len(self._seen) >= 16:
                 self._seen.clear()
-            self._seen[id(function)] = parts, code, parcel
+            self._seen[key] = parts, code, parcel
         return code, parcel
 
 
@@ -47,6 +58,8 @@ def _gather(value: object, parts: list[object]) -> bool:
         return True
     if isinstance(value, tuple) and kind is tuple:
         return all(_gather(item, parts) for item in value)
+    if kind is BuiltinFunctionType and type(getattr(value, "__self__", None)) is ModuleType:
+        return True
     if _is_imported_by_name(value):
         return True
     if not isinstance(value, FunctionType) or value.__dict__ or value.__kwdefaults__:
@@ -56,24 +69,16 @@ def _gather(value: object, parts: list[object]) -> bool:
         inside = [value.__defaults__, *[cell.cell_contents for cell in value.__closure__ or ()]]
     except ValueError:  # An empty cell.
         return False
-    inside += [value.__globals__.get(name) for name in _global_names(code)]
+    usage = usage_of(code)
+    inside += map(value.__globals__.get, usage.globals + usage.mentions)
+    if usage.imports:
+        inside += filter(None, map(sys.modules.get, usage.imports))
     return all(_gather(item, parts) for item in inside)
 
 
 def _is_imported_by_name(value: object) -> bool:
-    if getattr(value, "__module__", "") == "__main__" or cloudpickle.list_registry_pickle_by_value():
+    if isinstance(value, ModuleType):
+        return sys.modules.get(value.__name__) is value and origins.is_importable(value.__name__)
+    if getattr(value, "__module__", "") == "__main__":
         return False
-    if type(value) is ModuleType:
-        return value.__name__ != "__main__" and sys.modules.get(value.__name__) is value
-    if not isinstance(value, FunctionType | BuiltinFunctionType | type) or value.__module__ is None:
-        return False
-    return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
-
-
-@lru_cache(maxsize=256)
-def _global_names(code: CodeType) -> tuple[str, ...]:
-    own = [
-        it.argval for it in dis.get_instructions(code) if "GLOBAL" in it.opname or it.opname == "LOAD_NAME"
-    ]
-    nested = [name for it in code.co_consts if isinstance(it, CodeType) for name in _global_names(it)]
-    return tuple(dict.fromkeys(own + nested))
+    return isinstance(value, FunctionType | BuiltinFunctionType | type) and origins.is_imported_by_name(value)

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import hashlib
 import io
+import logging
 import pickle
-import pkgutil
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType
-from typing import Any
-
-import cloudpickle
+from typing import Any, NamedTuple
 
 from actorsched.client.background.submit_ledger import Blob
+from actorsched.client.functions import spares
 from actorsched.client.job import Job
 from actorsched.client.results import of_dependency
 from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.pickles import loggers, memmaps, pickler, rebuilding, reducers
+from actorsched.nodes.protocol.pickles.blame import Unpicklable
+from actorsched.nodes.protocol.pickles.pickler import Call, Namespace
+from actorsched.nodes.protocol.pickles.usage import IDENTIFIER, NO_LOOKUP, Lookup, Usage
 from actorsched.nodes.protocol.sizes import show_excess
 
 INLINE = 4096  # The most that is repeated in each call.
-INLINE_FUNCTION = 1024
-# The generators behind `from random import random` and its like. Copied, they would draw alike in every call.
-_GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
+INLINE_FUNCTION = 1536
 _SCALARS = frozenset({type(None), bool, int, float})
-
 
 _blobs: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
 _blobs_lock = threading.Lock()
@@ -37,10 +36,10 @@ class _Loaded:
     """Unpickles as the value that `calls.load` makes of these."""
 
     def __init__(self, content: calls.Content, buffers: Sequence[str]) -> None:
-        self._arguments = content, tuple(buffers)
+        self.arguments = content, tuple(buffers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return calls.load, self._arguments
+        return calls.load, self.arguments
 
 
 class Stored:
@@ -63,45 +62,133 @@ def put(value: object) -> Stored:
     if isinstance(value, Stored):
         return value
     parcel = Parcel()
-    loaded = parcel.pickled(value, "the value", INLINE_FUNCTION)
+    loaded, _ = parcel.pickled(value, "the value", INLINE_FUNCTION)
     if parcel.jobs:
         raise BadInput("the value holds a Job, whose result is stored already; pass that Job to the call")
     return Stored(type(value).__name__, loaded, parcel)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    parcel: Parcel
+class Needs(NamedTuple):
+    """What a call's code may use without naming it."""
 
-    def reducer_override(self, value: object) -> Any:
-        if (home := _GENERATORS.get(type(value).__name__)) and value is getattr(
-            sys.modules.get(home[0]), home[1], None
-        ):
-            return pkgutil.resolve_name, (":".join(home),)
-        if type(value) is CodeType:  # cloudpickle blanks the file's name, which tracebacks need.
-            make, parts = self.dispatch_table[CodeType](value)
-            return make, tuple(
-                value.co_filename if type(it) is str and it == "<dynamic-code>" else it for it in parts
-            )
+    lookups: tuple[tuple[Namespace, Lookup], ...] = ()
+    loggers: tuple[logging.Logger, ...] = ()
+    configures_logging: bool = False
+    mentions: tuple[str, ...] = ()  # Globals that the text of an argument names.
+
+    def with_lookups(self, namespace: Namespace, lookups: Lookup) -> Needs:
+        before = next((it for owner, it in self.lookups if owner is namespace), NO_LOOKUP)
+        if lookups in before:
+            return self
+        others = [it for it in self.lookups if it[0] is not namespace]
+        return self._replace(lookups=(*others, (namespace, before | lookups)))
+
+    def with_logger(self, logger: logging.Logger) -> Needs:
+        return self if logger in self.loggers else self._replace(loggers=(*self.loggers, logger))
+
+    def with_mentions(self, arguments: list[object]) -> Needs:
+        """For `submit(lambda name: globals()[name], "TABLE")`, if the table is too large for a spare."""
+        words = [
+            word for it in arguments if type(it) is str and len(it) < 256 for word in IDENTIFIER.findall(it)
+        ]
+        mentions = tuple(
+            word
+            for namespace, lookups in self.lookups
+            if lookups & (Lookup.ATTRIBUTE | Lookup.DICTIONARY)
+            for word in words
+            if word in namespace and spares.is_too_large(namespace, word)
+        )
+        return self._replace(mentions=mentions) if mentions else self
+
+    def with_all(self, other: Needs) -> Needs:
+        needs = self
+        for namespace, lookups in other.lookups:
+            needs = needs.with_lookups(namespace, lookups)
+        for logger in other.loggers:
+            needs = needs.with_logger(logger)
+        return needs
+
+
+NO_NEEDS = Needs()
+
+
+class _Pickler(pickler.Pickler):
+    """What it comes across goes into a draft of the parcel, since it may fail and be run again."""
+
+    def __init__(self, file: io.BytesIO, parcel: Parcel, inline: int) -> None:
+        self.draft = draft = Parcel(parcel)
+        self.buffers: list[str] = []
+        draft.buffers, buffers = parcel.buffers, self.buffers
+
+        def set_aside(buffer: pickle.PickleBuffer) -> bool:
+            """An array, however deep inside. Returns whether it stays in the pickle."""
+            # Each costs a download and a descriptor, so the more there are, the larger the next must be.
+            if (view := buffer.raw()).nbytes <= inline << draft.buffers // 8:
+                return True
+            draft.buffers += 1
+            buffers.append(draft.blob(view))
+            return False
+
+        super().__init__(file, set_aside)
+        self.given = parcel.given
+
+    def reduce_object(self, value: Any) -> Any:
         if type(value) is Stored:
-            self.parcel.include(value._parcel)
-            return value._loaded.__reduce__()
-        if not isinstance(value, Job):
-            return super().reducer_override(value)
-        position = self.parcel.jobs.setdefault(value, len(self.parcel.jobs))
-        if value.spec.function is not None:
-            return calls.load_result, (position, value.is_array)
-        return of_dependency, (position, value.is_array, value.spec.argv, value.text)
+            self.draft.include(value._parcel)
+            return calls.load_stored, value._loaded.arguments
+        if isinstance(value, Job):
+            position = self.draft.jobs.setdefault(value, len(self.draft.jobs))
+            if value.spec.function is not None:
+                return calls.load_result, (position, value.is_array)
+            return of_dependency, (position, value.is_array, value.spec.argv, value.text)
+        reduced = None
+        if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+            reduced = memmaps.reduce(value)
+        elif issubclass(type(value), io.IOBase):
+            reduced = reducers.by_name(value) or reducers.of_file(value)
+        elif isinstance(value, logging.Logger):
+            self.draft.needs = self.draft.needs.with_logger(value)
+        else:
+            return super().reduce_object(value)
+        reduced = reduced or super().reduce_object(value)
+        self.plain.discard(type(value))  # The next of its kind may differ.
+        return reduced
+
+    def note_code(self, namespace: Namespace, usage: Usage) -> None:
+        if lookups := usage.lookups:
+            if lookups & Lookup.UNPICKLING:
+                self._look_in_main(Lookup.UNPICKLING)
+            if lookups & Lookup.ATTRIBUTE:
+                self.note_main()
+            if lookups := lookups & ~Lookup.UNPICKLING:
+                self.draft.needs = self.draft.needs.with_lookups(namespace, lookups)
+        if not usage.names.isdisjoint(loggers.CONFIGURING):
+            self.draft.needs = self.draft.needs._replace(configures_logging=True)
+
+    def note_import(self, value: Any) -> None:
+        if value is logging:
+            self.draft.needs = self.draft.needs.with_logger(logging.root)
+        elif spares.may_unpickle(value):
+            self._look_in_main(Lookup.UNPICKLING)
+
+    def note_main(self) -> None:
+        self._look_in_main(Lookup.ATTRIBUTE)
+
+    def _look_in_main(self, lookups: Lookup) -> None:
+        self.draft.needs = self.draft.needs.with_lookups(vars(sys.modules["__main__"]), lookups)
 
 
 class Parcel:
     """Gathers what the pickles of one call refer to."""
 
-    __slots__ = ("blobs", "buffers", "jobs", "size")
+    __slots__ = ("blobs", "buffers", "given", "jobs", "needs", "size")
 
     def __init__(self, base: Parcel | None = None) -> None:
         self.blobs: dict[str, Blob] = dict(base.blobs) if base else {}
         self.jobs: dict[Job, int] = dict(base.jobs) if base else {}
         self.size: int = base.size if base else 0
+        self.needs: Needs = base.needs if base else NO_NEEDS
+        self.given: frozenset[object] = base.given if base else frozenset()  # What the function brings.
         self.buffers = 0
 
     def take_blobs(self, other: Parcel) -> int:
@@ -116,51 +203,86 @@ class Parcel:
 
     def include(self, other: Parcel) -> None:
         self.size += self.take_blobs(other)
+        self.needs = self.needs.with_all(other.needs)
         if self.size > calls.LARGEST_VALUE:
             raise _too_large(self.size)
 
     def function(self, function: Callable[..., Any]) -> bytes:
         if not callable(function):
             raise BadInput(f"{function!r} is not a function; for a command, use client.command([...])")
-        return pickle.dumps(self._part(function, "the function", INLINE_FUNCTION), 5)
+        loaded, sent = self.pickled(function, "the function", INLINE_FUNCTION)
+        self.given = frozenset(sent)
+        return pickle.dumps(loaded, 5)
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
         """Each apart, so that a large one is recognised among others that differ from call to call."""
+        needs = self.needs
         if kwargs or not _SCALARS.issuperset(map(type, args)):
+            if needs.lookups:
+                self.needs = needs.with_mentions([*args, *kwargs.values()])
             args = [self._part(value, f"argument {number}") for number, value in enumerate(args, 1)]
             kwargs = {name: self._part(value, f"argument {name!r}") for name, value in kwargs.items()}
         data = pickle.dumps((args, kwargs), 5)
-        return data if len(data) <= 4 * INLINE else pickle.dumps(_Loaded(self._blob(data), ()), 5)
+        if len(data) > 4 * INLINE:
+            data = pickle.dumps(_Loaded(self.blob(data), ()), 5)
+        return data if self.needs is needs else calls.with_setup(data, self.setup())
 
-    def _part(self, value: object, what: str, inline: int = INLINE) -> object:
+    def setup(self) -> bytes:
+        """A pickle of what `needs` asks for, as it is now. It loads as the steps that are left to take.
+
+        It is kept out of the function's pickle, by which a reused process knows the function.
+        """
+        steps: list[tuple[Any, ...]] = []
+        writer = pickler.Pickler(file := io.BytesIO())
+        for namespace, lookups in self.needs.lookups:
+            definitions, data, unsent = spares.gather(namespace, lookups, self.given)
+            bundles: list[object] = [self._plain(data)]
+            if definitions is not None:
+                if definitions.stored is None:
+                    definitions.stored = _Loaded((own := Parcel()).content(definitions.bundle), ()), own
+                loaded, parcel = definitions.stored
+                self.size += self.take_blobs(parcel)
+                bundles.append(loaded)
+            module = Call((rebuilding.offer, (writer.module_of(namespace), unsent, *bundles)))
+            at_once = None if Lookup.DICTIONARY in lookups else list(data) if Lookup.QUERY in lookups else []
+            for name in self.needs.mentions:
+                if name in unsent:
+                    value, _ = self.pickled(namespace[name], f"the global {name!r}", INLINE)
+                    steps.append((rebuilding.with_globals, module, {name: value}))
+            steps.append((rebuilding.settle, module, at_once))
+        if not self.needs.configures_logging and (settings := loggers.settings_of(self.needs.loggers)):
+            steps.append((loggers.apply, settings))
+        if not steps:
+            return b""
+        writer.dump(steps)
+        return file.getvalue()
+
+    def _plain(self, value: object) -> _Loaded:
+        return _Loaded(self.content(pickle.dumps(value, 5), INLINE), ())
+
+    def _part(self, value: object, what: str) -> object:
         if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < 256):  # type: ignore[arg-type]
             return value
-        return self.pickled(value, what, inline)
+        return self.pickled(value, what, INLINE)[0]
 
-    def pickled(self, value: object, what: str, inline: int) -> _Loaded:
-        buffers: list[str] = []
-
-        def set_aside(buffer: pickle.PickleBuffer) -> bool:
-            """An array, however deep inside. Returns whether it stays in the pickle."""
-            # Each costs a download and a descriptor, so the more there are, the larger the next must be.
-            if (view := buffer.raw()).nbytes <= inline << self.buffers // 8:
-                return True
-            self.buffers += 1
-            buffers.append(self._blob(view))
-            return False
-
-        pickler = _Pickler(file := io.BytesIO(), 5, set_aside)
-        pickler.parcel = self
+    def pickled(self, value: object, what: str, inline: int) -> tuple[_Loaded, set[object]]:
+        """With the keys of the globals and definitions that are in it."""
         try:
-            pickler.dump(value)
-        except BadInput:
-            raise
-        except Exception as error:
-            raise BadInput(f"{what}, a {type(value).__name__}, cannot be pickled: {error}") from error
-        data = file.getvalue()
-        return _Loaded(data if len(data) <= inline else self._blob(data), buffers)
+            data, writer = pickler.dumps(value, lambda file: _Pickler(file, self, inline))
+        except Unpicklable as failure:
+            if isinstance(failure.error, BadInput):
+                raise failure.error from None
+            problem = f"{what}, a {type(value).__name__}, cannot be pickled: {failure}"
+            raise BadInput(problem) from failure.error
+        draft = writer.draft
+        self.blobs, self.jobs, self.size = draft.blobs, draft.jobs, draft.size
+        self.needs, self.buffers = draft.needs, draft.buffers
+        return _Loaded(self.content(data, inline), writer.buffers), writer.sent
 
-    def _blob(self, data: bytes | memoryview) -> str:
+    def content(self, data: bytes, inline: int = INLINE_FUNCTION) -> calls.Content:
+        return data if len(data) <= inline else self.blob(data)
+
+    def blob(self, data: bytes | memoryview) -> str:
         if len(data) > calls.LARGEST_VALUE:
             raise _too_large(len(data))
         if (name := hashlib.sha256(data).hexdigest()) not in self.blobs:

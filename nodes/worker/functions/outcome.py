@@ -7,9 +7,10 @@ import pickle
 import sys
 import traceback
 
-import cloudpickle
-
 from actorsched.nodes.protocol.calls import LARGEST_VALUE, Failure
+from actorsched.nodes.protocol.pickles import loggers, memmaps, pickler  # noqa: F401 (Calls name them.)
+from actorsched.nodes.protocol.pickles.blame import Unpicklable
+from actorsched.nodes.protocol.pickles.scope import Scope
 from actorsched.nodes.worker.functions.wire import LACKING
 
 CallOutcome = tuple[int, str, bytes]
@@ -17,11 +18,22 @@ CallOutcome = tuple[int, str, bytes]
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
+class _ResultPickler(pickler.Pickler):
+    def may_lack_attributes(self, token: str) -> bool:
+        """The caller has its own copy of a class that came with the call."""
+        return Scope.active is not None and token in Scope.active.definitions
+
+
+def _dumps(value: object) -> bytes:
+    return pickler.dumps(value, _ResultPickler)[0]
+
+
 def of_returning(value: object) -> CallOutcome:
     try:
-        result = pickle.dumps(value, 5) if type(value) in _PLAIN else cloudpickle.dumps(value, 5)
+        result = pickle.dumps(value, 5) if type(value) in _PLAIN else _dumps(value)
     except BaseException as error:
-        return 1, f"its result, a {type(value).__name__}, cannot be pickled: {_summary(error)}", b""
+        why = str(error) if isinstance(error, Unpicklable) else _summary(error)
+        return 1, f"its result, a {type(value).__name__}, cannot be pickled: {why}", b""
     if len(result) > LARGEST_VALUE:
         size, limit = math.ceil(len(result) / 2**20), f"at most {LARGEST_VALUE >> 20} MiB can be returned"
         return 1, f"its result is {size:,} MiB, and {limit}; write it to a file", b""
@@ -47,6 +59,8 @@ def of_raising(error: BaseException) -> CallOutcome:
         return status, f"it called sys.exit({'' if error.code is None else repr(error.code)})", b""
     if error.__traceback__ is not None:
         error.__traceback__ = error.__traceback__.tb_next  # Our own frame.
+    if Scope.active is not None:
+        Scope.active.explain(error, _summary(error))
     text = _log(error)
     if not isinstance(error, Exception):  # Raised again, it would look like the caller's own Ctrl-C.
         return 1, f"it raised {_summary(error)}", b""
@@ -67,7 +81,7 @@ def _pickled(error: Exception) -> bytes | None:
                 error.args = error.args if _can_pickle(error.args) else (message,)
                 error.__dict__ = {name: it for name, it in vars(error).items() if _can_pickle(it)}
             pickling_support.install(error)
-            pickled: bytes = cloudpickle.dumps(error, 5)
+            pickled: bytes = _dumps(error)
             str(pickle.loads(pickled))
             return pickled if len(pickled) < LARGEST_VALUE // 2 else None
     return None
@@ -75,7 +89,7 @@ def _pickled(error: Exception) -> bytes | None:
 
 def _can_pickle(value: object) -> bool:
     try:
-        cloudpickle.dumps(value, 5)
+        _dumps(value)
     except Exception:
         return False
     return True
