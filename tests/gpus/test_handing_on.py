@@ -58,6 +58,32 @@ def test_an_idle_python_process_keeps_the_gpu_for_its_own_kind_and_ends_for_any_
     client.command(["sh", "-c", TAKE], gpus=1).result()
 
 
+def test_a_package_that_is_preloaded_unasked_sees_the_calls_gpu_unless_it_initialises_cuda(
+    box, client, monkeypatch
+):
+    (folder := box.work / "site-packages").mkdir()
+    seen = "import os; seen = os.getpid(), os.environ['CUDA_VISIBLE_DEVICES']\n"
+    (folder / "networkx.py").write_text(seen)
+    (folder / "sympy.py").write_text(seen + "import ctypes; assert not ctypes.CDLL('libcuda.so.1').cuInit(0)")
+    monkeypatch.syspath_prepend(folder)
+
+    def harmless():
+        import networkx
+
+        return networkx.seen[0] != os.getpid(), networkx.seen[1]
+
+    def initialising():
+        import sympy
+
+        return sympy.seen[0] != os.getpid(), sympy.seen[1]
+
+    on_gpu, gpu = client.options(gpus=1, env=box.gpus.env), box.gpus.uuid(0)
+    assert client.options(env=box.gpus.env).submit(harmless).result() == (True, "")
+    for _ in range(2):
+        assert on_gpu.submit(harmless).result() == (True, gpu)
+        assert on_gpu.submit(initialising).result() == (False, gpu)
+
+
 def test_a_preloaded_module_sees_the_thread_counts_but_no_gpu_and_the_call_sees_both(
     box, client, monkeypatch
 ):

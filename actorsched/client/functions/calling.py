@@ -146,7 +146,7 @@ def _values(arguments: bytes, parcel: Parcel, of_code: Parcel) -> Values:
 
 
 def _name_of(function: object) -> str:
-    while isinstance(function, partial):
+    while isinstance(function, partial) and not hasattr(function, "__name__"):
         function = function.func
     name = getattr(function, "__name__", None)
     return (

@@ -29,6 +29,7 @@ from actorsched.nodes.protocol.python_setup import (
 from actorsched.nodes.worker.functions import exiting, runner, wire
 from actorsched.nodes.worker.functions.edits import Edits
 from actorsched.nodes.worker.functions.open_files import OpenFiles
+from actorsched.nodes.worker.functions.preloading import packages
 from actorsched.nodes.worker.functions.preloading.held import Held
 from actorsched.nodes.worker.functions.preloading.trace import Settings
 
@@ -47,7 +48,7 @@ def main() -> None:
     umask.adopt(os.environb)
     calls.Here.inputs, calls.Here.locator, program = marshal.loads(control.recv(wire.LONGEST_PACKET))
     if program:
-        Program(*json.loads(program)).adopt()
+        Program(*marshal.loads(program)).adopt()
     forker = Forker(control)
     try:
         forker.prepare(Imports(*json.loads(os.environb.pop(IMPORTS_VARIABLE))))
@@ -132,6 +133,7 @@ class Forker:
         self._get_ready(with_users_modules=False)
 
     def _get_ready(self, with_users_modules: bool) -> None:
+        packages.warm_up()
         exiting.flush_streams()  # Or each fork would write what is buffered.
         self._shared.files.flush()
         self._shared.inherited.share(with_users_modules)

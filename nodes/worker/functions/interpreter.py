@@ -106,7 +106,7 @@ class Interpreter(BasePort):
     @property
     def has_declined(self) -> bool:
         """If so, it has not begun the call, which needs another process."""
-        return bool(self.refused) or (self._answer is not None and self._answer.status in wire.DECLINED)
+        return bool(self.refused or self.restart or (self._answer and self._answer.status == wire.STALE))
 
     def forked(self) -> None:
         while self._theirs:
@@ -178,7 +178,7 @@ class Interpreter(BasePort):
                 self._abandon(Outcome.LOST, "the idle process that was to run it had ended")
                 return
             if self.has_declined:
-                self._abandon(Outcome.LOST, "its process did not hold the right modules")
+                self._abandon(Outcome.LOST, "its process held an edited module")
                 return
             if self._answer is not None and not self._result_left:
                 if status and not self._answer.status:  # Some of its data may be unwritten.
@@ -240,8 +240,11 @@ class Interpreter(BasePort):
                 self._on_answer(answer, detail)
 
     def _on_answer(self, answer: wire.Answer, detail: bytes) -> None:
-        if answer.status == wire.RESTART:
-            self.restart, detail = wire.Restart(*marshal.loads(detail)), b""
+        if answer.status == wire.RESTART:  # We do not wait for its exit, which a busy template reports late.
+            self.restart = wire.Restart(*marshal.loads(detail))
+            if self.running:
+                self._abandon(Outcome.LOST, "its process did not hold the right modules")
+            return
         self._answer, self._reason = answer, detail.decode(errors="replace")
         self._result, self._buffer = self._buffer, b""
         self._result_left = answer.result_size - len(self._result)
@@ -280,6 +283,8 @@ class Interpreter(BasePort):
 
     def _end(self, status: int, reason: str, cpu_seconds: float, max_rss: int, left_something: bool) -> None:
         outcome = Outcome.FAILED if reason else Outcome.SUCCEEDED
+        if status == wire.RUN_AGAIN:
+            outcome, status = Outcome.EVICTED, -signal.SIGKILL
         result, self._result = self._result, b""
         worker_lacks = status == wire.LACKING
         status = 1 if worker_lacks else status

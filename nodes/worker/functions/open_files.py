@@ -18,7 +18,7 @@ _BUFFERS = io.BufferedWriter, io.BufferedRandom, io.BufferedReader
 
 class OpenFiles:
     def __init__(self) -> None:
-        self.ours = set(_descriptors())  # These descriptors are not the calls'.
+        self.ours = {0, 1, 2}  # These descriptors are not the calls'.
         self._known: set[tuple[int, int]] = set()  # Descriptors for writing, with their inodes.
         self._files: list[weakref.ref[Any]] = []
 

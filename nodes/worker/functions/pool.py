@@ -37,6 +37,7 @@ class Needs(NamedTuple):
     variables: Variables  # What the process adds to its template's.
     folder: bytes
     program: bytes
+    may_run_again: bool
     function: tuple[
         Hashable, ...
     ]  # What tells it from others, the most exact first. Empty if it is not traced.
@@ -68,14 +69,16 @@ class Pool:
                 return interpreter
         needs = prepare()
         if plan is None:
-            place = needs.recipe.key, needs.folder, needs.program, gpus
+            place = needs.recipe.key, needs.folder, needs.program, gpus, needs.may_run_again
             functions = needs.function if needs.recipe.preloads_unasked else ()
             plan = self._guesses.plan(needs.recipe.key, [(place, it) for it in functions])
         template = self._templates.choose(needs.recipe, plan.trace, needs.folder, plan.is_partial)
         guess = None
         if plan.keys:
             excluded = self._guesses.excluded(plan.recipe)
-            guess = wire.Guess(tuple(plan.trace), excluded, plan.may_grow, not template.has_served)
+            guess = wire.Guess(
+                tuple(plan.trace), excluded, plan.may_grow, needs.may_run_again, not template.has_served
+            )
         else:
             template.has_served = True
         self._make_room()

@@ -1,8 +1,8 @@
 """The process that runs calls: one, or with `reuse` one after another."""
 
 import ctypes
+import gc
 import io
-import json
 import marshal
 import os
 import posix
@@ -20,7 +20,7 @@ from actorsched.nodes.worker.functions.open_files import OpenFiles
 from actorsched.nodes.worker.functions.preloading import packages
 from actorsched.nodes.worker.functions.preloading.held import Held
 from actorsched.nodes.worker.functions.preloading.trace import Trace
-from actorsched.nodes.worker.functions.preloading.tracer import Tracer
+from actorsched.nodes.worker.functions.preloading.tracer import Tracer, without_hooks
 from actorsched.nodes.worker.processes.subreaper import become_subreaper, has_children
 
 _VARIABLES = b"ACTORSCHED_JOB_ID", b"ACTORSCHED_ATTEMPT", batches.VARIABLE
@@ -49,7 +49,7 @@ def start(descriptors: list[int], folder: bytes, variables: dict[bytes, bytes], 
         sys.stdout.reconfigure(line_buffering=True)  # Even without PYTHONUNBUFFERED, a crash loses no line.
     os.environb.update(variables)
     packages.reseed()
-    shared.files.ours = {0, 1, 2, descriptors[0]}
+    shared.files.ours.add(descriptors[0])
     return Runner(descriptors[0], folder, shared)
 
 
@@ -88,11 +88,20 @@ class Runner:
         self._answer(wire.RESTART, marshal.dumps(tuple(restart)), is_last=True)
         os._exit(0)
 
+    def run_again(self, reason: str) -> NoReturn:
+        self._answer(wire.RUN_AGAIN, reason.encode(errors="backslashreplace"), is_last=True)
+        os._exit(1)
+
     def _serve_one(self, order: wire.Order) -> None:
         self._prepare(order)
-        status, reason, result = self._call(order)
+        shared, tracer = self._shared, None
+        if order.guess is not None:
+            tracer = Tracer(shared.held, shared.edits, wire.Guess(*order.guess), self)
+        status, reason, result = self._call(order, tracer)
         if os.getpid() != self._pid:  # The function forked, and the copy has returned too.
             os._exit(0)
+        if tracer is not None:
+            tracer.after_call()
         for hook in calls.Here.after_call:
             hook()
         is_last = self._measure(order) or order.is_last or has_children() or _has_closed_a_stream()
@@ -121,27 +130,27 @@ class Runner:
             self._saved_streams[stream] = saved = _redirect(stream, path)
             self._shared.files.ours.add(saved)
         if order.program:
-            Program(*json.loads(order.program)).adopt()
+            Program(*marshal.loads(order.program)).adopt()
 
-    def _call(self, order: wire.Order) -> outcome.CallOutcome:
+    def _call(self, order: wire.Order, tracer: Tracer | None) -> outcome.CallOutcome:
         try:
             os.chdir(self._folder)
         except OSError as error:
             return outcome.of_entering(self._folder, error)
         try:
-            function, args, kwargs = self._load(order)
+            function, args, kwargs = self._load(order, tracer)
         except BaseException as error:
-            return outcome.of_loading(error)
+            return outcome.of_loading(without_hooks(error))
         try:
             value = batches.awaited(function(*args, **kwargs))
         except BaseException as error:
-            return outcome.of_raising(error)
+            return outcome.of_raising(without_hooks(error))
         return outcome.of_returning(value)
 
-    def _load(self, order: wire.Order) -> Call:
-        if order.guess is None:
+    def _load(self, order: wire.Order, tracer: Tracer | None) -> Call:
+        if tracer is None:
             return load_call(order.code, order.arguments, order.manifest)
-        with Tracer(self._shared.held, self._shared.edits, wire.Guess(*order.guess), self) as tracer:
+        with tracer:
             call = load_call(order.code, order.arguments, order.manifest)
             tracer.import_top_of(call[0])
         return call
@@ -162,6 +171,7 @@ class Runner:
             or exiting.has_finalizers(shared.edits)
         ):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._settings))  # The environment points into them.
+            gc.unfreeze()  # Or nothing that the template's modules refer to would be finalised.
             sys.exit(max(status, 0))
         os._exit(max(status, 0))
 

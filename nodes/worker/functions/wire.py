@@ -17,7 +17,7 @@ STALE = -1000  # It has not begun the call, as a module that it holds has been e
 LACKING = -1001  # It has not begun the call, as a module or its folder is missing here.
 RESTART = -1002  # It has not begun the call, which is for another template. The detail is a `Restart`.
 LOADED = -1003  # It goes on with the call. The detail is the call's `Trace`.
-DECLINED = STALE, RESTART
+RUN_AGAIN = -1004  # It has stopped in mid-call, for no fault of the call's.
 
 
 class Guess(NamedTuple):
@@ -26,6 +26,7 @@ class Guess(NamedTuple):
     trace: tuple[Any, ...]
     excluded: tuple[str, ...]  # Safe packages that a template here could not import.
     may_grow: bool  # Whether the call may ask for more than that.
+    may_run_again: bool  # Whether it may be stopped once it has begun.
     must_answer: bool  # Even if the guess is right.
 
 

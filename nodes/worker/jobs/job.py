@@ -263,7 +263,8 @@ class Job(Actor):
             if chunks:
                 self.send(self._worker, Wrote(chunks, self.pid))
         if ended.outcome is not Outcome.SUCCEEDED:
-            if ended.outcome is Outcome.EVICTED and not self._stop:  # A call that got no process.
+            if ended.outcome is Outcome.EVICTED and not self._stop and not (self._port and self._port.os_pid):
+                # A call that got no process.
                 self.send(self._worker, RanShort(ended.reason or ""))
             finish = Finish(self._attempt, self._has_exited_by_itself())
             if problem := await self.call(self._site.checkpoint_sender, finish, timeout=None):

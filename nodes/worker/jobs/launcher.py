@@ -208,6 +208,7 @@ class Launcher:
                 grant(start) | {b"PWD": to_os(folder)},  # After the fork, so that one template serves all.
                 to_os(folder),
                 program,
+                start.attempt == 1 and not options.once,  # So that no job is stopped twice for a wrong guess.
                 # A process that is never replaced imports only once anyway.
                 (hash(function.code), spec.name) if function.reuse else (),
             )

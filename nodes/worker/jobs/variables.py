@@ -1,5 +1,7 @@
 """What goes into a job's environment: our defaults, then its submitter's variables, then our own."""
 
+import json
+import marshal
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -7,7 +9,7 @@ from actorsched.actors import codec
 from actorsched.nodes.protocol import exported_functions, ids, limits, placeholders, thread_counts
 from actorsched.nodes.protocol.messages.work import Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
-from actorsched.nodes.protocol.python_setup import PROGRAM_VARIABLE
+from actorsched.nodes.protocol.python_setup import PROGRAM_VARIABLE, Program
 from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.processes.attempt_marks import ATTEMPT, JOB_ID, WORKER_ID
 
@@ -64,8 +66,10 @@ def inherited(environment: bytes, slots: int) -> Variables:
 
 @lru_cache(maxsize=64)
 def program_of(environment: bytes) -> bytes:
+    """Marshalled, which a new process reads far sooner than JSON."""
     variables: Variables = codec.decode(environment, dict[bytes, bytes])
-    return variables.get(PROGRAM_VARIABLE, b"")
+    stored = variables.get(PROGRAM_VARIABLE)
+    return marshal.dumps(tuple(Program(*json.loads(stored)))) if stored else b""
 
 
 @lru_cache(maxsize=64)

@@ -1,11 +1,11 @@
 """Reads, without running anything, what a function or a module imports before it does anything else."""
 
-import dis
 import sys
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
+from opcode import EXTENDED_ARG, opmap
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -13,14 +13,14 @@ from actorsched.nodes.protocol import batches
 from actorsched.nodes.worker.functions.edits import is_the_users
 from actorsched.nodes.worker.functions.preloading.trace import prefixes
 
-_IMPORT = dis.opmap["IMPORT_NAME"]
-_CONSTANTS = "LOAD_CONST", "LOAD_SMALL_INT"
+_CONSTANT, _SMALL_INT, _IMPORT = (opmap.get(it) for it in ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_NAME"))
+_RETURNS = {opmap.get("RETURN_VALUE"), opmap.get("RETURN_CONST")}
 # These do nothing that an import could notice. CALL_INTRINSIC_1 is the `*` of an import, since Python 3.12.
-_IDLE = frozenset({
-    "RESUME", "NOP", "EXTENDED_ARG", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "POP_TOP", "SWAP",
-    "IMPORT_FROM", "IMPORT_STAR", "CALL_INTRINSIC_1", "STORE_FAST", "STORE_NAME", "STORE_GLOBAL",
+_IDLE = frozenset(map(opmap.get, (
+    "CACHE", "RESUME", "NOP", "EXTENDED_ARG", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "POP_TOP",
+    "SWAP", "IMPORT_FROM", "IMPORT_STAR", "CALL_INTRINSIC_1", "STORE_FAST", "STORE_NAME", "STORE_GLOBAL",
     "STORE_DEREF", "SETUP_ANNOTATIONS",
-})  # fmt: skip
+)))  # fmt: skip
 
 
 class Import(NamedTuple):
@@ -45,22 +45,21 @@ def entry_of(function: Callable[..., Any]) -> FunctionType | None:
     return function
 
 
-def imports_at_top(function: FunctionType) -> list[Import]:
-    has_imports = _IMPORT in function.__code__.co_code[::2]  # Most have none, and `dis` is slow.
-    return leading_imports(function.__code__)[0] if has_imports else []
-
-
 def leading_imports(code: CodeType) -> tuple[list[Import], bool]:
-    """With whether the code does nothing else at all."""
+    """With whether the code does nothing else at all. In a new fork, `dis` takes as long as a brief call."""
     found: list[Import] = []
-    level = last = None
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in _CONSTANTS:
-            level, last = last, instruction.argval
-        elif instruction.opcode == _IMPORT:
-            found.append(Import(instruction.argval, last or (), level or 0))
-        elif instruction.opname not in _IDLE:
-            return found, instruction.opname in ("RETURN_VALUE", "RETURN_CONST")
+    level: Any = None
+    last: Any = None
+    high, data = 0, code.co_code
+    for at in range(0, len(data), 2):
+        operation, argument = data[at], high | data[at + 1]
+        high = argument << 8 if operation == EXTENDED_ARG else 0
+        if operation in (_CONSTANT, _SMALL_INT):
+            level, last = last, code.co_consts[argument] if operation == _CONSTANT else argument
+        elif operation == _IMPORT:
+            found.append(Import(code.co_names[argument], last or (), level))
+        elif operation not in _IDLE:
+            return found, operation in _RETURNS
     return found, True
 
 

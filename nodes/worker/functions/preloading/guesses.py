@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from actorsched.nodes.worker.functions.preloading import first_use
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace
 from actorsched.nodes.worker.functions.wire import Restart
 
@@ -66,13 +67,13 @@ class Guesses:
 
     def after_refusal(self, plan: Plan, names: Iterable[str]) -> Plan:
         """A template could not import one of these, so calls import their packages themselves."""
-        self._excluded.setdefault(plan.recipe, set()).update(name.partition(".")[0] for name in names)
+        self._excluded.setdefault(plan.recipe, set()).update(map(_package_of, names))
         keys = plan.keys if plan.restarts < MOST_RESTARTS else ()
         return Plan(plan.recipe, keys, restarts=plan.restarts + 1)
 
     def _is_allowed(self, recipe: Hashable, trace: Trace) -> bool:
         excluded = self._excluded.get(recipe)
-        return not excluded or excluded.isdisjoint(name.partition(".")[0] for name in trace.names)
+        return not excluded or excluded.isdisjoint(map(_package_of, trace.names))
 
     def _keep(self, key: Hashable, known: _Known) -> None:
         self._known[key] = known
@@ -80,10 +81,13 @@ class Guesses:
             self._known.popitem(last=False)
 
 
+def _package_of(name: str) -> str:
+    return name if name == first_use.MODULE else name.partition(".")[0]
+
+
 def _shared(guessed: Trace, found: Trace) -> Trace:
-    names = tuple(
-        name for name in found.names if name in guessed.names and guessed.settings == found.settings
-    )
+    certain = found.names[:-1] if found.has_first_use else found.names
+    names = tuple(name for name in certain if name in guessed.names and guessed.settings == found.settings)
     sources = tuple((dict(guessed.sources) | dict(found.sources)).items())
     return Trace(names, found.settings if names else NO_SETTINGS, found.first_module, sources)
 

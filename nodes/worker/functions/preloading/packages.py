@@ -21,6 +21,15 @@ _GENERATORS = {
 }
 
 
+def warm_up() -> None:
+    """In a template: does what these packages leave to their first use, where that can change no result."""
+    with contextlib.suppress(Exception):
+        if "numpy" in sys.modules:
+            __import__("numpy.random")
+        if (validation := sys.modules.get("sklearn.utils.validation")) is not None:
+            validation.check_array([[0.0]])  # It reads the entry points of every installed package.
+
+
 def reseed() -> None:
     """Otherwise every call of a template would draw the same numbers."""
     for module, names in _GENERATORS.items():

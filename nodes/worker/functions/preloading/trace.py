@@ -15,6 +15,9 @@ class Trace(NamedTuple):
     settings: Settings = NO_SETTINGS  # All were imported with these.
     first_module: str = ""  # Of the user's own.
     sources: Stamps = ()  # Of the user's modules. After an edit the trace no longer holds.
+    has_first_use: bool = (
+        False  # Whether the last name is `first_use.MODULE`, which the function imports later.
+    )
 
 
 def covers(names: Iterable[str], modules: Iterable[str]) -> bool:

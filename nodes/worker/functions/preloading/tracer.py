@@ -7,12 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any, NoReturn, Protocol, Self
 
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.edits import Edits, stamps_of
-from actorsched.nodes.worker.functions.preloading import bytecode, packages, surroundings
+from actorsched.nodes.worker.functions.preloading import bytecode, first_use, packages, surroundings
 from actorsched.nodes.worker.functions.preloading.bytecode import Import
 from actorsched.nodes.worker.functions.preloading.held import Held
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
@@ -24,6 +24,7 @@ _MOST_NAMES, _MOST_SETTINGS = 500, 16 << 10  # A template is sent them in one pa
 class Worker(Protocol):
     def loaded(self, trace: Trace) -> None: ...
     def restart(self, restart: wire.Restart) -> NoReturn: ...
+    def run_again(self, reason: str) -> NoReturn: ...
 
 
 class Tracer:
@@ -31,7 +32,7 @@ class Tracer:
 
     def __init__(self, held: Held, edits: Edits, guess: wire.Guess, worker: Worker) -> None:
         self._held, self._edits, self._guess, self._worker = held, edits, guess, worker
-        self._expected = Trace(*guess.trace)
+        self._expected, self._loaded = Trace(*guess.trace), Trace()
         self._safe = packages.SAFE.difference(guess.excluded) if guess.excluded else packages.SAFE
         self._usual, self._hook = builtins.__import__, self._import
         self._owner: tuple[int, int] | None = os.getpid(), threading.get_ident()
@@ -43,6 +44,8 @@ class Tracer:
         self._random_state: object = None
         self._path: list[str] = []
         self._failed: tuple[str, BaseException] | None = None
+        self._may_add_first_use = self._has_first_use = False
+        self._guard: first_use.Guard | None = None
 
     def __enter__(self) -> Self:
         if not self._expected.first_module:
@@ -50,24 +53,46 @@ class Tracer:
         builtins.__import__ = self._hook
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._finish()
         if self._failed is not None:
             builtins.__import__ = self._hook
-        if error is not None:
-            error.__traceback__ = _without_our_frames(error.__traceback__)
+        elif self._has_first_use:
+            self._guard = first_use.Guard(self._on_variable_set)
 
     def import_top_of(self, function: Callable[..., Any]) -> None:
         """Does the function's first imports now, so that they too are known before it begins."""
         if (entry := bytecode.entry_of(function)) is not None:
-            for module, fromlist, level in bytecode.imports_at_top(entry):
+            for module, fromlist, level in bytecode.leading_imports(entry.__code__)[0]:
                 try:
                     builtins.__import__(module, entry.__globals__, None, fromlist, level)
                 except (
                     BaseException
                 ) as error:  # The module must not run twice, so the function is given this.
-                    self._failed = module, error.with_traceback(_without_our_frames(error.__traceback__))
+                    self._failed = module, error
                     return
+        self._may_add_first_use = (
+            self._guess.may_run_again
+            and self._owner is not None
+            and first_use.MODULE not in self._guess.excluded
+            and covers(self._names, [first_use.PACKAGE])
+            # Unless the load has imported it already, as Lightning does.
+            and (first_use.MODULE in self._held.modules or first_use.MODULE not in sys.modules)
+            and not covers(self._names, [first_use.MODULE])
+            and not (entry and first_use.names_its_variables(entry.__code__))
+            and not first_use.has_changed_its_variables(self._variables)
+        )
+        self._has_first_use = self._may_add_first_use and self._expected.has_first_use
+
+    def after_call(self) -> None:
+        if self._guard is not None:
+            self._guard.end()
+        elif self._may_add_first_use and first_use.MODULE in sys.modules:
+            self._has_first_use = not first_use.has_changed_its_variables(self._variables)
+            self._worker.loaded(self._trace()._replace(sources=self._loaded.sources))
+
+    def _on_variable_set(self, name: str) -> NoReturn:
+        self._worker.run_again(f"it set {name}, which {first_use.MODULE} had read when it was preloaded")
 
     def _import(
         self,
@@ -179,9 +204,11 @@ class Tracer:
         self._first_module = module
 
     def _trace(self, more: Sequence[str] = ()) -> Trace:
-        names = tuple(self._names | dict.fromkeys(more))
+        names = tuple(self._names | dict.fromkeys(more)) + (first_use.MODULE,) * self._has_first_use
         sources = self._edits.of_the_user() if self._first_module else ()
-        return Trace(names, self._settings if names else NO_SETTINGS, self._first_module, sources)
+        return Trace(
+            names, self._settings if names else NO_SETTINGS, self._first_module, sources, self._has_first_use
+        )
 
     def _fits(self, trace: Trace) -> bool:
         held = self._held
@@ -200,9 +227,9 @@ class Tracer:
             return
         self._owner = None
         self._unhook()
-        trace = self._trace()
+        self._loaded = trace = self._trace()
         if surroundings.hides(self._added_to_path(), self._held.top_levels):
-            nothing = trace._replace(names=(), settings=NO_SETTINGS)
+            nothing = trace._replace(names=(), settings=NO_SETTINGS, has_first_use=False)
             self._worker.restart(wire.Restart(tuple(nothing), (), was_misled=True))
         if not self._fits(trace):
             self._restart(trace)
@@ -216,12 +243,13 @@ class Tracer:
         return is_hooked
 
 
-def _without_our_frames(frames: TracebackType | None) -> TracebackType | None:
-    kept = []
+def without_hooks(error: BaseException) -> BaseException:
+    """Takes the frames of our import hooks out of its traceback."""
+    kept, frames = [], error.__traceback__
     while frames is not None:
-        if frames.tb_frame.f_globals is not globals():
+        if frames.tb_frame.f_globals.get("__name__") not in (__name__, first_use.__name__):
             kept.append(frames)
         frames = frames.tb_next
     for it in reversed(kept):
         it.tb_next, frames = frames, it
-    return frames
+    return error.with_traceback(frames)
