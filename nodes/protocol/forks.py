@@ -52,9 +52,9 @@ def _take_guards() -> None:
         return
     _thread.taken += (_forking,)
     deadline = time.monotonic() + PATIENCE
-    for other, ask in list(_guards.items()):
+    for other in list(_guards):
         while True:
-            if ask is not None:
+            if (ask := _guards.get(other)) is not None:  # A new thread may only now have said how to ask it.
                 ask()
             if other.acquire(timeout=ASK_EVERY):
                 break

@@ -1,9 +1,11 @@
 """A program forks while its client's threads are busy."""
 
+import pytest
+
 from tests.client.support import run_program
 
 FORKING = """
-        import faulthandler, gc, multiprocessing, threading, time, warnings
+        import faulthandler, multiprocessing, threading, time, warnings
         warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 
         def in_child(action):
@@ -18,22 +20,29 @@ FORKING = """
 """
 
 
-def test_a_child_connects_although_other_threads_were_connecting_and_closing(shared):
-    code = """
-        def churn():
-            while not stop.is_set():
-                with Client() as client:
-                    client.jobs(name="none")
+@pytest.mark.parametrize(
+    "step",
+    ["ssl.SSLObject.do_handshake", "ssl.SSLSocket.do_handshake", "ssl.SSLSocket.read", "socket.getaddrinfo"],
+)
+def test_a_child_connects_although_another_thread_was_connecting(shared, step):
+    """The library's own lock is held only for microseconds, so one that is held longer stands in for it."""
+    code = f"""
+        import socket, ssl
 
-        stop = threading.Event()
-        threads = [threading.Thread(target=churn) for _ in range(2)]
-        Client().shutdown()
-        for thread in threads:
-            thread.start()
-        print({in_child(use_own_client) for _ in range(25)})
-        stop.set()
+        def slowly(*arguments, real={step}, lock=threading.Lock(), **keywords):
+            with lock:
+                if not inside.is_set():
+                    inside.set()
+                    time.sleep(0.2)
+                return real(*arguments, **keywords)
+
+        {step}, inside = slowly, threading.Event()
+        (thread := threading.Thread(target=use_own_client)).start()
+        inside.wait()
+        print(in_child(use_own_client))
+        thread.join()
     """
-    assert run_program(shared, FORKING + code) == "{0}\n"
+    assert run_program(shared, FORKING + code) == "0\n"
 
 
 def test_a_fork_waits_for_an_import_that_a_result_has_set_off(shared):

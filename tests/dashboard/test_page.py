@@ -6,6 +6,7 @@ import signal
 
 from playwright.sync_api import expect
 
+from actorsched import Client
 from actorsched.nodes.protocol.specs import Members
 from tests.distributor.test_actor_crashes import SABOTAGED
 from tests.gpus.fakes import FakeGpus
@@ -185,3 +186,9 @@ def test_the_tree_counts_restarts_and_a_workers_is_shown_too(cluster, visit):
     expect(region(page, "Worker w1")).to_contain_text("uplink")
     page.get_by_label("Choose a worker").fill("w9")
     expect(region(page, "Worker w9")).to_contain_text("no worker w9 is connected")
+
+
+def test_the_page_of_a_call_gives_its_arguments_as_text(running, visit):
+    with Client() as client:
+        job = client.submit(max, "<b>x</b>", "a", key=len)
+    expect(visit(f"job?id={job.id}").get_by_text("max('<b>x</b>', 'a', key=len)")).to_be_visible()

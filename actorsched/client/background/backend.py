@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+# It registers hooks for forks. If it came with the session, while a fork waits, only half of them would run.
+import concurrent.futures.thread  # noqa: F401
 import contextlib
 import logging
 import os
