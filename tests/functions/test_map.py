@@ -1,3 +1,4 @@
+import functools
 import gc
 import itertools
 import os
@@ -243,3 +244,7 @@ def test_what_put_returns_stands_for_the_value_as_it_was_in_a_map_and_in_show(cl
     mapped = client.map(lambda values, at: values[at], itertools.repeat(stored), [7, -1])
     assert list(mapped) == [7, 99_999]
     assert shared.show(f"{mapped.id}.1")["call"] == "<lambda>(<list>, 7)"
+
+
+def test_a_chunk_has_the_name_of_its_function(client, shared):
+    assert shared.show(client.map(functools.partial(pow, 2), range(4), chunksize=2).id)["name"] == "pow"
