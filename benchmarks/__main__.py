@@ -23,7 +23,7 @@ from benchmarks.contest import Run
 _ALL: list[Callable[[Run], None]] = [
     *(commands.true, commands.checksums, functions.reuse, functions.fresh, commands.chain, commands.latency),
     *(queueing.queue, queueing.array, queueing.start, queueing.cli, crowd.crowd),
-    *(functions.leak, functions.million, workflows.dag, workflows.check),
+    *(functions.libraries, functions.leak, functions.million, workflows.dag, workflows.check),
     *(conditions.mixed, conditions.disk, conditions.network, conditions.idle, growth.growth),
     *(watching.dashboard, watching.history, upheavals.upheavals),
 ]

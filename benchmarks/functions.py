@@ -5,13 +5,16 @@ import resource
 import sys
 import time
 from functools import partial
+from importlib.util import find_spec
+from unittest import mock
 
 import psutil
 
 from actorsched import Client
+from benchmarks import peers
 from benchmarks.cluster import cluster
 from benchmarks.contest import Entrant, Run, check
-from benchmarks.peers import timing
+from benchmarks.peers import everyday, timing
 
 
 def fresh(run: Run) -> None:
@@ -20,6 +23,42 @@ def fresh(run: Run) -> None:
 
 def reuse(run: Run) -> None:
     _race(run, "reuse", "in processes that are kept", 20_000, {"Ray": 10_000, "Dask": 2000})
+
+
+def libraries(run: Run) -> None:
+    """Each round has a new cluster, so that the first batch pays for the import."""
+
+    def ours(name: str, count: int, preload: list[str] | None) -> timing.Figures:
+        def batch(count: int) -> None:
+            for job in [executor.submit(everyday.CALLS[name][0], number) for number in range(count)]:
+                job.result()
+
+        with cluster(2) as started, Client(started.folder) as client:
+            executor = client.options(preload=preload)
+            list(client.map(abs, range(4)))
+            return timing.two_batches(batch, count)
+
+    def theirs(peer: str, name: str, count: int) -> timing.Figures:
+        with peers.peer(peer) as ask:
+            ask("reuse", 4)
+            return ask(name, count)
+
+    modules = {"pandas": ["pandas"], "sklearn": ["sklearn.linear_model"], "torch": ["torch._dynamo"]}
+    # Our calls import from the client's path, so all entrants use the very same libraries.
+    path = [peers.site_packages(), *sys.path] if run.with_peers else sys.path
+    with mock.patch.object(sys, "path", path):
+        for name, (_, usual) in everyday.CALLS.items():
+            if find_spec(name) is None:
+                print(f"\n{name} is not installed")
+                continue
+            count = run.count(usual)
+            entrants = [
+                Entrant(peer, partial(theirs, peer, name, count), ours=False)
+                for peer in ("Ray", "Dask") * run.with_peers
+            ]
+            entrants.append(Entrant("client.submit", partial(ours, name, count, None)))
+            entrants.append(Entrant("the same with preload", partial(ours, name, count, modules[name])))
+            run.race(name, f"{count} calls that use it, twice over", entrants)
 
 
 def leak(run: Run) -> None:

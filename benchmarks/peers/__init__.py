@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.peers.timing import Figures
 
 ENVIRONMENT = Path(os.environ.get("BENCHMARK_PEERS", ".venv-peers")).absolute()
-PACKAGES = "ray", "hyperqueue", "distributed"
+PACKAGES = "ray", "hyperqueue", "distributed", "pandas", "scikit-learn", "torch==2.13.0"
 VERSIONS: dict[str, str] = {}  # Of those that have run.
 
 # Some of them listen on every interface. The pid namespace ends whatever they leave running.
@@ -46,6 +46,10 @@ def peer(name: str, slots: int = 2) -> Iterator[Callable[[str, int], Figures]]:
                 VERSIONS[name] = VERSIONS.get(name) or run("version", 0)
             finally:
                 driver.kill()
+
+
+def site_packages() -> str:
+    return str(next(_python().parents[1].glob("lib/python*/site-packages")))
 
 
 def _python() -> Path:

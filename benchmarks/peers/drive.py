@@ -12,9 +12,10 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from benchmarks.peers import timing
+    from benchmarks.peers import everyday, timing
 else:
-    import timing  # Beside this script.
+    import everyday  # Beside this script.
+    import timing
 
 Workloads = dict[str, Callable[[int], timing.Figures]]
 LARGEST_HYPERQUEUE_JOB = 100_000  # A million tasks are past the limit on its messages.
@@ -52,6 +53,9 @@ def ray(slots: int) -> Workloads:
         "chain": partial(timing.per_step, chain),
         "latency": partial(timing.latency, lambda: ray.get(command.remote())),
         "cli": partial(timing.call, lambda: subprocess.run(status, capture_output=True, check=True)),
+    } | {
+        name: partial(timing.two_batches, partial(many, ray.remote(function)))
+        for name, (function, _) in everyday.CALLS.items()
     }
 
 
@@ -74,6 +78,9 @@ def dask(slots: int) -> Workloads:
         "reuse": partial(timing.rate, partial(many, nothing)),
         "chain": partial(timing.per_step, chain),
         "latency": partial(timing.latency, lambda: client.submit(true, pure=False).result()),
+    } | {
+        name: partial(timing.two_batches, partial(many, function))
+        for name, (function, _) in everyday.CALLS.items()
     }
 
 

@@ -19,6 +19,10 @@ def rate(work: Callable[[int], object], count: int) -> Figures:
     return {RATE: count / seconds(lambda: work(count))}
 
 
+def two_batches(work: Callable[[int], object], count: int) -> Figures:
+    return {unit: seconds(lambda: work(count)) for unit in ("s, first", "s, second")}
+
+
 def per_step(work: Callable[[int], object], count: int) -> Figures:
     return {"ms a step": 1000 * seconds(lambda: work(count)) / count}
 

@@ -131,9 +131,12 @@ def test_a_call_whose_file_cannot_be_written_fails_and_names_it(client, reuse):
         client.options(reuse=reuse).submit(note, "a").result()
 
 
-def test_a_call_whose_process_crashes_while_it_ends_fails(client):
-    write_journal("import os\nclass Bad:\n def __del__(self, abort=os.abort): abort()\nbad = Bad()", "pass")
-    with pytest.raises(JobFailed, match="killed by SIGABRT after the function returned"):
+def test_a_crash_while_the_process_ends_fails_the_call_if_a_file_is_unfinished(client):
+    crashing = "import gzip, os\nclass Bad:\n def __del__(self, abort=os.abort): abort()\nbad = Bad()"
+    write_journal(crashing, "return text")
+    assert client.submit(note, "a").result() == "a"
+    write_journal(crashing, "bad.out = gzip.open(PATH, 'w')")
+    with pytest.raises(JobFailed, match="killed by SIGABRT before it had closed its files"):
         client.submit(note, "a").result()
 
 

@@ -9,7 +9,6 @@ import ctypes
 import gc
 import io
 import os
-import shutil
 import sys
 import threading
 import weakref
@@ -130,4 +129,4 @@ def _standard_handlers() -> list[Any]:
 
 def _keep_files() -> None:
     """Runs after the handlers that the call has added, and before those of the template's modules."""
-    os.remove = os.unlink = os.rmdir = shutil.rmtree = lambda *_, **__: None  # type: ignore[assignment]
+    os.remove = os.unlink = os.rmdir = lambda *_, **__: None

@@ -181,9 +181,10 @@ class Interpreter(BasePort):
                 self._abandon(Outcome.LOST, "its process held an edited module")
                 return
             if self._answer is not None and not self._result_left:
-                if status and not self._answer.status:  # Some of its data may be unwritten.
+                # Some libraries crash when Python exits, which matters only if data is at stake.
+                if status and not self._answer.status and self._answer.has_open_files:
                     reason, self._result = (
-                        f"its process {describe_end(status)} after the function returned",
+                        f"its process {describe_end(status)} before it had closed its files",
                         b"",
                     )
                 else:

@@ -9,10 +9,10 @@ import logging
 import os
 import stat
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 _FILE: Any = io.IOBase.__base__  # The class in C, which is quick to test for.
+_DESCRIPTORS = "/proc/self/fd"
 _BUFFERS = io.BufferedWriter, io.BufferedRandom, io.BufferedReader
 
 
@@ -25,9 +25,11 @@ class OpenFiles:
     def flush(self) -> str | None:
         """Returns what could not be written, if anything."""
         for reference in logging._handlerList[::-1]:  # type: ignore[attr-defined]  # As `logging.shutdown` does.
-            with contextlib.suppress(Exception):
-                reference().flush()
-        written = self._written()
+            if (handler := reference()) is not logging.lastResort:
+                with contextlib.suppress(Exception):
+                    handler.flush()
+        if not ((written := self._written()) or self._known):
+            return None
         # A search takes milliseconds, so it is made only when a file may have been opened since the last.
         if not written <= self._known or not all(_descriptor_of(file()) >= 0 for file in self._files):
             self._search({descriptor for descriptor, _ in written})
@@ -45,14 +47,18 @@ class OpenFiles:
 
     def need_closing(self) -> bool:
         """After `flush`. Compressed files have a trailer to write, and native code has buffers of its own."""
+        if not self._known:
+            return False
         files = [file for reference in self._files if (file := reference()) is not None]
         return not all(map(is_plain, files)) or not {it for it, _ in self._known} <= {
             *map(_descriptor_of, files)
         }
 
     def _written(self) -> set[tuple[int, int]]:
-        found = set()
-        for descriptor in _descriptors():
+        found: set[tuple[int, int]] = set()
+        if os.stat(_DESCRIPTORS).st_size == len(self.ours):  # Since Linux 6.2 that is their number.
+            return found
+        for descriptor in map(int, os.listdir(_DESCRIPTORS)):
             if descriptor not in self.ours:
                 with contextlib.suppress(OSError):  # One was that of the listing itself.
                     if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
@@ -81,10 +87,6 @@ def is_plain(file: object) -> bool:
     if type(file) in _BUFFERS:
         file = file.raw  # type: ignore[attr-defined]
     return type(file) in (io.FileIO, io.BytesIO, io.StringIO, type(None))
-
-
-def _descriptors() -> Iterable[int]:
-    return map(int, os.listdir("/proc/self/fd"))
 
 
 def _descriptor_of(file: Any) -> int:

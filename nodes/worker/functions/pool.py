@@ -38,9 +38,9 @@ class Needs(NamedTuple):
     folder: bytes
     program: bytes
     may_run_again: bool
-    function: tuple[
-        Hashable, ...
-    ]  # What tells it from others, the most exact first. Empty if it is not traced.
+    code: bytes
+    name: str
+    is_replaced: bool  # A process that serves any number of calls imports only once anyway.
 
 
 class Pool:
@@ -69,9 +69,7 @@ class Pool:
                 return interpreter
         needs = prepare()
         if plan is None:
-            place = needs.recipe.key, needs.folder, needs.program, gpus, needs.may_run_again
-            functions = needs.function if needs.recipe.preloads_unasked else ()
-            plan = self._guesses.plan(needs.recipe.key, [(place, it) for it in functions])
+            plan = self._guesses.plan(needs.recipe.key, _keys(needs, gpus))
         template = self._templates.choose(needs.recipe, plan.trace, needs.folder, plan.is_partial)
         guess = None
         if plan.keys:
@@ -171,3 +169,11 @@ class Pool:
         since = sorted(since for idle in self._idle.values() for since in idle.values())
         if len(since) >= self._slots:
             self._retire_idle(lambda _, it: it <= since[-self._slots])
+
+
+def _keys(needs: Needs, gpus: tuple[str, ...]) -> list[Hashable]:
+    """By which to guess a call's imports. Its pickle differs whenever a value in its closure does."""
+    if not (needs.is_replaced and needs.recipe.preloads_unasked):
+        return []
+    alike, place = (needs.recipe.key, gpus, needs.may_run_again), (needs.folder, needs.program)
+    return [(alike, place, code := hash(needs.code)), (alike, place, needs.name), (alike, code)]

@@ -156,15 +156,22 @@ class Runner:
         return call
 
     def _answer(self, status: int, detail: bytes = b"", result: bytes = b"", is_last: bool = False) -> None:
-        usage = self._cpu_of_call, self._max_rss
-        head = wire.HEADER.pack(self._pid, status, is_last, *usage, len(detail), len(result)) + detail
-        for part in (head + result,) if len(result) < 1 << 16 else (head, result):
-            rest = memoryview(part)
-            while rest:
-                rest = rest[os.write(self._channel, rest) :]
+        usage, has_open_files = (
+            (self._cpu_of_call, self._max_rss),
+            is_last and self._shared.files.need_closing(),
+        )
+        head = (
+            wire.HEADER.pack(self._pid, status, is_last, has_open_files, *usage, len(detail), len(result))
+            + detail
+        )
+        if (sent := os.writev(self._channel, (head, result))) < len(head) + len(result):  # A signal came.
+            for rest in memoryview(head)[sent:], memoryview(result)[max(0, sent - len(head)) :]:
+                while rest:
+                    rest = rest[os.write(self._channel, rest) :]
 
     def _exit(self, status: int) -> NoReturn:
         shared = self._shared
+        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # An exit fails if it cannot flush these.
         if (
             shared.inherited.has_finalizers
             or shared.files.need_closing()

@@ -10,7 +10,7 @@ NOT_IMPORTED = "not imported"  # The answer to IMPORT, unless that is READY.
 LONGEST_PACKET = 96 << 10
 
 LENGTH = struct.Struct("<I")  # Before each marshalled Order.
-HEADER = struct.Struct("<ii?dQIQ")  # An Answer; its detail and then its result follow.
+HEADER = struct.Struct("<ii??dQIQ")  # An Answer; its detail and then its result follow.
 # These statuses are no exit's.
 HELLO = -1  # A runner's first answer, which it gives when its process group exists.
 STALE = -1000  # It has not begun the call, as a module that it holds has been edited.
@@ -56,6 +56,7 @@ class Answer(NamedTuple):
     pid: int
     status: int
     is_last: bool
+    has_open_files: bool  # Only its exit will finish them.
     cpu_seconds: float
     max_rss: int
     detail_size: int  # The detail is the reason for a failure, unless the status says otherwise.

@@ -209,8 +209,9 @@ class Launcher:
                 to_os(folder),
                 program,
                 start.attempt == 1 and not options.once,  # So that no job is stopped twice for a wrong guess.
-                # A process that is never replaced imports only once anyway.
-                (hash(function.code), spec.name) if function.reuse else (),
+                function.code,
+                spec.name,
+                is_replaced=function.reuse > 0,
             )
 
         arguments = (start.values or function.values)[0].encode("latin-1")
