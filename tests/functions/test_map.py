@@ -248,3 +248,16 @@ def test_what_put_returns_stands_for_the_value_as_it_was_in_a_map_and_in_show(cl
 
 def test_a_chunk_has_the_name_of_its_function(client, shared):
     assert shared.show(client.map(functools.partial(pow, 2), range(4), chunksize=2).id)["name"] == "pow"
+
+
+def test_calls_that_were_cancelled_or_skipped_are_collected_in_their_places(client, shared):
+    held = client.options(hold=True).map(abs, range(2000)).id
+    shared.ask("release", f"{held}.3", f"{held}.900")
+    shared.ask("cancel", held, "--state", "held")
+    found = list(client.results(held, return_exceptions=True))
+    assert {at: it for at, it in enumerate(found) if not isinstance(it, CancelledError)} == {2: 2, 899: 899}
+    assert len(found) == 2000
+    skipped = client.options(after=client.command(["false"])).map(abs, range(3)).id
+    assert [it.id for it in client.results(skipped, return_exceptions=True)] == [
+        f"{skipped}.{member}" for member in (1, 2, 3)
+    ]

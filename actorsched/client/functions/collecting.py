@@ -1,6 +1,7 @@
 """Reads the results of calls that were submitted earlier, perhaps by a program that has ended."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 from actorsched.client.background.backend import Backend
@@ -8,7 +9,11 @@ from actorsched.client.job import Job
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.payloads import ReadResults, Result, Results
-from actorsched.nodes.protocol.messages.requests import LONGEST_POLL
+from actorsched.nodes.protocol.messages.requests import LONGEST_POLL, Selection
+from actorsched.nodes.protocol.specs import State
+
+LISTED_AT_ONCE = 200
+_WITHOUT_RESULT = State.CANCELLED, State.SKIPPED
 
 
 def results(backend: Backend, intervals: Iterable[ids.Interval], return_exceptions: bool) -> Iterator[Any]:
@@ -47,7 +52,26 @@ def _read(backend: Backend, position: int, last: int, awaited: list[ids.Interval
         yield from page.results
         if page.next is None and not page.results:
             return
-        position = page.results[-1].job + 1 if page.next is None else page.next  # A failure ends a page.
+        if page.next is not None:
+            position = page.next
+            continue
+        position = page.results[-1].job + 1  # A call that did not succeed ends a page.
+        if position <= last and page.results[-1].state in _WITHOUT_RESULT:
+            for result in _without_results(backend, position, last):
+                yield result
+                position = result.job + 1
+
+
+def _without_results(backend: Backend, first: int, last: int) -> Iterator[Result]:
+    """The next calls, as far as they were cancelled or skipped too. That saves a request for each."""
+    with backend.borrow() as remote:
+        infos = remote.first_jobs(Selection(((first, last),)), LISTED_AT_ONCE)
+    for info in takewhile(lambda it: it.state in _WITHOUT_RESULT, infos):
+        for job in info.jobs:
+            if job != first:  # One has been forgotten, which the next read reports.
+                return
+            yield Result(job, info.state, info.reason, info.status, 0, 0.0, b"")
+            first += 1
 
 
 def _value(backend: Backend, job: Job, result: Result, return_exceptions: bool) -> object:
