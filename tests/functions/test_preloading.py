@@ -328,6 +328,17 @@ def test_a_module_that_does_its_work_when_imported_and_exits_does_it_once(client
     assert Path("imports").read_text() == "xx"
 
 
+def test_an_import_that_fails_inside_a_package_does_not_cost_the_preloading(client):
+    def optional(_):
+        try:  # noqa: SIM105
+            import numpy.nothing.here  # noqa: F401
+        except ImportError:
+            pass
+        return look()
+
+    assert in_turn(client, optional) == [PRELOADED] * 3
+
+
 def test_several_packages_end_up_in_one_template_which_the_next_program_finds(shared):
     script = """
 import os, actorsched

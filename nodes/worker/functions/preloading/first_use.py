@@ -9,9 +9,12 @@ import builtins
 import os
 import posix
 import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from types import CodeType
 from typing import Any
+
+from actorsched.nodes.worker.functions.preloading.trace import covers
 
 MODULE, PACKAGE = "torch._dynamo", "torch"
 # tests/libraries/test_fork_safety.py checks that the import reads no other variable.
@@ -33,8 +36,16 @@ def has_changed_its_variables(before: Mapping[bytes, bytes]) -> bool:
     return any(map(READS.match, changed))
 
 
-def names_its_variables(code: CodeType) -> bool:
-    return any(type(it) is str and it.isascii() and READS.match(it.encode()) for it in code.co_consts)
+def may_add(
+    names: Collection[str], held: Collection[str], entry: CodeType | None, variables: Mapping[bytes, bytes]
+) -> bool:
+    """For a call that has imported these names, which left the variables so, and is about to run `entry`."""
+    if not covers(names, [PACKAGE]) or covers(names, [MODULE]):
+        return False
+    if MODULE in sys.modules and MODULE not in held:  # It came with another package, such as Lightning.
+        return False
+    words = [it.encode() for it in (entry.co_consts if entry else ()) if type(it) is str and it.isascii()]
+    return not any(map(READS.match, words)) and not has_changed_its_variables(variables)
 
 
 class Guard:

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     may_grow: bool = True  # Whether its process may ask for more than the trace.
     is_partial: bool = False  # Whether the call may well import more.
     restarts: int = 0
+    was_too_much: bool = False  # Whether an earlier try was in a template that held too much.
 
 
 class _Known(NamedTuple):
@@ -56,8 +57,11 @@ class Guesses:
         if plan.restarts >= MOST_RESTARTS:
             return Plan(plan.recipe, ())
         plan = plan._replace(restarts=plan.restarts + 1)
-        if not restart.was_misled:
-            return plan._replace(trace=found, is_partial=bool(restart.lacking))
+        if restart.lacking:
+            return plan._replace(trace=found, is_partial=True)
+        if not restart.was_misled:  # The second time, it may be going round in a circle.
+            may_grow = plan.may_grow and not plan.was_too_much
+            return plan._replace(trace=found, is_partial=False, may_grow=may_grow, was_too_much=True)
         shared = _shared(plan.trace, found)
         for key in plan.keys:
             # A guess that was only read from the modules' code says nothing about the function's other calls.
@@ -65,15 +69,16 @@ class Guesses:
                 self._keep(key, _Known(shared, time.monotonic() + VARIES_FOR))
         return plan._replace(trace=shared, may_grow=False, is_partial=False)
 
-    def after_refusal(self, plan: Plan, names: Iterable[str]) -> Plan:
+    def after_refusal(self, plan: Plan, names: Sequence[str]) -> Plan:
         """A template could not import one of these, so calls import their packages themselves."""
-        self._excluded.setdefault(plan.recipe, set()).update(map(_package_of, names))
+        is_first_use = plan.trace.has_first_use and [*names] == [first_use.MODULE]
+        self._excluded.setdefault(plan.recipe, set()).update(names if is_first_use else _packages(names))
         keys = plan.keys if plan.restarts < MOST_RESTARTS else ()
         return Plan(plan.recipe, keys, restarts=plan.restarts + 1)
 
     def _is_allowed(self, recipe: Hashable, trace: Trace) -> bool:
         excluded = self._excluded.get(recipe)
-        return not excluded or excluded.isdisjoint(map(_package_of, trace.names))
+        return not excluded or excluded.isdisjoint([*trace.names, *_packages(trace.names)])
 
     def _keep(self, key: Hashable, known: _Known) -> None:
         self._known[key] = known
@@ -81,8 +86,8 @@ class Guesses:
             self._known.popitem(last=False)
 
 
-def _package_of(name: str) -> str:
-    return name if name == first_use.MODULE else name.partition(".")[0]
+def _packages(names: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for name in names}
 
 
 def _shared(guessed: Trace, found: Trace) -> Trace:

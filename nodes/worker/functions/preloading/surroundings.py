@@ -27,29 +27,54 @@ def settings(usual: Mapping[bytes, bytes]) -> Settings:
     return tuple((name, posix.environ.get(name)) for name in sorted(changed)), stamps_of(files)
 
 
-def fixed_part(safe: Collection[str]) -> object:
-    """The part that a template cannot reproduce, so that nothing is preloaded past a change to it."""
-    in_c = set(takewhile(bool, map(_environ.__getitem__, count()))) if _environ else set()
-    return (
-        in_c - {b"%b=%b" % pair for pair in posix.environ.items()},  # What `os.putenv` has set.
-        list(takewhile(lambda finder: finder is not PathFinder, sys.meta_path)),
-        [it for it in warnings.filters if it[0] == "error"],
-        [name for name in safe if name in sys.modules],  # `import_module` is not traced.
-        sys.path_hooks.copy(), sys.getdlopenflags(), sys.stdout, sys.stderr,
-        os.stat(".").st_ino, os.sched_getaffinity(0),
-    )  # fmt: skip
+class Baseline:
+    """The part that a template cannot reproduce, as it was before code other than a safe package's ran."""
+
+    def __init__(self, safe: Collection[str]) -> None:
+        self._safe, self._path = safe, sys.path.copy()
+        self._state, self._random_state = self._look(), random_state()
+
+    def holds(self, will_load: bool) -> bool:
+        return not (
+            self._state != self._look()
+            or self.hides(self._safe)
+            or (will_load and None in sys.modules.values())  # That is how a module is kept from loading.
+        )
+
+    def hides(self, top_levels: Collection[str]) -> bool:
+        """Whether a folder that was put into `sys.path` holds a module by one of these names."""
+        # Folders that were appended can hide nothing.
+        end = sys.path.index(self._path[-1]) if self._path and self._path[-1] in sys.path else None
+        for folder in sys.path[:end]:
+            with contextlib.suppress(OSError, TypeError):
+                names = () if folder in self._path else os.listdir(folder or ".")
+                if any(name.partition(".")[0] in top_levels for name in names):
+                    return True
+        return False
+
+    def on_random_imported(self) -> None:
+        self._random_state = self._random_state or random_state()
+
+    def accept_import(self, random_state_before: object, template_draws: bool) -> bool:
+        """Takes in what a safe package has changed. False if it drew numbers after a possible seed."""
+        self._state, after = self._look(), random_state()
+        if random_state_before != self._random_state:
+            return after == random_state_before and not template_draws
+        self._random_state = after
+        return True
+
+    def _look(self) -> object:
+        in_c = set(takewhile(bool, map(_environ.__getitem__, count()))) if _environ else set()
+        return (
+            in_c - {b"%b=%b" % pair for pair in posix.environ.items()},  # What `os.putenv` has set.
+            list(takewhile(lambda finder: finder is not PathFinder, sys.meta_path)),
+            [it for it in warnings.filters if it[0] == "error"],
+            [name for name in self._safe if name in sys.modules],  # `import_module` is not traced.
+            sys.path_hooks.copy(), sys.getdlopenflags(), sys.stdout, sys.stderr,
+            os.stat(".").st_ino, os.sched_getaffinity(0),
+        )  # fmt: skip
 
 
 def random_state() -> object:
-    """Some imports draw numbers, which a module that has just set a seed would notice."""
     getstate = getattr(sys.modules.get("random"), "getstate", None)
     return getstate and getstate()
-
-
-def hides(folders: Collection[str], top_levels: Collection[str]) -> bool:
-    """Whether these folders of `sys.path` hold a module by one of these names."""
-    for folder in folders:
-        with contextlib.suppress(OSError, TypeError):
-            if any(name.partition(".")[0] in top_levels for name in os.listdir(folder or ".")):
-                return True
-    return False

@@ -39,10 +39,7 @@ class Tracer:
         self._names: dict[str, None] = {}
         self._settings, self._first_module = NO_SETTINGS, ""
         self._variables: dict[bytes, bytes] = {}  # As the last traced import left them.
-        # These are as they were when other code than a safe package's first ran, or after a traced import.
-        self._fixed_part: object = None
-        self._random_state: object = None
-        self._path: list[str] = []
+        self._baseline: surroundings.Baseline | None = None  # Until other code than a safe package's runs.
         self._failed: tuple[str, BaseException] | None = None
         self._may_add_first_use = self._has_first_use = False
         self._guard: first_use.Guard | None = None
@@ -66,22 +63,15 @@ class Tracer:
             for module, fromlist, level in bytecode.leading_imports(entry.__code__)[0]:
                 try:
                     builtins.__import__(module, entry.__globals__, None, fromlist, level)
-                except (
-                    BaseException
-                ) as error:  # The module must not run twice, so the function is given this.
+                except BaseException as error:
+                    # The module must not run twice, so the function's own import is given this.
                     self._failed = module, error
                     return
-        self._may_add_first_use = (
-            self._guess.may_run_again
-            and self._owner is not None
-            and first_use.MODULE not in self._guess.excluded
-            and covers(self._names, [first_use.PACKAGE])
-            # Unless the load has imported it already, as Lightning does.
-            and (first_use.MODULE in self._held.modules or first_use.MODULE not in sys.modules)
-            and not covers(self._names, [first_use.MODULE])
-            and not (entry and first_use.names_its_variables(entry.__code__))
-            and not first_use.has_changed_its_variables(self._variables)
-        )
+        if self._owner and self._guess.may_run_again and first_use.MODULE not in self._guess.excluded:
+            code = entry and entry.__code__
+            self._may_add_first_use = first_use.may_add(
+                self._names, self._held.modules, code, self._variables
+            )
         self._has_first_use = self._may_add_first_use and self._expected.has_first_use
 
     def after_call(self) -> None:
@@ -118,12 +108,11 @@ class Tracer:
             return self._traced(statement, arguments)
         if not self._first_module and top_level and bytecode.is_users_module(top_level):
             self._before_first_module(statement)
-        if self._fixed_part is None and (self._first_module or top_level not in sys.stdlib_module_names):
-            self._fixed_part, self._path = surroundings.fixed_part(self._safe), sys.path.copy()
-            self._random_state = surroundings.random_state()
+        if self._baseline is None and (self._first_module or top_level not in sys.stdlib_module_names):
+            self._baseline = surroundings.Baseline(self._safe)
         module = self._usual(*arguments)
-        if top_level == "random" and self._random_state is None:
-            self._random_state = surroundings.random_state()
+        if top_level == "random" and self._baseline is not None:
+            self._baseline.on_random_imported()
         return module
 
     def _untraced(self, arguments: tuple[Any, ...]) -> ModuleType:
@@ -146,45 +135,27 @@ class Tracer:
             self._restart(self._trace(new))
         if self._guess.may_grow and not self._has_run_other_code() and time.process_time() < _CHEAP:
             self._ask_for(self._trace(new))
-        before = surroundings.random_state() if self._fixed_part else None
-        module = self._untraced(arguments)
-        if self._fixed_part is not None:
-            after, was_touched = surroundings.random_state(), before != self._random_state
-            if was_touched and (self._held.draws or after != before) and self._first_module:
+        random_state = self._baseline and surroundings.random_state()
+        try:
+            return self._untraced(arguments)
+        finally:  # An import that fails has loaded its packages all the same.
+            if self._baseline is None or self._baseline.accept_import(random_state, self._held.draws):
+                self._names |= dict.fromkeys(new)
+                self._variables = dict(posix.environ)
+            else:
                 self._finish()
-                return module
-            self._fixed_part = surroundings.fixed_part(self._safe)
-            self._random_state = self._random_state if was_touched else after
-        self._names |= dict.fromkeys(new)
-        self._variables = dict(posix.environ)
-        return module
 
     def _is_as_in_a_template(self, will_load: bool) -> bool:
         if len(self._names) >= _MOST_NAMES or builtins.__import__ is not self._hook:
             return False
-        if self._names and posix.environ != self._variables:
+        if posix.environ != self._variables if self._names else len(repr(self._settings)) > _MOST_SETTINGS:
             return False
-        if not self._names and len(repr(self._settings)) > _MOST_SETTINGS:
-            return False
-        if self._fixed_part is None:
-            return True
-        return not (
-            self._fixed_part != surroundings.fixed_part(self._safe)
-            or surroundings.hides(self._added_to_path(), self._safe)
-            or (will_load and None in sys.modules.values())  # That is how a module is kept from loading.
-        )
-
-    def _added_to_path(self) -> list[str]:
-        """Folders that were appended can hide nothing."""
-        if not self._path or self._path[-1] not in sys.path:
-            return []
-        return [it for it in sys.path[: sys.path.index(self._path[-1])] if it not in self._path]
+        return self._baseline is None or self._baseline.holds(will_load)
 
     def _has_run_other_code(self) -> bool:
         """The user's, or a library's that has set a variable, which may be another next time."""
-        return bool(self._first_module) or any(
-            name != b"CUDA_VISIBLE_DEVICES" for name, _ in self._settings[0]
-        )
+        variables = {name for name, _ in self._settings[0]}
+        return bool(self._first_module or variables - {b"CUDA_VISIBLE_DEVICES"})
 
     def _before_first_module(self, statement: Import) -> None:
         """This is the last moment at which a restart runs none of the user's code twice."""
@@ -192,10 +163,9 @@ class Tracer:
         if trace.first_module != module or stamps_of(path for path, _ in trace.sources) != trace.sources:
             if not self._names:
                 self._settings = surroundings.settings(self._held.variables)
-            is_unchanged = not (
-                self._has_run_other_code() or (self._names and posix.environ != self._variables)
-            )
-            ahead = bytecode.imports_ahead(statement) if is_unchanged and self._guess.may_grow else []
+            may_look = self._guess.may_grow and not self._has_run_other_code()
+            is_unchanged = not self._names or posix.environ == self._variables
+            ahead = bytecode.imports_ahead(statement) if may_look and is_unchanged else []
             safe = [name for name in ahead if name.partition(".")[0] in self._safe]
             trace = self._trace(safe[:_MOST_NAMES])._replace(first_module=module)
         if not self._fits(trace):
@@ -228,7 +198,7 @@ class Tracer:
         self._owner = None
         self._unhook()
         self._loaded = trace = self._trace()
-        if surroundings.hides(self._added_to_path(), self._held.top_levels):
+        if self._baseline is not None and self._baseline.hides(self._held.top_levels):
             nothing = trace._replace(names=(), settings=NO_SETTINGS, has_first_use=False)
             self._worker.restart(wire.Restart(tuple(nothing), (), was_misled=True))
         if not self._fits(trace):
