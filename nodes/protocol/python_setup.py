@@ -29,15 +29,16 @@ class Program(NamedTuple):
     argv: list[str]
     recursion_limit: int
     start_method: str | None  # Of `multiprocessing`, unless it is the default.
+    libraries: dict[str, str]  # From `library_settings`.
 
     @classmethod
-    def current(cls) -> "Program":
+    def current(cls, libraries: dict[str, str]) -> "Program":
         method = None
         if get := getattr(processes := sys.modules.get("multiprocessing"), "get_start_method", None):
             method = get(allow_none=True)
             if method and method == processes.get_all_start_methods()[0]:  # type: ignore[union-attr]
                 method = None
-        return cls(sys.argv, sys.getrecursionlimit(), method)
+        return cls(sys.argv, sys.getrecursionlimit(), method, libraries)
 
     def adopt(self) -> None:
         sys.argv = self.argv

@@ -260,6 +260,19 @@ def test_a_seed_that_is_set_before_an_import_which_draws_gives_the_same_numbers(
     assert in_turn(client, Named("seeded", "draw")) == [0.15084917392450192] * 3
 
 
+def test_the_same_holds_for_numpys_generator_and_a_seed_costs_no_other_import_its_preloading(
+    client, installed
+):
+    installed("import numpy; numpy.random.rand()")
+    seed, draw = "import numpy; numpy.random.seed(7)\n", "draw = lambda _: numpy.random.rand()"
+    write("before.py", f"{seed}import networkx\n{draw}")
+    write("after.py", f"{COUNTED}import networkx\n{seed}import numpy.linalg\n{LOOK}")
+    assert in_turn(client, is_preloaded, 1) == [(True, "1")]
+    assert in_turn(client, Named("before", "draw")) == [numpy.random.RandomState(7).rand(2)[1]] * 3
+    assert in_turn(client, Named("after")) == [IMPORTED, PRELOADED, PRELOADED]
+    assert Path("imports").read_text() == "xxx"
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -212,6 +212,29 @@ def test_a_call_has_the_programs_flags_recursion_limit_and_start_method(shared):
     assert run.communicate() == ("1 5000 spawn once\n", "")
 
 
+SETS_LIBRARIES = """
+import sys, actorsched, numpy, pandas, sklearn
+def at_the_top():
+    import numpy, pandas, sklearn
+    return numpy.geterr()["divide"], pandas.get_option("display.precision"), sklearn.get_config()["display"]
+def later():
+    assert "pandas" not in sys.modules
+    return at_the_top()
+with actorsched.Client() as client:
+    print(*client.submit(at_the_top).result())
+    numpy.seterr(divide="raise")
+    pandas.set_option("display.precision", 2, "display.float_format", lambda number: "cannot be pickled")
+    sklearn.set_config(display="text")
+    for function in at_the_top, later:
+        print(*client.submit(function).result())
+"""
+
+
+def test_a_call_has_the_settings_that_the_program_has_given_its_libraries(shared):
+    run = shared.spawn(program=[sys.executable, "-c", SETS_LIBRARIES])
+    assert run.communicate() == ("warn 6 diagram\nraise 2 text\nraise 2 text\n", "")
+
+
 def test_an_async_function_is_run_to_its_end(client):
     async def double(number):
         await asyncio.sleep(0)

@@ -19,7 +19,7 @@ from actorsched.client.submitting import submission
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.client.submitting.members import refuse_shared_paths
 from actorsched.client.submitting.snapshots import Prepared, Snapshot
-from actorsched.nodes.protocol import calls
+from actorsched.nodes.protocol import calls, library_settings
 from actorsched.nodes.protocol.errors import BadInput, quoted
 from actorsched.nodes.protocol.python_setup import (
     IMPORTS_VARIABLE,
@@ -124,8 +124,8 @@ class Caller:
 
     def _packed_environment(self, folder: str) -> bytes:
         """With how this Python is set up. The same object for as long as all that stays the same."""
-        if (now := (packed_environment(), sys.path, folder, Program.current())) != self._environment_of:
-            variables, _, _, program = now
+        variables, program = packed_environment(), Program.current(library_settings.current())
+        if (variables, sys.path, folder, program) != self._environment_of:
             path = [os.path.abspath(it) for it in sys.path if isinstance(it, str)]
             # The worker's Python brings its own standard library, which goes where ours is.
             path = [STANDARD_LIBRARY if it in STANDARD_FOLDERS else it for it in path]

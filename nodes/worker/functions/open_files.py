@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import stat
+import sys
 import weakref
 from typing import Any
 
@@ -33,7 +34,7 @@ class OpenFiles:
         # A search takes milliseconds, so it is made only when a file may have been opened since the last.
         if not written <= self._known or not all(_descriptor_of(file()) >= 0 for file in self._files):
             self._search({descriptor for descriptor, _ in written})
-        self._known, problem = written, None
+        self._known, problem = written, _flush_hdf5()
         for reference in self._files:
             try:
                 reference().flush()  # type: ignore[union-attr]
@@ -78,6 +79,17 @@ class OpenFiles:
         found = {id(file): file for file in files if _descriptor_of(file) in descriptors}
         # A wrapper's flush may leave the bytes in the file that it wraps, so the plain ones go last.
         self._files = [weakref.ref(file) for file in sorted(found.values(), key=is_plain)]
+
+
+def _flush_hdf5() -> str | None:
+    """Its library keeps buffers of its own, and the file is unreadable until they are written."""
+    if (files := sys.modules.get("h5py.h5f")) is not None:
+        for file in files.get_obj_ids(types=files.OBJ_FILE):
+            try:
+                files.flush(file)
+            except Exception as error:
+                return f"its open file {os.fsdecode(file.name)!r} could not be written: {error}"
+    return None
 
 
 def is_plain(file: object) -> bool:

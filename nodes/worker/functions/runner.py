@@ -12,6 +12,7 @@ import sys
 from typing import NamedTuple, NoReturn
 
 from actorsched.nodes.protocol import batches, calls, limits
+from actorsched.nodes.protocol.library_settings import Adopted
 from actorsched.nodes.protocol.python_setup import Program
 from actorsched.nodes.worker.functions import exiting, outcome, wire
 from actorsched.nodes.worker.functions.edits import Edits
@@ -65,6 +66,7 @@ class Runner:
         self._cpu_limit = dict(limits.changes(os.environb.get(limits.VARIABLE, b""))).get(resource.RLIMIT_CPU)
         self._max_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         self._saved_streams: dict[int, int] = {}
+        self._libraries: Adopted | None = None
 
     def serve(self) -> NoReturn:
         self._answer(wire.HELLO)
@@ -130,7 +132,8 @@ class Runner:
             self._saved_streams[stream] = saved = _redirect(stream, path)
             self._shared.files.ours.add(saved)
         if order.program:
-            Program(*marshal.loads(order.program)).adopt()
+            (program := Program(*marshal.loads(order.program))).adopt()
+            self._libraries = Adopted(program.libraries) if program.libraries else None
 
     def _call(self, order: wire.Order, tracer: Tracer | None) -> outcome.CallOutcome:
         try:
@@ -141,6 +144,9 @@ class Runner:
             function, args, kwargs = self._load(order, tracer)
         except BaseException as error:
             return outcome.of_loading(without_hooks(error))
+        if (libraries := self._libraries) is not None:
+            self._libraries = None
+            libraries.apply()  # Again, as a program's own settings come after those of its modules.
         try:
             value = batches.awaited(function(*args, **kwargs))
         except BaseException as error:

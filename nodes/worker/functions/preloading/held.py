@@ -4,9 +4,10 @@ import contextlib
 import os
 import posix
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Settings, prefixes
+from actorsched.nodes.worker.functions.preloading.surroundings import drawn_from, generator_states
+from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Settings, covers, prefixes
 
 
 class Held:
@@ -15,7 +16,7 @@ class Held:
         self.settings = NO_SETTINGS
         self.variables = dict(posix.environ)  # Before any setting, and with what the packages have set.
         self.top_levels: set[str] = set()  # With the packages' own dependencies.
-        self.draws = False  # Whether an import took numbers from `random`.
+        self._draws: dict[str, set[str]] = {}  # The global generators that each of the modules drew from.
         self._asked: set[str] = set()
 
     def has(self, name: str) -> bool:
@@ -25,15 +26,17 @@ class Held:
         parent, _, attribute = name.rpartition(".")
         return attribute in getattr(sys.modules.get(parent), "__dict__", ())
 
+    def draws_after(self, names: Collection[str]) -> set[str]:
+        """The generators that a call would still draw from by its imports, once it has imported these."""
+        return {it for module, drawn in self._draws.items() for it in drawn if not covers(names, [module])}
+
     @contextlib.contextmanager
     def adding(self, settings: Settings) -> Iterator[None]:
         """In the template. The variables are set only meanwhile, since each call sets them itself."""
         self.settings, before = settings, set(sys.modules)
         usual = [(name, posix.environ.get(name)) for name, _ in settings[0]]
         _set(settings[0])
-        state = _random_state()
         yield
-        self.draws |= state != _random_state()
         _set(usual)
         self.variables = dict(posix.environ)
         self.top_levels |= {name for name in sys.modules.keys() - before if "." not in name}
@@ -44,10 +47,11 @@ class Held:
             if parent and parent not in sys.modules:  # There is no such module, as the call will find.
                 break
             if not self.has(prefix):
-                count = len(sys.modules)
+                count, before = len(sys.modules), generator_states()
                 __import__(parent, fromlist=[last]) if parent else __import__(last)
                 if len(sys.modules) > count:
                     self.modules.append(prefix)
+                    self._draws[prefix] = drawn_from(before)
         self._asked.add(name)
 
 
@@ -57,9 +61,3 @@ def _set(variables: Iterable[tuple[bytes, bytes | None]]) -> None:
             os.environb.pop(name, None)
         else:
             os.environb[name] = value
-
-
-def _random_state() -> object:
-    import random
-
-    return random.getstate()

@@ -15,6 +15,9 @@ from actorsched.nodes.worker.functions.edits import stamps_of
 from actorsched.nodes.worker.functions.preloading import packages
 from actorsched.nodes.worker.functions.preloading.trace import Settings
 
+States = dict[str, tuple[int, object]]  # Each generator's position in its table of numbers, and the table.
+_UNUSED = 623  # A Mersenne Twister's position until its first draw is at least this.
+
 # They differ from call to call, and mean nothing to a library.
 _OURS = frozenset({b"ACTORSCHED_JOB_ID", b"ACTORSCHED_ATTEMPT", batches.VARIABLE, b"PWD"})
 _environ = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
@@ -32,7 +35,7 @@ class Baseline:
 
     def __init__(self, safe: Collection[str]) -> None:
         self._safe, self._path = safe, sys.path.copy()
-        self._state, self._random_state = self._look(), random_state()
+        self._state, self._generators = self._look(), generator_states()
 
     def holds(self, will_load: bool) -> bool:
         return not (
@@ -53,15 +56,14 @@ class Baseline:
         return False
 
     def on_random_imported(self) -> None:
-        self._random_state = self._random_state or random_state()
+        self._generators = generator_states() | self._generators
 
-    def accept_import(self, random_state_before: object, template_draws: bool) -> bool:
+    def accept_import(self, before: States, template_draws: Collection[str]) -> bool:
         """Takes in what a safe package has changed. False if it drew numbers after a possible seed."""
-        self._state, after = self._look(), random_state()
-        if random_state_before != self._random_state:
-            return after == random_state_before and not template_draws
-        self._random_state = after
-        return True
+        self._state, after = self._look(), generator_states()
+        touched = {name for name, state in before.items() if self._generators.get(name) != state}
+        self._generators |= {name: state for name, state in after.items() if name not in touched}
+        return all(after.get(name) == before[name] and name not in template_draws for name in touched)
 
     def _look(self) -> object:
         in_c = set(takewhile(bool, map(_environ.__getitem__, count()))) if _environ else set()
@@ -75,6 +77,19 @@ class Baseline:
         )  # fmt: skip
 
 
-def random_state() -> object:
-    getstate = getattr(sys.modules.get("random"), "getstate", None)
-    return getstate and getstate()
+def generator_states() -> States:
+    """Of the global generators that some imports draw from: scikit-learn's and JAX's, for instance."""
+    states: States = {}
+    if getstate := getattr(sys.modules.get("random"), "getstate", None):
+        table = getstate()[1]
+        states["random"] = table[-1], table
+    if get_state := getattr(sys.modules.get("numpy.random"), "get_state", None):
+        state = get_state(legacy=False)["state"]
+        states["numpy.random"] = (state["pos"], bytes(state["key"])) if "pos" in state else (0, repr(state))
+    return states
+
+
+def drawn_from(before: States) -> set[str]:
+    """The generators that have been used since, also if they have only been made since."""
+    now = generator_states().items()
+    return {name for name, it in now if (it != before[name] if name in before else it[0] < _UNUSED)}

@@ -135,11 +135,12 @@ class Tracer:
             self._restart(self._trace(new))
         if self._guess.may_grow and not self._has_run_other_code() and time.process_time() < _CHEAP:
             self._ask_for(self._trace(new))
-        random_state = self._baseline and surroundings.random_state()
+        generators = surroundings.generator_states() if self._baseline else {}
         try:
             return self._untraced(arguments)
         finally:  # An import that fails has loaded its packages all the same.
-            if self._baseline is None or self._baseline.accept_import(random_state, self._held.draws):
+            baseline = self._baseline
+            if baseline is None or baseline.accept_import(generators, self._held.draws_after(self._names)):
                 self._names |= dict.fromkeys(new)
                 self._variables = dict(posix.environ)
             else:
