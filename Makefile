@@ -1,13 +1,19 @@
 PYTHON ?= python3
 VENV := .venv
+EXTRA := dev
 BIN := $(VENV)/bin
 # More than the cores, since a test spends much of its time waiting.
 WORKERS := 6
 
-.PHONY: test test-slurm test-lowest lint bench compiled
+.PHONY: test test-libraries test-slurm test-lowest lint bench compiled
 
 test: lint compiled
 	$(BIN)/pytest -n $(WORKERS)
+
+# With PyTorch, JAX and the other large libraries, which get a virtual environment of their own.
+test-libraries:
+	$(MAKE) compiled VENV=.venv-libraries EXTRA=libraries
+	.venv-libraries/bin/pytest -n 3 tests/libraries
 
 # Without root, `make test` skips the tests with a real Slurm or sshd. This runs them in a user namespace.
 test-slurm: compiled
@@ -33,5 +39,5 @@ compiled: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]' $(PINS)
+	$(BIN)/pip install --quiet --editable '.[$(EXTRA)]' $(PINS)
 	touch $@
