@@ -1,6 +1,6 @@
 """The packages that are safe to import before a fork, and what each needs for that.
 
-tests/libraries/test_fork_safety.py checks every one. To add a package, add a sample of its use there.
+tests/libraries/test_fork_safety.py checks every one. To add a package, add a sample to package_samples.py.
 """
 
 import contextlib
@@ -8,9 +8,10 @@ import os
 import sys
 
 SAFE = frozenset({
-    "PIL", "cv2", "h5py", "jax", "lightgbm", "lightning", "matplotlib", "networkx", "numba", "numpy",
-    "optuna", "pandas", "polars", "pyarrow", "scipy", "seaborn", "skimage", "sklearn", "statsmodels", "sympy",
-    "torch", "torchmetrics", "xarray", "xgboost",
+    "PIL", "cv2", "h5py", "jax", "lightgbm", "lightning", "matplotlib", "mpl_toolkits", "networkx", "numba",
+    "numpy", "optax", "optuna", "pandas", "plotly", "polars", "pyarrow", "pytorch_lightning", "scipy",
+    "seaborn", "skimage", "sklearn", "statsmodels", "sympy", "torch", "torchmetrics", "transformers",
+    "xarray", "xgboost",
 })  # fmt: skip
 
 # Each module, and its global generators. `random` seeds itself after a fork.
@@ -36,15 +37,20 @@ def reseed() -> None:
         for name in names if module in sys.modules else ():
             if (generator := getattr(sys.modules[module], name, None)) is not None:
                 generator.seed()
+    if (symbols := sys.modules.get("sympy.core.symbol")) is not None:
+        with contextlib.suppress(AttributeError):  # Or the dummy symbols of two calls would be equal.
+            symbols.Dummy._prng.seed()
+            symbols.Dummy._base_dummy_index = symbols.Dummy._prng.randint(10**6, 9 * 10**6)
 
 
 def settings_files() -> list[str]:
-    """The user's files that one of these packages reads when it is imported. Only Matplotlib has any."""
-    get = os.environ.get
-    home = get("MPLCONFIGDIR") or f"{get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/matplotlib"
-    paths = ["matplotlibrc", f"{home}/matplotlibrc"]
+    """The user's files that one of these packages reads when it is imported. Lightning imports fsspec."""
+    get, home = os.environ.get, os.path.expanduser("~")
+    matplotlib = get("MPLCONFIGDIR") or f"{get('XDG_CONFIG_HOME') or f'{home}/.config'}/matplotlib"
+    paths = [".numba_config.yaml", "matplotlibrc", f"{matplotlib}/matplotlibrc"]
     if named := get("MATPLOTLIBRC"):
         paths += named, f"{named}/matplotlibrc"
-    with contextlib.suppress(OSError):
-        paths += sorted(f"{home}/stylelib/{name}" for name in os.listdir(f"{home}/stylelib"))
+    for folder in f"{matplotlib}/stylelib", get("FSSPEC_CONFIG_DIR") or f"{home}/.config/fsspec":
+        with contextlib.suppress(OSError):
+            paths += sorted(f"{folder}/{name}" for name in os.listdir(folder))
     return paths
