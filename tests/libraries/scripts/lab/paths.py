@@ -1,0 +1,3 @@
+from pathlib import Path
+
+RESULTS = Path("results").resolve()
