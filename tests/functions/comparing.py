@@ -13,6 +13,8 @@ from pathlib import Path
 
 import actorsched
 
+TIME = 40  # Seconds, for a sample that hangs.
+
 
 def samples_in(path):
     parts = re.split(r"^# sample: (.*)\n", Path(path).read_text(), flags=re.MULTILINE)
@@ -33,7 +35,7 @@ def compare(client, path, source):
     script.__file__, script.client = str(path), client
     exec(compile(source, path, "exec"), vars(script))
     args = getattr(script, "ARGS", ())
-    got = client.submit(script.work, *args).result(60)
+    got = client.options(time=TIME).submit(script.work, *args).result()
     expected = script.work(*args)
     return None if got == expected else f"the call gave {got!r}, and not {expected!r}"
 

@@ -139,3 +139,45 @@ def test_a_job_of_another_cluster_is_not_taken_for_the_one_with_its_id(client, c
     for executor, argument in (client, foreign), (client.options(after=foreign), -1):
         with pytest.raises(BadInput, match="job 1 belongs to another cluster"):
             executor.submit(abs, argument)
+
+
+class Counted:
+    pickled = 0
+
+    def __init__(self, data):
+        self.data = data
+
+    def __getstate__(self):
+        Counted.pickled += 1
+        return vars(self)
+
+
+def test_a_stored_value_is_pickled_once_and_stands_for_itself_anywhere_in_a_call(client):
+    value, before = Counted(numpy.ones(100_000)), Counted.pickled
+    stored = client.put(value)
+    value.data += 1
+    jobs = [
+        client.submit(lambda it: it.data.sum(), stored),
+        client.submit(lambda more: more["in"][0].data.sum(), more={"in": [stored]}),
+        client.submit(lambda: stored.data.sum()),
+        client.submit(lambda it: it[0].data.sum(), client.put([stored])),
+    ]
+    mapped = client.map(lambda it: it.data.sum(), [stored] * 2)
+    assert [*(job.result() for job in jobs), *mapped] == [100_000] * 6
+    assert Counted.pickled == before + 1
+    with pytest.raises(BadInput, match="holds a Job"):
+        client.put(jobs)
+
+
+def test_a_stored_value_outlasts_its_jobs_and_the_distributor(cluster):
+    distributor = cluster.distributor()
+    cluster.worker(1)
+    with Client() as client:
+        stored = client.put(data := os.urandom(2_000_000))
+        assert client.submit(bytes, stored).result() == data
+        cluster.cli("forget", "--all")
+        assert client.submit(len, stored).result() == len(data)
+        cluster.cli("forget", "--all")
+        distributor.crash()
+        cluster.distributor()
+        assert client.submit(bytes, stored).result() == data

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from actorsched.nodes.protocol.pickles import identities, origins, rebuilding
+from actorsched.nodes.protocol.pickles import identities, libraries, origins, rebuilding
 from actorsched.nodes.protocol.pickles.scope import loading
 
 _NEEDED_AT_CREATION = "__module__", "__qualname__", "__slots__", "__orig_bases__"
 _NOT_SENT = frozenset({"__dict__", "__weakref__", "_abc_impl", "__slotnames__", *_NEEDED_AT_CREATION})
+NEEDED_BY_INSTANCES = "__hash__", "__eq__", "__setstate__"
 _SLOTS = types.MemberDescriptorType, types.GetSetDescriptorType
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -54,11 +55,11 @@ def attributes_of(cls: type) -> dict[str, Any]:
     return attributes
 
 
-def virtual_subclasses_of(cls: type) -> list[type]:
-    if not isinstance(cls, abc.ABCMeta):
-        return []
-    registry = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
-    return [it for reference in registry if (it := reference()) is not None]
+def registrations_of(cls: type) -> list[libraries.Registration]:
+    """What was noted about it outside its own attributes."""
+    registry = abc._get_dump(cls)[0] if isinstance(cls, abc.ABCMeta) else ()  # type: ignore[attr-defined]
+    subclasses = [it for reference in registry if (it := reference()) is not None]
+    return [*((abc.ABCMeta.register, it) for it in subclasses), *libraries.registrations_of(cls)]
 
 
 def _fingerprint(cls: type) -> bytes:
@@ -138,8 +139,15 @@ def _without_sent_hooks(meta: type, bases: tuple[type, ...]) -> Iterator[None]:
             type.__setattr__(cls, name, hook)
 
 
-def fill(cls: Any, state: tuple[str, rebuilding.Home, dict[str, Any], list[type], object]) -> None:
-    token, home, attributes, virtual_subclasses, _hinted_globals = state
+def fill_early(cls: type, methods: dict[str, Any]) -> None:
+    """The rest of a class may hold its own instances, even as keys, and these methods load them."""
+    for name, method in methods.items():
+        if name not in vars(cls) and id(cls) in _rebuilt:
+            type.__setattr__(cls, name, method)
+
+
+def fill(cls: Any, state: tuple[Any, ...]) -> None:
+    _early, token, home, attributes, registrations, _hinted_globals = state
     if not rebuilding.may_fill(cls, token, home):
         return
     # These metaclasses may forbid assignment. Others, such as that of ctypes, need to see it.
@@ -149,8 +157,8 @@ def fill(cls: Any, state: tuple[str, rebuilding.Home, dict[str, Any], list[type]
     for name, value in attributes.items():
         if value is not rebuilding.unsent:
             assign(cls, name, value)
-    for subclass in virtual_subclasses:
-        abc.ABCMeta.register(cls, subclass)
+    for register, *arguments in registrations:
+        register(cls, *arguments)
 
 
 def reduce_member(member: Any) -> tuple[Any, ...]:

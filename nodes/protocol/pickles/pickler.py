@@ -18,7 +18,15 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from actorsched.nodes.protocol.pickles import blame, classes, identities, origins, rebuilding, reducers
+from actorsched.nodes.protocol.pickles import (
+    blame,
+    classes,
+    identities,
+    libraries,
+    origins,
+    rebuilding,
+    reducers,
+)
 from actorsched.nodes.protocol.pickles.reducers import Reduced
 from actorsched.nodes.protocol.pickles.usage import IDENTIFIER, Usage, usage_of
 
@@ -122,15 +130,25 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reducer(value)
         if isinstance(kind, enum.EnumType) and not origins.is_imported_by_name(kind):
             return classes.reduce_member(value)
-        if reduced := reducers.of_descriptor(value):
+        if reduced := reducers.of_descriptor(value) or libraries.of_torchscript(value):
             return reduced
+        if hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__"):
+            return reducers.with_state_setter(self._reduce_plain(value))
         if not (reducers.may_have_name(kind) or kind in reducers.IN_DEFINITIONS):
             self.plain.add(kind)
         return self._reduce_plain(value)
 
     def _reduce_plain(self, value: Any) -> Any:
         reduced = value.__reduce_ex__(5)
-        return self._named_object(value, reduced) if isinstance(reduced, str) else reduced
+        if isinstance(reduced, str):
+            return self._named_object(value, reduced)
+        if self.path and isinstance(value, tuple) and isinstance(reduced, tuple):
+            # pydantic keeps the script's globals in a named tuple. As a plain dictionary, all would be sent.
+            main = vars(sys.modules["__main__"])
+            if any(it is main for it in reduced[1]):
+                ours = Call((vars, (self.module_of(main),)))
+                return reduced[0], tuple(ours if it is main else it for it in reduced[1]), *reduced[2:]
+        return reduced
 
     def note_code(self, namespace: Namespace, usage: Usage) -> None:
         """Told of each function that is sent by value."""
@@ -316,7 +334,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             hinted = self._with_globals(vars(module), _hinted(vars(cls).get("__annotations__"), vars(module)))
         home = self._home(cls, cls.__qualname__)
-        state = token, home, attributes, classes.virtual_subclasses_of(cls), hinted
+        methods = {it: attributes[it] for it in classes.NEEDED_BY_INSTANCES if it in attributes}
+        early = Call((classes.fill_early, (cls, methods))) if methods else None
+        state = early, token, home, attributes, classes.registrations_of(cls), hinted
         return classes.make, classes.skeleton_of(cls, token), state, None, None, classes.fill
 
 

@@ -133,6 +133,21 @@ IN_DEFINITIONS: dict[type, Callable[[Any], Reduced]] = {
 }
 
 
+def with_state_setter(reduced: Any) -> Any:
+    """An unpickler asks the empty object for `__setstate__`, which its `__getattr__` cannot answer yet."""
+    if isinstance(reduced, str) or not 3 <= len(reduced) <= 5 or reduced[2] is None:
+        return reduced
+    return *(*reduced, None, None)[:5], set_state
+
+
+def set_state(value: object, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if attributes:
+        object.__getattribute__(value, "__dict__").update(attributes)
+    for name, it in (slots or {}).items():
+        object.__setattr__(value, name, it)
+
+
 def of_descriptor(value: Any) -> Reduced | None:
     """For subclasses of `property`, `classmethod` and `staticmethod`."""
     if issubclass(kind := type(value), property):
