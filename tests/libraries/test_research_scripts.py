@@ -21,14 +21,11 @@ LAST_LINE = "    print(main())\n"
 THREADS = {name.decode(): count.decode() for name, count in thread_counts.defaults(1).items()}
 # A reused process imports its libraries itself, which for these takes long.
 SLOW_TO_IMPORT = {"lightning", "optax", "sklearn", "torch"}
-LOST_SETTING = "what a script's top level sets in a library does not reach the call"
 # These are run, and must fail.
 DIFFERENT = {
     "h5py_left_open": "a reused process does not flush HDF5's buffers",
     "jax_pytree": "the script's classes are not registered in the call",
-    "jax_settings_at_the_top": LOST_SETTING,
-    "seaborn_theme_at_the_top": LOST_SETTING,
-    "seeds_at_the_top": LOST_SETTING,
+    "seeds_at_the_top": "by design, since every call would then draw the same numbers",
     "statsmodels_formula": "a global that only a formula names is not sent",
     "torch_jit_decorator": "a ScriptFunction cannot be pickled",
 }

@@ -42,7 +42,6 @@ def test_so_is_numbas_file(client):
         assert client.submit(cache_size).result() == (number, True)
 
 
-@pytest.mark.xfail(reason="only the generator of `random` is watched", strict=True)
 def test_a_seed_that_is_set_before_jax_is_imported_gives_the_numbers_of_a_plain_program(client, monkeypatch):
     """The import draws one number from NumPy's global generator."""
 
