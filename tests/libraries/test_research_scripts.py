@@ -23,11 +23,8 @@ THREADS = {name.decode(): count.decode() for name, count in thread_counts.defaul
 SLOW_TO_IMPORT = {"lightning", "optax", "sklearn", "torch"}
 # These are run, and must fail.
 DIFFERENT = {
-    "h5py_left_open": "a reused process does not flush HDF5's buffers",
-    "jax_pytree": "the script's classes are not registered in the call",
     "seeds_at_the_top": "by design, since every call would then draw the same numbers",
     "statsmodels_formula": "a global that only a formula names is not sent",
-    "torch_jit_decorator": "a ScriptFunction cannot be pickled",
 }
 
 
@@ -49,7 +46,9 @@ def contents(path):
     if path.suffix == ".db":
         with contextlib.closing(sqlite3.connect(path)) as database:
             return re.sub(r"\d{4}-\d\d-\d\d [\d:.]+", "TIME", "\n".join(database.iterdump()))
-    return path.read_bytes()
+    data = path.read_bytes()
+    # One byte says that a process has the file open, as a reused one still has.
+    return data[:20] + data[21:] if path.suffix == ".h5" else data
 
 
 def outcome(reports, way):
