@@ -332,3 +332,26 @@ print(type(error) is Diverged, error.step, DB, client.submit(connect).result().c
 
 def test_what_a_call_leaves_in_a_class_or_its_globals_does_not_keep_an_instance_from_coming_back(shared):
     assert run(shared, CAUGHT) == ["True", "3", "None", "None"]
+
+
+TEST = """
+import actorsched, dataclasses, pickle
+@dataclasses.dataclass
+class Row:
+    n: int
+def work(row):
+    assert row.n == 1
+    return pickle.loads(pickle.dumps(Row(2)))
+def test_work():
+    with actorsched.Client() as client:
+        assert client.submit(work, Row(1)).result() == Row(2)
+"""
+
+
+def test_a_test_that_pytest_loaded_from_its_file_can_submit_its_functions(shared, tmp_path):
+    for folder in "project/checks", "elsewhere/checks":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "project/checks/test_work.py").write_text(TEST)
+    arguments = "-P", "-m", "pytest", "-q", "--import-mode=importlib"
+    variables = {"PYTHONPATH": str(tmp_path / "elsewhere"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "1 passed" in " ".join(python(shared, *arguments, cwd=tmp_path / "project", env=variables))

@@ -24,7 +24,6 @@ SLOW_TO_IMPORT = {"lightning", "optax", "sklearn", "torch"}
 # These are run, and must fail.
 DIFFERENT = {
     "seeds_at_the_top": "by design, since every call would then draw the same numbers",
-    "statsmodels_formula": "a global that only a formula names is not sent",
 }
 
 

@@ -19,7 +19,7 @@ from actorsched.client.submitting import submission
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.client.submitting.members import refuse_shared_paths
 from actorsched.client.submitting.snapshots import Prepared, Snapshot
-from actorsched.nodes.protocol import calls, library_settings
+from actorsched.nodes.protocol import calls, forks, library_settings
 from actorsched.nodes.protocol.errors import BadInput, quoted
 from actorsched.nodes.protocol.python_setup import (
     IMPORTS_VARIABLE,
@@ -65,13 +65,15 @@ class Caller:
         self, function: Callable[..., Any], items: Iterable[tuple[Any, ...]], most: int
     ) -> Iterator[Unsent]:
         """In order. An item that holds a Job is a job of its own, so that it alone waits for that."""
-        code, of_code = self._memo.pickled(function)
+        with forks.guard():
+            code, of_code = self._memo.pickled(function)
         make = partial(self._unsent, function, code, of_code)
         rows: list[Values] = []
         whole, size, due = Parcel(of_code), 0, time.monotonic() + ARRAY_SECONDS
         for args in items:
             parcel = Parcel(of_code)
-            values = _values(parcel.arguments(args, {}), parcel, of_code)
+            with forks.guard():  # Not around the input, which is the user's code and may wait.
+                values = _values(parcel.arguments(args, {}), parcel, of_code)
             if not (has_own_jobs := len(parcel.jobs) > len(of_code.jobs)):
                 rows.append(values)
                 size += len(values[0]) + whole.take_blobs(parcel)

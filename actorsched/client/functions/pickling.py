@@ -18,10 +18,10 @@ from actorsched.client.job import Job
 from actorsched.client.results import of_dependency
 from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.pickles import loggers, memmaps, pickler, rebuilding, reducers
+from actorsched.nodes.protocol.pickles import loggers, memmaps, origins, pickler, rebuilding, reducers
 from actorsched.nodes.protocol.pickles.blame import Unpicklable
 from actorsched.nodes.protocol.pickles.pickler import Call, Namespace
-from actorsched.nodes.protocol.pickles.usage import IDENTIFIER, NO_LOOKUP, Lookup, Usage
+from actorsched.nodes.protocol.pickles.usage import EVALUATORS, IDENTIFIER, NO_LOOKUP, Lookup, Usage
 from actorsched.nodes.protocol.sizes import show_excess
 
 INLINE = 4096  # The most that is repeated in each call.
@@ -170,6 +170,8 @@ class _Pickler(pickler.Pickler):
             self.draft.needs = self.draft.needs.with_logger(logging.root)
         elif spares.may_unpickle(value):
             self._look_in_main(Lookup.UNPICKLING)
+        if origins.module_name(value).partition(".")[0] in EVALUATORS:
+            self._look_in_main(Lookup.DICTIONARY)
 
     def note_main(self) -> None:
         self._look_in_main(Lookup.ATTRIBUTE)

@@ -243,7 +243,7 @@ _unpickling_modules: dict[str, bool] = {}
 
 def may_unpickle(value: Any) -> bool:
     """For a function, class or module that is sent by name. A library is judged by that name alone."""
-    name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+    name = origins.module_name(value)
     if origins.is_installed(module := sys.modules.get(name)) or name.partition(".")[0] == "actorsched":
         return usage.may_unpickle(value.__name__)
     if name not in _unpickling_modules:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -49,6 +49,11 @@ def is_imported_by_name(definition: Any) -> bool:
     return isinstance(module, str) and is_at_home(definition) and is_importable(module)
 
 
+def module_name(value: Any) -> str:
+    """A module's own, or that of the module which defines a function or class."""
+    return str(value.__name__ if isinstance(value, ModuleType) else value.__module__)
+
+
 def is_at_home(definition: Any) -> bool:
     """Whether `pickle` would find it by its name."""
     found: object = sys.modules.get(definition.__module__)
@@ -89,13 +94,21 @@ def _search(name: str, module: ModuleType) -> bool:
     if not isinstance(file, str):
         if parent or type(module) is not ModuleType:  # Its package makes it, or it stands in for a module.
             return True
-        return name in sys.builtin_module_names or _find(name, None) is not None
+        if (spec := _find(name, None)) is None:
+            return False
+        # A namespace package, or one that pytest has made up, may share its name with another.
+        folders = _real(_attribute(module, "__path__") or ())
+        return folders <= _real(spec.submodule_search_locations or ())
     if file.endswith(".so"):
         return True  # It could not be sent in any case.
     if is_installed(module):
         return True
     spec = _find(name, _attribute(sys.modules[parent], "__path__") or [] if parent else None)
     return bool(spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(file))
+
+
+def _real(folders: Iterable[str]) -> set[str]:
+    return {os.path.realpath(it) for it in folders if os.path.isdir(it)}
 
 
 def _find(name: str, path: Sequence[str] | None) -> Any:

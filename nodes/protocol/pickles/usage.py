@@ -19,6 +19,8 @@ _GLOBAL_OPERATIONS = frozenset(
 _UNPICKLING = re.compile(r"(?i)(^|_)loads?($|_)|pickle|shelve|restore|resume|^Memory$|^Trainer$")
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _MOST_CACHED = 8192
+# These evaluate text, such as a formula, among their caller's globals.
+EVALUATORS = frozenset({"formulaic", "numexpr", "patsy", "statsmodels"})
 
 
 class Lookup(enum.IntFlag):
@@ -79,6 +81,8 @@ def _scan(code: CodeType) -> Usage:
     constants += [item for it in constants if isinstance(it, tuple | frozenset) for item in it]
     texts = [it for it in constants if isinstance(it, str)]
     lookups = _lookups(used, names, texts)
+    if any(it.partition(".")[0] in EVALUATORS for it in imports):
+        lookups |= Lookup.DICTIONARY
     mentions: set[str] = set()
     if lookups & (Lookup.ATTRIBUTE | Lookup.DICTIONARY):
         mentions.update(word for text in texts for word in IDENTIFIER.findall(text))
