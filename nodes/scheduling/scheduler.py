@@ -20,6 +20,7 @@ from actorsched.nodes.protocol.messages.work import (
     Report,
     Returned,
 )
+from actorsched.nodes.scheduling import invariants
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import (
     AwaitChange,
@@ -113,6 +114,10 @@ class Scheduler:
             return []
         ready, journal.ready = journal.ready, []
         return ready
+
+    def check(self) -> None:
+        """Raises AssertionError if its parts disagree. It looks at everything, and changes nothing."""
+        invariants.check(self.table, self.fleet)
 
     @property
     def _disk_full(self) -> bool:
