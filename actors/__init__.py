@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from actorsched.actors.actor import Actor
+    from actorsched.actors.actor import Actor, Procedure
     from actorsched.actors.pid import Monitor, Pid
     from actorsched.actors.port import BasePort, Data, Port, ProgramEnded
     from actorsched.actors.signals import (
@@ -17,11 +17,22 @@ if TYPE_CHECKING:
         Down,
         Exit,
         Reason,
+        Returns,
         Shutdown,
         StartFailed,
+        StopRequested,
         UnknownName,
     )
-    from actorsched.actors.supervisor import Child, Restart, Strategy, Supervisor
+    from actorsched.actors.subprocesses import Completed, Subprocess, run_process
+    from actorsched.actors.supervisor import (
+        Child,
+        DynamicSupervisor,
+        Restart,
+        StartChild,
+        Strategy,
+        Supervisor,
+        TerminateChild,
+    )
     from actorsched.actors.system import System
     from actorsched.actors.timers import Timer
 
@@ -32,22 +43,31 @@ __all__ = [
     "Call",
     "CallFailed",
     "Child",
+    "Completed",
     "Data",
     "Down",
+    "DynamicSupervisor",
     "Exit",
     "Monitor",
     "Pid",
     "Port",
+    "Procedure",
     "ProgramEnded",
     "Reason",
     "Restart",
+    "Returns",
     "Shutdown",
+    "StartChild",
     "StartFailed",
+    "StopRequested",
     "Strategy",
+    "Subprocess",
     "Supervisor",
     "System",
+    "TerminateChild",
     "Timer",
     "UnknownName",
+    "run_process",
 ]
 
 if not TYPE_CHECKING:
@@ -55,7 +75,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         # On first use, so that a one-shot command can have `codec` without waiting for asyncio to load.
         if name in __all__:
-            for part in "signals", "pid", "timers", "actor", "system", "port", "supervisor":
+            for part in "signals", "pid", "timers", "actor", "system", "port", "supervisor", "subprocesses":
                 if hasattr(module := import_module(f"{__name__}.{part}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

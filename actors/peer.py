@@ -191,7 +191,7 @@ class Peer(Actor):
             self.send(self._owner, Received(self.pid, messages))
 
     def _reply(self, number: int, value: object) -> None:
-        self.pid.deliver(_Reply(number, value))
+        self.pid.send(_Reply(number, value))
 
 
 def _out_of_place(message: object) -> codec.Malformed:

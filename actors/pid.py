@@ -6,9 +6,9 @@ import asyncio
 import itertools
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
-from actorsched.actors.signals import Down, Exit, Reason
+from actorsched.actors.signals import PING, Call, Down, Exit, M_contra, Reason
 
 if TYPE_CHECKING:
     from actorsched.actors.system import System
@@ -32,15 +32,17 @@ class Monitor:
             self.target.monitors.pop(self, None)
 
 
-class Pid:
-    """Users read `alive`, `reason`, `name` and `backlog`, and await `exited()`. The rest is the runtime's.
+class Pid(Generic[M_contra]):
+    """The handle of an actor that takes messages of that type.
 
-    Dicts stand in for sets, so that signals go out in the same order in every run.
+    Users read `alive`, `reason`, `name`, `kind`, `parent`, `linked` and `backlog`, and call `send` and
+    `exited`. The rest is the runtime's. Dicts stand in for sets, so that signals go out in the same order in
+    every run.
     """
 
     __slots__ = (
-        "alive", "calling", "kind", "links", "mailbox", "monitors", "name", "parent", "reason", "release",
-        "serial", "system", "task", "timers", "traps", "waiters", "waker",
+        "alive", "calling", "exit_handlers", "kind", "links", "mailbox", "monitors", "name", "parent",
+        "reason", "release", "serial", "system", "task", "timers", "traps", "waiters", "waker",
     )  # fmt: skip
 
     def __init__(self, system: System, kind: str, release: Callable[[], None]) -> None:
@@ -58,6 +60,8 @@ class Pid:
         self.mailbox: deque[object] = deque()
         self.waker: asyncio.Future[None] | None = None
         self.links: dict[Pid, None] = {}
+        # Each takes the next exit signal from that pid, whether or not the actor traps exits.
+        self.exit_handlers: dict[Pid, Callable[[object], None]] = {}
         self.monitors: dict[Monitor, None] = {}  # Both those on this actor and those that it holds.
         self.timers: dict[Timer, None] = {}
         self.waiters: dict[asyncio.Future[Any], None] = {}  # Each gets this pid as its result, at death.
@@ -68,6 +72,10 @@ class Pid:
     @property
     def backlog(self) -> int:
         return len(self.mailbox)
+
+    @property
+    def linked(self) -> list[Pid]:
+        return list(self.links)
 
     async def exited(self) -> object:
         """Waits for the death and returns its reason."""
@@ -83,11 +91,18 @@ class Pid:
         finally:
             self.waiters.pop(future, None)
 
-    def deliver(self, message: object) -> None:
+    def send(self, message: M_contra) -> None:
+        """Puts a message in the mailbox, unless the actor is dead. It suits a callback of the loop."""
         if self.alive:
             self.mailbox.append(message)
             if self.waker is not None:
                 self.wake()
+
+    deliver = send
+
+    def call_soon(self: Pid, callback: Callable[[], None]) -> None:
+        """Has the actor's loop run `callback` once it has handled what is in the mailbox now."""
+        self.send(Call(PING, lambda _: callback()))
 
     def wake(self) -> None:
         waker, self.waker = self.waker, None
@@ -111,9 +126,11 @@ class Pid:
         self.links.pop(other, None)
         other.links.pop(self, None)
 
-    def signal(self, sender: Pid | None, reason: object) -> None:
-        if self.traps:
-            self.deliver(Exit(sender, reason))
+    def signal(self: Pid, sender: Pid | None, reason: object) -> None:
+        if sender in self.exit_handlers:
+            self.exit_handlers.pop(sender)(reason)
+        elif self.traps:
+            self.send(Exit(sender, reason))
         elif reason is not Reason.NORMAL or sender is self:
             self.die(reason)
 
@@ -134,6 +151,7 @@ class Pid:
 
     def _announce_death(self) -> None:
         self.mailbox.clear()
+        self.exit_handlers.clear()
         if self.task is not None:
             _cancel_until_done(self.task)
         release = self.release
@@ -150,7 +168,7 @@ class Pid:
             other.signal(self, self.reason)
         for monitor in list(self.monitors) if self.monitors else ():
             monitor.detach()
-            monitor.watcher.deliver(Down(monitor, self, self.reason))
+            monitor.watcher.send(Down(monitor, self, self.reason))
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(self)

@@ -9,7 +9,7 @@ import fcntl
 import os
 import signal
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -46,12 +46,23 @@ class ProgramEnded(Struct, frozen=True):
 class BasePort(Pid):
     """The pipes and process group of a program, however it was started. `Port` is the usual way."""
 
-    __slots__ = ("_lifeline", "_owner", "_pipes", "_reading", "_resting", "_small_reads", "os_pid", "running")
+    __slots__ = (
+        "_lifeline",
+        "_owner",
+        "_pipes",
+        "_reading",
+        "_resting",
+        "_small_reads",
+        "on_output",
+        "os_pid",
+        "running",
+    )
 
     def __init__(self, owner: Actor) -> None:
         super().__init__(owner.system, type(self).__name__, self._close)
         self.os_pid = 0
         self.running = False
+        self.on_output: Callable[[int, bytes], None] | None = None  # It takes the place of `Data`.
         self._owner = owner.pid
         self._pipes: dict[int, int] = {}
         self._reading, self._small_reads = False, 0
@@ -89,8 +100,16 @@ class BasePort(Pid):
         self.unlink(self._owner)
         self.die(Reason.NORMAL)
 
-    def deliver(self, message: object) -> None:
+    def let_go(self) -> None:
+        """Acts as the owner's end would. That closes a `Port`; a subclass may keep its process for reuse."""
+        if self._owner in self.links:
+            self.unlink(self._owner)
+            self.signal(self._owner, Reason.NORMAL)
+
+    def send(self, message: object) -> None:
         """A port takes no messages."""
+
+    deliver = send
 
     def signal(self, sender: Pid | None, reason: object) -> None:
         if sender is self._owner or reason is not Reason.NORMAL:
@@ -134,7 +153,10 @@ class BasePort(Pid):
             self.system.poller.remove(pipe)
 
     def _received(self, stream: int, data: bytes) -> None:
-        self._owner.deliver(Data(self, stream, data))
+        if self.on_output is None:
+            self._owner.send(Data(self, stream, data))
+        else:
+            self.on_output(stream, data)
 
     def _close_pipe(self, pipe: int) -> None:
         if self._reading:

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from msgspec import Struct
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
     from actorsched.actors.pid import Monitor, Pid
+
+    # The defaults keep a bare `Actor`, `Pid` or `Call` valid. Only the type checker needs them.
+    M_contra = TypeVar("M_contra", contravariant=True, default=Any)
+    Q_co = TypeVar("Q_co", covariant=True, default=Any)
+    R_co = TypeVar("R_co", covariant=True)
+else:
+    from typing import TypeVar
+
+    M_contra, Q_co, R_co = TypeVar("M_contra"), TypeVar("Q_co"), TypeVar("R_co")
+
+PING = object()  # The receive loop itself answers a call with this request, when its turn comes.
 
 
 class Reason(Enum):
@@ -51,11 +64,21 @@ class Down(Struct, frozen=True):
     reason: object
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, Generic[Q_co], frozen=True):
     """A request that wants an answer. The handler may keep it and call `reply` later."""
 
-    request: Any
+    request: Q_co
     reply: Callable[[Any], None]
+
+
+class Returns(Generic[R_co]):
+    """A base class for a request, which tells the type checker what `call` returns for it."""
+
+    __slots__ = ()
+
+
+class StopRequested(BaseException):
+    """Unwinds an actor that is stopped while it waits. It is no Exception, so that no step swallows it."""
 
 
 _GLOSSES = {

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from time import monotonic
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from actorsched.actors.actor import Actor
+from actorsched.actors.backoff import backoff
 from actorsched.actors.pid import Pid
-from actorsched.actors.signals import Exit, Reason, StartFailed, is_orderly
+from actorsched.actors.signals import AlreadyStarted, Call, Exit, Reason, Returns, StartFailed, is_orderly
 
 log = logging.getLogger("actorsched.actors")
 
 FIRST_DELAY, LONGEST_DELAY = 0.1, 30.0
+
+A = TypeVar("A")
 
 
 class Strategy(Enum):
@@ -59,7 +66,7 @@ class _Slot:
     child: Child
     pid: Pid | None = None
     started: float = 0.0
-    delay: float = 0.0
+    failures: int = 0  # This counts the early exits in a row of a child with `backoff`.
     retry: _Retry | None = None
 
 
@@ -84,44 +91,52 @@ class Supervisor(Actor):
         if intensity < 0 or period <= 0 or any((child.shutdown or 0) < 0 for child in children):
             raise ValueError("period must be positive; intensity and shutdown cannot be negative")
         self._strategy, self._intensity, self._period = Strategy(strategy), intensity, period
-        self._slots = [_Slot(child) for child in children]
+        self._slots = {child.name: _Slot(child) for child in children}
+        self._running: dict[Pid, _Slot] = {}
         self._restarts: deque[float] = deque()
 
     async def init(self) -> None:
-        for slot in list(self._slots):
+        for slot in list(self._slots.values()):
             try:
                 await self._start(slot)
             except StartFailed:
-                await self._stop(self._slots)
+                await self._stop(list(self._slots.values()))
                 raise
 
     async def handle(self, message: object) -> None:
         match message:
             case Exit(sender=Pid() as sender, reason=reason):
-                if slot := next((slot for slot in self._slots if slot.pid is sender), None):
+                if slot := self._running.pop(sender, None):
                     slot.pid = None
                     await self._child_exited(slot, reason)
             case _Retry(slot=waiting) if waiting.retry is message and self._may_restart(waiting):
                 await self._restart(waiting)
 
     async def terminate(self, reason: object) -> None:
-        await self._stop(self._slots)
+        await self._stop(list(self._slots.values()))
 
     async def _child_exited(self, slot: _Slot, reason: object) -> None:
         child = slot.child
         if child.restart is Restart.TEMPORARY:
-            self._slots.remove(slot)
-        elif (child.restart is Restart.PERMANENT or not is_orderly(reason)) and self._may_restart(
-            slot, reason
-        ):
+            self._forget(slot)
+        elif child.restart is Restart.TRANSIENT and is_orderly(reason):
+            self._on_finished(slot)
+        elif self._may_restart(slot, reason):
             log.warning("restarting %s, which exited with %r", child.name, reason)
             if child.backoff:
                 self._restart_later(slot)
             else:
                 await self._restart(slot)
 
+    def _on_finished(self, slot: _Slot) -> None:
+        """A transient child has exited in good order. It stays listed, for a sibling's restart to start."""
+
+    def _forget(self, slot: _Slot) -> None:
+        del self._slots[slot.child.name]
+        slot.retry = None
+
     def _may_restart(self, failed: _Slot, reason: object = None) -> bool:
-        """If not, the supervisor stops."""
+        """Counts the restart, and stops the supervisor if it is one too many."""
         if failed.child.backoff or not self._too_many_restarts():
             return True
         last = "" if reason is None else f", last with {reason!r}"
@@ -134,9 +149,9 @@ class Supervisor(Actor):
         await self._stop(group)
         for slot in group:
             if slot.child.restart is Restart.TEMPORARY:
-                self._slots.remove(slot)
+                self._forget(slot)
         for slot in group:
-            if slot in self._slots:
+            if slot.child.name in self._slots:
                 try:
                     await self._start(slot)
                 except StartFailed as failure:
@@ -147,15 +162,16 @@ class Supervisor(Actor):
 
     def _restart_later(self, slot: _Slot) -> None:
         if monotonic() - slot.started > LONGEST_DELAY:
-            slot.delay = 0.0
-        slot.delay = min(LONGEST_DELAY, max(FIRST_DELAY, 2 * slot.delay))
+            slot.failures = 0
+        slot.failures += 1
         slot.retry = _Retry(slot)
-        self.send_after(slot.delay, slot.retry)
+        self.send_after(backoff(slot.failures, FIRST_DELAY, LONGEST_DELAY), slot.retry)
 
     def _group(self, failed: _Slot) -> list[_Slot]:
         if self._strategy is Strategy.ONE_FOR_ONE or failed.child.backoff:
             return [failed]
-        return self._slots[self._slots.index(failed) if self._strategy is Strategy.REST_FOR_ONE else 0 :]
+        slots = list(self._slots.values())
+        return slots[slots.index(failed) if self._strategy is Strategy.REST_FOR_ONE else 0 :]
 
     def _too_many_restarts(self) -> bool:
         self._restarts.append(now := monotonic())
@@ -172,6 +188,7 @@ class Supervisor(Actor):
                 slot.pid = self.spawn_link(child.create(), child.name)
             else:
                 slot.pid = await self.start_link(child.create(), child.name)
+            self._running[slot.pid] = slot
         except Exception as error:
             if child.backoff:
                 log.error("%s failed to start", child.name, exc_info=error)
@@ -183,6 +200,79 @@ class Supervisor(Actor):
 
     async def _stop(self, slots: list[_Slot]) -> None:
         for slot in reversed(slots):
-            if (pid := slot.pid) is not None:
-                slot.pid = None  # From here on its exit is a stranger's, and restarts nothing.
-                await self.system.stop(pid, slot.child.shutdown, sender=self.pid)
+            await self._stop_child(slot)
+
+    async def _stop_child(self, slot: _Slot) -> None:
+        if (pid := slot.pid) is not None:
+            slot.pid = None
+            del self._running[pid]  # From here on its exit is a stranger's, and restarts nothing.
+            await self.system.stop(pid, slot.child.shutdown, sender=self.pid)
+
+
+class StartChild(Struct, Returns["Pid | AlreadyStarted | StartFailed | None"], frozen=True):
+    """As a call, its reply is the child's pid, or the error. It is None while a restart is put off."""
+
+    argument: object
+
+
+class TerminateChild(Struct, Returns[None], frozen=True):
+    """Stops a child, if there is one of that name, and forgets it."""
+
+    name: str
+
+
+class DynamicSupervisor(Supervisor, Generic[A]):
+    """Starts children on request, and restarts each alone: OTP's `simple_one_for_one`.
+
+    `child_for` makes a `Child` from the argument of a `StartChild`, so that messages carry only data.
+    """
+
+    def __init__(self, child_for: Callable[[A], Child], intensity: int = 1, period: float = 5.0) -> None:
+        super().__init__(Strategy.ONE_FOR_ONE, [], intensity, period)
+        self._child_for: Callable[..., Child] = child_for
+
+    async def handle(self, message: object) -> None:
+        match message:
+            case Call(StartChild(argument), reply):
+                reply(await self._add(self._child_for(argument)))
+            case Call(TerminateChild(name), reply):
+                await self._remove(name)
+                reply(None)
+            case StartChild(argument):
+                if isinstance(failure := await self._add(self._child_for(argument)), StartFailed):
+                    log.error("%s", failure)
+            case TerminateChild(name):
+                await self._remove(name)
+            case _:
+                await super().handle(message)
+
+    async def terminate(self, reason: object) -> None:
+        """No child needs another, so they all stop at once."""
+        await asyncio.gather(*map(self._stop_child, list(self._slots.values())))
+
+    async def _add(self, child: Child) -> Pid | AlreadyStarted | StartFailed | None:
+        if (known := self._slots.get(child.name)) is not None:
+            if known.pid is None:
+                return None
+            if known.pid.alive:
+                return AlreadyStarted(known.pid)
+            await self._remove(child.name)  # Its exit is behind this request in the mailbox.
+        self._slots[child.name] = slot = _Slot(child)
+        try:
+            await self._start(slot)
+        except StartFailed as failure:
+            self._forget(slot)
+            return failure
+        return slot.pid
+
+    async def _remove(self, name: str) -> None:
+        if (slot := self._slots.get(name)) is not None:
+            await self._stop_child(slot)
+            self._forget(slot)
+
+    def _on_finished(self, slot: _Slot) -> None:
+        self._forget(slot)
+
+    def _forget(self, slot: _Slot) -> None:
+        super()._forget(slot)
+        del self.system.starts[slot.child.name]  # Names come without end, so the counts would pile up.

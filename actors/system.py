@@ -5,21 +5,25 @@ from __future__ import annotations
 import asyncio
 from collections import Counter, deque
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from actorsched.actors.actor import CALL_TIMEOUT, PING, Actor, log
+from actorsched.actors.actor import CALL_TIMEOUT, Actor, log
 from actorsched.actors.pid import Pid
 from actorsched.actors.poller import Poller
 from actorsched.actors.signals import (
+    PING,
     AlreadyStarted,
     Call,
     CallFailed,
     Exit,
     Reason,
+    Returns,
     StartFailed,
     UnknownName,
 )
 from actorsched.actors.timers import Timers
+
+T = TypeVar("T")
 
 
 class System:
@@ -46,13 +50,17 @@ class System:
             return self.names.get(target)
         return target if target.alive else None
 
-    def spawn(self, actor: Actor, name: str | None = None, parent: Pid | None = None) -> Pid:
+    def spawn(self, actor: Actor[T], name: str | None = None, parent: Pid | None = None) -> Pid[T]:
         """Creates the actor, linked to `parent` if there is one, without waiting for its `init`."""
         return self._spawn(actor, name, parent, None)
 
     async def start(
-        self, actor: Actor, name: str | None = None, timeout: float | None = None, parent: Pid | None = None
-    ) -> Pid:
+        self,
+        actor: Actor[T],
+        name: str | None = None,
+        timeout: float | None = None,
+        parent: Pid | None = None,
+    ) -> Pid[T]:
         """Spawns the actor and waits for its `init`. Raises StartFailed, by which time the actor is gone."""
         started = self.loop.create_future()
         pid = self._spawn(actor, name, parent, started)
@@ -70,19 +78,23 @@ class System:
             parent.discard(lambda message: isinstance(message, Exit) and message.sender is pid)
         raise StartFailed(name or pid.kind, reason) from reason if isinstance(reason, BaseException) else None
 
-    def send(self, to: Pid | str, message: object) -> None:
+    def send(self, to: Pid[T] | str, message: T) -> None:
         """A message to a dead pid is dropped; one to an unknown name raises UnknownName."""
         if isinstance(to, str):
             if to not in self.names:
                 raise UnknownName(to)
             to = self.names[to]
-        to.deliver(message)
+        to.send(message)
 
-    def cast(self, to: Pid | str, message: object) -> None:
+    def cast(self, to: Pid[T] | str, message: T) -> None:
         """Like `send`, but never fails."""
         if (pid := self.whereis(to)) is not None:
-            pid.deliver(message)
+            pid.send(message)
 
+    @overload
+    async def call(self, to: Pid | str, request: Returns[T], timeout: float | None = ...) -> T: ...
+    @overload
+    async def call(self, to: Pid | str, request: object, timeout: float | None = ...) -> Any: ...
     async def call(self, to: Pid | str, request: object, timeout: float | None = CALL_TIMEOUT) -> Any:
         """Sends `Call(request)` and returns the reply. Raises CallFailed."""
         if (pid := self.whereis(to)) is None:
@@ -93,7 +105,7 @@ class System:
             if not future.done():
                 future.set_result((value,))
 
-        pid.deliver(Call(request, reply))
+        pid.send(Call(request, reply))
         try:
             async with asyncio.timeout(timeout):
                 answer = await pid.outlive(future)
