@@ -24,14 +24,17 @@ class Lifeline:
 
     @staticmethod
     def take() -> Lifeline:
-        return _spare.pop() if _spare else Lifeline()
+        try:
+            return _spare.pop()
+        except IndexError:  # A test beforehand could be outdated by another thread.
+            return Lifeline()
 
     def tie(self, group: int) -> None:
         for end in self._ends:
             fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
     def put_back(self) -> None:
-        """For when the group is empty."""
+        """Keeps it for another program. Call it only once its group is empty."""
         _spare.append(self)
 
     def cut(self) -> None:

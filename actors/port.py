@@ -10,6 +10,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 from msgspec import Struct
 
@@ -117,10 +118,7 @@ class BasePort(Pid):
 
     def _open_pipe(self, stream: int) -> int:
         """Returns the program's end."""
-        pipe, theirs = os.pipe()
-        self._pipes[pipe] = stream
-        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK)
-        return theirs
+        return _open_pipe(self._pipes, stream)
 
     def _read(self, pipe: int) -> bool:
         try:
@@ -165,7 +163,7 @@ class BasePort(Pid):
         os.close(pipe)
 
     def _look_at_remains(self) -> bool:
-        """For when the program has ended. Returns whether it left something."""
+        """Returns whether the program, which has ended, left something."""
         self.drain()
         if self._lifeline is not None and not (self.os_pid and _group_exists(self.os_pid)):
             self._lifeline.put_back()
@@ -192,6 +190,7 @@ class Port(BasePort):
     """
 
     __slots__ = ("_ended",)
+    _ended: asyncio.Event | None
 
     def __init__(
         self,
@@ -204,60 +203,29 @@ class Port(BasePort):
         session: bool = True,
         limits: Limits = (),
     ) -> None:
-        if not isinstance(argv, Strings):
-            argv = Strings(map(os.fsencode, argv))
-        if not isinstance(env, Strings):
-            env = Strings(b"%b=%b" % pair for pair in env.items())
-        super().__init__(owner)
-        self._ended: asyncio.Event | None = None
-        self._lifeline = Lifeline.take()
-        try:
-            self.os_pid = self._spawn(os.fsencode(program), argv, env, stdin, redirect or {}, session, limits)
-        except BaseException:
-            self._lifeline.put_back()
-            for pipe in self._pipes:
-                os.close(pipe)
-            raise
-        self.running = True
-        try:
-            self._lifeline.tie(self.os_pid)
-            exit_fd = _readable_at_exit(self.os_pid)
-        except BaseException:  # Nobody could wait for the program, so it must not run.
-            self._close()
-            os.waitpid(self.os_pid, 0)
-            raise
-        self.system.poller.add(exit_fd, self._reap)
-        self.system.poller.put_off(self)
-        self.link(owner.pid)
+        self._adopt(owner, start_program(program, argv, env, stdin, redirect, session, limits))
+
+    @classmethod
+    def adopt(cls, owner: Actor, started: StartedProgram) -> Self:
+        """Makes the port of a program that runs already. It cannot fail."""
+        port = cls.__new__(cls)
+        port._adopt(owner, started)
+        return port
 
     async def wait(self) -> None:
-        """Returns when the program has ended. For `terminate`, where no exit signal can be received."""
+        """Returns when the program has ended. It suits `terminate`, where no exit signal is received."""
         if self.running:
             self._ended = self._ended or asyncio.Event()
             await self._ended.wait()
 
-    def _spawn(
-        self,
-        program: bytes,
-        argv: Strings,
-        env: Strings,
-        stdin: str,
-        redirect: Mapping[int, int],
-        session: bool,
-        limits: Limits,
-    ) -> int:
-        copies, write_ends = [], []
-        try:
-            for stream in STDOUT, STDERR:
-                if (target := redirect.get(stream)) is None:
-                    write_ends.append(target := self._open_pipe(stream))
-                copies.append((target, stream))
-            if redirect:
-                copies += [(ours, theirs) for theirs, ours in redirect.items() if theirs > STDERR]
-            return spawning.spawn(program, argv, env, stdin, tuple(copies), session, limits)
-        finally:
-            for end in write_ends:
-                os.close(end)
+    def _adopt(self, owner: Actor, started: StartedProgram) -> None:
+        BasePort.__init__(self, owner)
+        self._ended = None
+        self.os_pid, self._pipes, self._lifeline = started.pid, started.pipes, started.lifeline
+        self.running = True
+        self.system.poller.add(started.exit_fd, self._reap)
+        self.system.poller.put_off(self)
+        self.link(owner.pid)
 
     def _reap(self, exit_fd: int) -> None:
         self.system.poller.remove(exit_fd)
@@ -276,6 +244,93 @@ class Port(BasePort):
             ended = ProgramEnded(code, cpu_seconds, max_rss, self._look_at_remains())
             if self._owner in self.links:
                 self._owner.signal(self, ended)
+
+
+class StartedProgram:
+    """A program that runs and has no port yet. It needs no loop, so any thread may start one.
+
+    `spawn` starts it as the leader of a process group, and returns its pid. `pipes` maps our end of each of
+    its pipes to the stream. They are closed if it fails to start.
+    """
+
+    __slots__ = ("exit_fd", "lifeline", "pid", "pipes")
+
+    def __init__(self, spawn: Callable[[], int], pipes: dict[int, int]) -> None:
+        self.pipes, lifeline = pipes, None
+        try:
+            self.lifeline = lifeline = Lifeline.take()
+            self.pid = spawn()
+        except BaseException:
+            if lifeline is not None:
+                lifeline.put_back()
+            for pipe in pipes:
+                os.close(pipe)
+            raise
+        try:
+            lifeline.tie(self.pid)
+            self.exit_fd = _readable_at_exit(self.pid)
+        except BaseException:  # Nobody could wait for the program, so it must not run.
+            self._kill()
+            self._reap()
+            raise
+
+    def discard(self) -> None:
+        """Kills a program that no port will adopt. A thread reaps it, since that can take for ever."""
+        self._kill()
+        os.close(self.exit_fd)
+        with contextlib.suppress(RuntimeError):  # With no thread to be had, it stays a zombie.
+            threading.Thread(target=self._reap, daemon=True).start()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.lifeline.cut()
+        for pipe in self.pipes:
+            os.close(pipe)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(self.pid, 0)
+
+
+def start_program(
+    program: bytes | str,
+    argv: Sequence[bytes | str] | Strings,
+    env: Mapping[bytes, bytes] | Strings,
+    stdin: str = os.devnull,
+    redirect: Mapping[int, int] | None = None,
+    session: bool = True,
+    limits: Limits = (),
+) -> StartedProgram:
+    """Does the part of `Port` that can block. The result goes to `Port.adopt`, or is discarded."""
+    words = argv if isinstance(argv, Strings) else Strings(map(os.fsencode, argv))
+    variables = env if isinstance(env, Strings) else Strings(b"%b=%b" % pair for pair in env.items())
+    targets = redirect or {}
+    pipes: dict[int, int] = {}
+
+    def spawn() -> int:
+        copies, write_ends = [], []
+        try:
+            for stream in STDOUT, STDERR:
+                if (target := targets.get(stream)) is None:
+                    write_ends.append(target := _open_pipe(pipes, stream))
+                copies.append((target, stream))
+            copies += [(ours, theirs) for theirs, ours in targets.items() if theirs > STDERR]
+            return spawning.spawn(
+                os.fsencode(program), words, variables, stdin, tuple(copies), session, limits
+            )
+        finally:
+            for end in write_ends:
+                os.close(end)
+
+    return StartedProgram(spawn, pipes)
+
+
+def _open_pipe(pipes: dict[int, int], stream: int) -> int:
+    pipe, theirs = os.pipe()
+    pipes[pipe] = stream
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK)
+    return theirs
 
 
 def _group_exists(group: int) -> bool:

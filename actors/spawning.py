@@ -15,8 +15,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-# It keeps the GIL, so no thread sees a child that is not yet accounted for.
-_libc = ctypes.PyDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the GIL, which is cheaper for calls that never block.
+_posix_spawn = ctypes.CDLL(None).posix_spawn  # This releases it, as an exec can hang on a file server.
 _PIDFD_OPEN = 434  # The same on every architecture.
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173}.get(os.uname().machine)
 _PRIVATE_SIGNALS = 32, 33  # libc refuses to reset them, and they come ignored from `make`, for one.
@@ -52,13 +52,13 @@ def spawn(
     """`copies` are pairs of a descriptor of ours and its number in the program. Raises OSError."""
     if b"\0" in program:
         raise ValueError("embedded null byte")
-    if limits and not all(_is_harmless(which, soft) for which, (soft, _) in limits):
+    if limits and not is_harmless(limits):
         return _fork(program, argv, env, stdin, copies, session, limits)
     pid, actions = ctypes.c_int(), _Actions.of(stdin, copies)
     # `posix_spawn` cannot set limits, so this process takes them on for the moment.
     own = [(which, resource.prlimit(0, which, values)) for which, values in limits] if limits else ()
     try:
-        error = _libc.posix_spawn(
+        error = _posix_spawn(
             ctypes.byref(pid), program, actions.c, _attributes(session), argv.array, env.array
         )
     finally:
@@ -69,8 +69,12 @@ def spawn(
     return pid.value
 
 
-def _is_harmless(which: int, soft: int) -> bool:
-    """Whether no thread of this process could run into that limit."""
+def is_harmless(limits: Limits) -> bool:
+    """Whether this process can take those limits on for a moment, with no thread running into one."""
+    return all(_is_harmless_limit(which, soft) for which, (soft, _) in limits)
+
+
+def _is_harmless_limit(which: int, soft: int) -> bool:
     if soft == resource.RLIM_INFINITY or 0 <= resource.getrlimit(which)[0] <= soft:
         return True
     if which == resource.RLIMIT_NOFILE:  # The kernel gives out the lowest free number.
@@ -87,7 +91,7 @@ def _fork(
     session: bool,
     limits: Limits,
 ) -> int:
-    """The same at several times the cost, with the limits set in the child alone."""
+    """Does what `spawn` does at several times the cost, but sets the limits in the child alone."""
 
     def prepare() -> None:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -104,7 +108,7 @@ def _fork(
     entries: Any = env.array[:-1]
     try:
         child = subprocess.Popen(
-            words, executable=program, env=dict(it.split(b"=", 1) for it in entries),
+            words, executable=program, env=dict(entry.split(b"=", 1) for entry in entries),
             close_fds=False, start_new_session=session, process_group=None if session else 0,
             preexec_fn=prepare,
         )  # fmt: skip
@@ -116,7 +120,7 @@ def _fork(
 
 
 def open_pidfd(pid: int) -> int:
-    """`os.pidfd_open`, which a Python that was built for old systems lacks, as conda's is."""
+    """Stands in for `os.pidfd_open`, which a Python that was built for old systems lacks, as conda's is."""
     descriptor: int = _libc.syscall(_PIDFD_OPEN, pid, 0)
     if descriptor < 0:
         _check(ctypes.get_errno())

@@ -19,6 +19,7 @@ from functools import partial
 import msgspec
 
 from actorsched.actors import Actor, Child, Exit, Port, ProgramEnded, Shutdown, Strategy, Supervisor, System
+from actorsched.actors.port import StartedProgram
 from actorsched.actors.spawning import open_pidfd
 from actorsched.nodes import daemon, programs
 from actorsched.nodes.distributor import atomic_files
@@ -42,19 +43,6 @@ class NodeRefused(ActorschedError):
         self.exit_code = exit_code
 
 
-class NodePort(Port):
-    """A port whose program is one of our own commands, and so can be forked."""
-
-    def __init__(self, owner: Actor, arguments: list[str], fork: bool) -> None:
-        self._start = partial(programs.start, arguments, subprocess.DEVNULL, sys.stderr.fileno(), fork)
-        super().__init__(owner, "", (), {})
-
-    def _spawn(self, *_: object) -> int:
-        process = self._start()
-        process.returncode = 0  # The port waits for it, so `Popen` must not.
-        return process.pid
-
-
 class KeptNode(Actor):
     trap_exits = True
 
@@ -66,7 +54,12 @@ class KeptNode(Actor):
         self.port: Port | None = None
 
     async def init(self) -> None:
-        self.port = NodePort(self, self._arguments, self._fork)
+        self.port = Port.adopt(self, StartedProgram(self._spawn, {}))
+
+    def _spawn(self) -> int:
+        process = programs.start(self._arguments, subprocess.DEVNULL, sys.stderr.fileno(), self._fork)
+        process.returncode = 0  # The port waits for it, so `Popen` must not.
+        return process.pid
 
     async def handle(self, message: Exit) -> None:
         if isinstance(message.reason, ProgramEnded) and not self._stays_down(message.reason.status):

@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from actorsched.actors import Data, Exit, Port, ProgramEnded, Reason, lifeline
-from actorsched.actors.port import STDERR, STDOUT
+from actorsched.actors.port import STDERR, STDOUT, start_program
 from tests.actors.support import PATIENCE, open_descriptors, raising, readable
 
 ENV = {b"PATH": os.defpath.encode()}
@@ -290,3 +291,23 @@ async def test_the_group_dies_when_the_owning_process_is_killed(owner, tether):
     os.kill(python.os_pid, signal.SIGKILL)
     assert await tether.all_dead()
     assert (await outcome(owner))[2].status == -signal.SIGKILL
+
+
+async def test_a_program_that_a_thread_started_is_adopted_with_its_output_and_end(owner):
+    with ThreadPoolExecutor() as pool:
+        started = pool.submit(start_program, "/bin/sh", ["sh", "-c", "echo hello; exit 3"], {}).result()
+
+    adopted = Port.adopt(owner, started)
+
+    assert await owner.next() == Data(adopted, STDOUT, b"hello\n")
+    assert (await owner.next()).reason.status == 3
+
+
+async def test_a_program_that_nobody_adopts_is_killed_and_reaped(system):
+    started = start_program("/bin/sh", ["sh", "-c", "sleep 600"], os.environb)
+
+    started.discard()
+
+    async with asyncio.timeout(PATIENCE):
+        while os.path.exists(f"/proc/{started.pid}"):
+            await asyncio.sleep(0.01)
