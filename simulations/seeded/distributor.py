@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from actorsched.nodes.distributor.ownership import TAKE_OVER_AFTER
 from actorsched.nodes.distributor.store import vetting
-from actorsched.nodes.distributor.store.store import Load
 from actorsched.nodes.protocol.messages.requests import Refused, Submit
 from actorsched.nodes.protocol.messages.work import BROKEN_AFTER, STILL_AFTER, Pulse
 from actorsched.nodes.protocol.will_formats import Message
@@ -93,9 +92,11 @@ class Distributor(Process):
 
     def _serve(self) -> None:
         folder, scenario = self._folder, self._world.scenario
-        if folder.epoch == self.epoch:
-            folder.address = self
-        saved = folder.state_file.ask(Load()) if folder.state_file else folder.store.load()
+        if folder.epoch != self.epoch:  # The store finds that out before it opens the file.
+            self._abandon()
+            return
+        folder.address = self
+        self._world.durability.on_load(saved := folder.state_file.load())
         saved.disk_full = folder.reserve_spent
         self._scheduler = Scheduler(
             saved, self.epoch, scenario.lease, shortest if scenario.shortest else None
@@ -146,8 +147,11 @@ class Distributor(Process):
         if self._folder.epoch == self.epoch:
             self._feed(self._tenure.pulsed(began, written, self.host.wall_clock() - self.host.clock()))
         else:
-            self.note("finds that it has been replaced")
-            self.kill(back_after=self._period)
+            self._abandon()
+
+    def _abandon(self) -> None:
+        self.note("finds that it has been replaced")
+        self.kill(back_after=self._period)
 
     # The store
 
@@ -167,8 +171,7 @@ class Distributor(Process):
 
     def _vet(self, submit: Submit) -> None:
         if (folder := self._folder).address is self:
-            answer = folder.state_file.ask(submit) if folder.state_file else folder.store.vet(submit)
-            self._feed(events.Continue(answer))
+            self._feed(events.Continue(folder.state_file.ask(submit)))
 
     def _revive(self, revive: events.Revive) -> None:
         folder = self._folder

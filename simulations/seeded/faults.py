@@ -13,6 +13,7 @@ from simulations.seeded.distributor import Distributor
 from simulations.seeded.loop import Host, Process
 from simulations.seeded.machine import Machine, Warden
 from simulations.seeded.programs import Sickness
+from simulations.seeded.state_file import OnDisk
 
 if TYPE_CHECKING:
     from simulations.seeded.world import World
@@ -102,9 +103,9 @@ def slow_disk(world: World, distributor: Distributor) -> None:
 
 
 def damage_state_file(world: World) -> None:
-    """Mostly in a value that is yet to be read. It is not in the mix: few seeds have a state file."""
+    """Mostly in a value that is yet to be read. It is not in the mix: few seeds have a real file."""
     distributor, store, random = _distributor(world), world.folder.store, world.loop.random
-    assert world.folder.state_file is not None
+    assert isinstance(world.folder.state_file, OnDisk)
     distributor.note("is stopped")
     distributor.kill(back_after=_a_while(world))
     streams = {place: next(iter(chunks.values())) for place, chunks in store.output.items() if chunks}

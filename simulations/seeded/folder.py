@@ -9,12 +9,9 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Event
-from actorsched.nodes.protocol.messages.requests import AttemptInfo, Submit
+from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, STDOUT, Attempt, Identity, Pulse
-from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.scheduling.events import SubmittedBefore, Vetted
-from actorsched.nodes.scheduling.jobs.dependencies import why_skipped
-from actorsched.nodes.scheduling.records import BUNDLE_STEP, Changes, JobRow, NodeRow, Saved, SubmissionRow
+from actorsched.nodes.scheduling.records import BUNDLE_STEP, Changes, JobRow, NodeRow, SubmissionRow
 
 if TYPE_CHECKING:
     from simulations.seeded.distributor import Distributor
@@ -39,8 +36,8 @@ def unbundled(changes: Changes) -> Changes:
     return replace(changes, submissions=submissions, jobs=jobs)
 
 
-class Store:
-    """The tables of the state file, with the same rules for replacing rows."""
+class CommitRecord:
+    """The judge's own record of all that was committed. No distributor reads it, and it forgets nothing."""
 
     def __init__(self) -> None:
         self.environments: dict[bytes, bytes] = {}
@@ -95,39 +92,12 @@ class Store:
             kept = [replace(old, first=first, last=last) for first, last in rest if first <= last]
             self.save(Changes(0, jobs=[row, *kept]))
 
-    def load(self, disk_full: bool = False) -> Saved:
-        jobs = [row for _, row in sorted(self.unfinished.items())]
-        submissions = [self.submissions[it] for it in dict.fromkeys(row.first >> ids.BITS for row in jobs)]
-        running = [self.attempts.get((it.first, it.attempt)) for it in jobs if it.state is State.RUNNING]
-        return Saved(
-            next_number=max(self.submissions, default=0) + 1,
-            environments={row.environment: self.environments[row.environment] for row in submissions},
-            submissions=submissions,
-            jobs=jobs,
-            started={attempt.job: attempt.started for attempt in running if attempt},
-            workers=list(self.workers.values()),
-            nodes=[it for it in self.nodes.values() if it],
-            last_event=len(self.events),
-            disk_full=disk_full,
-        )
-
     def unfinished_in(self, interval: ids.Interval) -> list[JobRow]:
         return [row for row in self.unfinished.values() if ids.clip(row.ids, interval)]
 
     def rows_in(self, interval: ids.Interval) -> list[JobRow]:
         numbers = range(interval[0] >> ids.BITS, min(interval[1] >> ids.BITS, len(self.submissions)) + 1)
         return [row for it in numbers for row in self._spans[it].values() if ids.clip(row.ids, interval)]
-
-    def vet(self, submit: Submit) -> SubmittedBefore | Vetted:
-        if submit.resent and submit.key in self.keys:
-            return SubmittedBefore(self.keys[submit.key])
-        unsuccessful = {
-            interval: why_skipped(ids.clip(row.ids, interval).start, row.state, row.reason)
-            for interval in dict.fromkeys(it for submission in submit.submissions for it in submission.after)
-            for row in self.rows_in(interval)
-            if row.finished is not None and row.state is not State.SUCCEEDED
-        }
-        return Vetted(submit, unsuccessful)
 
     def output_of(self, attempt: Attempt, stream: int = STDOUT) -> bytes:
         """Chunks overlap if they were sent again in other sizes. What is missing reads as zeros."""
@@ -138,10 +108,9 @@ class Store:
 
 
 class Folder:
-    def __init__(self) -> None:
-        self.store = Store()
-        # If there is one, the distributor works from it. `store` is then the judge's, and forgets nothing.
-        self.state_file: StateFile | None = None
+    def __init__(self, state_file: StateFile) -> None:
+        self.state_file = state_file
+        self.store = CommitRecord()
         self.wills: Wills = {}
         self.pulse: Pulse | None = None
         self.pulsed_at = 0.0

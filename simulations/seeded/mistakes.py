@@ -16,6 +16,7 @@ class Sweeps(Scenario):
         super().__init__(random, workers or random.choice([2, 2, 2, 3, 4, 6]))
         self.lease, self.period, self.spool_room = 8.0, 1.0, 1000
         self.sickly, self.retire_after, self.changes = False, None, 0
+        self.forgets = self.retries = 0
         self.has_twins, self.gpus = False, [0] * len(self.slots)
         if random.random() < 0.25:  # Then one GPU is compared with the others of its machine, too.
             self.gpus = list(self.slots)

@@ -84,6 +84,7 @@ class Scenario:
         self.black_hole: int | None = None
         plans = [self._plan(f"plan{index}") for index in range(random.randint(2, 8) * self.scale)]
         self.plans = {plan.name: plan for plan in plans}
+        self.forgets, self.retries = (random.choice([0, 0, 3, 10]) * self.scale for _ in range(2))
 
     def _plan(self, name: str) -> Plan:
         random = self._random
@@ -142,7 +143,7 @@ class Scenario:
 
 
 class Damage(Scenario):
-    """With the production store, in whose file bytes change, and users who read, forget and retry."""
+    """The state file is a real one in which bytes change, and users read what is in it."""
 
     def __init__(self, random: Random, workers: int | None) -> None:
         super().__init__(random, workers)

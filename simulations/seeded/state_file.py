@@ -1,4 +1,4 @@
-"""The production store on a real SQLite file, in which bytes change."""
+"""The production store, on SQLite in memory or on a real file in which bytes change."""
 
 from __future__ import annotations
 
@@ -8,23 +8,50 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from actorsched.nodes.distributor.store.database import STATE_FILE
+from actorsched.nodes.distributor.store import database
+from actorsched.nodes.distributor.store.saved_state import SavedState
 from actorsched.nodes.distributor.store.store import Load, Store
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.requests import Refused
+from actorsched.nodes.scheduling.records import Changes, Saved
 
 if TYPE_CHECKING:
     from simulations.seeded.world import World
 
 
-class StateFile:
+class InMemory:
+    is_damaged = False
+
+    def __init__(self, world: World) -> None:
+        connection = database.in_memory()
+        world.cleanups.callback(connection.close)
+        self._state = SavedState(connection, world.wall_clock)
+
+    def load(self) -> Saved:
+        return self._state.load()
+
+    def save(self, changes: Changes) -> None:
+        self._state.save(changes)
+
+    def ask(self, request: object) -> Any:
+        return self._state.answer(request)
+
+
+class OnDisk:
     def __init__(self, world: World) -> None:
         self._world, self._loop = world, world.loop
-        self._path = Path(world.scratch(), "state", STATE_FILE)
+        self._path = Path(world.scratch(), "state", database.STATE_FILE)
         os.mkdir(self._path.parent)
         self.is_damaged = False
         self._open()
         world.cleanups.callback(lambda: self._store.close())
+
+    def load(self) -> Saved:
+        saved: Saved = self.ask(Load())
+        return saved
+
+    def save(self, changes: Changes) -> None:
+        self.ask(changes)
 
     def ask(self, request: object) -> Any:
         answer = self._store.handle(request)
@@ -55,10 +82,13 @@ class StateFile:
             self._open()
 
     def _open(self) -> None:
-        self._store = Store(str(self._path.parent), lambda: None, lambda: 1.8e9 + self._loop.now, False)
+        self._store = Store(str(self._path.parent), lambda: None, self._world.wall_clock, durable=False)
         self._store.open()
-        self._store.handle(Load())
+        self.load()
 
     def _plain(self, text: str) -> str:
         """Without the folder, which differs in each run."""
         return text.replace(f"{self._path.parent}/", "")
+
+
+StateFile = InMemory | OnDisk

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -27,8 +28,8 @@ from actorsched.nodes.protocol.messages.requests import (
     Wait,
 )
 from actorsched.nodes.protocol.messages.work import STDOUT, Output
-from actorsched.nodes.protocol.specs import Submission
-from actorsched.nodes.scheduling.events import Revive
+from actorsched.nodes.protocol.specs import State, Submission
+from actorsched.nodes.scheduling.events import Revive, Revived
 from simulations.seeded.loop import Host, Process
 from simulations.seeded.network import CLOSED, End
 from simulations.seeded.scenario import GIB, Plan
@@ -43,12 +44,12 @@ class Users(Process):
         self._world = world
         self.asking = self.waiting = 0  # Requests without an answer; and those that wait for jobs.
         self._submitted: list[tuple[int, Plan]] = []
-        self._forgotten: list[ids.Interval] = []  # As far as their jobs had finished.
+        self.tally: Counter[str] = Counter()
 
     def submit(self, plan: Plan) -> None:
         def on_answer(answer: object) -> None:
             if isinstance(answer, Refused) and any(
-                map(self._may_be_forgotten, submission.after + submission.after_any)
+                map(self._world.durability.may_be_forgotten, submission.after + submission.after_any)
             ):
                 del self._world.judge.asked[plan.name]
                 return
@@ -97,21 +98,32 @@ class Users(Process):
         self._ask(change, lambda _: self._world.judge.on_changed(change))
 
     def retry(self) -> None:
+        def on_answer(answer: object) -> None:
+            if isinstance(answer, Revived):
+                self.tally["jobs retried"] += answer.retried.jobs + answer.retried.dependents
+
         if self._submitted:
             self.note(f"asks to retry {ids.show_interval(interval := self._some_jobs())}")
-            self._ask(Revive(Retry(b"%d" % self.loop.steps, Selection((interval,))), -1), lambda _: None)
+            self._ask(Revive(Retry(b"%d" % self.loop.steps, Selection((interval,))), -1), on_answer)
+            if self._world.scenario.forgets and self.loop.chance(0.3):  # The two then race.
+                self.later(self.loop.between(1e-4, 2e-2), self._forget, Forget(Selection((interval,))))
 
     def forget(self) -> None:
-        if self._submitted and self._world.folder.state_file:
-            self.note(f"forgets {ids.show_interval(interval := self._some_jobs())}")
-            self._forgotten.append(interval)
-            self._go_on_forgetting(Forget(Selection((interval,))))
+        if self._submitted:
+            states = self.loop.random.choice([(), (), (State.FAILED,), (State.SUCCEEDED,)])
+            self._forget(Forget(Selection((self._some_jobs(),), states)))
 
-    def _go_on_forgetting(self, request: Forget) -> None:
-        assert self._world.folder.state_file is not None
-        answer = self._world.folder.state_file.ask(request)
-        if not isinstance(answer, Refused) and answer.after is not None:
-            self.later(1e-3, self._go_on_forgetting, replace(request, after=answer.after))
+    def _forget(self, request: Forget) -> None:
+        """The store answers this alone, a step at a time. The user gives up if no distributor is there."""
+        folder, selection = self._world.folder, request.selection
+        if folder.address is None or not folder.address.alive or folder.address.stalled:
+            return
+        self.note(f"forgets {ids.show_interval(selection.intervals[0])} {' '.join(selection.states)}")
+        self._world.durability.on_forget(selection)
+        if not isinstance(answer := folder.state_file.ask(request), Refused):
+            self.tally["jobs forgotten"] += answer.jobs
+            if answer.after is not None:
+                self.later(self.loop.between(1e-3, 0.1), self._forget, replace(request, after=answer.after))
 
     def read_some(self) -> None:
         jobs = list(self._world.judge.programs)
@@ -121,9 +133,8 @@ class Users(Process):
     def read(self, job: int) -> None:
         """As `show` and `logs` do."""
         state_file, judge = self._world.folder.state_file, self._world.judge
-        assert state_file is not None
         if isinstance(detail := state_file.ask(ShowJob((job, job))), Refused):
-            if not self._may_be_forgotten((job, job)):
+            if not self._world.durability.may_be_forgotten((job, job)):
                 judge.values.on_error(job, detail.message)
             return
         judge.values.on_command(job, detail.spec, detail.values)
@@ -138,9 +149,6 @@ class Users(Process):
                 cursor, chunks = page.cursor, chunks + page.chunks
             else:
                 judge.values.on_output(program, chunks)
-
-    def _may_be_forgotten(self, interval: ids.Interval) -> bool:
-        return any(first <= interval[1] and interval[0] <= last for first, last in self._forgotten)
 
     def _some_jobs(self) -> ids.Interval:
         random = self.loop.random

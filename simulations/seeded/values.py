@@ -56,7 +56,7 @@ class ValueChecks:
 
     def on_error(self, job: int | None, message: str) -> None:
         state_file = self._world.folder.state_file
-        if not (state_file and state_file.is_damaged and _NAMES_DAMAGE.search(message)):
+        if not (state_file.is_damaged and _NAMES_DAMAGE.search(message)):
             raise Broken("an error names the damage", f"gets: {message}", job)
         self.tally["starts refused for damage" if job is None else "reads refused for damage"] += 1
 

@@ -14,6 +14,7 @@ from actorsched.nodes.scheduling.events import Revive, Revived
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.workers.membership import WAIT_FOR_LOST
 from simulations.seeded.distributor import Distributor
+from simulations.seeded.durability import DurabilityChecks
 from simulations.seeded.faults import FAULTS, Fault, damage_state_file, fall_sick
 from simulations.seeded.folder import Folder, unbundled
 from simulations.seeded.judge import Judge
@@ -21,7 +22,7 @@ from simulations.seeded.loop import Broken, Host, Loop, Note
 from simulations.seeded.machine import Machine
 from simulations.seeded.programs import Sickness
 from simulations.seeded.scenario import STORM, Damage, Scenario
-from simulations.seeded.state_file import StateFile
+from simulations.seeded.state_file import InMemory, OnDisk
 from simulations.seeded.users import Users
 
 PATIENCE = 80  # Pulse periods without progress: the last faults wear off, and leases run out.
@@ -53,15 +54,16 @@ class World:
         self.scenario = scenario = kind(random, workers)
         self.period = scenario.period
         self.loop = loop = Loop(random)
-        self.folder = Folder()
+        self.cleanups = ExitStack()
+        self._scratch: str | None = None
+        self.folder = Folder(OnDisk(self) if isinstance(scenario, Damage) else InMemory(self))
         self.judge = Judge(self)
+        self.durability = DurabilityChecks(self.folder)
         self.calm = False
         self.vanished = False  # A machine is gone for good, and the distributor may wait long for it.
         self._progress_at = 0.0
         self._released = False
         self._faults = 0
-        self.cleanups = ExitStack()
-        self._scratch: str | None = None
 
         self.distributors: dict[Host, Distributor] = {}
         for index in range(scenario.heads):
@@ -100,16 +102,18 @@ class World:
         mix = random.sample(FAULTS, random.choice([1, 2, 3, 5, len(FAULTS)]))
         for _ in range(scenario.faults):
             loop.after(self._near(random.choice(times)), self._strike, random.choice(mix))
+        for act in [self.users.forget] * scenario.forgets + [self.users.retry] * scenario.retries:
+            loop.after(self._near(random.choice(times)), act)
         if isinstance(scenario, Damage):
-            self.folder.state_file = StateFile(self)
             for _ in range(scenario.changed_bytes):
                 loop.after(self._during_storm(), self._strike, damage_state_file)
-            users = self.users
-            for act in (
-                [users.forget] * scenario.forgets + [users.retry] * scenario.retries + [users.read_some] * 10
-            ):
-                loop.after(self._during_storm(), act)
+            for _ in range(10):
+                loop.after(self._during_storm(), self.users.read_some)
         loop.after(STORM * self.period, self._begin_calm)
+
+    def wall_clock(self) -> float:
+        """The store's clock, which is that of the distributor that has it open."""
+        return self.folder.address.host.wall_clock() if self.folder.address else 0.0
 
     def scratch(self) -> str:
         """A real folder that lasts as long as the run."""
@@ -135,11 +139,11 @@ class World:
         )
         tally.update(self.judge.verdicts())
         tally.update(self.judge.values.tally)
+        tally.update(self.users.tally)
         return Result(self.seed, tally, self.loop.trace, broken)
 
     def commit(self, changes: Changes) -> None:
-        if self.folder.state_file:
-            self.folder.state_file.ask(changes)
+        self.folder.state_file.save(changes)
         changes = unbundled(changes)
         for row in changes.jobs:
             self._progress_at = self.loop.now
@@ -155,7 +159,6 @@ class World:
         self.judge.after_commit(changes)
 
     def revive(self, request: Revive) -> object:
-        assert self.folder.state_file is not None
         if isinstance(answer := self.folder.state_file.ask(request), Revived):
             for row in answer.saved.jobs:
                 self.loop.note("disk", f"is retried, and {row.state}", row.first)
@@ -198,8 +201,12 @@ class World:
             users.resume_all()
         if not (users.asking or users.waiting or unfinished or self.judge.alive):
             self.judge.at_the_end()
-            for job in self.judge.programs if self.folder.state_file else ():
-                users.read(job)
+            self.durability.at_the_end()
+            if isinstance(self.scenario, Damage):
+                for job in self.judge.programs:
+                    users.read(job)
+            else:
+                users.read_some()
             self.loop.stopped = True
             return
         if any(program.running for program in self.judge.alive):

@@ -48,17 +48,15 @@ def test_a_submit_that_is_sent_again_after_its_jobs_were_forgotten_does_not_run_
     assert api.counts() == {"queued": 1}
 
 
-def test_only_so_many_keys_of_forgotten_submits_are_kept(tmp_path, monkeypatch):
+def test_only_so_many_keys_of_forgotten_submits_are_kept(monkeypatch):
     monkeypatch.setattr(forgetting, "KEPT_KEYS", 2)
-    with saved.opened(tmp_path) as ask:
-        bench = Bench()
-        bench.store.save = ask
-        requests = [bench.request() for _ in range(4)]
-        for request in requests:
-            bench.ask(request)
-        bench.change("cancel", "1-4")
-        assert forget(ask, EVERYTHING) == 4
-        answers = [ask(replace(it, resent=True)) for it in requests]
+    bench = Bench()
+    requests = [bench.request() for _ in range(4)]
+    for request in requests:
+        bench.ask(request)
+    bench.change("cancel", "1-4")
+    assert forget(bench.store.answer, EVERYTHING) == 4
+    answers = [bench.store.answer(replace(request, resent=True)) for request in requests]
     assert [type(it) for it in answers[:2]] == [Vetted, Vetted]
     assert answers[2:] == [SubmittedBefore(3), SubmittedBefore(4)]
 

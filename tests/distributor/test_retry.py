@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sqlite3
-import tempfile
 from collections import Counter
 from functools import partial
 from unittest.mock import patch
@@ -12,34 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actorsched.nodes.distributor.store import disk_reserve, retrying
-from actorsched.nodes.distributor.store.store import Load
+from actorsched.nodes.distributor.store import retrying
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import CountJobs, Forget, Refused, Retried, Retry, Selection
 from actorsched.nodes.protocol.specs import Members, State
 from actorsched.nodes.scheduling.events import Revive
-from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, list_jobs, select
 from tests.scheduling.bench import Bench, selection
 
 
-class OnDisk(Bench):
-    def __init__(self, ask):
-        self._ask = ask
-        super().__init__()
-
-    def restart(self, **_):
-        self.store.save, self.store.vet = self._ask, self._answer
-        self.store.load = lambda _: self._ask(Load())
-        super().restart()
-
-    def _answer(self, request):
-        try:
-            return self._ask(request)
-        except BadInput as error:
-            return Refused(str(error))
-
+class Retrying(Bench):
     def retry(self, *jobs, states=(), key=None, **options):
         request = Retry(key or os.urandom(8), Selection(selection(*jobs).intervals, states), options)
         after, total = -1, Counter()
@@ -53,27 +35,22 @@ class OnDisk(Bench):
         return Retried(**total)
 
     def listing(self):
-        return {ids.show(job): it.state for it in list_jobs(self._ask, EVERYTHING) for job in it.jobs}
+        return {ids.show(job): it.state for it in list_jobs(self.store.answer, EVERYTHING) for job in it.jobs}
 
     def run(self, failing=()):
         self.play(lambda _, job: self.fail(job) if job in failing else self.end(job), seconds=0)
 
 
 @contextlib.contextmanager
-def on_disk():
-    with (
-        patch.multiple(disk_reserve, is_held=lambda _: True, take=lambda _: True),
-        tempfile.TemporaryDirectory() as folder,
-        saved.opened(folder) as ask,
-    ):
-        (bench := OnDisk(ask)).join("a", slots=2)
-        yield bench
-        assert +Counter(ask(CountJobs(EVERYTHING)).jobs) == Counter(bench.listing().values())
+def counted():
+    (bench := Retrying()).join("a", slots=2)
+    yield bench
+    assert +Counter(bench.store.answer(CountJobs(EVERYTHING)).jobs) == Counter(bench.listing().values())
 
 
 @pytest.fixture
 def bench():
-    with on_disk() as bench:
+    with counted() as bench:
         yield bench
 
 
@@ -142,14 +119,14 @@ def test_retry_and_forget_leave_no_statements_of_their_own_in_the_cache():
             queries.add(query)
             return super().execute(query, *values)
 
-    with patch("sqlite3.connect", partial(connect, factory=Recording)), on_disk() as bench:
+    with patch("sqlite3.connect", partial(connect, factory=Recording)), counted() as bench:
         known = []
         for job in "1", "2", "3":
             bench.submit()
             bench.run(failing=[job])
             assert bench.retry(job) == Retried(1)
             bench.run()
-            bench.store.vet(Forget(EVERYTHING, older_than=1e9 + int(job)))
+            bench.store.answer(Forget(EVERYTHING, older_than=1e9 + int(job)))
             known.append(set(queries))
     assert known[1] and known[2] == known[1]
 
@@ -167,7 +144,7 @@ def test_bad_options_and_unknown_jobs_change_nothing(bench):
 @given(data=st.data())
 @patch.object(retrying, "ROWS", 2)
 def test_after_retries_each_job_has_succeeded_once_and_only_after_its_dependencies(data):
-    with on_disk() as bench:
+    with counted() as bench:
         needs = {}
         for number in range(1, data.draw(st.integers(2, 7))):
             older = sorted({*needs, *(job.partition(".")[0] for job in needs)})

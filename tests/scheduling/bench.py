@@ -1,4 +1,7 @@
-"""A scheduler with no loop around it, driven by a few verbs. Jobs go by the ids that users see."""
+"""A scheduler and its store with no loop around them, driven by a few verbs.
+
+Jobs go by the ids that users see.
+"""
 
 import sys
 from collections import Counter, defaultdict, deque
@@ -14,7 +17,7 @@ from actorsched.nodes.protocol.messages.requests import Change, Selection, Submi
 from actorsched.nodes.protocol.specs import Function, Members, Options, Outcome, Spec, Submission
 from actorsched.nodes.scheduling import events
 from actorsched.nodes.scheduling.scheduler import Scheduler
-from simulations.seeded.folder import Store
+from tests.scheduling.memory_store import MemoryStore
 
 LEASE = 8.0
 GIB = 1 << 30
@@ -59,8 +62,8 @@ def lines_run(action):
 
 class Bench:
     def __init__(self, order=None):
-        self.store, self.order = Store(), order
         self.now, self.wall_offset = 1000.0, 1e9
+        self.store, self.order = MemoryStore(lambda: self.now + self.wall_offset), order
         self.heard = defaultdict(list)  # By worker or client.
         self.held = defaultdict(dict)  # What each worker was sent and still has: the attempt, by job.
         self.sent = []  # Every job, as often as it was sent.
@@ -84,7 +87,7 @@ class Bench:
                     case events.Commit(changes):
                         self.saving = changes
                     case events.Consult(request):
-                        pending += events.Continue(self.store.vet(request)), events.Flush()
+                        pending += events.Continue(self.store.answer(request)), events.Flush()
                     case events.Continue():
                         pending += instruction, events.Flush()
                     case events.Send((name, _), message):
@@ -144,8 +147,7 @@ class Bench:
         return self.ask(Change(Verb(verb), selection(*jobs), options))
 
     def row(self, job):
-        wanted = job_id(job)
-        return self.store.jobs.get(wanted) or next(it for it in self.store.jobs.values() if wanted in it.ids)
+        return self.store.row(job_id(job))
 
     def state(self, job):
         return self.row(job).state

@@ -16,7 +16,7 @@ ENDED = {"succeeded", "failed", "cancelled", "skipped"}
 
 def submit_all(bench, graph):
     submissions = [bench.request(**options).submissions[0] for options in graph]
-    bench.ask(Submit(b"graph %d" % len(bench.store.keys), b"", submissions))
+    bench.ask(Submit(b"graph %d" % bench.scheduler.table.next_number, b"", submissions))
 
 
 def test_a_failure_skips_only_its_descendants_and_each_names_it(bench):

@@ -1,9 +1,9 @@
 import sys
-from copy import deepcopy
 
 import pytest
 from msgspec.structs import replace
 
+from actorsched.nodes.distributor.store import database
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.cluster import ListWorkers
@@ -45,7 +45,6 @@ def test_a_submit_that_is_sent_again_is_no_second_job(bench, is_saved, order):
 def test_the_keys_of_saved_submits_take_no_memory(bench):
     keys = [b"key %d" % it for it in range(50)]
     before = sum(map(sys.getrefcount, keys))
-    bench.store.save = lambda changes: None
     bench.join("w")
     for at in range(50):
         bench.ask(replace(bench.request(), key=keys[at]))
@@ -184,9 +183,11 @@ def test_a_reader_is_woken_by_a_change_even_one_that_came_just_before_it_asked(b
 
 def test_after_a_restore_a_report_of_a_job_that_is_gone_matches_no_new_job_with_its_id(bench):
     bench.join("w")
-    backup = deepcopy(bench.store)
+    backup = database.in_memory()
+    bench.store.database.backup(backup)
     bench.submit(name="old")
-    bench.store = backup
+    backup.backup(bench.store.database)
+    backup.close()
     bench.restart()
     bench.submit(name="new")
     bench.join("w")

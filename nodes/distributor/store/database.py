@@ -57,6 +57,12 @@ def connect(path: str, durable: bool = True) -> sqlite3.Connection:
     )
 
 
+def in_memory() -> sqlite3.Connection:
+    """An empty state file that is on no disk."""
+    database = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
+    return _prepared(database, f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {schema.TABLES} COMMIT;")
+
+
 def read_only(path: str, forgiving: bool = False) -> sqlite3.Connection:
     """It takes no lock, and leaves file and log untouched, which an ordinary connection does not."""
     makes_no_log = "" if os.path.exists(path + "-wal") else "&immutable=1"

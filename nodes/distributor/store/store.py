@@ -1,35 +1,18 @@
-"""The store as its thread's resource: which request goes where, and what happens when the disk is full."""
+"""The store's thread. It keeps the `SavedState` in a file, and deals with a full or damaged disk."""
 
 import contextlib
 import logging
-import math
 import os
 import shutil
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import TypeVar
 
 from msgspec import Struct
 
 from actorsched.actors.threads import Resource
-from actorsched.nodes.distributor.store import (
-    allocators,
-    disk_reserve,
-    event_log,
-    forget,
-    loading,
-    output,
-    payloads,
-    publications,
-    queries,
-    retrying,
-    saving,
-    tombstones,
-    vetting,
-)
+from actorsched.nodes.distributor.store import disk_reserve
 from actorsched.nodes.distributor.store.damage import sessions
 from actorsched.nodes.distributor.store.damage.id_mark import IdMark
 from actorsched.nodes.distributor.store.database import (
@@ -39,34 +22,13 @@ from actorsched.nodes.distributor.store.database import (
     is_damage,
     is_out_of_space,
 )
-from actorsched.nodes.distributor.store.live_views.live_views import LiveViews, Question
 from actorsched.nodes.distributor.store.opening import open_database
-from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.cluster import Publish, ReadEvents, ReadPublished
-from actorsched.nodes.protocol.messages.payloads import (
-    BlobPiece,
-    PutBlobs,
-    ReadBlob,
-    ReadBlobEnd,
-    ReadResults,
-    ReadStream,
-)
-from actorsched.nodes.protocol.messages.requests import (
-    CountJobs,
-    Counts,
-    Done,
-    Forget,
-    Forgotten,
-    Query,
-    ReadOutput,
-    Refused,
-    Retry,
-    Selection,
-    Submit,
-)
-from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
-from actorsched.nodes.scheduling.events import Committed, DiskFreed, Revive, Revived
+from actorsched.nodes.distributor.store.saved_state import SavedState
+from actorsched.nodes.distributor.store.saved_state import Verify as Verify
+from actorsched.nodes.protocol.messages.cluster import Publish
+from actorsched.nodes.protocol.messages.payloads import PutBlobs
+from actorsched.nodes.protocol.messages.requests import Forget, Forgotten, Refused, Selection, Submit
+from actorsched.nodes.scheduling.events import Committed, DiskFreed, Revive
 from actorsched.nodes.scheduling.jobs.commands import NO_ROOM_TO_SUBMIT
 from actorsched.nodes.scheduling.records import Changes, Saved
 
@@ -78,11 +40,7 @@ T = TypeVar("T")
 
 
 class Load(Struct, frozen=True):
-    pass
-
-
-class Verify(Struct, frozen=True):
-    selection: Selection
+    """A request, answered with `Saved`."""
 
 
 class TryReserve(Struct, frozen=True):
@@ -118,9 +76,7 @@ class Store(Resource):
         """
         self._folder, self._confirm, self._now, self._durable = folder, confirm, now, durable
         self._opened = False
-        self._commit = 0
-        self._last_retry = b"", math.inf  # Its key, and when it was first asked for.
-        # Keys of submits. Trying again would fill the disk again.
+        # These are the keys of the submits that filled the disk. Trying them again would fill it again.
         self._did_not_fit: set[bytes | None] = set()
 
     def open(self) -> None:
@@ -129,12 +85,7 @@ class Store(Resource):
         self._opened = True
         self._mark_session(lambda: sessions.begin(self._database, self._folder, self._id_mark))
         self._full = not self._hold_reserve()
-        self._blobs = payloads.Blobs(self._database)
-        # Of all jobs, kept up to date so that `status` need not read them.
-        self._tally: Counter[State] = queries.count(self._database, Selection())
-        # `status` asks again and again, and only `forget` changes the answer.
-        self._find_forgotten = lru_cache(64)(partial(tombstones.find_selected, self._database))
-        self._live_views = LiveViews(self._database, self._tally)
+        self._state = SavedState(self._database, self._now)
 
     def close(self) -> None:
         if self._opened:
@@ -164,8 +115,6 @@ class Store(Resource):
                 return self._try_reserve()
         try:
             return self._answer(request)
-        except BadInput as error:
-            return Refused(str(error))
         except (sqlite3.Error, ValueError) as error:  # One user's request is no reason to stop the queue.
             if is_out_of_space(error):
                 return self._no_room()
@@ -177,103 +126,45 @@ class Store(Resource):
         return Refused(f"the disk of {self._folder} is full; free a little space first", disk_full=True)
 
     def _answer(self, request: object) -> object:
-        database = self._database
         match request:
-            case Verify(selection):
-                queries.verify(database, selection)
-                return Done()
-            case CountJobs(selection):
-                queries.verify(database, selection)
-                return Counts(
-                    queries.public_counts(self._count(selection)),
-                    self._find_forgotten(tombstones.Kind.UNSUCCESSFUL, selection),
-                    self._find_forgotten(tombstones.Kind.MEMBER, selection),
-                )
-            case _ if isinstance(request, Query):
-                return queries.answer(database, request)
-            case _ if isinstance(request, Question):
-                return self._live_views.answer(request)
-            case ReadOutput():
-                return output.read(database, request, self._commit)
             case Submit(key) if key in self._did_not_fit:
                 return NO_ROOM_TO_SUBMIT
-            case Submit():
-                return vetting.vet(database, self._blobs, request)
-            case PutBlobs(pieces):
-                return self._put(pieces)
-            case ReadBlob():
-                return self._blobs.read(request)
-            case ReadBlobEnd(name):
-                return self._blobs.read_end(name)
-            case ReadStream():
-                return payloads.read_stream(database, request)
-            case ReadResults():
-                return payloads.read_results(database, request, self._commit)
-            case ReadEvents():
-                return event_log.read_events(database, request)
-            case ReadPublished():
-                return publications.read_published(database, request)
-            case _ if isinstance(request, allocators.AllocatorRecord):
-                return allocators.answer(database, request)
             case Publish() | Revive() if self._full:
                 return self._no_room()
-            case Publish():
-                publications.publish(database, request, self._now())
-                return Done()
-            case Revive(retry, after):
-                return self._revive(retry, after)
+            case PutBlobs():
+                return self._put(request)
             case Forget():
                 return self._forget(request)
-        raise TypeError(f"the store does not expect {request!r}")
+        return self._state.answer(request)
 
-    def _count(self, selection: Selection) -> Counter[State]:
-        if selection != Selection(states=selection.states):
-            return queries.count(self._database, selection)
-        wanted = selection.states or PUBLIC_STATES
-        return Counter({state: count for state, count in self._tally.items() if state.public in wanted})
-
-    def _revive(self, retry: Retry, after: int) -> Revived:
-        """What has failed again since the request first came is left alone."""
-        key, before = self._last_retry
-        if key != retry.key:
-            self._last_retry, before = (retry.key, self._now()), math.inf
-        revived = retrying.revive(self._database, retry, after, before, self._tally)
-        self._live_views.on_rewritten(tuple(ids.whole(row.number) for row in revived.saved.submissions))
-        return revived
-
-    def _put(self, pieces: list[BlobPiece]) -> Done | Refused:
+    def _put(self, request: PutBlobs) -> object:
         try:
             if not self._full:
-                self._blobs.put(pieces)
-                return Done()
+                return self._state.answer(request)
         except sqlite3.Error as error:
             if not is_out_of_space(error):
                 raise
-        self._blobs.give_up_uploads()  # Or the part that did fit would keep the disk full.
-        while self._forget(Forget(Selection(()))).after is not None:
+        self._state.blobs.give_up_uploads()  # Or the part that did fit would keep the disk full.
+        while not _is_done(self._forget(Forget(Selection(())))):
             pass
         return self._no_room()
 
-    def _forget(self, request: Forget) -> Forgotten:
+    def _forget(self, request: Forget) -> object:
         if self._full:  # No submit is on its way, since all are refused.
-            self._blobs.unpin_all()
-        done = self._with_reserve(
-            lambda: forget.forget(self._database, request, self._blobs, self._tally, self._now()),
-            disk_reserve.LEFT_BY_FORGET,
-        )
-        self._find_forgotten.cache_clear()
-        self._live_views.on_rewritten(request.selection.intervals)
-        if done.after is None:
+            self._state.blobs.unpin_all()
+        answer = self._with_reserve(lambda: self._state.answer(request), disk_reserve.LEFT_BY_FORGET)
+        if _is_done(answer):
             self._hold_reserve()
-        return done
+        return answer
 
     def _load(self) -> Saved:
         try:
-            saved = loading.load(self._database)
+            saved = self._state.load()
         except (ValueError, sqlite3.DatabaseError) as error:
             raise Damaged(self._folder, error) from None
-        saved.next_number = max(saved.next_number, self._id_mark.highest + 1)  # If it was too full to say so.
-        saved.commit, saved.disk_full = self._commit, self._full
+        # The state file may have been too full to note the highest number.
+        saved.next_number = max(saved.next_number, self._id_mark.highest + 1)
+        saved.disk_full = self._full
         return saved
 
     def _save(self, changes: Changes) -> Committed | NoRoom | DiskFilled:
@@ -281,9 +172,9 @@ class Store(Resource):
             self._id_mark.cover(changes.submissions[-1].number)
         try:
             if self._full:
-                self._with_reserve(lambda: saving.save(self._database, changes), disk_reserve.LEFT_BY_COMMITS)
+                self._with_reserve(lambda: self._state.save(changes), disk_reserve.LEFT_BY_COMMITS)
             else:
-                saving.save(self._database, changes)
+                self._state.save(changes)
         except sqlite3.Error as error:
             if not is_out_of_space(error):
                 raise
@@ -294,10 +185,6 @@ class Store(Resource):
             return DiskFilled()
         if changes.submissions:
             self._id_mark.note(changes.submissions[-1].number)
-        self._tally.update(changes.counts)
-        self._live_views.on_saved(changes)
-        self._blobs.unpin([name for row in changes.submissions for name in row.blobs])
-        self._commit = changes.number
         return Committed(shutil.disk_usage(self._folder).free if changes.output else None)
 
     def _with_reserve(self, write: Callable[[], T], leave: int) -> T:
@@ -316,3 +203,8 @@ class Store(Resource):
             checkpoint(self._database, shrink_log=True)
         self._full = not disk_reserve.take(self._folder)
         return StillFull() if self._full else DiskFreed()
+
+
+def _is_done(answer: object) -> bool:
+    """Whether a `Forget` has nothing left to do."""
+    return not isinstance(answer, Forgotten) or answer.after is None

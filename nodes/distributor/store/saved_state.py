@@ -1,0 +1,163 @@
+"""What is saved, and the requests that read or change it.
+
+It needs only a connection to SQLite, so the simulation and the scheduler's tests run it in memory.
+`store.py` gives it a thread and a file.
+"""
+
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from msgspec import Struct
+
+from actorsched.nodes.distributor.store import (
+    allocators,
+    event_log,
+    forget,
+    loading,
+    output,
+    payloads,
+    publications,
+    queries,
+    retrying,
+    saving,
+    tombstones,
+    vetting,
+)
+from actorsched.nodes.distributor.store.live_views.live_views import LiveViews, Question
+from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.messages.cluster import Publish, ReadEvents, ReadPublished
+from actorsched.nodes.protocol.messages.payloads import (
+    PutBlobs,
+    ReadBlob,
+    ReadBlobEnd,
+    ReadResults,
+    ReadStream,
+)
+from actorsched.nodes.protocol.messages.requests import (
+    CountJobs,
+    Counts,
+    Done,
+    Forget,
+    Forgotten,
+    Query,
+    ReadOutput,
+    Refused,
+    Retry,
+    Selection,
+    Submit,
+)
+from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
+from actorsched.nodes.scheduling.events import Revive, Revived
+from actorsched.nodes.scheduling.records import Changes, Saved
+
+
+class Verify(Struct, frozen=True):
+    """A request that is refused if the selection names a job that does not exist."""
+
+    selection: Selection
+
+
+class SavedState:
+    def __init__(self, database: sqlite3.Connection, now: Callable[[], float]) -> None:
+        """`now` gives the Unix time."""
+        self._database, self._now = database, now
+        self._commit = 0
+        self._last_retry = b"", math.inf  # Its key, and when it was first asked for.
+        self.blobs = payloads.Blobs(database)
+        # The count of all jobs by state is kept up to date, so that `status` need not read them.
+        self._tally: Counter[State] = queries.count(database, Selection())
+        # `status` asks again and again, and only `forget` changes the answer.
+        self._find_forgotten = lru_cache(64)(partial(tombstones.find_selected, database))
+        self._live_views = LiveViews(database, self._tally)
+
+    def load(self) -> Saved:
+        """Gives a new scheduler all that is unfinished."""
+        saved = loading.load(self._database)
+        saved.commit = self._commit
+        return saved
+
+    def save(self, changes: Changes) -> None:
+        saving.save(self._database, changes)
+        self._tally.update(changes.counts)
+        self._live_views.on_saved(changes)
+        self.blobs.unpin([name for row in changes.submissions for name in row.blobs])
+        self._commit = changes.number
+
+    def answer(self, request: object) -> object:
+        try:
+            return self._answer(request)
+        except BadInput as error:
+            return Refused(str(error))
+
+    def _answer(self, request: object) -> object:
+        database = self._database
+        match request:
+            case Submit():
+                return vetting.vet(database, self.blobs, request)
+            case Revive(retry, after):
+                return self._revive(retry, after)
+            case Forget():
+                return self._forget(request)
+            case Verify(selection):
+                queries.verify(database, selection)
+            case CountJobs(selection):
+                return self._count(selection)
+            case _ if isinstance(request, Query):
+                return queries.answer(database, request)
+            case _ if isinstance(request, Question):
+                return self._live_views.answer(request)
+            case ReadOutput():
+                return output.read(database, request, self._commit)
+            case ReadStream():
+                return payloads.read_stream(database, request)
+            case ReadResults():
+                return payloads.read_results(database, request, self._commit)
+            case PutBlobs(pieces):
+                self.blobs.put(pieces)
+            case ReadBlob():
+                return self.blobs.read(request)
+            case ReadBlobEnd(name):
+                return self.blobs.read_end(name)
+            case ReadEvents():
+                return event_log.read_events(database, request)
+            case Publish():
+                publications.publish(database, request, self._now())
+            case ReadPublished():
+                return publications.read_published(database, request)
+            case _ if isinstance(request, allocators.AllocatorRecord):
+                return allocators.answer(database, request)
+            case _:
+                raise TypeError(f"the store does not expect {request!r}")
+        return Done()
+
+    def _count(self, selection: Selection) -> Counts:
+        queries.verify(self._database, selection)
+        if selection == Selection(states=selection.states):
+            wanted = selection.states or PUBLIC_STATES
+            counts = Counter({state: count for state, count in self._tally.items() if state.public in wanted})
+        else:
+            counts = queries.count(self._database, selection)
+        return Counts(
+            queries.public_counts(counts),
+            self._find_forgotten(tombstones.Kind.UNSUCCESSFUL, selection),
+            self._find_forgotten(tombstones.Kind.MEMBER, selection),
+        )
+
+    def _revive(self, retry: Retry, after: int) -> Revived:
+        """What has failed again since the request first came is left alone."""
+        key, before = self._last_retry
+        if key != retry.key:
+            self._last_retry, before = (retry.key, self._now()), math.inf
+        revived = retrying.revive(self._database, retry, after, before, self._tally)
+        self._live_views.on_rewritten(tuple(ids.whole(row.number) for row in revived.saved.submissions))
+        return revived
+
+    def _forget(self, request: Forget) -> Forgotten:
+        done = forget.forget(self._database, request, self.blobs, self._tally, self._now())
+        self._find_forgotten.cache_clear()
+        self._live_views.on_rewritten(request.selection.intervals)
+        return done
