@@ -9,7 +9,6 @@ from typing import Any
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received, Trickle
 from actorsched.nodes.distributor.config import Config
-from actorsched.nodes.distributor.store import vetting
 from actorsched.nodes.distributor.store.store import DiskFilled, Load, NoRoom, StillFull, TryReserve
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PutBlobs, Read
@@ -32,6 +31,7 @@ from actorsched.nodes.scheduling.events import (
     Trickling,
     Unvetted,
 )
+from actorsched.nodes.scheduling.jobs.requests import needs_the_store
 from actorsched.nodes.scheduling.scheduler import Scheduler
 
 log = logging.getLogger("actorsched.distributor")
@@ -94,7 +94,7 @@ class Distributor(Actor):
         self._feed(_FLUSH)
 
     def _hear(self, connection: Hashable, message: object, reply: Call | None) -> None:
-        if isinstance(message, Submit) and vetting.is_needed(message):
+        if isinstance(message, Submit) and needs_the_store(message):
             message = Unvetted(message)
         self._feed(Heard(connection, message, reply))
 

@@ -3,13 +3,15 @@
 Connections and reply handles are opaque here: they come in with events and go out with instructions.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 
 from msgspec import Struct
 
 from actorsched.nodes.protocol.ids import Interval
 from actorsched.nodes.protocol.messages.requests import Retried, Retry, Submit
-from actorsched.nodes.scheduling.records import Changes, Saved
+from actorsched.nodes.protocol.specs import State
+from actorsched.nodes.scheduling.records import BadEnding, Changes, JobRow, Saved
 
 
 class Heard(Struct, frozen=True, gc=False):
@@ -56,26 +58,43 @@ class SubmittedBefore(Struct, frozen=True):
 
 
 class Vetted(Struct, frozen=True):
-    """A submit, with the reason to skip for each of its intervals that the store has one for."""
+    """The store has nothing against a submit. These are the bad endings among its `after`."""
 
-    submit: Submit
-    unsuccessful: dict[Interval, str]
+    unsuccessful: dict[Interval, list[BadEnding]]
 
 
 class Revive(Struct, frozen=True):
-    """One page of a retry. It goes on to the store once that has all that was decided before."""
+    """A request for one page of a retry, answered with `Revived`. The store answers it with `RetryFacts`."""
 
     request: Retry
     after: int
 
 
+class RetryFacts(Struct, frozen=True):
+    """The finished jobs that a retry may bring back. The store forgets none until it gets `SaveRetry`."""
+
+    saved: Saved  # The selected jobs, and the skipped jobs that depend on them however indirectly.
+    selected: set[int]  # The first id of each selected row.
+    unsuccessful: dict[Interval, list[BadEnding]]  # Among the other jobs in their `after`.
+    damaged: set[int]  # Submissions that `salvage` has found to lack something that they need.
+    has_waiters: bool  # Whether an unfinished job depends on any of these.
+    after: int | None  # None on the last page.
+
+
+class SaveRetry(Struct, frozen=True):
+    """Each of these unfinished rows takes the place of all or part of a finished one."""
+
+    jobs: list[JobRow]
+    counts: Counter[State]  # How the number of jobs in each state grows by that.
+
+
 class Revived(Struct, frozen=True):
-    """What the store has made unfinished again."""
+    """What one page of a retry has made unfinished again."""
 
     saved: Saved
     retried: Retried
-    has_waiters: bool  # Jobs that were unfinished already depend on some of these.
-    after: int | None  # None on the last page.
+    has_waiters: bool
+    after: int | None
 
 
 class Explain(Struct, frozen=True):
@@ -134,7 +153,7 @@ class Commit(Struct, frozen=True):
 class Consult(Struct, frozen=True):
     """Ask the store, and say `Continue` with its answer. Nothing is decided meanwhile."""
 
-    request: Submit | Revive
+    request: Submit | Revive | SaveRetry
 
 
 class Disconnect(Struct, frozen=True):

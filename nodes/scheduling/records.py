@@ -74,6 +74,18 @@ class JobRow(Struct, frozen=True, gc=False):
         return range(self.first, self.last + 1, self.step)
 
 
+class BadEnding(Struct, frozen=True, gc=False):
+    """A finished job that did not succeed."""
+
+    jobs: Interval  # It is one job, unless it is forgotten and only its surroundings are known.
+    state: State | None  # None if it has been forgotten.
+    reason: str | None = None
+
+    @property
+    def is_forgotten(self) -> bool:
+        return self.state is None
+
+
 class Drained(Struct, array_like=True, eq=False):
     """One reason for which a node, or one of its GPUs, is out of service."""
 

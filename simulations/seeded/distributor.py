@@ -6,12 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.distributor.ownership import TAKE_OVER_AFTER
-from actorsched.nodes.distributor.store import vetting
 from actorsched.nodes.protocol.messages.requests import Refused, Submit
 from actorsched.nodes.protocol.messages.work import BROKEN_AFTER, STILL_AFTER, Pulse
 from actorsched.nodes.protocol.will_formats import Message
 from actorsched.nodes.scheduling import events
 from actorsched.nodes.scheduling.jobs.order import shortest
+from actorsched.nodes.scheduling.jobs.requests import needs_the_store
 from actorsched.nodes.scheduling.long_events import SLICE
 from actorsched.nodes.scheduling.owner_tenure import Tenure
 from actorsched.nodes.scheduling.records import Changes
@@ -173,12 +173,14 @@ class Distributor(Process):
         if (folder := self._folder).address is self:
             self._feed(events.Continue(folder.state_file.ask(submit)))
 
-    def _revive(self, revive: events.Revive) -> None:
+    def _retry(self, request: events.Revive | events.SaveRetry) -> None:
         folder = self._folder
         if self._saving is not None:  # The store takes its requests in order.
-            self.later(max(1e-3, self._disk_delay()), self._revive, revive)
+            self.later(max(1e-3, self._disk_delay()), self._retry, request)
         elif folder.address is self:
-            answer = Refused("full", disk_full=True) if folder.reserve_spent else self._world.revive(revive)
+            answer = (
+                Refused("full", disk_full=True) if folder.reserve_spent else self._world.ask_of_retry(request)
+            )
             self.later(2e-4, self._feed, events.Continue(answer))
 
     def _try_reserve(self) -> None:
@@ -203,7 +205,7 @@ class Distributor(Process):
         if message is TRICKLE:
             self._feed(events.Trickling(end))
             return
-        if isinstance(message, Submit) and vetting.is_needed(message):
+        if isinstance(message, Submit) and needs_the_store(message):
             message = events.Unvetted(message)
         self._feed(events.Heard(end, message, end))
 
@@ -222,8 +224,8 @@ class Distributor(Process):
                 end.send(message)
             case events.Send(partial() as go_on):
                 self.later(1e-4, go_on)
-            case events.Consult(events.Revive() as revive):
-                self.later(1e-4, self._revive, revive)
+            case events.Consult(events.Revive() | events.SaveRetry() as request):
+                self.later(self._disk_delay(), self._retry, request)
             case events.Commit(changes):
                 self._saving = changes
                 self.later(self._disk_delay(), self._save, changes)

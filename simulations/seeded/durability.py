@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import ListJobs, Refused, Selection
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.scheduling.records import Changes, Saved
+from actorsched.nodes.scheduling.records import Changes, Saved, SubmissionRow
 from simulations.seeded.folder import Folder, unbundled
 from simulations.seeded.loop import Broken
 
@@ -38,9 +38,8 @@ class DurabilityChecks:
                 raise Broken(DURABLE, f"is loaded as {jobs.get(job)}, not {committed.jobs.get(job)}", job)
         for row in loaded.submissions:
             asked = committed.submissions[row.number]
-            needs = [(set(each.after), set(each.after_any)) for each in (row, asked)]
             rest = replace(asked, key=None, after=row.after, after_any=row.after_any)
-            if needs[0] != needs[1] or row != rest:
+            if _needs(row) != _needs(asked) or row != rest:
                 raise Broken(DURABLE, f"is loaded as {row}, not {asked}", ids.whole(row.number)[1])
         if saved.next_number <= max(committed.submissions, default=0):
             raise Broken(DURABLE, f"the number {saved.next_number} is given out again")
@@ -59,3 +58,8 @@ class DurabilityChecks:
                 state = listed.get(job)
                 if state is not row.state and not (state is None and job in self._forgettable):
                     raise Broken(DURABLE, f"has {row.state}, but is listed as {state or 'nothing'}", job)
+
+
+def _needs(row: SubmissionRow) -> tuple[set[ids.Interval], set[ids.Interval]]:
+    """The store keeps neither their order nor their repeats."""
+    return set(row.after), set(row.after_any)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from random import Random
 
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.messages.work import LONGEST_LEASE
-from actorsched.nodes.scheduling.events import Revive, Revived
+from actorsched.nodes.scheduling.events import Revive, SaveRetry
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.workers.membership import WAIT_FOR_LOST
 from simulations.seeded.distributor import Distributor
@@ -158,12 +159,13 @@ class World:
         self.folder.store.save(changes)
         self.judge.after_commit(changes)
 
-    def revive(self, request: Revive) -> object:
-        if isinstance(answer := self.folder.state_file.ask(request), Revived):
-            for row in answer.saved.jobs:
+    def ask_of_retry(self, request: Revive | SaveRetry) -> object:
+        answer = self.folder.state_file.ask(request)
+        if isinstance(request, SaveRetry) and not isinstance(answer, Refused):
+            for row in request.jobs:
                 self.loop.note("disk", f"is retried, and {row.state}", row.first)
-            self.judge.on_retried(answer.saved.jobs)
-            self.folder.store.revive(answer.saved.jobs)
+            self.judge.on_retried(request.jobs)
+            self.folder.store.revive(request.jobs)
         return answer
 
     def _host(self, name: str) -> Host:

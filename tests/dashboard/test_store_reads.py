@@ -16,10 +16,9 @@ from actorsched.nodes.distributor.store.live_views import array_counts, failures
 from actorsched.nodes.distributor.store.live_views.reading import Paused
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import ReadFailures, ReadOverview, ReadTimeline
-from actorsched.nodes.protocol.messages.requests import AttemptInfo, CountJobs, ListJobs, Retry, Selection
+from actorsched.nodes.protocol.messages.requests import AttemptInfo, CountJobs, ListJobs, Selection
 from actorsched.nodes.protocol.messages.work import STDERR, Output
 from actorsched.nodes.protocol.specs import PUBLIC_STATES, Outcome, State
-from actorsched.nodes.scheduling.events import Revive
 from actorsched.nodes.scheduling.records import Changes
 from tests.distributor import saved
 from tests.distributor.support import forget
@@ -91,7 +90,7 @@ requests = st.builds(
 def test_the_overview_agrees_with_the_listing_through_commits_retries_and_forgetting(queue, steps):
     with tempfile.TemporaryDirectory() as folder, saved.opened(folder) as ask:
         fill(ask, queue)
-        for number, (request, change, pick) in enumerate(steps):
+        for request, change, pick in steps:
             assert all_pages(ask, request) == by_listing(ask, request)
             if rows := ask(ListJobs(Selection())).jobs:
                 row = rows[pick % len(rows)]
@@ -99,7 +98,7 @@ def test_the_overview_agrees_with_the_listing_through_commits_retries_and_forget
                 if change == 0:
                     forget(ask, selection)
                 elif change == 1:
-                    ask(Revive(Retry(bytes([number]), selection), -1))
+                    saved.retry(ask, selection)
                 elif row.state is State.HELD:
                     move(ask, row.jobs, row.state, State.CANCELLED)
             assert all_pages(ask, ReadOverview()) == by_listing(ask, ReadOverview())

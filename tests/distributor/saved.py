@@ -1,14 +1,16 @@
 """A store in the test's own process, filled with made-up rows."""
 
 import contextlib
+import os
 from collections import Counter
 
 from actorsched.nodes.distributor.store.store import Store
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages.requests import AttemptInfo, Refused
+from actorsched.nodes.protocol.messages.requests import AttemptInfo, Refused, Retry
 from actorsched.nodes.protocol.messages.work import Output
 from actorsched.nodes.protocol.specs import FINISHED, Options, Outcome, Spec, State
-from actorsched.nodes.scheduling.events import Committed
+from actorsched.nodes.scheduling.events import Committed, Consult, Revive
+from actorsched.nodes.scheduling.jobs import retries
 from actorsched.nodes.scheduling.records import Changes, JobRow, SubmissionRow, environment_digest
 
 ENVIRONMENT = b"\x80"
@@ -29,6 +31,17 @@ def opened(folder, **options):
         yield ask
     finally:
         store.close()
+
+
+def retry(ask, selection):
+    """Has a retry decided as the scheduler would, and returns its `Retried`."""
+    steps, answer = retries.retry(Revive(Retry(os.urandom(8), selection), -1)), None
+    try:
+        while True:
+            step = steps.send(answer)
+            answer = ask(step.request) if isinstance(step, Consult) else None
+    except StopIteration as done:
+        return done.value.retried
 
 
 def job_row(jobs, state, attempt=0, finished=1.0):

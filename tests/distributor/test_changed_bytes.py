@@ -28,12 +28,10 @@ from actorsched.nodes.protocol.messages.requests import (
     ReadOutput,
     ReadPrototype,
     Retried,
-    Retry,
     ShowJob,
 )
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, RESULT
 from actorsched.nodes.protocol.specs import PAGE, Members, State
-from actorsched.nodes.scheduling.events import Revive
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, list_jobs, refusal, select, stop, submission
 from tests.formats import released
@@ -279,9 +277,9 @@ def test_salvage_drops_or_fails_exactly_what_is_damaged(path, damage, changes):
         assert (f"failed for what they have lost: {it}\n" in account) == (state == "failed")
     assert ("start without: 9" in account) == ("output" in damage)
     with opened(path.parent) as ask:
-        assert ask(Revive(Retry(b"first", select(12)), -1)).retried.stranded == 1
+        assert saved.retry(ask, select(12)).stranded == 1
         if changes == {"19": "failed"}:  # It would run without waiting for what it depends on.
-            assert ask(Revive(Retry(b"key", select(19)), -1)).retried == Retried(0, 0, 1, 1)
+            assert saved.retry(ask, select(19)) == Retried(0, 0, 1, 1)
         if "6.2" in changes:
             assert ask(CountJobs(select(6))).forgotten_failure == job(6.2)
 

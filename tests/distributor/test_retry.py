@@ -11,12 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actorsched.nodes.distributor.store import retrying
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import CountJobs, Forget, Refused, Retried, Retry, Selection
 from actorsched.nodes.protocol.specs import Members, State
-from actorsched.nodes.scheduling.events import Revive
+from actorsched.nodes.scheduling.events import Revive, SaveRetry
 from tests.distributor.support import EVERYTHING, list_jobs, select
 from tests.scheduling.bench import Bench, selection
 
@@ -111,6 +110,28 @@ def test_a_retry_that_is_sent_twice_does_not_retry_a_second_failure(bench):
     assert bench.retry("1", key=b"same") == Retried(0)
 
 
+def test_a_selected_part_of_a_skipped_array_gets_the_new_options_and_the_rest_comes_back_too(bench):
+    bench.submit()
+    bench.submit(array=5, after=["1"])
+    bench.submit(after=["2.4"])
+    bench.run(failing=["1"])
+    assert bench.retry("1", "2.2-3", priority=5) == Retried(3, dependents=4)
+    bench.run()
+    assert [bench.starts[f"2.{index}"].options.priority for index in range(1, 6)] == [0, 5, 5, 0, 0]
+    assert set(bench.listing().values()) == {"succeeded"}
+
+
+@pytest.mark.parametrize("ending", ["its write", "a restart"])
+def test_nothing_is_forgotten_between_the_read_of_a_retry_and_its_end(bench, ending):
+    bench.submit()
+    bench.run(failing=["1"])
+    bench.store.answer(Revive(Retry(b"key", EVERYTHING), -1))
+    paused = bench.store.answer(Forget(EVERYTHING))
+    assert paused.after is not None and bench.listing() == {"1": "failed"}
+    bench.restart() if ending == "a restart" else bench.store.answer(SaveRetry([], Counter()))
+    assert bench.store.answer(Forget(EVERYTHING, after=paused.after)).jobs == 1
+
+
 def test_retry_and_forget_leave_no_statements_of_their_own_in_the_cache():
     queries, connect = set(), sqlite3.connect
 
@@ -142,7 +163,7 @@ def test_bad_options_and_unknown_jobs_change_nothing(bench):
 
 @settings(max_examples=60, deadline=None)
 @given(data=st.data())
-@patch.object(retrying, "ROWS", 2)
+@patch.object(finished_jobs, "ROWS", 2)
 def test_after_retries_each_job_has_succeeded_once_and_only_after_its_dependencies(data):
     with counted() as bench:
         needs = {}

@@ -1,7 +1,6 @@
 """What has been forgotten never counts as a success, nor leaves an array looking whole."""
 
 import contextlib
-import os
 import random
 import sqlite3
 from collections import Counter
@@ -13,9 +12,8 @@ from actorsched import Client
 from actorsched.nodes.distributor.store import forget as forgetting
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
-from actorsched.nodes.protocol.messages.requests import CountJobs, Retry, Selection, Submit
+from actorsched.nodes.protocol.messages.requests import CountJobs, Selection, Submit
 from actorsched.nodes.protocol.specs import Options, Spec, State
-from actorsched.nodes.scheduling.events import Revive
 from actorsched.nodes.scheduling.records import Changes, SubmissionRow, environment_digest
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, forget, select, submission
@@ -79,7 +77,7 @@ def test_whatever_is_forgotten_a_dependency_is_met_exactly_when_it_was(tmp_path,
                     gone = set(members) - set(kept)
                     assert ask(CountJobs(select(number))).forgotten_member in (gone or {None})
         for number, [wanted] in needs.items():
-            retried = ask(Revive(Retry(os.urandom(8), select(number)), -1)).retried
+            retried = saved.retry(ask, select(number))
             assert retried.jobs == is_met(*wanted)
 
 

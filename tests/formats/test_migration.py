@@ -17,10 +17,9 @@ from actorsched.nodes.distributor.store.store import Load
 from actorsched.nodes.protocol import calls, ids, placeholders
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.cluster import Published, ReadPublished
-from actorsched.nodes.protocol.messages.requests import CountJobs, Retry, Submitted
+from actorsched.nodes.protocol.messages.requests import CountJobs, Submitted
 from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.protocol.specs import Spec
-from actorsched.nodes.scheduling.events import Revive
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, Api, list_jobs, select, submission, unshared
 from tests.formats import released
@@ -143,7 +142,7 @@ def test_what_format_1_forgot_counts_as_a_failure_where_it_may_have_been_one(tmp
     with saved.opened(tmp_path) as ask:
         found = [ask(CountJobs(select(it))).forgotten_failure for it in ("1-3", "5", "6", "13-25")]
         assert [it and it >> ids.BITS for it in found] == [2, None, 6, None]
-        assert ask(Revive(Retry(b"key", select(3, 12)), -1)).retried.stranded == 2
+        assert saved.retry(ask, select(3, 12)).stranded == 2
 
 
 def test_a_checkpoint_of_format_1_gets_its_size(tmp_path):

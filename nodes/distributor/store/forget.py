@@ -36,8 +36,6 @@ _AMONG = "IN (SELECT value FROM json_each(?1))"
 def forget(
     database: sqlite3.Connection, request: Forget, blobs: Blobs, tally: Counter[State], now: float
 ) -> Forgotten:
-    if request.after is None:
-        queries.verify(database, request.selection)
     after = -1 if request.after is None else request.after
     if (free := _free_pages(database)) > MOST_FREE_PAGES:
         _fill(database) if free > FILLED_ABOVE else _shrink(database)

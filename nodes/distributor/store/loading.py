@@ -14,7 +14,7 @@ from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
 from actorsched.nodes.distributor.store.tables import JOBS, SUBMISSIONS, Row, Unsound
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.work import Identity
-from actorsched.nodes.protocol.specs import Options, Spec, State
+from actorsched.nodes.protocol.specs import Spec, State
 from actorsched.nodes.scheduling.jobs import intake
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER
 from actorsched.nodes.scheduling.records import (
@@ -126,9 +126,10 @@ def _with_submissions(
     needs: dict[tuple[int, int], list[ids.Interval]] = defaultdict(list)
     if database.execute("SELECT 1 FROM needs LIMIT 1").fetchone():
         for number, kind, first, last in tables.select(database, tables.NEEDS, theirs, listed):
-            needs[number, kind].append((first, last))
+            # A range that reached past the newest job does not take in the submission itself, or later ones.
+            needs[number, kind].append((first, min(last, (number << ids.BITS) - 1)))
     digests: dict[bytes, bytes] = {}
-    query = f"SELECT number, submitted, environment, options, spec FROM submissions {theirs}"
+    query = f"SELECT number, submitted, environment, options, spec FROM submissions {theirs} ORDER BY number"
     for number, submitted, digest, packed, spec in database.execute(query, listed):
         saved.submissions.append(
             SubmissionRow(
@@ -163,10 +164,6 @@ def submission(database: sqlite3.Connection, number: int) -> dict[str, Any]:
     for row in tables.select(database, SUBMISSIONS, "WHERE number = ?", [number]):
         return SUBMISSIONS.named(row)
     raise Unsound(f"the command of job {number} is lost")
-
-
-def options_of(database: sqlite3.Connection, number: int) -> Options:
-    return unpack_options(submission(database, number)["options"])
 
 
 def next_number(database: sqlite3.Connection) -> int:

@@ -15,16 +15,15 @@ from msgspec import Struct
 from actorsched.nodes.distributor.store import (
     allocators,
     event_log,
+    finished_jobs,
     forget,
     loading,
     output,
     payloads,
     publications,
     queries,
-    retrying,
     saving,
     tombstones,
-    vetting,
 )
 from actorsched.nodes.distributor.store.live_views.live_views import LiveViews, Question
 from actorsched.nodes.protocol import ids
@@ -51,7 +50,7 @@ from actorsched.nodes.protocol.messages.requests import (
     Submit,
 )
 from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
-from actorsched.nodes.scheduling.events import Revive, Revived
+from actorsched.nodes.scheduling.events import RetryFacts, Revive, SaveRetry
 from actorsched.nodes.scheduling.records import Changes, Saved
 
 
@@ -67,6 +66,7 @@ class SavedState:
         self._database, self._now = database, now
         self._commit = 0
         self._last_retry = b"", math.inf  # Its key, and when it was first asked for.
+        self._is_retrying = False  # The scheduler is deciding on finished jobs, which must not go meanwhile.
         self.blobs = payloads.Blobs(database)
         # The count of all jobs by state is kept up to date, so that `status` need not read them.
         self._tally: Counter[State] = queries.count(database, Selection())
@@ -76,6 +76,7 @@ class SavedState:
 
     def load(self) -> Saved:
         """Gives a new scheduler all that is unfinished."""
+        self._is_retrying = False
         saved = loading.load(self._database)
         saved.commit = self._commit
         return saved
@@ -97,9 +98,11 @@ class SavedState:
         database = self._database
         match request:
             case Submit():
-                return vetting.vet(database, self.blobs, request)
+                return finished_jobs.for_submit(database, self.blobs, request)
             case Revive(retry, after):
-                return self._revive(retry, after)
+                return self._begin_retry(retry, after)
+            case SaveRetry():
+                self._save_retry(request)
             case Forget():
                 return self._forget(request)
             case Verify(selection):
@@ -147,16 +150,26 @@ class SavedState:
             self._find_forgotten(tombstones.Kind.MEMBER, selection),
         )
 
-    def _revive(self, retry: Retry, after: int) -> Revived:
-        """What has failed again since the request first came is left alone."""
+    def _begin_retry(self, retry: Retry, after: int) -> RetryFacts:
+        """What has failed again since the request first came is left out."""
         key, before = self._last_retry
         if key != retry.key:
             self._last_retry, before = (retry.key, self._now()), math.inf
-        revived = retrying.revive(self._database, retry, after, before, self._tally)
-        self._live_views.on_rewritten(tuple(ids.whole(row.number) for row in revived.saved.submissions))
-        return revived
+        facts = finished_jobs.for_retry(self._database, retry.selection, after, before)
+        self._is_retrying = True
+        return facts
+
+    def _save_retry(self, retry: SaveRetry) -> None:
+        self._is_retrying = False
+        saving.save_retry(self._database, retry.jobs)
+        self._tally.update(retry.counts)
+        self._live_views.on_rewritten(tuple({ids.whole(row.first >> ids.BITS) for row in retry.jobs}))
 
     def _forget(self, request: Forget) -> Forgotten:
+        if request.after is None:
+            queries.verify(self._database, request.selection)
+        if self._is_retrying and request.selection.intervals:  # An empty selection only frees space.
+            return Forgotten(0, -1 if request.after is None else request.after)  # Its sender asks again.
         done = forget.forget(self._database, request, self.blobs, self._tally, self._now())
         self._find_forgotten.cache_clear()
         self._live_views.on_rewritten(request.selection.intervals)

@@ -54,6 +54,14 @@ def save(database: sqlite3.Connection, changes: Changes) -> None:
             )
 
 
+def save_retry(database: sqlite3.Connection, rows: list[JobRow]) -> None:
+    with transaction(database):
+        for row in rows:
+            if ids.is_member(row.first) and not row.attempt:  # Members that never ran may share their row.
+                cut_out(database, row.ids)
+        save_jobs(database, rows)
+
+
 def save_jobs(database: sqlite3.Connection, rows: list[JobRow]) -> None:
     insert(database, JOBS, [_job(row) for row in rows if row.step != BUNDLE_STEP])
     singles: list[Row] = []

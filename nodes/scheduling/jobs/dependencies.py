@@ -1,24 +1,26 @@
-"""Jobs that wait for other jobs.
+"""Jobs that wait for other jobs, and what the endings of those mean for them.
 
 All who wait for the same interval of ids share one barrier, so many-to-many costs the sum, not the product.
 A failure skips its dependents in the commit that records it, so a restart finds nothing left to skip.
+Jobs that enter later, by a submit or a retry, are checked by `bad_endings` against what has finished.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from itertools import islice
+from typing import Any, TypeVar
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.jobs.jobs import Job, LiveSubmission
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.long_events import Steps
-from actorsched.nodes.scheduling.records import Intent
+from actorsched.nodes.scheduling.records import BadEnding, Intent, JobRow, SubmissionRow
 
-Unsuccessful = Mapping[ids.Interval, str]  # For each interval that has such a job, why it stops others.
+Unsuccessful = Mapping[ids.Interval, list[BadEnding]]  # What the store knows of each interval that has any.
 T = TypeVar("T")
 
 
@@ -32,13 +34,39 @@ class _Barrier:
     waiters: dict[LiveSubmission, None] = field(default_factory=dict)
 
 
-def why_skipped(job: int, state: State, reason: str | None) -> str:
+def bad_endings(
+    submission: SubmissionRow, stored: Unsuccessful, *others: Mapping[int, Sequence[Job | JobRow]]
+) -> Generator[int, Any, list[BadEnding]]:
+    """The endings that keep a submission from running. It may run, or wait, if there are none.
+
+    `others` are the unsuccessful jobs that the store has not answered for, by their submission.
+    """
+    endings: list[BadEnding] = []
+    for interval in submission.after:
+        endings += stored.get(interval, ())
+        numbers = interval[0] >> ids.BITS, interval[1] >> ids.BITS
+        if not endings:
+            jobs = (job for by_number in others for jobs in _between(by_number, *numbers) for job in jobs)
+            endings += islice(filter(None, (_bad_ending(job, interval) for job in jobs)), 1)
+        yield 1
+    return endings
+
+
+def why_skipped(ending: BadEnding) -> str:
     """It names the job that failed, however long the chain."""
-    if state is State.SKIPPED and reason:
-        return reason
-    return (
-        f"it depends on job {ids.show(job)}, which {'was cancelled' if state is State.CANCELLED else state}"
-    )
+    if ending.state is State.SKIPPED and ending.reason:
+        return ending.reason
+    if ending.is_forgotten:
+        job = ids.show_interval(ending.jobs)
+        return f"it depends on job {job}, which did not succeed and has been forgotten"
+    what = "was cancelled" if ending.state is State.CANCELLED else ending.state
+    return f"it depends on job {ids.show(ending.jobs[0])}, which {what}"
+
+
+def _bad_ending(finished: Job | JobRow, interval: ids.Interval) -> BadEnding | None:
+    if finished.state is State.SUCCEEDED or not (members := ids.clip(finished.ids, interval)):
+        return None
+    return BadEnding((members.start, members.start), finished.state, finished.reason)
 
 
 class _Index:
@@ -97,8 +125,8 @@ class Dependencies:
             pass
 
     def reconsider(self, submissions: Collection[LiveSubmission]) -> Steps:
-        """For those that have come from the store, or whose dependencies have."""
-        dependent = [it for it in submissions if it.row.after or it.row.after_any]
+        """Counts anew what these wait for. They have come from the store, or their dependencies have."""
+        dependent = [each for each in submissions if each.row.after or each.row.after_any]
         for submission in dependent:
             if submission.barriers:
                 yield from self._withdraw(submission)
@@ -106,11 +134,11 @@ class Dependencies:
             yield from self._hold_back(submission)
 
     def add(self, submission: LiveSubmission, unsuccessful: Unsuccessful) -> None:
-        """For one that has just been submitted, with all its jobs waiting or held. `settle` must follow."""
+        """Takes a new submission, whose jobs are all waiting or held. `settle` must follow."""
         self._arrivals.append((submission, unsuccessful))
 
     def settle(self) -> Steps:
-        """A work list, since each skip may cause more, down a chain of any length."""
+        """Acts on the new submissions and finished jobs. Each skip may cause more, down a chain."""
         finished, watched = self._table.finished, self._index.by_number
         while finished or self._arrivals:
             if not finished:
@@ -118,7 +146,7 @@ class Dependencies:
                 continue
             job = finished.pop()
             number = job.first >> ids.BITS
-            if job.is_bundle:  # Cancelled. No barrier is on a job that is still in a bundle.
+            if job.is_bundle:  # It was cancelled. No barrier is on a job that is still in a bundle.
                 self._unsaved |= dict.fromkeys(job.submission.numbers, [job])  # noqa: RUF024
                 yield job.count // 20
             elif job.state is not State.SUCCEEDED:
@@ -134,7 +162,7 @@ class Dependencies:
         self._being_saved, self._unsaved = self._unsaved, {}
 
     def on_committed(self) -> None:
-        """Not sooner: a commit that found no room is tried again later, and submits can overtake it."""
+        """The store knows of these failures only now, since submits can overtake a commit that lacks room."""
         self._being_saved.clear()
 
     def awaited_by(self, submission: LiveSubmission) -> int | None:
@@ -149,12 +177,12 @@ class Dependencies:
         return None
 
     def _admit(self, submission: LiveSubmission, unsuccessful: Unsuccessful) -> Steps:
-        for interval in submission.row.after:
-            if reason := unsuccessful.get(interval) or self._unsaved_failure(interval):
-                self._skip(submission, reason)
-                return
-            yield 1
-        yield from self._hold_back(submission)
+        if endings := (
+            yield from bad_endings(submission.row, unsuccessful, self._being_saved, self._unsaved)
+        ):
+            self._skip(submission, why_skipped(endings[0]))
+        else:
+            yield from self._hold_back(submission)
 
     def _hold_back(self, submission: LiveSubmission) -> Steps:
         for key in _intervals(submission):
@@ -190,9 +218,9 @@ class Dependencies:
         if not (members := ids.clip(job.ids, barrier.interval)):
             return
         barrier.unfinished -= len(members)
-        if barrier.strict and job.state is not State.SUCCEEDED:
+        if barrier.strict and (ending := _bad_ending(job, barrier.interval)):
             yield from self._remove(barrier)
-            reason = why_skipped(members.start, job.state, job.reason)
+            reason = why_skipped(ending)
             for submission in barrier.waiters:
                 self._skip(submission, reason)
                 yield 1
@@ -217,26 +245,18 @@ class Dependencies:
         for job in reversed(submission.jobs.copy()):
             if job.state in (State.WAITING, State.HELD):
                 job.reason = reason
-                job.intent = Intent.HOLD if job.state is State.HELD else None  # For a retry.
+                job.intent = Intent.HOLD if job.state is State.HELD else None  # A retry holds it again.
                 self._table.move(job, State.SKIPPED)
-
-    def _unsaved_failure(self, interval: ids.Interval) -> str | None:
-        for failures in self._being_saved, self._unsaved:
-            for jobs in _between(failures, interval[0] >> ids.BITS, interval[1] >> ids.BITS):
-                for job in jobs:
-                    if members := ids.clip(job.ids, interval):
-                        return why_skipped(members.start, job.state, job.reason)
-        return None
 
 
 def _intervals(submission: LiveSubmission) -> dict[tuple[ids.Interval, bool], None]:
     """A range that reaches past the newest job must not take in the submission itself, or later ones."""
     row, before = submission.row, (submission.row.number << ids.BITS) - 1
-    wanted = [*((it, True) for it in row.after), *((it, False) for it in row.after_any)]
+    wanted = [*((need, True) for need in row.after), *((need, False) for need in row.after_any)]
     return {((first, min(last, before)), strict): None for (first, last), strict in wanted if first <= before}
 
 
-def _between(entries: dict[int, T], first: int, last: int) -> list[T]:
+def _between(entries: Mapping[int, T], first: int, last: int) -> list[T]:
     """Those with keys from first to last, found by whichever way is shorter."""
     keys = range(first, last + 1) if last - first < len(entries) else entries
     return [entries[key] for key in keys if first <= key <= last and key in entries]

@@ -7,7 +7,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Change, Changed, Refused, Submit, Submitted, Verb
 from actorsched.nodes.scheduling.events import Consult, Revive, Revived, SubmittedBefore, Vetted
-from actorsched.nodes.scheduling.jobs import pieces
+from actorsched.nodes.scheduling.jobs import pieces, retries
 from actorsched.nodes.scheduling.jobs.commands import Commands, Tally, Updater, updater
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies, Unsuccessful
 from actorsched.nodes.scheduling.jobs.table import Table
@@ -36,13 +36,18 @@ class Requests:
         self._watches, self._journal = watches, journal
         self._waiting: list[_Waiting] = []
 
+    def on_submit(self, connection: Hashable, reply: object, submit: Submit, disk_full: bool) -> Steps:
+        if needs_the_store(submit):
+            return self.vet_and_submit(connection, reply, submit, disk_full)
+        return self.submit(connection, reply, submit, {}, disk_full)
+
     def vet_and_submit(self, connection: Hashable, reply: object, submit: Submit, disk_full: bool) -> Steps:
         """No job can finish between what the store says and our acting on it."""
         match (yield Consult(submit)):
             case SubmittedBefore(first_number):
                 self._commands.keys.remember(submit, first_number)
                 yield from self.submit(connection, reply, submit, {}, disk_full)
-            case Vetted(_, unsuccessful):
+            case Vetted(unsuccessful):
                 yield from self.submit(connection, reply, submit, unsuccessful, disk_full)
             case answer:
                 self._journal.send_now(reply, answer)
@@ -75,11 +80,12 @@ class Requests:
             self._journal.send(reply, Changed(tally.jobs, tally.running))
 
     def answer_those_that_waited(self) -> None:
-        for it in self._waiting:
-            self._commands.settle(it.verb, it.updated, it.tally, is_overdue=self._journal.now >= it.until)
-            if not it.tally.recalled:
-                self._journal.send(it.reply, Changed(it.tally.jobs, it.tally.running))
-        self._waiting = [it for it in self._waiting if it.tally.recalled]
+        for change in self._waiting:
+            tally, is_overdue = change.tally, self._journal.now >= change.until
+            self._commands.settle(change.verb, change.updated, tally, is_overdue)
+            if not tally.recalled:
+                self._journal.send(change.reply, Changed(tally.jobs, tally.running))
+        self._waiting = [change for change in self._waiting if change.tally.recalled]
 
     def _refuse_what_has_no_effect(self, request: Change) -> None:
         if request.options.get("max_running") is None:
@@ -92,8 +98,8 @@ class Requests:
             )
 
     def revive(self, reply: object, revive: Revive) -> Steps:
-        """For when all that was decided so far has gone to the store."""
-        if isinstance(revived := (yield Consult(revive)), Revived):
+        """Carries out one page of a retry. All that was decided before must have gone to the store."""
+        if isinstance(revived := (yield from retries.retry(revive)), Revived):
             self._dependencies.on_committed()  # The store had saved it all, or it would not have got to this.
             for piece in pieces.of_saved(revived.saved):
                 self._table.restore(piece)
@@ -102,3 +108,12 @@ class Requests:
             changed = [submissions[row.number] for row in revived.saved.submissions]
             yield from self._dependencies.reconsider(submissions.values() if revived.has_waiters else changed)
         self._journal.send_now(reply, revived)
+
+
+def needs_the_store(submit: Submit) -> bool:
+    """Whether it may have been saved already, or refers to earlier jobs or to large arguments."""
+    return submit.resent or any(
+        new.blobs
+        or ((new.after or new.after_any) and not all(map(ids.is_provisional, new.after + new.after_any)))
+        for new in submit.submissions
+    )

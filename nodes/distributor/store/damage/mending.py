@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import (
     completeness,
+    finished_jobs,
     loading,
     payloads,
     queries,
@@ -17,13 +18,13 @@ from actorsched.nodes.distributor.store import (
     streams,
     tables,
     tombstones,
-    vetting,
 )
 from actorsched.nodes.distributor.store.formats import format_1
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS, NEEDS_THE_LOST
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import PAGE, Spec, State
+from actorsched.nodes.scheduling.jobs.dependencies import why_skipped
 from actorsched.nodes.scheduling.records import JobRow
 
 NEEDS_WERE_LOST = "what it needs was lost when the state file was damaged; submit it again"
@@ -132,9 +133,9 @@ def _skip_dependents(new: sqlite3.Connection) -> None:
         f"SELECT number, first, last FROM needs WHERE kind = {NEEDS_SUCCESS} AND number IN"
         f" (SELECT {_NUMBER} FROM jobs WHERE {_NOT_LET_GO}) ORDER BY number"
     ).fetchall():
-        if reason := vetting.reason_to_skip(new, (first, min(last, (number << ids.BITS) - 1))):
+        if endings := finished_jobs.bad_endings(new, (first, min(last, (number << ids.BITS) - 1))):
             where = f"{_NOT_LET_GO} AND first BETWEEN ? AND ?"
-            changes = {"state": State.SKIPPED, "reason": reason, "finished": time.time()}
+            changes = {"state": State.SKIPPED, "reason": why_skipped(endings[0]), "finished": time.time()}
             tables.update(new, tables.JOBS, where, ids.whole(number), **changes)
 
 
