@@ -16,7 +16,7 @@ from actorsched.nodes.scheduling.long_events import SLICE
 from actorsched.nodes.scheduling.owner_tenure import Tenure
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.scheduler import Scheduler
-from simulations.seeded.loop import Host, Process
+from simulations.seeded.loop import Broken, Host, Process
 from simulations.seeded.network import CLOSED, TRICKLE, End, Receiver, connect
 
 if TYPE_CHECKING:
@@ -210,13 +210,22 @@ class Distributor(Process):
         self._feed(events.Heard(end, message, end))
 
     def _feed(self, event: events.Event) -> None:
-        assert self._scheduler is not None
-        self.carry_out(self._scheduler.handle(event, self.host.clock()))
+        self._step(event)
         self.flush_soon()
 
     def flush(self) -> None:
+        self._step(_FLUSH)
+
+    def _step(self, event: events.Event) -> None:
         assert self._scheduler is not None
-        self.carry_out(self._scheduler.handle(_FLUSH, self.host.clock()))
+        instructions = self._scheduler.handle(event, self.host.clock())
+        # A check reads the whole cluster, so a large one is checked only now and then.
+        if self.loop.steps % self._world.scenario.scale**2 == 0:
+            try:
+                self._scheduler.check()
+            except AssertionError as error:
+                raise Broken("the scheduler agrees with itself", str(error)) from error
+        self.carry_out(instructions)
 
     def obey(self, instruction: events.Instruction) -> None:
         match instruction:

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from actorsched.nodes.distributor.store import finished_jobs
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import CountJobs, Forget, Refused, Retried, Retry, Selection

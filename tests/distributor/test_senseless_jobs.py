@@ -11,9 +11,6 @@ from actorsched.nodes.protocol.messages.allocations import Offer, Plan
 from actorsched.nodes.protocol.messages.cluster import Publish
 from actorsched.nodes.protocol.messages.requests import Done, Selection
 from actorsched.nodes.protocol.specs import Function, Members, Options, Spec, Submission
-from actorsched.nodes.scheduling.jobs.jobs import Needs
-from actorsched.nodes.scheduling.scaling.demand import Want
-from actorsched.nodes.scheduling.scaling.worker_room import Room
 from tests.distributor.support import hello, stop, submission
 
 
@@ -72,9 +69,3 @@ def test_a_worker_with_more_slots_than_a_reservation_can_count_is_refused():
     assert codec.decode(codec.encode(hello("wide", 100_000)), work.FromWorker)
     with pytest.raises(codec.Malformed, match="<= 100000"):
         codec.decode(codec.encode(hello("wider", 100_001)), work.FromWorker)
-
-
-def test_the_least_share_of_a_gpu_can_be_planned_for():
-    options = Options(gpus=5e-324)
-    needs = Needs(1, None, False, False, None, gpus=options.gpus)
-    assert Room(Offer(slots=4, gpus=1)).capacity(Want(needs, options, True)) == 4

@@ -21,6 +21,7 @@ from tests.scheduling.memory_store import MemoryStore
 
 LEASE = 8.0
 GIB = 1 << 30
+MOST_CHECKED = 200  # Submissions. The check of the invariants reads them all, at every step.
 
 
 def job_id(text):
@@ -82,7 +83,10 @@ class Bench:
     def feed(self, event):
         pending = deque([event, events.Flush()])
         while pending:
-            for instruction in self.scheduler.handle(pending.popleft(), self.now):
+            instructions = self.scheduler.handle(pending.popleft(), self.now)
+            if len(self.scheduler.table.submissions) < MOST_CHECKED and sys.gettrace() is None:
+                self.scheduler.check()
+            for instruction in instructions:
                 match instruction:
                     case events.Commit(changes):
                         self.saving = changes
