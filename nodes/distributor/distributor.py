@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Hashable
-from typing import Any
+from typing import assert_never
 
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received, Trickle
@@ -37,11 +37,14 @@ from actorsched.nodes.scheduling.scheduler import Scheduler
 log = logging.getLogger("actorsched.distributor")
 
 # Each time that the disk fills costs a restart, and the supervisor allows only so many.
-DISK_RETRY = 5.0
-_FLUSH = Flush()
+FIRST_LOOK_FOR_ROOM = 5.0
+LOOK_FOR_ROOM_EVERY = 1.0
+
+DiskMessage = DiskFilled | NoRoom | Commit | TryReserve | StillFull | DiskFreed
+Message = Received | Call[Heard] | Exit | Event | DiskMessage | None
 
 
-class Distributor(Actor):
+class Distributor(Actor[Message]):
     trap_exits = True  # A peer's exit is how we learn that a connection has ended.
 
     def __init__(self, config: Config, epoch: int) -> None:
@@ -54,44 +57,40 @@ class Distributor(Actor):
             log.info("inherited %d unfinished jobs", sum(len(row.ids) for row in saved.jobs))
         if saved.disk_full:
             log.error("the disk is full: submits are refused and no job starts until there is room")
-            self.send_after(DISK_RETRY, TryReserve())
-        self._feed(Pulsed(-math.inf, math.inf, time.time() - clock()))  # The date, but no right to act yet.
+            self.send_after(FIRST_LOOK_FOR_ROOM, TryReserve())
+        # This tells the scheduler the date, but gives it no right to act until the first real pulse.
+        self._feed(Pulsed(-math.inf, math.inf, time.time() - clock()))
 
-    async def handle(self, message: Any) -> None:
+    async def handle(self, message: Message) -> None:
         match message:
             case Received(peer, messages):
                 self.link(peer)
                 for each in messages:
-                    if type(each) is Trickle:
-                        self._feed(Trickling(peer))
-                    elif not isinstance(each, Call):
-                        self._hear(peer, each, None)
-                    elif isinstance(each.request, PutBlobs | Read):
-                        self.cast("store", each)
-                    else:
-                        self._hear(peer, each.request, each)
-            case Call(request):  # From the HTTP API, where each request is a connection of its own.
-                self._hear(request.connection, request.message, message)
+                    self._from_peer(peer, each)
+            case Call(heard):  # The HTTP API asks like this, and each request is a connection of its own.
+                self._hear(heard.connection, heard.message, message)
             case Exit(peer):
                 self._feed(Closed(peer))
-            case DiskFilled():
-                self.stop(Shutdown("the disk is full"))
-            case NoRoom(changes):
-                self.send_after(1.0, Call(changes, self.pid.deliver), to="store")
-            case TryReserve():
-                self.ask("store", message)
-            case StillFull():
-                self.send_after(1.0, TryReserve())
-            case DiskFreed():
-                log.info("the disk has room again")
-                self._feed(message)
-            case None:  # A pulse that could not be written.
+            case None:  # The pulse could not be written.
                 pass
+            case _ if isinstance(message, DiskMessage):
+                self._on_full_disk(message)
             case _:
                 self._feed(message)
 
     async def flush(self) -> None:
-        self._feed(_FLUSH)
+        self._feed(Flush())
+
+    def _from_peer(self, peer: Pid, message: object) -> None:
+        match message:
+            case Call(request) if isinstance(request, PutBlobs | Read):
+                self.cast("store", message)  # Bytes need no decision, so the store answers the peer itself.
+            case Call(request):
+                self._hear(peer, request, message)
+            case Trickle():
+                self._feed(Trickling(peer))
+            case _:
+                self._hear(peer, message, None)
 
     def _hear(self, connection: Hashable, message: object, reply: Call | None) -> None:
         if isinstance(message, Submit) and needs_the_store(message):
@@ -99,25 +98,43 @@ class Distributor(Actor):
         self._feed(Heard(connection, message, reply))
 
     def _feed(self, event: Event) -> None:
-        instructions = self._scheduler.handle(event, clock())
-        # The peer of the last message writes first: it is a start or an outcome, after mere receipts.
-        if len(instructions) > 1 and isinstance(last := instructions[-1], Send) and isinstance(last.to, Pid):
-            last.to.wake()
-        for instruction in instructions:
+        for instruction in self._scheduler.handle(event, clock()):
             match instruction:
-                case Send() if isinstance(instruction.to, Pid):
-                    instruction.to.deliver(instruction.message)
-                case Send(Call() as call, message):
-                    call.reply(message)
+                case Send(to, message):
+                    if isinstance(to, Pid):
+                        self.send(to, message)
+                    elif isinstance(to, Call):  # Otherwise its sender wanted no answer.
+                        to.reply(message)
                 case Commit(changes):
                     self.ask("store", changes)
                 case Consult(request):
-                    self.cast("store", Call(request, lambda answer: self.pid.deliver(Continue(answer))))
+                    self.ask("store", request, Continue)
                 case Continue():
                     self.send_after(0, instruction)
-                case Disconnect(Pid() as peer):
-                    self.exit(peer, Reason.NOCONNECTION)
+                case Disconnect(peer):
+                    if isinstance(peer, Pid):
+                        self.exit(peer, Reason.NOCONNECTION)
                 case PulseNow():
                     self.ask("pulse", None)
                 case Log(text):
                     log.info("%s", printable(text))
+                case _:
+                    assert_never(instruction)
+
+    def _on_full_disk(self, message: DiskMessage) -> None:
+        match message:
+            case DiskFilled():  # Our successor begins again from what was saved.
+                self.stop(Shutdown("the disk is full"))
+            case NoRoom(changes):
+                self.send_after(LOOK_FOR_ROOM_EVERY, Commit(changes))
+            case Commit(changes):
+                self.ask("store", changes)
+            case StillFull():
+                self.send_after(LOOK_FOR_ROOM_EVERY, TryReserve())
+            case TryReserve():
+                self.ask("store", message)
+            case DiskFreed():
+                log.info("the disk has room again")
+                self._feed(message)
+            case _:
+                assert_never(message)

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
+from actorsched.nodes.distributor.store.tables import Unsound
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages.requests import ListJobs, Refused, Selection
+from actorsched.nodes.protocol.messages.requests import ListJobs, Refused, Selection, ShowJob
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.scheduling.records import Changes, Saved, SubmissionRow
+from actorsched.nodes.scheduling.records import Changes, JobRow, Saved, SubmissionRow
 from simulations.seeded.folder import Folder, unbundled
 from simulations.seeded.loop import Broken
 
@@ -25,6 +26,17 @@ class DurabilityChecks:
 
     def may_be_forgotten(self, interval: ids.Interval) -> bool:
         return any(interval[0] <= job <= interval[1] for job in self._forgettable)
+
+    def on_retried(self, rows: list[JobRow]) -> None:
+        """A job that is unfinished again must be there with its command, whatever was forgotten meanwhile."""
+        for row in rows:
+            self._forgettable.difference_update(row.ids)
+            try:
+                answer = self._state_file.ask(ShowJob((row.first, row.first)))
+            except Unsound as error:
+                raise Broken(DURABLE, f"is retried, but {error}", row.first) from None
+            if isinstance(answer, Refused):
+                raise Broken(DURABLE, f"is retried, but {answer.message}", row.first)
 
     def on_load(self, saved: Saved) -> None:
         """A new scheduler must find each unfinished job, and its submission, as the last one saved it."""

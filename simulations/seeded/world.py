@@ -165,6 +165,7 @@ class World:
             for row in request.jobs:
                 self.loop.note("disk", f"is retried, and {row.state}", row.first)
             self.judge.on_retried(request.jobs)
+            self.durability.on_retried(request.jobs)
             self.folder.store.revive(request.jobs)
         return answer
 

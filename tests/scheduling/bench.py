@@ -126,8 +126,27 @@ class Bench:
     def ask(self, request, client="user"):
         """Returns the answer, if it comes at once."""
         before = len(self.heard[client])
+        if isinstance(request, events.Unvetted):
+            request = events.Unvetted(self._as_a_client_sends(request.submit))
         self.feed(events.Heard((client, 0), request, (client, 0)))
         return self.heard[client][before] if len(self.heard[client]) > before else None
+
+    def _as_a_client_sends(self, submit):
+        """A client names the earlier jobs of the same submit by provisional ids."""
+        first_id = self.scheduler.table.next_number << ids.BITS
+        shift = (ids.PROVISIONAL << ids.BITS) - first_id
+
+        def provisional(intervals):
+            return tuple(
+                (first + shift, last + shift) if first_id <= first < first_id + shift else (first, last)
+                for first, last in intervals
+            )
+
+        later = [
+            replace(new, after=provisional(new.after), after_any=provisional(new.after_any))
+            for new in submit.submissions[1:]
+        ]
+        return replace(submit, submissions=[submit.submissions[0], *later])
 
     def request(
         self, *, array=None, hold=False, name="job", after=(), after_any=(), python=None, env=b"", **options

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from actorsched.actors import Returns
 from actorsched.actors.threads import Resource
 from actorsched.nodes.distributor.store import disk_reserve
 from actorsched.nodes.distributor.store.damage import sessions
@@ -39,8 +40,8 @@ USUAL_LOG = 8 << 20  # Bytes. Only a huge commit, or the attempt at one, makes t
 T = TypeVar("T")
 
 
-class Load(Struct, frozen=True):
-    """A request, answered with `Saved`."""
+class Load(Struct, Returns[Saved], frozen=True):
+    """A new scheduler asks for all that is unfinished."""
 
 
 class TryReserve(Struct, frozen=True):
