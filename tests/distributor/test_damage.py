@@ -85,6 +85,7 @@ DAMAGE = {  # How it was left, what happens to it, and the least that salvage mu
     "truncated": ("stopped", lambda it: cut(it, size(it) * 2 // 3), 300),
     "no first page": ("stopped", lambda it: overwrite(it, 0, bytes(PAGE)), JOBS),
     "no list of tables": ("stopped", lambda it: overwrite(it, definition(it), b"\xff" * 500), JOBS),
+    "no write version": ("stopped", lambda it: overwrite(it, 18, b"\x42"), JOBS),
     "empty": ("stopped", lambda it: cut(it, 0), 0),
     "empty beside its log": ("crashed", lambda it: cut(it, 0), JOBS),
     "something else": ("stopped", lambda it: it.write_text("not a database\n" * 1000), 0),

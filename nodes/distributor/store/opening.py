@@ -12,6 +12,8 @@ from actorsched.nodes.distributor.store.formats import migration
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.transport.access import ACCESS_FILE
 
+WRITE_VERSION_AT = 18  # This is the offset of a byte in the header of an SQLite file.
+
 
 def open_database(
     folder: str, confirm: Callable[[], None], check_all: bool = False, durable: bool = True
@@ -61,6 +63,9 @@ def _inspect(folder: str, check_all: bool) -> int:
     path = os.path.join(folder, STATE_FILE)
     if not (size := os.path.getsize(path)):  # SQLite would take it for a new one, and delete its log.
         raise Damaged(folder, "it is empty")
+    with open(path, "rb") as file:  # With a higher write version, SQLite opens the file but never writes.
+        if file.read(WRITE_VERSION_AT + 1)[WRITE_VERSION_AT:] > b"\x02":
+            raise Damaged(folder, "its header is not that of a state file")
     if log_check.has_hole(path + "-wal"):
         raise Damaged(folder, f"its log, {LOG_FILE}, has a hole")
     with contextlib.closing(database.read_only(path)) as found:
