@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 from collections.abc import Awaitable, Callable
 from time import monotonic
@@ -15,6 +16,7 @@ from actorsched.actors.port import STDERR, STDOUT, BasePort, ProgramEnded
 from actorsched.actors.timers import Timer
 
 LONGEST_OUTPUT = 16 << 20
+STUCK_AFTER = 1.0  # `run_process` waits this long for a program that it has killed.
 FIRST_POLL, SLOWEST_POLL = 0.01, 0.1  # Descendants are not our children, so nothing tells us of their end.
 
 # Signals a program's descendants outside its process group, and returns how many live. Signal 0 only counts.
@@ -48,7 +50,7 @@ class Subprocess:
         self._owner, self._descendants = owner, descendants
         self._grace, self._linger, self._patience = grace, linger, patience
         self._kill_timers: list[Timer] = []
-        self._is_kill_due = False
+        self._is_kill_due = self._keeps_port = False
         self._killed_at = 0.0
         port.on_output = on_output
         owner.pid.exit_handlers[port] = self._on_exit
@@ -72,7 +74,7 @@ class Subprocess:
             for timer in self._kill_timers:
                 timer.cancel()
             owner.pid.exit_handlers.pop(port, None)
-            if owner.pid.alive:
+            if owner.pid.alive and not self._keeps_port:
                 port.on_output = None
                 port.let_go()
 
@@ -100,6 +102,12 @@ class Subprocess:
         if number:
             self.port.kill(number)
         return await self._descendants(number) if self._descendants else 0
+
+    def let_linger(self, seconds: float) -> None:
+        """Lets what the program has left in its group run on for that long, without the block waiting."""
+        if self.ended is not None and self.ended.left_something:
+            self._keeps_port = True
+            self._owner.call_later(seconds, self.port.let_go)
 
     async def _end_program(self) -> None:
         if self.port.running and not (self._kill_timers or self.is_killed):
@@ -148,9 +156,15 @@ class Completed(Struct, frozen=True):
     overflowed: bool  # It was killed for printing more than LONGEST_OUTPUT to one stream.
 
 
-async def run_process(owner: Actor, port: BasePort, timeout: float | None, grace: float = 0.0) -> Completed:
-    """Runs the program of a new port to its end or its time limit, and captures its output."""
+async def run_process(
+    owner: Actor, port: BasePort, timeout: float | None, grace: float = 0.0, may_linger: bool = False
+) -> Completed:
+    """Runs the program of a new port to its end or its time limit, and captures its output.
+
+    With `may_linger`, what it leaves behind has the rest of the time.
+    """
     output = {STDOUT: bytearray(), STDERR: bytearray()}
+    deadline = math.inf if timeout is None else monotonic() + timeout
 
     def capture(stream: int, data: bytes) -> None:
         if len(output[stream]) <= LONGEST_OUTPUT:
@@ -158,10 +172,10 @@ async def run_process(owner: Actor, port: BasePort, timeout: float | None, grace
         if len(output[stream]) > LONGEST_OUTPUT:
             port.kill()
 
-    async with Subprocess(owner, port, grace, on_output=capture) as process:
+    async with Subprocess(owner, port, grace, patience=STUCK_AFTER, on_output=capture) as process:
         timed_out = await process.wait(timeout) is None
-    assert process.ended is not None
-    overflowed = max(map(len, output.values())) > LONGEST_OUTPUT
-    return Completed(
-        process.ended.status, bytes(output[STDOUT]), bytes(output[STDERR]), timed_out, overflowed
-    )
+        overflowed = max(map(len, output.values())) > LONGEST_OUTPUT
+        if may_linger and not overflowed:
+            process.let_linger(deadline - monotonic())
+    status = -signal.SIGKILL if process.ended is None else process.ended.status
+    return Completed(status, bytes(output[STDOUT]), bytes(output[STDERR]), timed_out, overflowed)

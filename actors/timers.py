@@ -48,7 +48,8 @@ class Timers:
             heapq.heapify(self._heap)
         timer = Timer(self, monotonic() + delay, to, message)
         self.pending += 1
-        heapq.heappush(self._heap, (timer.deadline, next(self._ties), timer))
+        if delay < math.inf:
+            heapq.heappush(self._heap, (timer.deadline, next(self._ties), timer))
         if isinstance(to, Pid):
             to.timers[timer] = None
             if not to.alive:

@@ -151,3 +151,17 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+async def test_what_may_linger_outlives_the_run_but_not_its_owner(system):
+    class Owner(Procedure):
+        async def run(self):
+            done = await run_process(self, shell(self, "sleep 600 & echo $!"), 600, may_linger=True)
+            return int(done.stdout), [port.alive for port in self.pid.linked]
+
+    left, ports = (await soon(system.spawn(Owner()).exited())).detail
+
+    assert ports == [True]
+    async with asyncio.timeout(PATIENCE):
+        while is_alive(left):
+            await asyncio.sleep(0.01)

@@ -7,7 +7,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from actorsched.actors import Actor, System
+from actorsched.actors import Procedure, System
 from actorsched.cli.main import cli
 from actorsched.nodes.distributor.allocators.backends import command
 from actorsched.nodes.protocol.errors import BadInput
@@ -104,11 +104,17 @@ def test_an_allocator_that_keeps_crashing_disturbs_nothing_else_and_is_restarted
     assert node.log.count("listening on") == 1
 
 
+async def run_command(argv, stdin):
+    class Runner(Procedure):
+        async def run(self):
+            return await command.run(self, argv, stdin)
+
+    return (await System().spawn(Runner()).exited()).detail
+
+
 async def test_a_command_that_hangs_is_killed_and_what_it_printed_is_kept(monkeypatch):
     monkeypatch.setattr(command, "PATIENCE", 1.0)
-    pid = await (system := System()).start(owner := Actor())
-    ran = await command.run(owner, ["sh"], "echo $$; echo retrying >&2; exec sleep 600")
-    await system.stop(pid)
+    ran = await run_command(["sh"], "echo $$; echo retrying >&2; exec sleep 600")
     assert (ran.status, ran.words) == (None, "sh gave no answer within 1 s; retrying")
     until(lambda: not is_running(int(ran.stdout)))
 
@@ -118,7 +124,5 @@ async def test_slurms_commands_keep_the_choice_of_cluster_but_nothing_of_our_own
     dropped = {"SLURM_JOB_ID", "SLURM_CLUSTER_NAME", "SLURM_CPU_BIND", "SQUEUE_STATES", "TMPDIR"}
     for name in kept | dropped:
         monkeypatch.setenv(name, "1")
-    pid = await (system := System()).start(owner := Actor())
-    ran = await command.run(owner, ["env"], "")
-    await system.stop(pid)
+    ran = await run_command(["env"], "")
     assert {line.partition("=")[0] for line in ran.stdout.splitlines()} & (kept | dropped) == kept

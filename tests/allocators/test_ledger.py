@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from actorsched.nodes.distributor.allocators.backends.interface import IN_FLIGHT, Sighting, Trouble
+from actorsched.nodes.distributor.allocators.backends.interface import IN_FLIGHT, AllocationStatus, BatchError
 from actorsched.nodes.distributor.allocators.core.allocation_ledger import KEPT
 from actorsched.nodes.protocol.messages.allocations import Phase, Removal
 from actorsched.nodes.protocol.messages.cluster import Drain, Resume
@@ -50,7 +50,7 @@ def test_while_the_batch_system_does_not_answer_nothing_is_resubmitted_or_forgot
     rig = Rig(bench)
     bench.submit()
     before = rig.settle()
-    rig.poll(Trouble("Socket timed out"))
+    rig.poll(BatchError("Socket timed out"))
     assert not rig.wait(3600, step=60) and rig.live == before and rig.progress.problem == "Socket timed out"
     rig.poll()
     assert rig.progress.problem is None
@@ -59,16 +59,16 @@ def test_while_the_batch_system_does_not_answer_nothing_is_resubmitted_or_forgot
 def test_an_unanswered_submit_is_adopted_if_it_appears_and_only_then_replaced_if_it_does_not(bench):
     rig = Rig(bench)
     bench.submit()
-    rig.refusal = Trouble("no answer", IN_FLIGHT)
+    rig.refusal = BatchError("no answer", IN_FLIGHT)
     (first,) = rig.settle()
     rig.poll({})
     assert not rig.wait(60)
     rig.poll({})
     (second,) = rig.settle()
-    rig.poll({second.launch: Sighting(Phase.PENDING, "7")})
+    rig.poll({second.launch: AllocationStatus(Phase.PENDING, "7")})
     assert not rig.wait(60) and rig.live == [second] and second.id == "7" and not rig.progress.problem
 
-    rig.poll({it.launch: Sighting(Phase.PENDING, id) for it, id in [(first, "8"), (second, "7")]})
+    rig.poll({it.launch: AllocationStatus(Phase.PENDING, id) for it, id in [(first, "8"), (second, "7")]})
     rig.wait(5)
     assert len(rig.live) == 2 and len(rig.cancelled) == 1  # Even one that comes far too late does not leak.
 
@@ -76,7 +76,7 @@ def test_an_unanswered_submit_is_adopted_if_it_appears_and_only_then_replaced_if
 def test_failures_make_it_wait_ever_longer_but_never_for_good(bench):
     rig = Rig(bench)
     bench.submit(array=5)
-    rig.refusal = Trouble("Invalid partition name specified")
+    rig.refusal = BatchError("Invalid partition name specified")
     times = [it.submitted for it in rig.wait(2400, step=2)]
     assert [b - a for a, b in pairwise(times)] == [2, 4, 8, 16, 32, 64, 128, 256, 512, 600, 600]
     assert rig.ledger.info.state == "failing" and "Invalid partition" in rig.progress.problem
@@ -138,7 +138,7 @@ def test_an_allocation_whose_worker_never_joins_or_is_lost_is_given_up(bench):
     rig = Rig(bench, most=2)
     bench.submit(array=2)
     mute, lost = rig.settle()
-    rig.poll({it.launch: Sighting(Phase.RUNNING, it.id) for it in (mute, lost)})
+    rig.poll({it.launch: AllocationStatus(Phase.RUNNING, it.id) for it in (mute, lost)})
     bench.hang_up(rig.start(lost))
     rig.wait(80)
     assert rig.cancelled == [lost]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actorsched.nodes.distributor.allocators.backends.interface import IN_FLIGHT, Ran, Trouble
+from actorsched.nodes.distributor.allocators.backends.interface import IN_FLIGHT, BatchError, CommandOutput
 from actorsched.nodes.distributor.allocators.backends.sbatch_options import SbatchOptions
 from actorsched.nodes.distributor.allocators.backends.slurm import Slurm, read_job_id, read_queue
 from actorsched.nodes.protocol.errors import BadInput
@@ -53,13 +53,15 @@ def test_the_job_id_is_found_in_whatever_sbatch_prints(printed, found):
 
 async def test_the_cluster_that_sbatch_names_goes_into_later_calls():
     run = Answers(
-        Ran(0, "12;c2\n", ""), Ran(0, "CLUSTER: c2\n12|PENDING|Priority|renamed\n", ""), Ran(0, "", "")
+        CommandOutput(0, "12;c2\n", ""),
+        CommandOutput(0, "CLUSTER: c2\n12|PENDING|Priority|renamed\n", ""),
+        CommandOutput(0, "", ""),
     )
     seen = await slurm().submit(run, allocation(), ())
     assert seen.log == "/state/100%/allocations/key-1.log"
     assert {"--output=/state/100%%/allocations/key-1.log", "--time=1:30:00"} < set(run.asked[0])
     known = [allocation(id=seen.id, cluster=seen.cluster)]
-    assert (await slurm().look(run, known))["key-1"].reason == "Priority"
+    assert (await slurm().poll(run, known))["key-1"].reason == "Priority"
     await slurm().cancel(run, known)
     assert run.asked[1][:3] == ["squeue", "-M", "c2"] and run.asked[2] == ["scancel", "-M", "c2", "12"]
 
@@ -67,43 +69,55 @@ async def test_the_cluster_that_sbatch_names_goes_into_later_calls():
 @pytest.mark.parametrize(
     ("ran", "doubt"),
     [
-        (Ran(1, "", "sbatch: error: Batch job submission failed: Invalid partition name specified"), None),
-        (Ran(1, "", "site-wrapper: cannot write the accounts"), 0),
-        (Ran(1, "", "Batch job submission failed: Socket timed out on send/recv operation"), IN_FLIGHT),
-        (Ran(None, "", "sbatch gave no answer"), IN_FLIGHT),
-        (Ran(0, "thank you", ""), IN_FLIGHT),
+        (
+            CommandOutput(
+                1, "", "sbatch: error: Batch job submission failed: Invalid partition name specified"
+            ),
+            None,
+        ),
+        (CommandOutput(1, "", "site-wrapper: cannot write the accounts"), 0),
+        (
+            CommandOutput(1, "", "Batch job submission failed: Socket timed out on send/recv operation"),
+            IN_FLIGHT,
+        ),
+        (CommandOutput(None, "", "sbatch gave no answer"), IN_FLIGHT),
+        (CommandOutput(0, "thank you", ""), IN_FLIGHT),
     ],
 )
 async def test_a_submit_without_a_clear_answer_may_have_worked(ran, doubt):
-    with pytest.raises(Trouble) as raised:
+    with pytest.raises(BatchError) as raised:
         await slurm().submit(Answers(ran), allocation(), ())
     assert raised.value.doubt == doubt and (ran.words or ran.stdout) in str(raised.value)
 
 
 async def test_an_id_that_sbatch_printed_before_it_hung_counts():
-    assert (await slurm().submit(Answers(Ran(None, "12\n", "no answer")), allocation(), ())).id == "12"
+    assert (
+        await slurm().submit(Answers(CommandOutput(None, "12\n", "no answer")), allocation(), ())
+    ).id == "12"
 
 
 async def test_an_invalid_id_is_gone_but_any_other_error_says_nothing():
-    invalid = Ran(1, "", "slurm_load_jobs error: Invalid job id specified")
-    no_accounts = Ran(1, "", "Slurm accounting storage is disabled")
-    assert await slurm().look(Answers(invalid, no_accounts), [allocation(id="12")]) == {}
+    invalid = CommandOutput(1, "", "slurm_load_jobs error: Invalid job id specified")
+    no_accounts = CommandOutput(1, "", "Slurm accounting storage is disabled")
+    assert await slurm().poll(Answers(invalid, no_accounts), [allocation(id="12")]) == {}
     await slurm().cancel(Answers(invalid), [allocation(id="12")])
-    with pytest.raises(Trouble, match="Unable to contact"):
-        await slurm().look(Answers(Ran(1, "", "Unable to contact slurm controller")), [allocation(id="12")])
+    with pytest.raises(BatchError, match="Unable to contact"):
+        await slurm().poll(
+            Answers(CommandOutput(1, "", "Unable to contact slurm controller")), [allocation(id="12")]
+        )
 
 
 @pytest.mark.parametrize(("state", "is_dead"), [("CANCELLED by 1000", True), ("NODE_FAIL", False)])
 async def test_the_accounts_tell_how_a_job_ended_that_squeue_has_forgotten(state, is_dead):
-    run = Answers(Ran(0, "", ""), Ran(0, f"12|{state}\n", ""))
-    seen = (await slurm().look(run, [allocation(id="12", workers=("n1",))]))["key-1"]
+    run = Answers(CommandOutput(0, "", ""), CommandOutput(0, f"12|{state}\n", ""))
+    seen = (await slurm().poll(run, [allocation(id="12", workers=("n1",))]))["key-1"]
     assert (seen.state, seen.reason, seen.is_dead) == (Phase.ENDED, state.split()[0], is_dead)
 
 
 async def test_only_our_own_jobs_are_seen_also_those_whose_id_we_never_got():
     queue = "7|RUNNING|None|thesis\n8|RUNNING|None|actorsched-other-1\n9|PENDING|Resources|a|b-key-1\n"
-    found = await slurm().look(
-        Answers(Ran(0, queue + "10|RUNNING|None|actorsched-key-5-short\n", "")), [allocation()]
+    found = await slurm().poll(
+        Answers(CommandOutput(0, queue + "10|RUNNING|None|actorsched-key-5-short\n", "")), [allocation()]
     )
     assert {launch: it.id for launch, it in found.items()} == {"key-1": "9", "key-5-short": "10"}
 
@@ -124,7 +138,7 @@ def test_only_a_job_that_slurm_has_seen_end_counts_as_dead(state, phase, is_dead
 
 
 async def test_hosts_to_avoid_join_the_users_exclusions_under_slurms_names_for_them():
-    run = Answers(Ran(0, "n1|gpu1\nn2|gpu2\nn3|gpu3.lab\n", ""), Ran(0, "12", ""))
+    run = Answers(CommandOutput(0, "n1|gpu1\nn2|gpu2\nn3|gpu3.lab\n", ""), CommandOutput(0, "12", ""))
     await slurm("-x", "n9", "-J", "mine", "-o", "%x.%j").submit(
         run, allocation(), {"gpu1.lab", "gpu3", "laptop"}
     )

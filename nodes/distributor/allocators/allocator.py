@@ -1,4 +1,7 @@
-"""The allocator actor: it takes the scheduler's advice to one batch system, and brings back what happened."""
+"""The allocator actor: it takes the scheduler's advice to one batch system, and brings back what happened.
+
+It works in rounds. Each request to the batch system runs as a task, so that one that hangs holds up no other.
+"""
 
 from __future__ import annotations
 
@@ -7,208 +10,284 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Awaitable
+from copy import copy
 from functools import partial
+from typing import TypeVar, assert_never
 
 from msgspec import Struct
 
-from actorsched.actors import Actor, Timer, codec
+from actorsched.actors import Actor, Procedure, codec
+from actorsched.actors.backoff import backoff
 from actorsched.nodes.distributor.allocators.backends import command, systems, worker_script
-from actorsched.nodes.distributor.allocators.backends.interface import Ran, Sighting, Trouble
+from actorsched.nodes.distributor.allocators.backends.interface import (
+    AllocationStatus,
+    BatchError,
+    BatchSystem,
+)
 from actorsched.nodes.distributor.allocators.core.allocation_ledger import AllocationLedger
-from actorsched.nodes.distributor.allocators.pending_calls import PendingCalls
 from actorsched.nodes.distributor.store.allocators import SaveProgress
 from actorsched.nodes.protocol.clock import clock
-from actorsched.nodes.protocol.messages.allocations import Allocation, ListAllocators, Removal
+from actorsched.nodes.protocol.messages.allocations import Allocation, Allocators, ListAllocators, Removal
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.scheduling.events import Heard
 from actorsched.nodes.scheduling.scaling.messages import Advice, Assess, AwaitStir, Holdings, Stirred
 
-REST = 0.5  # Between two rounds, however busy the queue is.
-TICK = 2.0  # Between two rounds, while the mere passing of time can matter.
+REST = 0.5  # A change of the queue brings a round no sooner than this after the last.
+TICK = 2.0  # Rounds come this often while the mere passing of time can matter.
 # The batch system is asked soon after a change, and ever more rarely while there is none.
 QUICKEST_POLL, SLOWEST_POLL, SLOWEST_POLL_AT_RISK = 2.0, 30.0, 4.0
+MOST_TASKS = 32  # Each runs one command at a time.
 
-MOST_COMMANDS = 32
-
-
-class Tick(Struct, frozen=True):
-    pass
+T = TypeVar("T")
 
 
-class WoundUp(Struct, frozen=True):
-    """To the registry: it was removed, and has no allocation left."""
-
-    id: int
+# The requests hold copies of the allocations, since the ledger changes its own while a task runs.
 
 
-class Allocator(Actor):
+class _SubmitRequest(Struct, frozen=True):
+    allocation: Allocation
+    avoid: frozenset[str]
+
+
+class _PollRequest(Struct, frozen=True):
+    host: str
+    allocations: list[Allocation]
+    began: float
+
+
+class _CancelRequest(Struct, frozen=True):
+    host: str
+    allocations: list[Allocation]
+
+
+class _SubmitAnswer(Struct, frozen=True):
+    request: _SubmitRequest
+    result: AllocationStatus | BatchError
+
+
+class _PollAnswer(Struct, frozen=True):
+    request: _PollRequest
+    result: dict[str, AllocationStatus] | BatchError
+
+
+class _CancelAnswer(Struct, frozen=True):
+    request: _CancelRequest
+    result: BatchError | None
+
+
+_BatchRequest = _SubmitRequest | _PollRequest | _CancelRequest
+_BatchAnswer = _SubmitAnswer | _PollAnswer | _CancelAnswer
+
+
+class Allocator(Procedure[_BatchAnswer | Stirred | Removal]):
+    trap_exits = False  # The crash of a task is its own, and all that its successor needs is in the store.
+
     def __init__(self, number: int, folder: str) -> None:
         self._number, self._folder = number, folder
-        self._commands = asyncio.Semaphore(MOST_COMMANDS)
         self._offset = time.time() - clock()
-        self._timer: Timer | None = None
-        self._is_watching = False
-        self._rested_at = self._polled_at = -math.inf
-        self._poll_at, self._poll_gap = math.inf, QUICKEST_POLL
+        self._is_round_due = self._is_watching = False
+        self._tasks = 0
+        self._unsent: deque[_BatchRequest] = deque()
+        self._answers: list[_BatchAnswer] = []
+        # A request stays in these until a round has applied its answer.
+        self._submitting: set[str] = set()  # This holds launches, and the next two hold hosts.
+        self._polling: set[str] = set()
+        self._cancelling: set[str] = set()
+        self._cancelled_at: dict[str, float] = {}  # The keys are launches.
         self._unseen: set[str] = set()
-        self._calls = PendingCalls(lambda: self._wake_in(0))
-        self._cancelled: dict[str, float] = {}  # When, by launch.
+        self._polled_at, self._poll_at, self._quiet_polls = -math.inf, math.inf, 0
 
-    async def init(self) -> None:
-        listed = await self.call("store", ListAllocators(), None)
-        if (info := next((it for it in listed.allocators if it.id == self._number), None)) is None:
-            self.stop()
+    async def run(self) -> None:
+        listed: Allocators = await self.call("store", ListAllocators(), None)
+        if (info := next((info for info in listed.allocators if info.id == self._number), None)) is None:
             return
         self._batch = systems.batch_system(info, self._folder)
         self._ledger, self._saved = AllocationLedger(info, self._batch.noun), codec.encode(info.progress)
-        self._wake_in(0)
+        while True:
+            pause = await self._round()
+            if self._ledger.removal and not info.live:
+                break
+            await self._rest(pause)
+        self.cast("distributor", Heard(None, Holdings(info.id, info.key)))
+        await self.call("store", SaveProgress(self._number, None), None)
 
-    async def handle(self, message: Tick | Stirred | Removal) -> None:
+    async def handle(self, message: _BatchAnswer | Stirred | Removal) -> None:
         match message:
-            case Tick():
-                self._timer = None
-                await self._round()
+            case _SubmitAnswer() | _PollAnswer() | _CancelAnswer():
+                self._answers.append(message)
+                self._tasks -= 1
+                self._start_tasks()
+                self._is_round_due = True
             case Stirred():
                 self._is_watching = False
-                self._wake_in(self._rested_at - self._now())
             case Removal():
                 if self._ledger.removal is not Removal.NOW:
                     self._ledger.removal = message
-                self._wake_in(0)
+                self._is_round_due = True
+            case _:
+                assert_never(message)
 
-    def release(self) -> None:
-        self._calls.abandon()
-
-    async def _round(self) -> None:
-        # Answers are heeded only after advice that is newer: a worker can have come and gone meanwhile.
-        ledger, answered = self._ledger, self._calls.answered()
+    async def _round(self) -> float:
+        """Returns how long the next round can wait, if nothing happens."""
+        ledger, answers, self._answers, self._is_round_due = self._ledger, self._answers, [], False
         holdings = ledger.holdings(self._now())
         advice: Advice = await self.call("distributor", Heard(None, Assess(holdings)), None)
-        ledger.on_advice(advice, self._now())
-        self._calls.heed(answered, self._now())
-        self._cancel(ledger.to_cancel(holdings.retiring))
-        self._poll()
-        if not answered:  # They may have outdated the advice.
-            await self._submit(advice)
-        await self._save()
-        if ledger.removal and not ledger.info.live:
-            self.cast("distributor", Heard(None, Holdings(holdings.id, holdings.key)))
-            await self.call("store", SaveProgress(self._number, None), None)
-            self.cast("allocators", WoundUp(self._number))
-            self.stop()
-            return
-        self._rested_at = (now := self._now()) + REST
-        if answered or ledger.holdings(now) != holdings:
-            self._wake_in(0)
-        elif ledger.info.live or advice.is_tentative:
-            self._wake_in(min(TICK, self._poll_at - now) if self._unseen else TICK)
         if not self._is_watching:
             self._is_watching = True
             self.ask("distributor", Heard(None, AwaitStir(advice.stamp)))
+        ledger.on_advice(advice, self._now())
+        for answer in answers:  # They wait for newer advice, since a worker can have come and gone meanwhile.
+            self._apply(answer, self._now())
+        self._cancel(ledger.to_cancel(holdings.retiring))
+        self._poll()
+        if not answers:  # They may have outdated the advice.
+            await self._submit(advice)
+        await self._save()
+        if answers or ledger.holdings(self._now()) != holdings:
+            return 0.0
+        if ledger.info.live or advice.is_tentative:
+            return min(TICK, self._poll_at - self._now()) if self._unseen else TICK
+        return math.inf
+
+    async def _rest(self, pause: float) -> None:
+        await self.until(lambda: self._is_round_due, min(pause, REST))
+        if pause > REST:
+            await self.until(lambda: self._is_round_due or not self._is_watching, pause - REST)
 
     async def _submit(self, advice: Advice) -> None:
-        ledger, batch = self._ledger, self._batch
-        room = max(0, batch.at_once - sum(map(self._is_being_submitted, ledger.info.live)))
-        if not (new := [ledger.intend(*it, self._now()) for it in advice.new[:room]]):
+        ledger = self._ledger
+        room = max(0, self._batch.submits_at_once - sum(map(self._is_being_submitted, ledger.info.live)))
+        if not (new := [ledger.intend(host, needed, self._now()) for host, needed in advice.new[:room]]):
             return
-        # Saved first: whenever we crash, our successor knows what to look for.
-        trouble = await self._save() or await asyncio.to_thread(self._make_logs, new)
-        for it in new:
-            if trouble:
-                ledger.on_submitted(it, trouble, self._now())
+        # They are saved first, so that whenever we crash, our successor knows what to look for.
+        error = await self._save() or await asyncio.to_thread(self._make_logs, new)
+        for allocation in new:
+            if error:
+                ledger.on_submitted(allocation, error, self._now())
             else:
-                call = partial(batch.submit, self._run, it, advice.avoid)
-                self._calls.start(("submit", it.launch), call, partial(ledger.on_submitted, it))
+                self._submitting.add(allocation.launch)
+                self._request(_SubmitRequest(copy(allocation), advice.avoid))
 
-    def _is_being_submitted(self, it: Allocation) -> bool:
-        return not it.workers and ("submit", it.launch) in self._calls
+    def _is_being_submitted(self, allocation: Allocation) -> bool:
+        return not allocation.workers and allocation.launch in self._submitting
 
     def _poll(self) -> None:
         ledger = self._ledger
-        unseen = [it for it in ledger.unseen() if not self._is_being_submitted(it)]
-        before, self._unseen = self._unseen, {it.launch for it in unseen}
+        unseen = [allocation for allocation in ledger.unseen() if not self._is_being_submitted(allocation)]
+        before, self._unseen = self._unseen, {allocation.launch for allocation in unseen}
         if self._unseen - before:
             self._poll_soon()
         if not unseen:
             self._poll_at = math.inf
         if (now := self._now()) < self._poll_at:
             return
-        for host, asked in _by_host(unseen).items():
-            if ("look", host) not in self._calls:
-                call = partial(self._batch.look, self._run, asked)
-                self._calls.start(("look", host), call, partial(self._on_looked, asked, now))
+        for host, allocations in _copies_by_host(unseen).items():
+            if host not in self._polling:
+                self._polling.add(host)
+                self._request(_PollRequest(host, allocations, now))
         slowest = SLOWEST_POLL_AT_RISK if any(map(ledger.is_at_risk, unseen)) else SLOWEST_POLL
-        self._polled_at, self._poll_gap = now, min(slowest, self._poll_gap)
-        self._poll_at, self._poll_gap = now + self._poll_gap, 2 * self._poll_gap
-
-    def _on_looked(
-        self, asked: list[Allocation], began: float, found: dict[str, Sighting] | Trouble, now: float
-    ) -> None:
-        self._ledger.on_looked(asked, found, began, now)
-        self._poll_at = max(self._poll_at, now + QUICKEST_POLL)  # One that is slow to answer gets a rest too.
+        gap = backoff(self._quiet_polls + 1, QUICKEST_POLL, slowest)
+        self._polled_at, self._poll_at = now, now + gap
+        if gap < slowest:
+            self._quiet_polls += 1
 
     def _poll_soon(self) -> None:
-        """Not at once: a job that has just lost its worker takes a moment to end."""
+        """The poll does not come at once, since a job that has just lost its worker takes a moment to end."""
         self._poll_at = min(self._poll_at, max(self._polled_at + QUICKEST_POLL, self._now() + REST))
-        self._poll_gap = QUICKEST_POLL
+        self._quiet_polls = 0
 
     def _cancel(self, allocations: list[Allocation]) -> None:
-        now = self._now()
-        self._cancelled = {launch: at for launch, at in self._cancelled.items() if now < at + SLOWEST_POLL}
-        for host, due in _by_host([it for it in allocations if it.launch not in self._cancelled]).items():
-            if ("cancel", host) not in self._calls:
-                call = partial(self._batch.cancel, self._run, due)
-                self._calls.start(("cancel", host), call, partial(self._on_cancelled, due))
+        long_ago = self._now() - SLOWEST_POLL
+        self._cancelled_at = {launch: at for launch, at in self._cancelled_at.items() if at > long_ago}
+        due = [allocation for allocation in allocations if allocation.launch not in self._cancelled_at]
+        for host, of_host in _copies_by_host(due).items():
+            if host not in self._cancelling:
+                self._cancelling.add(host)
+                self._request(_CancelRequest(host, of_host))
 
-    def _on_cancelled(self, allocations: list[Allocation], trouble: Trouble | None, now: float) -> None:
-        if trouble:
-            self._ledger.on_unanswered(allocations[0].host, trouble)
-        self._cancelled |= dict.fromkeys([it.launch for it in allocations], now)
-        self._poll_soon()
+    def _request(self, request: _BatchRequest) -> None:
+        self._unsent.append(request)
+        self._start_tasks()
 
-    async def _save(self) -> Trouble | None:
+    def _start_tasks(self) -> None:
+        while self._unsent and self._tasks < MOST_TASKS:
+            self._tasks += 1
+            self.spawn_task(partial(_ask_batch_system, self._batch, self._unsent.popleft()))
+
+    def _apply(self, answer: _BatchAnswer, now: float) -> None:
+        ledger = self._ledger
+        match answer:
+            case _SubmitAnswer(submit, status):
+                self._submitting.remove(submit.allocation.launch)
+                for allocation in ledger.originals([submit.allocation]):
+                    ledger.on_submitted(allocation, status, now)
+            case _PollAnswer(poll, found):
+                self._polling.remove(poll.host)
+                if asked := ledger.originals(poll.allocations):
+                    ledger.on_polled(asked, found, poll.began, now)
+                self._poll_at = max(self._poll_at, now + QUICKEST_POLL)  # A slow system gets a rest too.
+            case _CancelAnswer(cancel, error):
+                self._cancelling.remove(cancel.host)
+                if error:
+                    ledger.on_unanswered(cancel.host, error)
+                self._cancelled_at |= {allocation.launch: now for allocation in cancel.allocations}
+                self._poll_soon()
+            case _:
+                assert_never(answer)
+
+    async def _save(self) -> BatchError | None:
         ledger = self._ledger
         if (progress := codec.encode(ledger.progress)) != self._saved:
             answer = await self.call("store", SaveProgress(self._number, progress), None)
             if isinstance(answer, Refused):
-                return Trouble(answer.message)
+                return BatchError(answer.message)
             self._saved = progress
         while ledger.news:
             self.cast("distributor", Heard(None, ledger.news.pop(0)))
         while ledger.dropped:
+            path = worker_script.log_path(self._folder, ledger.dropped.pop().launch)
             with contextlib.suppress(OSError):
-                await asyncio.to_thread(
-                    os.unlink, worker_script.log_path(self._folder, ledger.dropped.pop().launch)
-                )
+                await asyncio.to_thread(os.unlink, path)
         return None
 
-    async def _run(self, argv: Sequence[str], stdin: str) -> Ran:
-        async with self._commands:
-            return await command.run(self, argv, stdin)
-
-    def _make_logs(self, allocations: list[Allocation]) -> Trouble | None:
+    def _make_logs(self, allocations: list[Allocation]) -> BatchError | None:
         try:
-            for it in allocations:
-                os.makedirs(
-                    os.path.dirname(path := worker_script.log_path(self._folder, it.launch)), 0o700, True
-                )
+            for allocation in allocations:
+                path = worker_script.log_path(self._folder, allocation.launch)
+                os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
         except OSError as error:
-            return Trouble(f"cannot make {error.filename}: {error.strerror}")
+            return BatchError(f"cannot make {error.filename}: {error.strerror}")
         return None
-
-    def _wake_in(self, delay: float) -> None:
-        left = self._timer.cancel() if self._timer else math.inf
-        if left is not None:  # Otherwise its tick is in the mailbox.
-            self._timer = self.send_after(max(0.0, min(delay, left)), Tick())
 
     def _now(self) -> float:
         return clock() + self._offset
 
 
-def _by_host(allocations: list[Allocation]) -> dict[str, list[Allocation]]:
+async def _ask_batch_system(batch: BatchSystem, request: _BatchRequest, task: Actor) -> _BatchAnswer:
+    run = partial(command.run, task)
+    match request:
+        case _SubmitRequest(allocation, avoid):
+            return _SubmitAnswer(request, await _or_error(batch.submit(run, allocation, avoid)))
+        case _PollRequest(_, allocations):
+            return _PollAnswer(request, await _or_error(batch.poll(run, allocations)))
+        case _CancelRequest(_, allocations):
+            return _CancelAnswer(request, await _or_error(batch.cancel(run, allocations)))
+        case _:
+            assert_never(request)
+
+
+async def _or_error(step: Awaitable[T]) -> T | BatchError:
+    try:
+        return await step
+    except BatchError as error:
+        return error
+
+
+def _copies_by_host(allocations: list[Allocation]) -> dict[str, list[Allocation]]:
     groups: dict[str, list[Allocation]] = {}
-    for it in allocations:
-        groups.setdefault(it.host, []).append(it)
+    for allocation in allocations:
+        groups.setdefault(allocation.host, []).append(copy(allocation))
     return groups

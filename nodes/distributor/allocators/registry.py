@@ -1,10 +1,12 @@
-"""The actor that adds and removes allocators. Each runs under a supervisor of its own, linked to this."""
+"""The actor that adds and removes allocators. They run under one dynamic supervisor that is linked to it."""
 
 import secrets
 import time
+from functools import partial
+from typing import assert_never
 
-from actorsched.actors import Actor, Call, Child, Exit, Pid, Restart, Strategy, Supervisor
-from actorsched.nodes.distributor.allocators.allocator import Allocator, WoundUp
+from actorsched.actors import Actor, Call, Child, DynamicSupervisor, Exit, Restart, StartChild
+from actorsched.nodes.distributor.allocators.allocator import Allocator
 from actorsched.nodes.distributor.allocators.backends.systems import batch_system
 from actorsched.nodes.distributor.allocators.core.allocation_ledger import AllocationLedger
 from actorsched.nodes.distributor.store.allocators import Enrol
@@ -12,6 +14,7 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.allocations import (
     AddAllocator,
     AllocatorAdded,
+    AllocatorChange,
     AllocatorInfo,
     Allocators,
     ListAllocators,
@@ -23,52 +26,61 @@ from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.scheduling.events import Heard
 
 
-class Registry(Actor):
-    trap_exits = True
+class AllocatorRegistry(Actor[Call[AllocatorChange] | Exit]):
+    trap_exits = True  # It waits for its allocators to stop, so that their successors find the names free.
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._supervisors: dict[int, Pid] = {}
 
     async def init(self) -> None:
-        inherited = (await self.call("store", ListAllocators(), None)).allocators
-        for it in inherited:  # Before any asks for advice, the scheduler must know what all have on the way.
-            ledger = AllocationLedger(it, batch_system(it, self._folder).noun)
+        listed: Allocators = await self.call("store", ListAllocators(), None)
+        # Before any allocator asks for advice, the scheduler must know what all of them have on the way.
+        for info in listed.allocators:
+            ledger = AllocationLedger(info, batch_system(info, self._folder).noun)
             self.send("distributor", Heard(None, ledger.holdings(time.time())))
-        for it in inherited:
-            self._start(it.id)
+        self._supervisor = self.spawn_link(DynamicSupervisor(partial(_child, self._folder)))
+        for info in listed.allocators:
+            self.send(self._supervisor, StartChild(info.id))
 
-    async def handle(self, call: Call | WoundUp | Exit) -> None:
-        match call:
-            case Call(AddAllocator(plan)):
-                call.reply(await self._add(plan))
-            case Call(RemoveAllocator(number, removal) as request):
-                call.reply(found := await self.call("store", request, None))
-                if isinstance(found, Allocators):
-                    self.cast(_name(number), removal)
-            case WoundUp(number):
-                await self.system.stop(self._supervisors.pop(number))
-            case Exit(sender, reason) if sender in self._supervisors.values():
+    async def handle(self, message: Call[AllocatorChange] | Exit) -> None:
+        match message:
+            case Call(change, reply):
+                reply(
+                    await (
+                        self._add(change.plan) if isinstance(change, AddAllocator) else self._remove(change)
+                    )
+                )
+            case Exit(reason=reason):
                 self.stop(reason)
+            case _:
+                assert_never(message)
 
     async def terminate(self, reason: object) -> None:
-        for supervisor in self._supervisors.values():
-            await self.system.stop(supervisor)
+        await self.system.stop(self._supervisor)
 
-    async def _add(self, plan: Plan) -> object:
+    async def _add(self, plan: Plan) -> AllocatorAdded | Refused:
         key = secrets.token_hex(4)
         try:
             batch_system(AllocatorInfo(0, key, plan, None, Progress()), self._folder)
         except BadInput as error:
             return Refused(str(error))
-        added = await self.call("store", Enrol(key, plan), None)
+        added: AllocatorAdded | Refused = await self.call("store", Enrol(key, plan), None)
         if isinstance(added, AllocatorAdded) and added.is_new:
-            self._start(added.id)
+            await self.call(self._supervisor, StartChild(added.id), None)
         return added
 
-    def _start(self, number: int) -> None:
-        child = Child(_name(number), lambda: Allocator(number, self._folder), Restart.TRANSIENT, 1, True)
-        self._supervisors[number] = self.spawn_link(Supervisor(Strategy.ONE_FOR_ONE, [child]))
+    async def _remove(self, request: RemoveAllocator) -> Allocators | Refused:
+        """The allocator ends by itself, once it has no allocation left."""
+        found: Allocators | Refused = await self.call("store", request, None)
+        if isinstance(found, Allocators):
+            self.cast(_name(request.id), request.removal)
+        return found
+
+
+def _child(folder: str, number: int) -> Child:
+    return Child(
+        _name(number), lambda: Allocator(number, folder), Restart.TRANSIENT, shutdown=1, backoff=True
+    )
 
 
 def _name(number: int) -> str:

@@ -5,10 +5,9 @@ import re
 import tempfile
 from collections.abc import Sequence
 
-from actorsched.actors import Actor
-from actorsched.nodes.distributor import subprocesses
-from actorsched.nodes.distributor.allocators.backends.interface import Ran, Trouble, one_line
-from actorsched.nodes.protocol.os_text import to_os
+from actorsched.actors import Actor, Port, run_process
+from actorsched.nodes.distributor.allocators.backends.interface import BatchError, CommandOutput, one_line
+from actorsched.nodes.protocol.os_text import from_os, to_os
 
 PATIENCE = 30.0
 
@@ -21,21 +20,27 @@ _DROPPED = re.compile(
 )
 
 
-async def run(owner: Actor, argv: Sequence[str], stdin: str) -> Ran:
+async def run(owner: Actor, argv: Sequence[str], stdin: str) -> CommandOutput:
     name = argv[0]
     try:
         with tempfile.TemporaryFile(dir="/dev/shm") as file:  # It may hold the token, so not on a disk.
             file.write(to_os(stdin))
+            file.flush()
             # env searches the PATH, and in another process, where a stalled file server holds up only that.
-            done = await subprocesses.run(owner, ["/usr/bin/env", *argv], _environment(), file, PATIENCE)
+            words = [b"/usr/bin/env", *map(to_os, argv)]
+            port = Port(owner, words[0], words, _environment(), stdin=f"/proc/self/fd/{file.fileno()}")
     except (OSError, ValueError) as error:
-        raise Trouble(f"cannot run {name}: {error}") from None
-    if done.cut_short:
-        return Ran(None, done.stdout, one_line(f"{name} {done.cut_short}\n{done.stderr}"))
-    if done.status == 127 and done.stderr.startswith("/usr/bin/env"):
-        raise Trouble(f"there is no {name} on the distributor's PATH")
-    words = one_line(done.stderr) or one_line(done.stdout) or f"{name} exited with {done.status}"
-    return Ran(done.status, done.stdout, words)
+        raise BatchError(f"cannot run {name}: {error}") from None
+    done = await run_process(owner, port, PATIENCE)
+    if done.overflowed:
+        return CommandOutput(None, "", f"{name} prints without end")
+    stdout, stderr = from_os(done.stdout), from_os(done.stderr)
+    if done.timed_out:
+        return CommandOutput(None, stdout, one_line(f"{name} gave no answer within {PATIENCE:g} s\n{stderr}"))
+    if done.status == 127 and stderr.startswith("/usr/bin/env"):
+        raise BatchError(f"there is no {name} on the distributor's PATH")
+    said = one_line(stderr) or one_line(stdout) or f"{name} exited with {done.status}"
+    return CommandOutput(done.status, stdout, said)
 
 
 def _environment() -> dict[bytes, bytes]:

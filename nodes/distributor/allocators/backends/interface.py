@@ -14,19 +14,20 @@ IN_FLIGHT = 15.0  # For this long, a request that got no answer may still take e
 LONGEST_WORDS = 600
 
 
-class Ran(NamedTuple):
-    status: int | None  # None if it was killed for taking too long.
+class CommandOutput(NamedTuple):
+    status: int | None  # It is None if the command was killed for taking too long.
     stdout: str
-    words: str  # What it has to say of a failure, on one line.
+    words: str  # This is what the command said of a failure, on one line.
 
 
-Run = Callable[[Sequence[str], str], Awaitable[Ran]]  # A command and its input. Raises Trouble.
+# Runs a command with that text as its input. It raises BatchError if the command cannot be started.
+Run = Callable[[Sequence[str], str], Awaitable[CommandOutput]]
 
 
-class Trouble(Exception):
-    """With the batch system's own words.
+class BatchError(Exception):
+    """A request has failed. The message has the batch system's own words.
 
-    Of a submit, `doubt` is the time after which an allocation that cannot be seen is known not to exist.
+    After a submit, `doubt` is the time after which an allocation that cannot be seen is known not to exist.
     None says that there certainly is none.
     """
 
@@ -35,8 +36,8 @@ class Trouble(Exception):
         self.doubt = doubt
 
 
-class Sighting(Struct, frozen=True):
-    state: Phase  # PENDING, RUNNING or ENDED.
+class AllocationStatus(Struct, frozen=True):
+    state: Phase  # It is PENDING, RUNNING or ENDED.
     id: str | None
     reason: str | None = None
     cluster: str | None = None
@@ -44,26 +45,29 @@ class Sighting(Struct, frozen=True):
     is_dead: bool = False  # None of its processes is left, for certain.
 
 
+Sighting = AllocationStatus
+
+
 class BatchSystem(Protocol):
-    noun: str  # For an allocation's id in a sentence.
-    at_once: int  # Submits.
+    noun: str  # It stands before an allocation's id in a sentence.
+    submits_at_once: int
 
     def __init__(self, allocator: AllocatorInfo, folder: str) -> None: ...
 
     def script(self, allocation: Allocation) -> str:
-        """As --dry-run shows it."""
+        """Returns the script that starts the workers, as --dry-run shows it."""
 
-    async def submit(self, run: Run, allocation: Allocation, avoid: Collection[str]) -> Sighting:
+    async def submit(self, run: Run, allocation: Allocation, avoid: Collection[str]) -> AllocationStatus:
         """Its workers must get `allocation.launch`, and should not run on the hosts to avoid."""
 
-    async def look(self, run: Run, allocations: list[Allocation]) -> dict[str, Sighting]:
-        """By launch, so that it finds one whose id we never got. What it leaves out does not exist.
+    async def poll(self, run: Run, allocations: list[Allocation]) -> dict[str, AllocationStatus]:
+        """Looks them up by launch, so that it finds one whose id we never got. One left out does not exist.
 
         These allocations are of one of the plan's hosts. It may add others of ours that it comes across.
         """
 
     async def cancel(self, run: Run, allocations: list[Allocation]) -> None:
-        """Likewise of one host. Their workers get SIGTERM."""
+        """Has their workers get SIGTERM. These allocations too are of one host."""
 
 
 def one_line(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.allocations import Offer
@@ -25,20 +26,26 @@ _GPU_COUNT = re.compile(r"(?:[^:,]+:)?([0-9]{1,3})")
 _MORE_CPUS = "ntasks", "ntasks-per-", "exclusive", "cpus-per-gpu", "mincpus"
 
 
+class _Option(NamedTuple):
+    name: str  # This is the long name, also where the short one was typed.
+    value: str | None
+    typed: list[str]
+
+
 class SbatchOptions:
     def __init__(self, words: Sequence[str]) -> None:
         """Raises BadInput."""
-        self._options: list[tuple[str, str | None, list[str]]] = []  # Long name, value, and as typed.
+        self._options: list[_Option] = []
         for word in words:
             if not word.isprintable():
                 raise BadInput(f"an argument for sbatch cannot hold control characters, as {word!r} does")
             if word.startswith("--") and len(word) > 2:
                 name, equals, value = word[2:].partition("=")
-                self._options.append((name, value if equals else None, [word]))
+                self._options.append(_Option(name, value if equals else None, [word]))
             elif re.match("-[A-Za-z]", word):
-                self._options.append((_SHORT.get(word[1], word[:2]), word[2:] or None, [word]))
-            elif self._options and (last := self._options[-1])[1] is None and word not in ("--", ":"):
-                self._options[-1] = last[0], word, [*last[2], word]
+                self._options.append(_Option(_SHORT.get(word[1], word[:2]), word[2:] or None, [word]))
+            elif self._options and (last := self._options[-1]).value is None and word not in ("--", ":"):
+                self._options[-1] = _Option(last.name, word, [*last.typed, word])
             else:
                 raise BadInput(f"after the -- come options for sbatch, such as --partition=gpu, not {word!r}")
         for name, _, typed in self._options:
@@ -46,17 +53,17 @@ class SbatchOptions:
                 raise BadInput(f"sbatch cannot be given {typed[0]}: {_REFUSED[name]}")
 
     def get(self, name: str) -> str | None:
-        return next((value for theirs, value, _ in reversed(self._options) if theirs == name), None)
+        return next((option.value for option in reversed(self._options) if option.name == name), None)
 
     def has(self, *beginnings: str) -> bool:
-        return any(name.startswith(beginnings) for name, _, _ in self._options)
+        return any(option.name.startswith(beginnings) for option in self._options)
 
     def without(self, *names: str) -> list[list[str]]:
-        return [typed for name, _, typed in self._options if name not in names]
+        return [option.typed for option in self._options if option.name not in names]
 
     @property
     def nodes(self) -> int:
-        """The least, of a range."""
+        """Of a range, the least counts."""
         if (match := re.match(r"([0-9]{1,4})(?:$|[-,])", text := self.get("nodes") or "1")) and int(match[1]):
             return int(match[1])
         raise BadInput(f"sbatch's --nodes takes a number from 1 to 9999 here, not {text!r}")
@@ -68,20 +75,21 @@ class SbatchOptions:
 
     @property
     def gpus(self) -> int | None:
-        gres = next((it[4:] for it in (self.get("gres") or "").split(",") if it.startswith("gpu:")), None)
+        entries = (self.get("gres") or "").split(",")
+        gres = next((entry.removeprefix("gpu:") for entry in entries if entry.startswith("gpu:")), None)
         whole = self.get("gpus") if self.nodes == 1 else None
         if match := _GPU_COUNT.fullmatch(self.get("gpus-per-node") or gres or whole or ""):
             return int(match[1])
-        typed = " ".join(word for _, _, words in self._options for word in words)
+        typed = " ".join(word for option in self._options for word in option.typed)
         return None if "gpu" in typed.lower() or self.has("gpus", "exclusive") else 0
 
     def additions(self, offer: Offer) -> list[str]:
-        """What Slurm must be asked for, if the workers are to have what the offer says."""
+        """Returns what Slurm must be asked for, if the workers are to have what the offer says."""
         added = [] if self.has("requeue", "no-requeue") else ["--no-requeue"]
         if not (self.has("cpus-per-task", *_MORE_CPUS) or self._lists("cpu")):
             if offer.slots is not None:
                 added.append(f"--cpus-per-task={offer.slots}")
-            elif (offer.gpus or 0) > 1:  # A slot for each, without overriding a site's more generous default.
+            elif (offer.gpus or 0) > 1:  # Each needs a slot, and a site's more generous default stays.
                 added.append(f"--mincpus={offer.gpus}")
         if offer.memory is not None and not (self.get("mem") or self.has("mem-per-")):
             added.append(f"--mem={-(-offer.memory >> 20)}M")

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from actorsched.nodes.distributor.allocators.backends import worker_script
 from actorsched.nodes.distributor.allocators.backends.interface import (
     IN_FLIGHT,
+    AllocationStatus,
+    BatchError,
     Run,
-    Sighting,
-    Trouble,
     one_line,
 )
 from actorsched.nodes.distributor.allocators.backends.sbatch_options import SbatchOptions
@@ -52,7 +52,7 @@ worker
 
 class Slurm:
     noun = "Slurm job"
-    at_once = 1
+    submits_at_once = 1
 
     def __init__(self, allocator: AllocatorInfo, folder: str) -> None:
         self._plan, self._folder = allocator.plan, folder
@@ -75,46 +75,52 @@ class Slurm:
         last = _ON_EACH_NODE.format(script=worker_script.SCRIPT, shell=worker_script.shell_for_script(plan))
         return "\n".join([*lines, last])
 
-    async def submit(self, run: Run, allocation: Allocation, avoid: Collection[str]) -> Sighting:
+    async def submit(self, run: Run, allocation: Allocation, avoid: Collection[str]) -> AllocationStatus:
         exclude = await self._nodes_on(run, avoid) if avoid else []
-        # On the command line too, where they count for more than the user's SBATCH_ variables.
+        # They go on the command line too, where they count for more than the user's SBATCH_ variables.
         options = [word for words in self._options(allocation, exclude) for word in words]
-        ran = await run(["sbatch", *options], self.script(allocation, exclude))
-        if ran.status in (0, None) and (found := read_job_id(ran.stdout)):
-            return Sighting(Phase.PENDING, found[0], None, found[1], self._log(allocation.launch, found[0]))
-        words = ran.words if ran.status != 0 else f"sbatch printed no job id: {one_line(ran.stdout)}"
-        if (ran.status or 0) <= 0 or _NO_ANSWER.search(words):
-            raise Trouble(words, IN_FLIGHT)
+        output = await run(["sbatch", *options], self.script(allocation, exclude))
+        if output.status in (0, None) and (found := read_job_id(output.stdout)):
+            return AllocationStatus(
+                Phase.PENDING, found[0], None, found[1], self._log(allocation.launch, found[0])
+            )
+        words = output.words if output.status != 0 else f"sbatch printed no job id: {one_line(output.stdout)}"
+        if (output.status or 0) <= 0 or _NO_ANSWER.search(words):
+            raise BatchError(words, IN_FLIGHT)
         # A site's wrapper may fail after it has submitted, which one poll shows.
-        raise Trouble(words, None if "sbatch: error" in words else 0.0)
+        raise BatchError(words, None if "sbatch: error" in words else 0.0)
 
-    async def look(self, run: Run, allocations: list[Allocation]) -> dict[str, Sighting]:
-        found: dict[str, Sighting] = {}
+    async def poll(self, run: Run, allocations: list[Allocation]) -> dict[str, AllocationStatus]:
+        found: dict[str, AllocationStatus] = {}
         for cluster, ours in self._by_cluster(allocations).items():
-            launches = {it.id: it.launch for it in ours}
+            launches = {allocation.id: allocation.launch for allocation in ours}
             argv = ["squeue", *_on(cluster), "--me", "-h", "-a", "-t", "all", "-o", "%i|%T|%r|%j"]
-            ran = await run(argv, "")
-            if ran.status != 0 and "Invalid job id" not in ran.words:
-                raise Trouble(ran.words)
-            listed = read_queue(ran.stdout, cluster)
-            if purged := sorted({it.id for it in ours if it.id} - {seen.id for seen, _ in listed}):
+            output = await run(argv, "")
+            if output.status != 0 and "Invalid job id" not in output.words:
+                raise BatchError(output.words)
+            listed = read_queue(output.stdout, cluster)
+            if purged := sorted(
+                {allocation.id for allocation in ours if allocation.id} - {seen.id for seen, _ in listed}
+            ):
                 listed += await _accounted_for(run, purged, cluster)
             for seen, name in listed:
                 match = self._launch.search(name)
                 launch = launches.get(seen.id) or (match[1] if match else None)
                 if launch is not None and (launch not in found or seen.id in launches):
                     found[launch] = replace(seen, log=self._log(launch, seen.id or ""))
-        for it in allocations:
-            seen_now = found.get(it.launch)
-            if seen_now and seen_now.state is Phase.ENDED and not (it.workers or it.given_up):
-                found[it.launch] = await self._with_last_words(run, seen_now)
+        for allocation in allocations:
+            seen_now = found.get(allocation.launch)
+            if seen_now and seen_now.state is Phase.ENDED and not (allocation.workers or allocation.given_up):
+                found[allocation.launch] = await self._with_last_words(run, seen_now)
         return found
 
     async def cancel(self, run: Run, allocations: list[Allocation]) -> None:
         for cluster, ours in self._by_cluster(allocations).items():
-            ran = await run(["scancel", *_on(cluster), *(it.id for it in ours if it.id)], "")
-            if ran.status != 0 and not re.search("Invalid job id|already complet", ran.words):
-                raise Trouble(ran.words)
+            output = await run(
+                ["scancel", *_on(cluster), *(allocation.id for allocation in ours if allocation.id)], ""
+            )
+            if output.status != 0 and not re.search("Invalid job id|already complet", output.words):
+                raise BatchError(output.words)
 
     def _options(self, allocation: Allocation, exclude: Collection[str]) -> list[list[str]]:
         given, minutes = self._given, math.ceil((allocation.time or 0) / 60)
@@ -128,7 +134,11 @@ class Slurm:
         added = given.additions(self._plan.offer)
         if excluded := ",".join(filter(None, [given.get("exclude"), *exclude])):
             added.append(f"--exclude={excluded}")
-        return [*([it] for it in ours), *given.without("job-name", "exclude"), *([it] for it in added)]
+        return [
+            *([word] for word in ours),
+            *given.without("job-name", "exclude"),
+            *([word] for word in added),
+        ]
 
     def _log(self, launch: str, job: str) -> str:
         if (pattern := self._given.get("error") or self._given.get("output")) is None:
@@ -139,8 +149,8 @@ class Slurm:
 
     def _by_cluster(self, allocations: list[Allocation]) -> dict[str | None, list[Allocation]]:
         groups: dict[str | None, list[Allocation]] = {}
-        for it in allocations:
-            groups.setdefault(it.cluster or self._given.get("clusters"), []).append(it)
+        for allocation in allocations:
+            groups.setdefault(allocation.cluster or self._given.get("clusters"), []).append(allocation)
         return groups
 
     async def _nodes_on(self, run: Run, hosts: Collection[str]) -> list[str]:
@@ -148,26 +158,27 @@ class Slurm:
         argv = ["sinfo", *_on(self._given.get("clusters")), "-h", "-a", "-N", "-o", "%N|%n"]
         short = {host.partition(".")[0] for host in hosts}
         rows = [line.strip().split("|") for line in (await run(argv, "")).stdout.splitlines()]
-        return sorted({row[0] for row in rows if len(row) == 2 and short & {it.split(".")[0] for it in row}})
+        nodes = [row for row in rows if len(row) == 2]
+        return sorted({node for node, host in nodes if short & {node.split(".")[0], host.split(".")[0]}})
 
-    async def _with_last_words(self, run: Run, seen: Sighting) -> Sighting:
-        ran = await run(["tail", "-n", "3", "--", seen.log or ""], "")
-        words = one_line(ran.stdout)
+    async def _with_last_words(self, run: Run, seen: AllocationStatus) -> AllocationStatus:
+        output = await run(["tail", "-n", "3", "--", seen.log or ""], "")
+        words = one_line(output.stdout)
         if not words and (seen.reason or "").startswith("FAILED"):
             words = "its log is empty; can the nodes write there?"
         return replace(seen, reason=": ".join(filter(None, [seen.reason, words])))
 
 
 def read_job_id(text: str) -> tuple[str, str | None] | None:
-    """And its cluster, in either of sbatch's forms, among whatever a site's wrapper prints."""
+    """Finds the id and its cluster, in either of sbatch's forms, among whatever a site's wrapper prints."""
     if not (matches := list(_JOB_ID.finditer(text))):
         return None
-    match = next((it for it in matches if it[3]), matches[-1])
+    match = next((match for match in matches if match[3]), matches[-1])
     return match[1] or match[3], match[2] or match[4]
 
 
-def read_queue(text: str, cluster: str | None) -> list[tuple[Sighting, str]]:
-    """Each job, and its name."""
+def read_queue(text: str, cluster: str | None) -> list[tuple[AllocationStatus, str]]:
+    """Returns each job's status, and its name."""
     jobs = []
     for line in text.splitlines():
         job, state, reason, name = [*map(str.strip, line.split("|", 3)), "", "", ""][:4]
@@ -178,20 +189,23 @@ def read_queue(text: str, cluster: str | None) -> list[tuple[Sighting, str]]:
             why = None if reason in ("", "None") else one_line(reason)
             if state not in ("PENDING", "RUNNING"):
                 why = one_line(state if why is None or state == "CANCELLED" else f"{state} ({why})")
-            jobs.append((Sighting(phase, job, why, cluster, is_dead=state in _DEAD), name))
+            jobs.append((AllocationStatus(phase, job, why, cluster, is_dead=state in _DEAD), name))
     return jobs
 
 
-async def _accounted_for(run: Run, jobs: list[str], cluster: str | None) -> list[tuple[Sighting, str]]:
-    """How jobs ended that squeue has forgotten, as it does after five minutes. Not every site keeps that."""
+async def _accounted_for(
+    run: Run, jobs: list[str], cluster: str | None
+) -> list[tuple[AllocationStatus, str]]:
+    """Asks sacct how jobs ended, since squeue forgets them after five minutes. Not every site has sacct."""
     try:
-        ran = await run(
+        output = await run(
             ["sacct", *_on(cluster), "-X", "-n", "-P", "-j", ",".join(jobs), "-o", "JobID,State"], ""
         )
-    except Trouble:
+    except BatchError:
         return []
-    states = re.sub(r" by [0-9]+|\+", "", ran.stdout)
-    return [it for it in read_queue(states, cluster) if it[0].id in jobs and it[0].state is Phase.ENDED]
+    states = re.sub(r" by [0-9]+|\+", "", output.stdout)
+    listed = read_queue(states, cluster)
+    return [(seen, name) for seen, name in listed if seen.id in jobs and seen.state is Phase.ENDED]
 
 
 def _on(cluster: str | None) -> list[str]:
@@ -199,6 +213,6 @@ def _on(cluster: str | None) -> list[str]:
 
 
 def _quoted(word: str) -> str:
-    """For an #SBATCH line, which no shell reads."""
+    """Quotes it for an #SBATCH line, which no shell reads."""
     word = printable(word)
     return word if re.fullmatch(r"[^\s\"'\\#]+", word) else '"{}"'.format(re.sub(r'(["\\])', r"\\\1", word))

@@ -12,10 +12,10 @@ from collections.abc import Collection
 from actorsched.nodes.distributor.allocators.backends import worker_script
 from actorsched.nodes.distributor.allocators.backends.interface import (
     IN_FLIGHT,
-    Ran,
+    AllocationStatus,
+    BatchError,
+    CommandOutput,
     Run,
-    Sighting,
-    Trouble,
     one_line,
 )
 from actorsched.nodes.protocol.errors import ActorschedError
@@ -61,7 +61,7 @@ _CANCEL = 'if lives; then kill "$pid"; fi\n'
 
 class Ssh:
     noun = "process"
-    at_once = 16
+    submits_at_once = 16
 
     def __init__(self, allocator: AllocatorInfo, folder: str) -> None:
         self._plan, self._folder = allocator.plan, folder
@@ -70,7 +70,7 @@ class Ssh:
         worker = [
             "readonly actorsched_folder=$1",
             *worker_script.preparation(self._plan),
-            "set +xv",  # Only now the token, so that nothing in the setup can print it.
+            "set +xv",  # The token is read only now, so that nothing in the setup can print it.
             '[ -n "$actorsched_folder" ] || { read -r ACTORSCHED_JOIN; export ACTORSCHED_JOIN; }',
             *worker_script.start(
                 self._plan, allocation.launch, '${actorsched_folder:+"--dir=$actorsched_folder"}'
@@ -80,36 +80,38 @@ class Ssh:
         start = _START.format(shell=shell, script=worker_script.SCRIPT, worker=code, join=join)
         return self._find(allocation) + start
 
-    async def submit(self, run: Run, allocation: Allocation, avoid: Collection[str]) -> Sighting:
+    async def submit(self, run: Run, allocation: Allocation, avoid: Collection[str]) -> AllocationStatus:
         try:
             join = Locator(self._folder).read().join_string()
         except ActorschedError as error:
-            raise Trouble(str(error)) from None
-        ran = await self._ssh(run, allocation, self.script(allocation, join))
-        if found := _ANSWER.search(ran.stdout):
-            return Sighting(Phase.RUNNING, found[2], log=f"{allocation.host}:{found[3]}")
-        may_have_started = ran.status is None or "actorsched: starting" in ran.stdout
-        raise Trouble(ran.words, IN_FLIGHT if may_have_started else None)
+            raise BatchError(str(error)) from None
+        output = await self._ssh(run, allocation, self.script(allocation, join))
+        if found := _ANSWER.search(output.stdout):
+            return AllocationStatus(Phase.RUNNING, found[2], log=f"{allocation.host}:{found[3]}")
+        may_have_started = output.status is None or "actorsched: starting" in output.stdout
+        raise BatchError(output.words, IN_FLIGHT if may_have_started else None)
 
-    async def look(self, run: Run, allocations: list[Allocation]) -> dict[str, Sighting]:
-        sightings = {}
-        for it in allocations:
-            ran = await self._ssh(run, it, self._find(it) + _LOOK)
-            if (found := _ANSWER.search(ran.stdout)) is None:
-                raise Trouble(ran.words)
-            if pid := found[2] or it.id:
-                words = one_line(ran.stdout[found.end() :]) or None
-                sightings[it.launch] = Sighting(Phase(found[1]), pid, words, log=f"{it.host}:{found[3]}")
-        return sightings
+    async def poll(self, run: Run, allocations: list[Allocation]) -> dict[str, AllocationStatus]:
+        statuses = {}
+        for allocation in allocations:
+            output = await self._ssh(run, allocation, self._find(allocation) + _LOOK)
+            if (found := _ANSWER.search(output.stdout)) is None:
+                raise BatchError(output.words)
+            if pid := found[2] or allocation.id:
+                words = one_line(output.stdout[found.end() :]) or None
+                statuses[allocation.launch] = AllocationStatus(
+                    Phase(found[1]), pid, words, log=f"{allocation.host}:{found[3]}"
+                )
+        return statuses
 
     async def cancel(self, run: Run, allocations: list[Allocation]) -> None:
-        for it in allocations:
-            if (ran := await self._ssh(run, it, self._find(it) + _CANCEL)).status != 0:
-                raise Trouble(ran.words)
+        for allocation in allocations:
+            if (output := await self._ssh(run, allocation, self._find(allocation) + _CANCEL)).status != 0:
+                raise BatchError(output.words)
 
     def _find(self, allocation: Allocation) -> str:
         shared = shlex.quote(worker_script.log_path(self._folder, allocation.launch))
         return _FIND.format(launch=allocation.launch, shared=shared, folder=shlex.quote(self._folder))
 
-    async def _ssh(self, run: Run, allocation: Allocation, script: str) -> Ran:
+    async def _ssh(self, run: Run, allocation: Allocation, script: str) -> CommandOutput:
         return await run(["ssh", *self._plan.arguments, *_OPTIONS, allocation.host, "sh"], script)

@@ -6,7 +6,7 @@ import sys
 
 from actorsched.nodes.protocol.messages.allocations import Plan
 
-LOGS = "allocations"  # In the state folder.
+LOGS = "allocations"  # This is a folder in the state folder.
 SCRIPT = "ACTORSCHED_SCRIPT"  # A setup may hold secrets, and any user of a machine can read arguments.
 
 
@@ -26,7 +26,7 @@ def shell_for_script(plan: Plan) -> str:
 
 def preparation(plan: Plan) -> list[str]:
     lines = [f"cd {shlex.quote(plan.cwd)} 2>/dev/null"]
-    for number, command in enumerate(plan.setup, 1):  # By number, as a log's last words go into events.
+    for number, command in enumerate(plan.setup, 1):  # Events quote the log, so it gets a number.
         failed = f"echo '--setup failed in its command {number}' >&2; exit 1"
         lines.append(f"eval {shlex.quote(command)} </dev/null || {{ {failed}; }}")
     return lines

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from actorsched.actors.backoff import backoff
 from actorsched.nodes.protocol.messages.allocations import Allocation
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 600.0
@@ -17,40 +18,45 @@ class Stage(IntEnum):
 
 
 @dataclass(frozen=True)
-class Setback:
+class Backoff:
     stage: Stage
     words: str
     at: float
-    wait: float
+    failures: int
+
+    @property
+    def wait(self) -> float:
+        return backoff(self.failures, FIRST_WAIT, LONGEST_WAIT)
 
     @property
     def until(self) -> float:
         return self.at + self.wait
 
 
-class Setbacks:
+class Backoffs:
     def __init__(self) -> None:
-        self.by_host: dict[str, Setback] = {}
+        self.by_host: dict[str, Backoff] = {}
 
-    def add(self, it: Allocation, stage: Stage, words: str, now: float) -> Setback:
+    def add(self, allocation: Allocation, stage: Stage, words: str, now: float) -> Backoff:
         """Allocations that were asked for together and fail alike are one failure."""
-        wait = FIRST_WAIT
-        if last := self.by_host.get(it.host):
+        failures = 1
+        if last := self.by_host.get(allocation.host):
             stage = max(stage, last.stage)
-            wait = last.wait if it.submitted < last.at else min(LONGEST_WAIT, 2 * last.wait)
-        self.by_host[it.host] = new = Setback(stage, words, now, wait)
+            failures = last.failures if allocation.submitted < last.at else last.failures + 1
+        self.by_host[allocation.host] = new = Backoff(stage, words, now, failures)
         return new
 
-    def passed(self, it: Allocation, stage: Stage) -> None:
-        if it.host in self.by_host and self.by_host[it.host].stage <= stage:
-            del self.by_host[it.host]
+    def passed(self, allocation: Allocation, stage: Stage) -> None:
+        if allocation.host in self.by_host and self.by_host[allocation.host].stage <= stage:
+            del self.by_host[allocation.host]
 
     def allowance(self, host: str, live: list[Allocation], most: int, now: float) -> int:
-        """How many new allocations may be asked for there."""
-        if (setback := self.by_host.get(host)) is None:
+        """Returns how many new allocations may be asked for there."""
+        if (last := self.by_host.get(host)) is None:
             return most
-        if now < setback.until:
+        if now < last.until:
             return 0
-        if not host and setback.stage > Stage.SUBMIT:  # One at a time, until one comes good.
-            return int(all(it.has_worked or it.given_up or it.submitted < setback.at for it in live))
+        if not host and last.stage > Stage.SUBMIT:  # One at a time is tried, until one does some work.
+            newer = (allocation for allocation in live if allocation.submitted >= last.at)
+            return int(all(allocation.has_worked or allocation.given_up for allocation in newer))
         return most

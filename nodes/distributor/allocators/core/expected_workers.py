@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from actorsched.nodes.protocol import lifetime
 from actorsched.nodes.protocol.messages.allocations import Lesson, Offer, Plan
 
-JOINING = 3.0  # From a worker's start to its first job.
-SLACK = 30.0  # For a start that is slower than any so far.
+JOINING = 3.0  # A worker takes this long from its start to its first job.
+SLACK = 30.0  # This allows for a start that is slower than any so far.
 
 
 def learn(lesson: Lesson | None, seen: Offer, plan: Plan, time: float | None, checks: float) -> Lesson:
@@ -22,13 +22,13 @@ def learn(lesson: Lesson | None, seen: Offer, plan: Plan, time: float | None, ch
     if lesson is None:
         return Lesson(seen, start, start)
     known = lesson.offer
-    most = {it: max(getattr(known, it), getattr(seen, it)) for it in ("slots", "memory", "gpus")}
+    most = {name: max(getattr(known, name), getattr(seen, name)) for name in ("slots", "memory", "gpus")}
     starts = min(start, lesson.quickest_start), max(start, lesson.slowest_start)
     return Lesson(replace(seen, **most), *starts)
 
 
 def expected(plan: Plan, lesson: Lesson | None, time: float | None) -> Offer:
-    """In an allocation of that length."""
+    """Returns what a worker will have in an allocation of that length."""
     offer, lives = plan.offer, [plan.offer.time_limit or math.inf]
     if lesson is not None:
         seen = lesson.offer

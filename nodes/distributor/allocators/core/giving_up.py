@@ -1,14 +1,15 @@
-"""When an allocation is given up, and for how long each of its states has lasted."""
+"""When an allocation is given up, and for how long each of its situations has lasted."""
 
 import math
+from enum import Enum, auto
 
 from actorsched.nodes.protocol.messages.allocations import Allocation, Phase, Plan, is_cut_short
 from actorsched.nodes.scheduling.scaling.messages import Advice
 
-# Seconds for which each state must last. A place in Slurm's queue is not given up at the first lull.
+# A situation must last this many seconds, so that a place in Slurm's queue survives a lull.
 SURPLUS_FOR, UNJOINED_FOR, DESERTED_FOR, SPENT_FOR = 3.0, 900.0, 60.0, 1.0
 
-# The reasons that are no failure.
+# These reasons are no failure.
 WISHED = SURPLUS, REMOVED, IDLE, SPENT = (
     "no job needs it",
     "its allocator was removed",
@@ -17,46 +18,65 @@ WISHED = SURPLUS, REMOVED, IDLE, SPENT = (
 )
 
 
-class Patience:
+class Situation(Enum):
+    SURPLUS = auto()  # It is pending, and no job needs it.
+    UNJOINED = auto()  # It runs, and no worker of it has joined.
+    JOINED = auto()
+    READY = auto()  # A worker of it has passed its first checks.
+    DESERTED = auto()  # All its workers are gone.
+    SPENT = auto()  # Its workers are free, but the waiting jobs cannot use them.
+    IDLE = auto()
+    STOPPING = auto()  # It was given up, and may be cancelled.
+
+
+class AllocationTimers:
     def __init__(self, plan: Plan) -> None:
         self._idle_timeout = plan.idle_timeout
-        self._since: dict[str, dict[str, float]] = {}  # By launch, then by state.
+        self._since: dict[str, dict[Situation, float]] = {}  # The outer keys are launches.
 
-    def reason_to_give_up(self, it: Allocation, advice: Advice, is_removed: bool, now: float) -> str | None:
-        def lasts(state: str, holds: bool, seconds: float) -> bool:
-            return self.note(it, state, holds, now) >= seconds
+    def reason_to_give_up(
+        self, allocation: Allocation, advice: Advice, is_removed: bool, now: float
+    ) -> str | None:
+        def lasts(situation: Situation, holds: bool, seconds: float) -> bool:
+            return self.note(allocation, situation, holds, now) >= seconds
 
-        crew = advice.crews.get(it.launch)
+        crew = advice.crews.get(allocation.launch)
         if is_removed:
             return REMOVED
-        if lasts("surplus", it.launch in advice.surplus and it.state is Phase.PENDING, SURPLUS_FOR):
+        is_surplus = allocation.launch in advice.surplus and allocation.state is Phase.PENDING
+        if lasts(Situation.SURPLUS, is_surplus, SURPLUS_FOR):
             return SURPLUS
-        if lasts("unjoined", it.state is Phase.RUNNING and not it.workers, UNJOINED_FOR):
+        if lasts(
+            Situation.UNJOINED, allocation.state is Phase.RUNNING and not allocation.workers, UNJOINED_FOR
+        ):
             return f"no worker joined within {UNJOINED_FOR / 60:g} minutes"
-        if lasts("deserted", bool(it.workers) and not (crew and crew.is_there), DESERTED_FOR):
+        if lasts(Situation.DESERTED, bool(allocation.workers) and not (crew and crew.is_there), DESERTED_FOR):
             return "its workers are gone"
         if crew is None:
             return None
         is_unused = crew.is_free and not crew.is_busy
         # Any other that has never worked shows that a fresh one would not help.
-        is_outgrown = is_cut_short(it.launch) and advice.longest_left >= (it.time or 0)
-        if lasts("spent", is_unused and advice.is_short and (crew.has_worked or is_outgrown), SPENT_FOR):
-            return SPENT  # As when its time left is too short for them.
+        is_outgrown = is_cut_short(allocation.launch) and advice.longest_left >= (allocation.time or 0)
+        is_spent = is_unused and advice.is_short and (crew.has_worked or is_outgrown)
+        if lasts(Situation.SPENT, is_spent, SPENT_FOR):
+            return SPENT  # Its time left may be too short for them.
         timeout = self._idle_timeout or math.inf
-        return IDLE if lasts("idle", is_unused, timeout) and crew.idle_for >= timeout else crew.drained
+        return (
+            IDLE if lasts(Situation.IDLE, is_unused, timeout) and crew.idle_for >= timeout else crew.drained
+        )
 
-    def note(self, it: Allocation, state: str, holds: bool, now: float) -> float:
-        """Returns its age."""
-        states = self._since.setdefault(it.launch, {})
+    def note(self, allocation: Allocation, situation: Situation, holds: bool, now: float) -> float:
+        """Records whether the situation holds now, and returns its age."""
+        situations = self._since.setdefault(allocation.launch, {})
         if holds:
-            states.setdefault(state, now)
+            situations.setdefault(situation, now)
         else:
-            states.pop(state, None)
-        return self.age(it, state, now)
+            situations.pop(situation, None)
+        return self.age(allocation, situation, now)
 
-    def age(self, it: Allocation, state: str, now: float) -> float:
-        """Less than zero if it does not hold."""
-        return now - self._since.get(it.launch, {}).get(state, math.inf)
+    def age(self, allocation: Allocation, situation: Situation, now: float) -> float:
+        """The age is negative if the situation does not hold."""
+        return now - self._since.get(allocation.launch, {}).get(situation, math.inf)
 
-    def forget(self, it: Allocation) -> None:
-        self._since.pop(it.launch, None)
+    def forget(self, allocation: Allocation) -> None:
+        self._since.pop(allocation.launch, None)

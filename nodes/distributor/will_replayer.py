@@ -1,12 +1,12 @@
-"""The actors that take in the wills which workers have left in the state folder."""
+"""Replays wills: the files in which workers have left the outcomes that no distributor was there to take."""
 
-import asyncio
-import contextlib
 import logging
+from typing import Never
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from actorsched.actors import Actor, CallFailed, Exit, Pid
+from actorsched.actors import Actor, CallFailed, Exit, Pid, Procedure
 from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol import wills
 from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
@@ -17,7 +17,11 @@ from actorsched.nodes.scheduling.events import Heard
 log = logging.getLogger("actorsched.distributor")
 
 TRY_AGAIN_AFTER = 1.0
-HEAD_START = 10.0  # At most. On a full disk a will cannot be taken in, and clients must still get through.
+LONGEST_START = 10.0  # On a full disk a will cannot be replayed, and clients must still get through.
+
+
+class WillsFound(Struct, frozen=True):
+    paths: frozenset[str]
 
 
 class WillFinder(Resource):
@@ -26,52 +30,53 @@ class WillFinder(Resource):
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
-    def handle(self, request: None) -> set[str] | None:
-        return wills.find(self._folder, with_drafts=False) or None
+    def handle(self, request: None) -> WillsFound | None:
+        paths = wills.find(self._folder, with_drafts=False)
+        return WillsFound(frozenset(paths)) if paths else None
 
 
-class Heirs(Actor):
+class WillReplayer(Actor[WillsFound | Exit]):
     """It starts before the listener, or a dead worker's successor could have its jobs run again."""
 
-    trap_exits = True
+    trap_exits = True  # A replay that was cut off has kept its will, for the next distributor.
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._known: set[str] = set()
+        self._known: frozenset[str] = frozenset()
 
     async def init(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(HEAD_START):
-                for heir in self._take_in(wills.find(self._folder, with_drafts=True)):
-                    await heir.exited()
+        replays = self._replay_new(frozenset(wills.find(self._folder, with_drafts=True)))
+        await self.until(lambda: not any(replay.alive for replay in replays), LONGEST_START)
 
-    async def handle(self, message: set[str] | Exit) -> None:
-        """An heir that was cut off has kept the will, for the next distributor."""
-        if isinstance(message, set):
-            self._take_in(message)
+    async def handle(self, message: WillsFound | Exit) -> None:
+        if isinstance(message, WillsFound):
+            self._replay_new(message.paths)
 
-    def _take_in(self, paths: set[str]) -> list[Pid]:
+    def _replay_new(self, paths: frozenset[str]) -> list[Pid]:
         new, self._known = paths - self._known, paths
-        return [self.spawn_link(_Heir(path)) for path in new]
+        return [self.spawn_link(_Replay(path)) for path in new]
 
 
-class _Heir(Actor):
+class _Replay(Procedure[Never]):
+    """Sends the messages of one will to the distributor, and then deletes it."""
+
+    trap_exits = False
+
     def __init__(self, path: str) -> None:
         self._path = path
 
-    async def init(self) -> None:
+    async def run(self) -> None:
         try:
             for message in wills.read(self._path):
                 if isinstance(message, Handover):
-                    message = replace(message, items=[await self._with_size(it) for it in message.items])
+                    message = replace(message, items=[await self._with_size(item) for item in message.items])
                 while await self.call("distributor", Heard(self.pid, message), timeout=None) != Done():
-                    await asyncio.sleep(TRY_AGAIN_AFTER)  # Nothing is deleted that has not been saved.
+                    await self.sleep(TRY_AGAIN_AFTER)  # Nothing is deleted that has not been saved.
             wills.delete(self._path)
         except wills.Unreadable as problem:
             log.warning("%s", problem)
         except CallFailed:  # The distributor is being restarted, and so are we.
             pass
-        self.stop()
 
     async def _with_size(self, item: Item) -> Item:
         """A will of version 1 lacks the size of a checkpoint whose every chunk had been stored already."""
