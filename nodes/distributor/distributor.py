@@ -9,7 +9,7 @@ from typing import assert_never
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received, Trickle
 from actorsched.nodes.distributor.config import Config
-from actorsched.nodes.distributor.store.store import DiskFilled, Load, NoRoom, StillFull, TryReserve
+from actorsched.nodes.distributor.store.store import DiskFilled, LoadSaved, NoRoom, StillFull, TryReserve
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PutBlobs, Read
 from actorsched.nodes.protocol.messages.requests import Submit
@@ -51,7 +51,7 @@ class Distributor(Actor[Message]):
         self._config, self._epoch = config, epoch
 
     async def init(self) -> None:
-        saved = await self.call("store", Load(), timeout=None)
+        saved = await self.call("store", LoadSaved(), timeout=None)
         self._scheduler = Scheduler(saved, self._epoch, self._config.lease, self._config.order)
         if saved.jobs:
             log.info("inherited %d unfinished jobs", sum(len(row.ids) for row in saved.jobs))

@@ -52,7 +52,7 @@ class Unvetted(Struct, frozen=True):
 
 
 class SubmittedBefore(Struct, frozen=True):
-    """What the store knows of a submit that is being sent again."""
+    """The store has this submit already, which is being sent again."""
 
     first_number: int
 
@@ -161,7 +161,7 @@ class Disconnect(Struct, frozen=True):
 
 
 class PulseNow(Struct, frozen=True):
-    """So that a new worker sees the pulse move without waiting for it."""
+    """Write the pulse now, so that a new worker sees it move without waiting."""
 
 
 class Log(Struct, frozen=True):

@@ -14,12 +14,12 @@ class Journal:
     def __init__(self, committed: int, last_event: int) -> None:
         self.committed, self.last_event = committed, last_event
         self.changes = Changes(committed + 1)
-        self.ready: list[Instruction] = []  # To be carried out now.
+        self.ready: list[Instruction] = []  # The distributor may carry these out at once.
         self.now = 0.0  # When the event that is being decided arrived. It may have waited since.
         self.latest = 0.0  # When the newest one did.
         self.wall_offset = 0.0
-        self._after_next: list[Instruction] = []
-        self._after_this: list[Instruction] | None = None
+        self._after_next: list[Instruction] = []  # These wait for the commit of `changes`.
+        self._after_this: list[Instruction] | None = None  # These wait for the commit that is under way.
 
     @property
     def committing(self) -> bool:
@@ -34,11 +34,11 @@ class Journal:
         self._after_next.append(Send(to, message))
 
     def send_now(self, to: object, message: object) -> None:
-        """For what promises nothing about saved state, and must not wait for a slow or full disk."""
+        """Sends without waiting for a slow or full disk, so the message must promise nothing unsaved."""
         self.ready.append(Send(to, message))
 
     def note(self, kind: str, text: str, /, **facts: Any) -> None:
-        """For the log, for `actorsched events`, and perhaps for --notify."""
+        """Records an event for the log, for `actorsched events`, and perhaps for --notify."""
         self.last_event += 1
         self.changes.events.append(Event(self.wall_time, kind, text, facts, self.last_event))
         self.ready.append(Log(text))

@@ -13,8 +13,8 @@ from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity, Output
 from actorsched.nodes.protocol.specs import Options, Spec, State
 
-BUNDLE_STEP = 1 << BITS  # From one single job to the next.
-CONFIRMED = 0  # In place of a drain's job, once that is known not to be the cause.
+BUNDLE_STEP = 1 << BITS  # The ids of consecutive single jobs are this far apart.
+CONFIRMED = 0  # It stands for a drain's job, once that is known not to be the cause.
 
 
 def environment_digest(variables: bytes) -> bytes:
@@ -36,33 +36,33 @@ class SubmissionRow(Struct, frozen=True, gc=False):
     spec: Spec
     options: Options
     pages: tuple[bytes, ...] = ()
-    key: bytes | None = None  # On the first of each submit.
+    key: bytes | None = None  # Only the first submission of a submit has it.
     after: tuple[Interval, ...] = ()
     after_any: tuple[Interval, ...] = ()
-    blobs: tuple[str, ...] = ()  # Only to be saved; the scheduler never needs them back.
-    # A bundle: what the single jobs just before this one run. All else is shared; the key is the first's.
+    blobs: tuple[str, ...] = ()  # These are only saved, since the scheduler never needs them back.
+    # In a bundle, the single jobs just before this one run these. They share all else, but for the key.
     earlier: tuple[Spec, ...] = ()
 
 
 class JobRow(Struct, frozen=True, gc=False):
-    """Replaces the row with the same `first`. A span only ever splits, so no row needs deleting.
+    """It replaces the row with the same `first`. A span only ever splits, so no row needs deleting.
 
-    That of a bundle stands for a row for each of its jobs, so splitting a bundle needs no saving.
+    The row of a bundle stands for a row for each of its jobs, so splitting a bundle needs no saving.
     """
 
     first: int
     last: int
     step: int
     state: State
-    attempt: int
-    worker: str | None
-    failures: int
-    losses: int
-    careful: bool
-    intent: Intent | None
-    reason: str | None
-    finished: float | None
-    options: Options | None  # None: as submitted.
+    attempt: int = 0
+    worker: str | None = None
+    failures: int = 0
+    losses: int = 0
+    careful: bool = False
+    intent: Intent | None = None
+    reason: str | None = None
+    finished: float | None = None
+    options: Options | None = None  # None means that they are as submitted.
     checkpoint: int = 0  # The attempt whose checkpoint holds.
     stalls: int = 0
     gpus: str | None = None  # The ids of those that it holds, with commas between.

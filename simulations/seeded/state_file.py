@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import database
 from actorsched.nodes.distributor.store.saved_state import SavedState
-from actorsched.nodes.distributor.store.store import Load, Store
+from actorsched.nodes.distributor.store.store import LoadSaved, Store
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.scheduling.records import Changes, Saved
@@ -47,7 +47,7 @@ class OnDisk:
         world.cleanups.callback(lambda: self._store.close())
 
     def load(self) -> Saved:
-        saved: Saved = self.ask(Load())
+        saved: Saved = self.ask(LoadSaved())
         return saved
 
     def save(self, changes: Changes) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from actorsched.nodes.distributor.store import payloads as stored
+from actorsched.nodes.distributor.store import blobs as stored
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.payloads import (

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from actorsched import Client
 from actorsched.nodes.distributor.store.damage import checking, salvage
 from actorsched.nodes.distributor.store.live_views.reading import Paused
-from actorsched.nodes.distributor.store.store import Load
+from actorsched.nodes.distributor.store.store import LoadSaved
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.allocations import ListAllocators
@@ -52,7 +52,7 @@ def answer(ask, request):
     """With all its pages."""
     reply = ask(request)
     match request:
-        case Load():
+        case LoadSaved():
             return repr(reply)  # Drains are equal only to themselves.
         case ReadOutput() if reply.cursor:
             return reply.chunks + answer(ask, replace(request, cursor=reply.cursor))
@@ -84,7 +84,8 @@ def all_reads(ask, path):
     with contextlib.closing(sqlite3.connect(f"file:{path}?immutable=1", uri=True)) as database:
         pieces = database.execute("SELECT name, offset FROM blobs").fetchall()
     return [
-        Load(), ListJobs(EVERYTHING, with_parameters=True), ReadOverview(ids.EVERYTHING), ListAllocators(),
+        LoadSaved(), ListJobs(EVERYTHING, with_parameters=True), ReadOverview(ids.EVERYTHING),
+        ListAllocators(),
         ReadEvents(), ReadPublished("notes", "first"), CountJobs(EVERYTHING), CountJobs(select("10-12")),
         ReadStream(job(9), 1, CHECKPOINT, 0),
         *(ReadBlob(*it) for it in pieces),
@@ -183,7 +184,7 @@ def test_a_byte_that_changes_anywhere_never_gives_a_wrong_answer(real, tmp_path,
         if wrong and "newer release" not in str(wrong[0]):
             assert "is sound" not in salvage.run(str(folder)), at
             with opened(folder) as ask:
-                ask(Load())
+                ask(LoadSaved())
                 for case in zip(requests, answers(ask, requests), truth, strict=True):
                     assert is_fair_after_salvage(*case), (at, case[0])
         shutil.rmtree(folder)
@@ -240,7 +241,7 @@ def test_a_byte_that_changes_after_the_start_is_noticed_when_it_is_read(path):
     with opened(path.parent) as ask:
         change(path, b"echo released", b"echo relieved")
         change(path, b"failedexited with code 3\x03", b"failedexited with code 3\x00")
-        for request in ShowJob(ids.whole(20)), ReadPrototype(ids.whole(20)), Load():
+        for request in ShowJob(ids.whole(20)), ReadPrototype(ids.whole(20)), LoadSaved():
             with pytest.raises(ActorschedError, match="the command of job 20 does not match"):
                 ask(request)
         for request in ShowJob(ids.whole(2)), ListJobs(select(2)), ReadResults(job(2), job(2)):
@@ -295,7 +296,9 @@ def test_salvage_fails_only_the_members_whose_page_of_parameters_is_damaged(clus
         assert [(len(it.jobs), it.state) for it in list_jobs(ask, EVERYTHING)] == [
             (PAGE, "queued"), (PAGE, "failed"), (PAGE, "queued"),
         ]  # fmt: skip
-        assert Members(((1, 3 * PAGE, 1),), ask(Load()).submissions[0].pages).values(2500) == ("value 2500",)
+        assert Members(((1, 3 * PAGE, 1),), ask(LoadSaved()).submissions[0].pages).values(2500) == (
+            "value 2500",
+        )
     cluster.distributor()
     assert "lost to damage" in cluster.ask("show", "1.1500")
     assert "lost to damage" not in cluster.ask("show", "1.2500")

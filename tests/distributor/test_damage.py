@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from actorsched.nodes.distributor.store.damage import salvage
-from actorsched.nodes.distributor.store.store import Load
+from actorsched.nodes.distributor.store.store import LoadSaved
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.requests import CountJobs, ShowJob
@@ -37,7 +37,7 @@ def size(path):
 
 def numbers(folder):
     with saved.opened(folder) as ask:
-        ask(Load())
+        ask(LoadSaved())
         jobs = list_jobs(ask, EVERYTHING)
     assert all(job.name == f"job-{job.first >> ids.BITS}" for job in jobs)
     return [job.first >> ids.BITS for job in jobs]
@@ -45,7 +45,7 @@ def numbers(folder):
 
 def next_number(folder):
     with saved.opened(folder) as ask:
-        return ask(Load()).next_number
+        return ask(LoadSaved()).next_number
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_salvage_makes_a_sound_file_of_one_with_garbage_anywhere(originals, tmp_
         overwrite(path, draw.randrange(size(path)), draw.randbytes(draw.choice([10, 500, PAGE])))
     salvage.run(str(tmp_path))
     with saved.opened(tmp_path) as ask:
-        assert ask(Load()).next_number > JOBS
+        assert ask(LoadSaved()).next_number > JOBS
         jobs = list_jobs(ask, EVERYTHING)
         assert len(jobs) == sum(ask(CountJobs(EVERYTHING)).jobs.values())
         assert all(ask(ShowJob((job.first, job.last))).spec.argv for job in jobs)

@@ -9,7 +9,7 @@ import pytest
 
 from actorsched.nodes.distributor.store.damage import salvage
 from actorsched.nodes.distributor.store.damage.id_mark import IdMark
-from actorsched.nodes.distributor.store.store import Load
+from actorsched.nodes.distributor.store.store import LoadSaved
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.specs import State
 from tests.distributor import saved
@@ -22,7 +22,7 @@ def run(folder, submits=0, crash=False):
     """Returns the ids that it gave out, or would give first."""
     folder.mkdir(exist_ok=True)
     with saved.opened(folder, durable=False) as ask:
-        first = ask(Load()).next_number
+        first = ask(LoadSaved()).next_number
         for number in range(first, first + submits):
             saved.save_singles(ask, [number], State.QUEUED)
         if crash:

@@ -8,10 +8,10 @@ from actorsched.nodes.protocol.specs import PAGE, Members, values_in
 
 SCRIPT = """
 import sqlite3, psutil
-from actorsched.nodes.distributor.store.tables import Table, insert
+from actorsched.nodes.distributor.store.tables import SqlTable, insert
 database = sqlite3.connect(":memory:", isolation_level=None)
 database.execute("CREATE TABLE chunks (checksum, data)")
-chunks = Table("chunks", ["data"])
+chunks = SqlTable("chunks", ["data"])
 before = psutil.Process().memory_info().rss
 for count in range(1, 33):
     insert(database, chunks, [(bytes(128 << 10),)] * count)

@@ -13,7 +13,7 @@ from actorsched.actors import codec
 from actorsched.nodes.distributor.store import records, schema
 from actorsched.nodes.distributor.store.damage import salvage
 from actorsched.nodes.distributor.store.formats import format_1, migration
-from actorsched.nodes.distributor.store.store import Load
+from actorsched.nodes.distributor.store.store import LoadSaved
 from actorsched.nodes.protocol import calls, ids, placeholders
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.messages.cluster import Published, ReadPublished
@@ -62,7 +62,7 @@ shutil.copytree(inside, folder)
 
 def listing(folder):
     with saved.opened(folder) as ask:
-        ask(Load())
+        ask(LoadSaved())
         return {job: info for info in list_jobs(ask, EVERYTHING) for job in info.jobs}
 
 

@@ -1,1 +1,1 @@
-"""The SQLite store. All of it runs on one thread, with one connection."""
+"""The SQLite store. It has one connection, on one thread. Start at saved_state.py."""

@@ -31,7 +31,9 @@ class Enrol(Struct, frozen=True):
 
 class SaveProgress(Struct, frozen=True):
     id: int
-    progress: bytes | None  # Encoded, as the actor goes on changing its own. None deletes the allocator.
+    progress: (
+        bytes | None
+    )  # It is encoded, as the actor goes on changing its own. None deletes the allocator.
 
 
 AllocatorRecord = ListAllocators | Enrol | RemoveAllocator | SaveProgress
@@ -45,7 +47,7 @@ def answer(database: sqlite3.Connection, request: AllocatorRecord) -> Allocators
             case Enrol():
                 return _enrol(database, request)
             case RemoveAllocator(number, removal):
-                if not (found := [it for it in _read(database) if it.id == number]):
+                if not (found := [info for info in _read(database) if info.id == number]):
                     raise BadInput(f"there is no allocator {number}; `actorsched alloc list` shows them")
                 if found[0].removal is not Removal.NOW:
                     tables.update(database, ALLOCATORS, "id = ?", [number], removal=removal)
@@ -69,7 +71,7 @@ def _read(database: sqlite3.Connection) -> list[AllocatorInfo]:
 
 
 def _enrol(database: sqlite3.Connection, request: Enrol) -> AllocatorAdded:
-    active = [it for it in _read(database) if it.removal is None]
+    active = [info for info in _read(database) if info.removal is None]
     for other in active:
         if other.plan == request.plan:
             return AllocatorAdded(other.id, is_new=False)

@@ -69,7 +69,7 @@ def lower_counts(
     database: sqlite3.Connection, number: int, jobs: int, needs: int = 0, pages: int = 0
 ) -> None:
     row = loading.submission(database, number)
-    row["job_count"] -= jobs
-    row["need_count"] -= needs
-    row["page_count"] -= pages
-    tables.insert(database, tables.SUBMISSIONS, [tuple(row.values())])
+    row.job_count -= jobs
+    row.need_count -= needs
+    row.page_count -= pages
+    tables.insert(database, tables.SUBMISSIONS, [tables.SUBMISSIONS.row_of(row)])

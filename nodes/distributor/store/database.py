@@ -42,7 +42,7 @@ def create(path: str, durable: bool = True, script: str = schema.TABLES) -> sqli
 def connect(path: str, durable: bool = True) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=2.0, isolation_level=None, cached_statements=512)
     try:
-        # Before the first access, so that WAL needs no shared memory and works on NFS.
+        # This comes before the first access, so that WAL needs no shared memory and works on NFS.
         database.execute("PRAGMA locking_mode = EXCLUSIVE")
         if database.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
             raise OSError(errno.ENOTSUP, "this filesystem cannot hold a write-ahead log")

@@ -13,7 +13,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import loading, queries, tables, tombstones
-from actorsched.nodes.distributor.store.payloads import Blobs
+from actorsched.nodes.distributor.store.blobs import Blobs
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS, NEEDS_THE_LOST
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput

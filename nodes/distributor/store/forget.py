@@ -10,10 +10,10 @@ from itertools import islice
 from typing import Any
 
 from actorsched.nodes.distributor.store import completeness, loading, queries, saving, tables, tombstones
+from actorsched.nodes.distributor.store.blobs import Blobs
 from actorsched.nodes.distributor.store.database import checkpoint, transaction
-from actorsched.nodes.distributor.store.live_views.reading import as_list
-from actorsched.nodes.distributor.store.payloads import Blobs
 from actorsched.nodes.distributor.store.schema import NEEDS_RESULTS, NEEDS_SUCCESS
+from actorsched.nodes.distributor.store.tables import as_list
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.payloads import PIECE
 from actorsched.nodes.protocol.messages.requests import Forget, Forgotten
@@ -34,7 +34,7 @@ _AMONG = "IN (SELECT value FROM json_each(?1))"
 
 
 def forget(
-    database: sqlite3.Connection, request: Forget, blobs: Blobs, tally: Counter[State], now: float
+    database: sqlite3.Connection, request: Forget, blobs: Blobs, totals: Counter[State], now: float
 ) -> Forgotten:
     after = -1 if request.after is None else request.after
     if (free := _free_pages(database)) > MOST_FREE_PAGES:
@@ -47,7 +47,7 @@ def forget(
         with transaction(database):
             tables.set_counter(database, "highest number", loading.next_number(database) - 1)
             forgotten, after = _delete(database, found)
-        tally.subtract(forgotten)
+        totals.subtract(forgotten)
         return Forgotten(forgotten.total(), after)
     orphans = "SELECT rowid, length(rows) FROM pages WHERE number NOT IN (SELECT number FROM submissions)"
     with transaction(database):
@@ -115,7 +115,7 @@ def _is_needed(database: sqlite3.Connection, job: int) -> bool:
 
 
 def _delete_output(database: sqlite3.Connection, jobs: list[int]) -> int | None:
-    """Of one job after another, up to a limit. Returns the first job that still has some."""
+    """Deletes that of one job after another, up to a limit. Returns the first job that still has some."""
     chunks, among = f"FROM output WHERE job {_AMONG} ORDER BY job", [as_list(jobs)]
     _delete_some(database, "output", database.execute(f"SELECT rowid, length(data) {chunks}", among))
     left = database.execute(f"SELECT job {chunks} LIMIT 1", among).fetchone()
@@ -125,7 +125,7 @@ def _delete_output(database: sqlite3.Connection, jobs: list[int]) -> int | None:
 def _delete_some(
     database: sqlite3.Connection, table: str, rows: sqlite3.Cursor | Generator[tuple[int, int], None, None]
 ) -> bool:
-    """The first of these rows, which come with their sizes. Returns whether there were any."""
+    """Deletes the first few of these rows, which come with their sizes. Returns whether there were any."""
     doomed, room = [], CHUNK_BYTES
     with contextlib.closing(rows):
         for rowid, size in islice(rows, CHUNKS):
@@ -140,7 +140,7 @@ def _free_pages(database: sqlite3.Connection) -> int:
 
 
 def _fill(database: sqlite3.Connection) -> None:
-    """With a piece of a blob that nothing uses, so it goes as those do, also after a crash."""
+    """Fills free pages with a piece of a blob that is unused, which goes as those do, even after a crash."""
     query = f"SELECT coalesce(max(offset) + {PIECE}, 0) FROM blobs WHERE name = ?"
     (offset,) = database.execute(query, [name := "0" * 64]).fetchone()
     tables.insert(database, tables.BLOBS, [(name, offset, PIECE, bytes(PIECE))])

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count, groupby, islice
 from operator import attrgetter, itemgetter, sub
-from typing import Any
 
-from actorsched.nodes.distributor.store import event_log, records, tables
-from actorsched.nodes.distributor.store.live_views.reading import as_list
+from msgspec.structs import replace
+
+from actorsched.nodes.distributor.store import records, tables
 from actorsched.nodes.distributor.store.records import unpack_options
-from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
-from actorsched.nodes.distributor.store.tables import JOBS, SUBMISSIONS, Row, Unsound
+from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS, StoredSubmission
+from actorsched.nodes.distributor.store.tables import JOBS, SUBMISSIONS, Row, Unsound, as_list
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.work import Identity
 from actorsched.nodes.protocol.specs import Spec, State
@@ -35,6 +35,7 @@ _IS_FRESH = f"""
 """
 _OTHERS = f"WHERE finished IS NULL AND NOT ({_IS_FRESH})"
 _UNFINISHED = f"number IN (SELECT first >> {ids.BITS} FROM jobs WHERE finished IS NULL)"
+_AS_FIELDS = itemgetter(*map(JOBS.columns.index, JobRow.__struct_fields__))  # It matches them by name.
 
 
 def load(database: sqlite3.Connection) -> Saved:
@@ -49,9 +50,11 @@ def load(database: sqlite3.Connection) -> Saved:
     saved.submissions.sort(key=attrgetter("number"))
     saved.jobs.sort(key=attrgetter("first"))
     _add_environments(database, saved)
-    saved.next_number, saved.last_event = next_number(database), event_log.last_event(database)
-    saved.workers = [records.unpack(it, Identity) for _, it in tables.select(database, tables.WORKERS)]
-    saved.nodes = [records.unpack(it, NodeRow) for *_, it in tables.select(database, tables.NODES)]
+    saved.next_number, saved.last_event = next_number(database), last_event(database)
+    saved.workers = [
+        records.unpack(packed, Identity) for _, packed in tables.select(database, tables.WORKERS)
+    ]
+    saved.nodes = [records.unpack(packed, NodeRow) for *_, packed in tables.select(database, tables.NODES)]
     held = [row for row in saved.jobs if row.state in WITH_A_WORKER]
     for row in held:
         query = "SELECT started FROM attempts WHERE job = ? AND attempt = ?"
@@ -62,7 +65,7 @@ def load(database: sqlite3.Connection) -> Saved:
 
 
 def _bundles(database: sqlite3.Connection) -> Iterator[tuple[SubmissionRow, JobRow]]:
-    """All the fresh jobs. Some of the bundles are of one."""
+    """Loads the fresh jobs, and joins neighbours that are alike. A job with no such neighbour comes alone."""
     rows = database.execute(
         "SELECT submitted, environment, submissions.options, state, jobs.options, number, spec FROM jobs"
         f" LEFT JOIN submissions ON number = first >> {ids.BITS}"
@@ -72,42 +75,38 @@ def _bundles(database: sqlite3.Connection) -> Iterator[tuple[SubmissionRow, JobR
     for (submitted, digest, packed, state, updated), alike in groupby(rows, itemgetter(slice(5))):
         if submitted is None:
             raise Unsound("a job's command is lost")
-        digest, specs = (
-            digests.setdefault(digest, digest),
-            {it[5]: records.unpack(it[6], Spec) for it in alike},
-        )
+        digest = digests.setdefault(digest, digest)
+        specs = {number: records.unpack(spec, Spec) for _, _, _, _, _, number, spec in alike}
         commons.share(specs.values())
         kinds = zip(map(sub, specs, count()), map(intake.python_of, specs.values()), strict=True)
         numbers = iter(specs)
         for _, consecutive in groupby(kinds):
             *earlier, last = islice(numbers, len(list(consecutive)))
             jobs, before = intake.singles(last - len(earlier), last), tuple(map(specs.__getitem__, earlier))
+            options = updated and unpack_options(updated)
             yield (
                 SubmissionRow(last, submitted, digest, specs[last], unpack_options(packed), earlier=before),
-                JobRow(
-                    first=jobs[0], last=jobs[-1], step=jobs.step, state=State(state), attempt=0, worker=None,
-                    failures=0, losses=0, careful=False, intent=None, reason=None, finished=None,
-                    options=updated and unpack_options(updated),
-                ),
-            )  # fmt: skip
+                JobRow(first=jobs[0], last=jobs[-1], step=jobs.step, state=State(state), options=options),
+            )
 
 
 def job_row(row: Row) -> JobRow:
-    (
-        first, last, step, state, attempt, worker, failures, losses, careful, intent, reason, finished,
-        packed, checkpoint, stalls, gpus, checkpoint_stream, checkpoint_size,
-    ) = row  # fmt: skip
-    return JobRow(
-        first=first, last=last, step=step, state=State(state), attempt=attempt, worker=worker,
-        failures=failures, losses=losses, careful=bool(careful), intent=intent and Intent(intent),
-        reason=reason, finished=finished, options=packed and unpack_options(packed), checkpoint=checkpoint,
-        stalls=stalls, gpus=gpus, checkpoint_stream=checkpoint_stream, checkpoint_size=checkpoint_size,
-    )  # fmt: skip
+    stored = JobRow(*_AS_FIELDS(row))
+    return replace(
+        stored,
+        state=State(stored.state),
+        careful=bool(stored.careful),
+        intent=stored.intent and Intent(stored.intent),
+        options=stored.options and unpack_options(stored.options),
+    )
 
 
 def with_submissions(database: sqlite3.Connection, jobs: list[JobRow]) -> Saved:
-    # As a value: in the query's text, each list would stay behind in the cache of statements.
-    numbers, listed = "SELECT value FROM json_each(?)", [as_list(list({it.first >> ids.BITS for it in jobs}))]
+    # The list is a value. In the query's text, each one would stay behind in the cache of statements.
+    numbers, listed = (
+        "SELECT value FROM json_each(?)",
+        [as_list(list({row.first >> ids.BITS for row in jobs}))],
+    )
     tables.verify(database, SUBMISSIONS, f"number IN ({numbers})", listed)
     return _with_submissions(database, jobs, numbers, listed)
 
@@ -133,12 +132,16 @@ def _with_submissions(
     for number, submitted, digest, packed, spec in database.execute(query, listed):
         saved.submissions.append(
             SubmissionRow(
-                number, submitted, digests.setdefault(digest, digest), records.unpack(spec, Spec),
-                unpack_options(packed), pages=tuple(pages.get(number, ())),
+                number=number,
+                submitted=submitted,
+                environment=digests.setdefault(digest, digest),
+                spec=records.unpack(spec, Spec),
+                options=unpack_options(packed),
+                pages=tuple(pages.get(number, ())),
                 after=tuple(needs.get((number, NEEDS_SUCCESS), ())),
                 after_any=tuple(needs.get((number, NEEDS_END), ())),
             )
-        )  # fmt: skip
+        )
     if len({row.first >> ids.BITS for row in jobs}) != len(saved.submissions):
         raise Unsound("a job's command is lost")
     intake.Commons().share(row.spec for row in saved.submissions)
@@ -159,11 +162,18 @@ def environment(database: sqlite3.Connection, digest: bytes, number: int) -> byt
     return bytes(found[0])
 
 
-def submission(database: sqlite3.Connection, number: int) -> dict[str, Any]:
-    """Its columns, by name."""
+def submission(database: sqlite3.Connection, number: int) -> StoredSubmission:
     for row in tables.select(database, SUBMISSIONS, "WHERE number = ?", [number]):
-        return SUBMISSIONS.named(row)
+        return StoredSubmission(**SUBMISSIONS.named(row))
     raise Unsound(f"the command of job {number} is lost")
+
+
+def spec_of(database: sqlite3.Connection, number: int) -> Spec:
+    return records.unpack(submission(database, number).spec, Spec)
+
+
+def last_event(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT coalesce(max(number), 0) FROM events").fetchone()[0])
 
 
 def next_number(database: sqlite3.Connection) -> int:

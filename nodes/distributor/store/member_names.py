@@ -2,14 +2,14 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from actorsched.nodes.distributor.store import loading, records, tables
+from actorsched.nodes.distributor.store import loading, tables
 from actorsched.nodes.protocol import ids, placeholders
-from actorsched.nodes.protocol.specs import PAGE, Spec, Values, values_in
+from actorsched.nodes.protocol.specs import PAGE, Values, values_in
 
-MAY_VARY = "name GLOB '*{*}*'"  # Of a submission.
+MAY_VARY = "name GLOB '*{*}*'"  # This is a condition on a row of `submissions`.
 
 
 def value_reader(database: sqlite3.Connection) -> Callable[[int], Values]:
@@ -25,14 +25,11 @@ def value_reader(database: sqlite3.Connection) -> Callable[[int], Values]:
 
 
 class MemberNames:
-    """For one read."""
+    """It remembers what it has looked up, so it serves for one read only."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        @lru_cache(maxsize=1)
-        def spec_of(number: int) -> Spec:
-            return records.unpack(loading.submission(database, number)["spec"], Spec)
-
-        self._spec_of, self._values_of = spec_of, value_reader(database)
+        self._spec_of = lru_cache(maxsize=1)(partial(loading.spec_of, database))
+        self._values_of = value_reader(database)
 
     def vary(self, job: int, typed: str) -> bool:
         if "{" not in typed or not ids.is_member(job):

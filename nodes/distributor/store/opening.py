@@ -47,7 +47,7 @@ def open_database(
 
 
 def _check_library() -> None:
-    """The newest thing that our SQL needs, and optional before 3.38. Its lack would look like damage."""
+    """Our SQL needs the JSON functions, which are optional before 3.38. Their lack would look like damage."""
     with contextlib.closing(sqlite3.connect(":memory:")) as probe:
         try:
             probe.execute("SELECT json_group_array(1)")

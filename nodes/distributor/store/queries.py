@@ -1,4 +1,4 @@
-"""Counting, listing and showing jobs. These raise BadInput for an id that names no job."""
+"""Counts, lists and shows jobs and events. An id that names no job raises BadInput."""
 
 import sqlite3
 from collections import Counter
@@ -11,23 +11,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from actorsched.nodes.distributor.store import last_words, loading, prototypes, records, tables, tombstones
-from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list
+from actorsched.nodes.distributor.store import last_words, loading, records, tables
 from actorsched.nodes.distributor.store.member_names import MAY_VARY, MemberNames, value_reader
 from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_SUCCESS
+from actorsched.nodes.distributor.store.tables import as_glob, as_list
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.messages.cluster import Event, Events, ReadEvents
 from actorsched.nodes.protocol.messages.requests import (
     AttemptInfo,
     JobDetail,
     JobInfo,
     JobPage,
     ListJobs,
-    Prototype,
-    Query,
-    ReadPrototype,
     Selection,
-    ShowJob,
 )
 from actorsched.nodes.protocol.specs import (
     NOT_STARTED,
@@ -55,16 +52,6 @@ _INFO = f"""
 _PUBLIC = {str(state): state.public for state in State}
 
 Intervals = tuple[ids.Interval, ...]
-
-
-def answer(database: sqlite3.Connection, query: Query) -> object:
-    match query:
-        case ListJobs():
-            return list_jobs(database, query)
-        case ShowJob(interval, with_call):
-            return show(database, interval, with_call)
-        case ReadPrototype(interval):
-            return prototype(database, interval)
 
 
 def verify(database: sqlite3.Connection, selection: Selection) -> None:
@@ -99,13 +86,14 @@ def spans(
     for first, last in sorted(ids.merge(list(selection.intervals)), reverse=backwards):
         if (first := max(first, after + 1)) <= last:
             for row in database.execute(query, {"first": first, "last": last, **values, **parameters}):
-                jobs = range(row[0], row[1] + 1, row[2])
-                if jobs := jobs if first <= row[0] <= row[1] <= last else ids.clip(jobs, (first, last)):
-                    if names is None or not row[3]:
-                        yield jobs, row[4:]
+                (start, end, step, is_by_member), columns = row[:4], row[4:]
+                jobs = range(start, end + 1, step)
+                if jobs := jobs if first <= start <= end <= last else ids.clip(jobs, (first, last)):
+                    if names is None or not is_by_member:
+                        yield jobs, columns
                     else:
                         parts = list(names.matching(jobs, selection.name or ""))
-                        yield from ((it, row[4:]) for it in (reversed(parts) if backwards else parts))
+                        yield from ((part, columns) for part in (reversed(parts) if backwards else parts))
 
 
 def count(database: sqlite3.Connection, selection: Selection) -> Counter[State]:
@@ -163,7 +151,7 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
 
     @cache
     def names_of(number: int) -> tuple[str, ...]:
-        return placeholders.parameters(records.unpack(loading.submission(database, number)["spec"], Spec))
+        return placeholders.parameters(loading.spec_of(database, number))
 
     values_of, room = value_reader(database), PAGE_OF_VALUES
     infos: list[JobInfo] = []
@@ -191,7 +179,7 @@ def show(database: sqlite3.Connection, interval: ids.Interval, with_call: bool =
     verify_rows(database, [first], with_commands=False)
     stored = loading.submission(database, number := jobs.start >> ids.BITS)
     attempts = tables.select(database, tables.ATTEMPTS, "WHERE job = ? ORDER BY attempt", [jobs.start])
-    spec = records.unpack(stored["spec"], Spec)
+    spec = records.unpack(stored.spec, Spec)
     if (function := spec.function) and not with_call:
         spec = replace(spec, function=replace(function, code=b"", values=()))
     elif function and ids.is_member(jobs.start):
@@ -199,11 +187,11 @@ def show(database: sqlite3.Connection, interval: ids.Interval, with_call: bool =
     return JobDetail(
         next(_by_name(MemberNames(database), [_info(jobs[:1], tuple(columns))], False)),
         spec,
-        records.unpack_options(own_options or stored["options"]),
+        records.unpack_options(own_options or stored.options),
         () if function else value_reader(database)(jobs.start),
-        stored["submitted"],
+        stored.submitted,
         [_attempt(row) for row in attempts],
-        *_needs(database, number),
+        *dependencies_of(database, number),
     )
 
 
@@ -211,41 +199,17 @@ def _attempt(row: tables.Row) -> AttemptInfo:
     return msgspec.convert(SimpleNamespace(**tables.ATTEMPTS.named(row)), AttemptInfo, from_attributes=True)
 
 
-def prototype(database: sqlite3.Connection, interval: ids.Interval) -> Prototype:
-    if interval[0] >> ids.BITS != interval[1] >> ids.BITS:
-        raise BadInput(f"{ids.show_interval(interval)} is a range of jobs; clone one job or array at a time")
-    selection = Selection((interval,))
-    verify(database, selection)
-    for kind, what in (
-        (tombstones.Kind.UNSUCCESSFUL, "did not succeed and has"),
-        (tombstones.Kind.MEMBER, "has"),
-    ):
-        if gone := tombstones.find(database, kind, interval):
-            raise BadInput(
-                f"job {ids.show(gone[0])} {what} been forgotten, so a clone would lack it; "
-                "clone a range of the other members, or submit the array again"
-            )
-    tables.verify(database, tables.JOBS, IN_INTERVAL, {"first": interval[0], "last": interval[1]})
-    votes: Counter[bytes | None] = Counter()  # Members that were updated apart may differ.
-
-    def stretches() -> Iterator[range]:
-        for jobs, (options,) in spans(database, selection, "options FROM jobs"):
-            votes[options] += len(jobs)
-            yield jobs
-
-    members = prototypes.joined(stretches())
-    after, after_any = _needs(database, interval[0] >> ids.BITS)
-    # A forgotten failure stays, so that the clone is refused unless it is given other dependencies.
-    after = tuple(
-        it
-        for it in after
-        if exists(database, it) or tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, it)
-    )
-    after_any = tuple(it for it in after_any if exists(database, it))
-    return prototypes.assemble(database, members, votes.most_common(1)[0][0], after, after_any)
+def read_events(database: sqlite3.Connection, request: ReadEvents) -> Events:
+    last = loading.last_event(database)
+    after = last - request.limit if request.after is None else min(request.after, last)
+    rest = "WHERE number > ? ORDER BY number LIMIT ?"
+    found = tables.select(database, tables.EVENTS, rest, [after, request.limit])
+    events = [records.unpack(packed, Event) for _, packed in found]
+    return Events(events, events[-1].number if events else max(after, 0))
 
 
-def _needs(database: sqlite3.Connection, number: int) -> tuple[Intervals, Intervals]:
+def dependencies_of(database: sqlite3.Connection, number: int) -> tuple[Intervals, Intervals]:
+    """A submission's `after` and `after_any`."""
     rows = list(tables.select(database, tables.NEEDS, "WHERE number = ?", [number]))
     after, after_any = (
         tuple((first, last) for _, kind, first, last in rows if kind == wanted)

@@ -14,17 +14,17 @@ from msgspec import Struct
 
 from actorsched.nodes.distributor.store import (
     allocators,
-    event_log,
     finished_jobs,
     forget,
     loading,
     output,
-    payloads,
+    prototypes,
     publications,
     queries,
     saving,
     tombstones,
 )
+from actorsched.nodes.distributor.store.blobs import Blobs
 from actorsched.nodes.distributor.store.live_views.live_views import LiveViews, Question
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
@@ -42,11 +42,13 @@ from actorsched.nodes.protocol.messages.requests import (
     Done,
     Forget,
     Forgotten,
-    Query,
+    ListJobs,
     ReadOutput,
+    ReadPrototype,
     Refused,
     Retry,
     Selection,
+    ShowJob,
     Submit,
 )
 from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
@@ -67,12 +69,12 @@ class SavedState:
         self._commit = 0
         self._last_retry = b"", math.inf  # Its key, and when it was first asked for.
         self._is_retrying = False  # The scheduler is deciding on finished jobs, which must not go meanwhile.
-        self.blobs = payloads.Blobs(database)
+        self.blobs = Blobs(database)
         # The count of all jobs by state is kept up to date, so that `status` need not read them.
-        self._tally: Counter[State] = queries.count(database, Selection())
+        self._totals: Counter[State] = queries.count(database, Selection())
         # `status` asks again and again, and only `forget` changes the answer.
         self._find_forgotten = lru_cache(64)(partial(tombstones.find_selected, database))
-        self._live_views = LiveViews(database, self._tally)
+        self._live_views = LiveViews(database, self._totals)
 
     def load(self) -> Saved:
         """Gives a new scheduler all that is unfinished."""
@@ -83,7 +85,7 @@ class SavedState:
 
     def save(self, changes: Changes) -> None:
         saving.save(self._database, changes)
-        self._tally.update(changes.counts)
+        self._totals.update(changes.counts)
         self._live_views.on_saved(changes)
         self.blobs.unpin([name for row in changes.submissions for name in row.blobs])
         self._commit = changes.number
@@ -109,16 +111,20 @@ class SavedState:
                 queries.verify(database, selection)
             case CountJobs(selection):
                 return self._count(selection)
-            case _ if isinstance(request, Query):
-                return queries.answer(database, request)
+            case ListJobs():
+                return queries.list_jobs(database, request)
+            case ShowJob(interval, with_call):
+                return queries.show(database, interval, with_call)
+            case ReadPrototype(interval):
+                return prototypes.read(database, interval)
             case _ if isinstance(request, Question):
                 return self._live_views.answer(request)
             case ReadOutput():
-                return output.read(database, request, self._commit)
+                return output.read_output(database, request, self._commit)
             case ReadStream():
-                return payloads.read_stream(database, request)
+                return output.read_stream(database, request)
             case ReadResults():
-                return payloads.read_results(database, request, self._commit)
+                return output.read_results(database, request, self._commit)
             case PutBlobs(pieces):
                 self.blobs.put(pieces)
             case ReadBlob():
@@ -126,7 +132,7 @@ class SavedState:
             case ReadBlobEnd(name):
                 return self.blobs.read_end(name)
             case ReadEvents():
-                return event_log.read_events(database, request)
+                return queries.read_events(database, request)
             case Publish():
                 publications.publish(database, request, self._now())
             case ReadPublished():
@@ -141,7 +147,9 @@ class SavedState:
         queries.verify(self._database, selection)
         if selection == Selection(states=selection.states):
             wanted = selection.states or PUBLIC_STATES
-            counts = Counter({state: count for state, count in self._tally.items() if state.public in wanted})
+            counts = Counter(
+                {state: count for state, count in self._totals.items() if state.public in wanted}
+            )
         else:
             counts = queries.count(self._database, selection)
         return Counts(
@@ -162,7 +170,7 @@ class SavedState:
     def _save_retry(self, retry: SaveRetry) -> None:
         self._is_retrying = False
         saving.save_retry(self._database, retry.jobs)
-        self._tally.update(retry.counts)
+        self._totals.update(retry.counts)
         self._live_views.on_rewritten(tuple({ids.whole(row.first >> ids.BITS) for row in retry.jobs}))
 
     def _forget(self, request: Forget) -> Forgotten:
@@ -170,7 +178,7 @@ class SavedState:
             queries.verify(self._database, request.selection)
         if self._is_retrying and request.selection.intervals:  # An empty selection only frees space.
             return Forgotten(0, -1 if request.after is None else request.after)  # Its sender asks again.
-        done = forget.forget(self._database, request, self.blobs, self._tally, self._now())
+        done = forget.forget(self._database, request, self.blobs, self._totals, self._now())
         self._find_forgotten.cache_clear()
         self._live_views.on_rewritten(request.selection.intervals)
         return done

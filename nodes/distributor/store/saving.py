@@ -2,13 +2,19 @@
 
 import sqlite3
 from collections import Counter
-from operator import attrgetter
+from typing import cast
 
-from actorsched.nodes.distributor.store import records, tables
+from msgspec.structs import replace
+
+from actorsched.nodes.distributor.store import loading, records, tables
 from actorsched.nodes.distributor.store.database import transaction
-from actorsched.nodes.distributor.store.live_views.reading import as_list
-from actorsched.nodes.distributor.store.schema import NEEDS_END, NEEDS_RESULTS, NEEDS_SUCCESS
-from actorsched.nodes.distributor.store.tables import JOBS, Row, insert
+from actorsched.nodes.distributor.store.schema import (
+    NEEDS_END,
+    NEEDS_RESULTS,
+    NEEDS_SUCCESS,
+    StoredSubmission,
+)
+from actorsched.nodes.distributor.store.tables import JOBS, Row, as_list, insert
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.work import CHECKPOINT
 from actorsched.nodes.scheduling.records import BUNDLE_STEP, Changes, JobRow, SubmissionRow
@@ -23,8 +29,6 @@ _EACH_OF_A_BUNDLE = f"""
     {", ".join(f"?{at}" for at in range(3, len(JOBS.columns)))} FROM json_each(?2)
 """
 
-_attempt = attrgetter(*tables.ATTEMPTS.columns)
-
 
 def save(database: sqlite3.Connection, changes: Changes) -> None:
     with transaction(database):
@@ -32,7 +36,7 @@ def save(database: sqlite3.Connection, changes: Changes) -> None:
         if changes.submissions:
             _save_submissions(database, changes)
         save_jobs(database, changes.jobs)
-        insert(database, tables.ATTEMPTS, list(map(_attempt, changes.attempts)))
+        insert(database, tables.ATTEMPTS, list(map(tables.ATTEMPTS.row_of, changes.attempts)))
         _save_output(database, changes)
         for job, place in changes.stale_checkpoints.items():
             database.execute(
@@ -48,7 +52,7 @@ def save(database: sqlite3.Connection, changes: Changes) -> None:
             database.execute("DELETE FROM nodes WHERE name = ? AND host = ?", tables.escaped_row(key))
             insert(database, tables.NODES, [(*key, records.pack(node))] if node else [])
         if changes.events:
-            insert(database, tables.EVENTS, [(it.number, records.pack(it)) for it in changes.events])
+            insert(database, tables.EVENTS, [(event.number, records.pack(event)) for event in changes.events])
             database.execute(
                 "DELETE FROM events WHERE number <= ?", [changes.events[-1].number - KEPT_EVENTS]
             )
@@ -65,8 +69,8 @@ def save_retry(database: sqlite3.Connection, rows: list[JobRow]) -> None:
 def save_jobs(database: sqlite3.Connection, rows: list[JobRow]) -> None:
     insert(database, JOBS, [_job(row) for row in rows if row.step != BUNDLE_STEP])
     singles: list[Row] = []
-    for row in [it for it in rows if it.step == BUNDLE_STEP]:
-        shared = tables.escaped_row(_job(row)[3:])
+    for row in [row for row in rows if row.step == BUNDLE_STEP]:
+        _first, _last, _step, *shared = tables.escaped_row(_job(row))
         if len(row.ids) < LARGE_BUNDLE:
             singles += [(job, job, 1, *shared) for job in row.ids]
         else:
@@ -77,16 +81,16 @@ def save_jobs(database: sqlite3.Connection, rows: list[JobRow]) -> None:
 
 def cut_out(database: sqlite3.Connection, jobs: range) -> None:
     """Deletes these members of one row, and keeps those before and after them."""
-    [row] = tables.select(database, JOBS, "WHERE first <= ? ORDER BY first DESC LIMIT 1", [jobs.start])
-    first, last, step, *rest = row
-    database.execute("DELETE FROM jobs WHERE first = ?", [first])
-    kept = [(first, jobs.start - step), (jobs[-1] + step, last)]
-    insert(database, JOBS, [(*ends, step, *rest) for ends in kept if ends[0] <= ends[1]])
+    [stored] = tables.select(database, JOBS, "WHERE first <= ? ORDER BY first DESC LIMIT 1", [jobs.start])
+    row = loading.job_row(stored)
+    database.execute("DELETE FROM jobs WHERE first = ?", [row.first])
+    kept = replace(row, last=jobs.start - row.step), replace(row, first=jobs[-1] + row.step)
+    insert(database, JOBS, [_job(part) for part in kept if part.ids])
 
 
 def _save_submissions(database: sqlite3.Connection, changes: Changes) -> None:
     members = Counter[int]()
-    for span in {it.first: it for it in changes.jobs if it.first & ids.SINGLE != ids.SINGLE}.values():
+    for span in {row.first: row for row in changes.jobs if ids.is_member(row.first)}.values():
         members[span.first >> ids.BITS] += len(span.ids)
     submissions: list[Row] = []
     needs: list[Row] = []
@@ -97,20 +101,31 @@ def _save_submissions(database: sqlite3.Connection, changes: Changes) -> None:
     insert(database, tables.NEEDS, needs)
     pages = [(row.number, *page) for row in changes.submissions for page in enumerate(row.pages)]
     insert(database, tables.PAGES, pages)
-    insert(database, tables.BLOB_USES, [(row.number, it) for row in changes.submissions for it in row.blobs])
+    insert(
+        database, tables.BLOB_USES, [(row.number, name) for row in changes.submissions for name in row.blobs]
+    )
 
 
 def _submissions(row: SubmissionRow, jobs: int, needs: int) -> list[Row]:
-    """`sqlite3` binds a bytearray several times faster than bytes."""
-    environment, options = bytearray(row.environment), bytearray(records.pack_options(row.options))
-    first, at, pages = row.number - len(row.earlier), row.submitted, len(row.pages)
-    return [
-        (
-            number, at, spec.name, environment, row.key if number == first else None,
-            jobs, needs, pages, options, records.pack(spec),
-        )
-        for number, spec in enumerate((*row.earlier, row.spec), first)
-    ]  # fmt: skip
+    """A bundle gets a row for each of its jobs."""
+    stored = StoredSubmission(
+        number=row.number - len(row.earlier),
+        submitted=row.submitted,
+        name="",
+        environment=cast(bytes, bytearray(row.environment)),  # `sqlite3` binds this far faster than bytes.
+        key=row.key,
+        job_count=jobs,
+        need_count=needs,
+        page_count=len(row.pages),
+        options=cast(bytes, bytearray(records.pack_options(row.options))),
+        spec=b"",
+    )
+    rows = []
+    for spec in *row.earlier, row.spec:
+        stored.name, stored.spec = spec.name, records.pack(spec)
+        rows.append(tables.SUBMISSIONS.row_of(stored))
+        stored.number, stored.key = stored.number + 1, None
+    return rows
 
 
 def _needs(row: SubmissionRow) -> list[Row]:
@@ -118,16 +133,12 @@ def _needs(row: SubmissionRow) -> list[Row]:
     # For `forget` to find them by their first id, they are one job or a whole submission.
     kept = [(first, last) if first == last else ids.whole(first >> ids.BITS) for first, last, _ in results]
     kinds = (NEEDS_END, row.after_any), (NEEDS_SUCCESS, row.after), (NEEDS_RESULTS, kept)
-    return [(row.number, kind, *it) for kind, intervals in kinds for it in dict.fromkeys(intervals)]
+    return [(row.number, kind, *need) for kind, intervals in kinds for need in dict.fromkeys(intervals)]
 
 
 def _job(row: JobRow) -> Row:
-    return (
-        row.first, row.last, row.step, row.state, row.attempt, row.worker, row.failures, row.losses,
-        int(row.careful), row.intent, row.reason, row.finished,
-        row.options and records.pack_options(row.options),
-        row.checkpoint, row.stalls, row.gpus, row.checkpoint_stream, row.checkpoint_size,
-    )  # fmt: skip
+    options = row.options and records.pack_options(row.options)
+    return JOBS.row_of(replace(row, careful=int(row.careful), options=options))
 
 
 def _save_output(database: sqlite3.Connection, changes: Changes) -> None:

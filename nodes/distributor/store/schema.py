@@ -1,11 +1,29 @@
 """The format of the state file. A change to a released one needs a new number, and a step in `formats`."""
 
+from msgspec import Struct
+
 FORMAT = 2
 PAGE_SIZE = 4096
 
 BRIEF = 1  # Seconds. A success that took less is not worth an entry in the timeline's index.
 NOTABLE = f"outcome IS NOT 'succeeded' OR run_time >= {BRIEF}"
 NEEDS_END, NEEDS_SUCCESS, NEEDS_RESULTS, NEEDS_THE_LOST = range(4)
+
+
+class StoredSubmission(Struct, kw_only=True, gc=False):
+    """A row of the table `submissions`."""
+
+    number: int
+    submitted: float
+    name: str
+    environment: bytes
+    key: bytes | None
+    job_count: int
+    need_count: int
+    page_count: int
+    options: bytes
+    spec: bytes
+
 
 # Each row's checksum is of its other columns, so SQLite must give back exactly what it was given. That is why
 # times have no type: a REAL column turns 1 into 1.0. Whatever can be large is a row's last column.

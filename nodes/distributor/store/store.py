@@ -40,7 +40,7 @@ USUAL_LOG = 8 << 20  # Bytes. Only a huge commit, or the attempt at one, makes t
 T = TypeVar("T")
 
 
-class Load(Struct, Returns[Saved], frozen=True):
+class LoadSaved(Struct, Returns[Saved], frozen=True):
     """A new scheduler asks for all that is unfinished."""
 
 
@@ -110,7 +110,7 @@ class Store(Resource):
         match request:
             case Changes():
                 return self._save(request)
-            case Load():
+            case LoadSaved():
                 return self._load()
             case TryReserve():
                 return self._try_reserve()
@@ -145,7 +145,7 @@ class Store(Resource):
         except sqlite3.Error as error:
             if not is_out_of_space(error):
                 raise
-        self._state.blobs.give_up_uploads()  # Or the part that did fit would keep the disk full.
+        self._state.blobs.give_up_uploads()  # The part that did fit would otherwise keep the disk full.
         while not _is_done(self._forget(Forget(Selection(())))):
             pass
         return self._no_room()

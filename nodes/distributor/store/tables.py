@@ -5,12 +5,14 @@ A checksum is the CRC-32 of the msgpack of all the other columns, so it also sho
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
+from msgspec import json
 from msgspec.msgpack import encode
 
 from actorsched.nodes.distributor.store import schema
@@ -30,11 +32,13 @@ class Unsound(ValueError):
     """The state file does not hold what was written. The message says where."""
 
 
-class Table:
+class SqlTable:
     """Its rows are tuples of the `columns`, in their order. `SELECT {table.all}` puts the checksum first."""
 
     def __init__(self, name: str, columns: Sequence[str]) -> None:
-        self.name, self.columns = name, tuple(it for it in columns if it != "checksum")
+        self.name, self.columns = name, tuple(column for column in columns if column != "checksum")
+        # It makes a row of any object that has an attribute for each column.
+        self.row_of: Callable[[object], Row] = attrgetter(*self.columns)
         values = ", ".join(f"{name}.{column}" for column in self.columns)
         self.all = f"{name}.checksum, {values}"
         self.is_sound = f"{name}.checksum IS checksum({values})"
@@ -66,11 +70,11 @@ def stream_of(job: int, stream: int) -> str:
     return f"{_STREAMS.get(stream, 'the checkpoint')} of job {ids.show(job)}"
 
 
-def described_by(script: str) -> dict[str, Table]:
+def described_by(script: str) -> dict[str, SqlTable]:
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         database.executescript(script)
         return {
-            name: Table(name, [column[1] for column in database.execute(f"PRAGMA table_info({name})")])
+            name: SqlTable(name, [column[1] for column in database.execute(f"PRAGMA table_info({name})")])
             for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         }
 
@@ -87,12 +91,12 @@ def checksum(*row: object) -> int:
     return crc32(encode(row))
 
 
-def select(database: sqlite3.Connection, table: Table, rest: str = "", values: Any = ()) -> Iterator[Row]:
+def select(database: sqlite3.Connection, table: SqlTable, rest: str = "", values: Any = ()) -> Iterator[Row]:
     """`rest` is what follows FROM and the table. Raises Unsound."""
     return map(table.checked, database.execute(f"SELECT {table.all} FROM {table.name} {rest}", values))
 
 
-def verify(database: sqlite3.Connection, table: Table, where: str = "1", values: Any = ()) -> None:
+def verify(database: sqlite3.Connection, table: SqlTable, where: str = "1", values: Any = ()) -> None:
     """Raises Unsound. It is quicker than `select`, since SQLite gives only the rows that look wrong."""
     query = f"SELECT {table.all} FROM {table.name} WHERE {where}"
     try:  # A function gets text only up to a NUL, so some of these are sound.
@@ -111,8 +115,10 @@ def lenient_text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def insert(database: sqlite3.Connection, table: Table, rows: Sequence[Row], or_else: str = "REPLACE") -> None:
-    """Many rows to a statement: `executemany` gives up the GIL for each, and waits to get it back.
+def insert(
+    database: sqlite3.Connection, table: SqlTable, rows: Sequence[Row], or_else: str = "REPLACE"
+) -> None:
+    """It puts many rows in a statement, since `executemany` gives up the GIL for each and waits for it.
 
     No value may be a bool, which would come back as a number.
     """
@@ -136,7 +142,7 @@ def insert(database: sqlite3.Connection, table: Table, rows: Sequence[Row], or_e
         done += count
 
 
-def update(database: sqlite3.Connection, table: Table, where: str, values: Any, **changes: object) -> int:
+def update(database: sqlite3.Connection, table: SqlTable, where: str, values: Any, **changes: object) -> int:
     """Returns how many rows that was. An UPDATE would leave their checksums behind."""
     found = select(database, table, f"WHERE {where}", values)
     insert(database, table, rows := [tuple((table.named(row) | changes).values()) for row in found])
@@ -151,15 +157,25 @@ def set_counter(database: sqlite3.Connection, name: str, value: int) -> None:
     insert(database, COUNTERS, [(name, value)])
 
 
+def as_list(values: object) -> str:
+    """Makes a value for `json_each`."""
+    return json.encode(values).decode()
+
+
+def as_glob(pattern: str | None) -> str:
+    """Only * and ? are special."""
+    return "*" if pattern is None else escaped(pattern).replace("[", "[[]")
+
+
 def escaped(text: str) -> str:
     return to_os(text).decode(errors="backslashreplace")
 
 
 def escaped_row(row: Row) -> Row:
-    return tuple([escaped(it) if isinstance(it, str) else it for it in row])
+    return tuple([escaped(value) if isinstance(value, str) else value for value in row])
 
 
 @lru_cache(maxsize=512)
-def _statement(table: Table, or_else: str, count: int) -> str:
+def _statement(table: SqlTable, or_else: str, count: int) -> str:
     columns, row = ", ".join(table.columns), f"(?{',?' * len(table.columns)})"
     return f"INSERT OR {or_else} INTO {table.name} (checksum, {columns}) VALUES {','.join([row] * count)}"

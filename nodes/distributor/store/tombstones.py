@@ -12,9 +12,8 @@ from enum import IntEnum
 from itertools import chain, pairwise
 
 from actorsched.nodes.distributor.store import tables
-from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS
-from actorsched.nodes.distributor.store.tables import TOMBSTONES
+from actorsched.nodes.distributor.store.tables import TOMBSTONES, as_glob, as_list
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import State
@@ -57,7 +56,7 @@ _DELETE_INSIDE = """
 
 
 def note(database: sqlite3.Connection, gone: list[tuple[range, str]], no_longer_needed: list[int]) -> None:
-    """For jobs that have just been deleted, with their states, and the first ids of deleted dependencies."""
+    """Takes the jobs that were just deleted, with their states, and the first ids of deleted dependencies."""
     near = [jobs.start for jobs, _ in gone]
     members = [(jobs.start, jobs[-1]) for jobs, _ in gone if ids.is_member(jobs.start)]
     unsuccessful = [(jobs.start, jobs[-1]) for jobs, state in gone if state != State.SUCCEEDED]
@@ -75,7 +74,7 @@ def add(database: sqlite3.Connection, kind: Kind, gone: list[ids.Interval], near
     (empty,) = database.execute(_EMPTY_GAPS, {"kind": kind, "gaps": as_list(gaps)}).fetchone()
     new = sorted(set(ids.merge(apart + [gaps[at] for at in json.loads(empty)])) - set(old))
     database.execute(_DELETE_INSIDE, {"kind": kind, "new": as_list(new)})
-    tables.insert(database, TOMBSTONES, [(kind, *it) for it in new])
+    tables.insert(database, TOMBSTONES, [(kind, first, last) for first, last in new])
 
 
 def find(database: sqlite3.Connection, kind: Kind, interval: ids.Interval) -> ids.Interval | None:

@@ -8,8 +8,6 @@ from collections.abc import Generator
 from itertools import groupby
 from typing import Any
 
-from msgspec.structs import replace
-
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Refused, Retried
@@ -64,7 +62,14 @@ def retry(page: Revive) -> Generator[int | Consult, Any, Revived | Refused]:
 def _unfinished(row: JobRow, submission: SubmissionRow, options: Options | None) -> JobRow:
     """It begins in the state that a new job would, and keeps only its checkpoint and count of attempts."""
     state = State.WAITING if submission.after or submission.after_any else State.QUEUED
-    return replace(
-        row, state=State.HELD if row.intent is Intent.HOLD else state, options=options, worker=None,
-        failures=0, losses=0, careful=False, intent=None, reason=None, finished=None, stalls=0, gpus=None,
-    )  # fmt: skip
+    return JobRow(
+        first=row.first,
+        last=row.last,
+        step=row.step,
+        state=State.HELD if row.intent is Intent.HOLD else state,
+        options=options,
+        attempt=row.attempt,
+        checkpoint=row.checkpoint,
+        checkpoint_stream=row.checkpoint_stream,
+        checkpoint_size=row.checkpoint_size,
+    )

@@ -18,7 +18,7 @@ def has_tables_of(database: sqlite3.Connection, script: str) -> bool:
 
 
 def check_structure(database: sqlite3.Connection, script: str, size: int) -> None:
-    """Of any format. It also compares each index with its table, or a row could be there and not be found."""
+    """It takes any format, and compares each index with its table so that no row is there but unfound."""
     if not has_tables_of(database, script):
         raise Unsound("it does not have the tables of a state file")
     by_table = size > CHECKED_WHOLE and sqlite3.sqlite_version_info >= (3, 33)

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
+from typing import NamedTuple
 
 _HEADER = struct.Struct(">I4xI4x8s2I")  # Magic, page size, the salt of frames since the last reset, checksum.
 # The page; the database's length in the last frame of a commit, and else 0; the salt; the checksum so far.
@@ -38,11 +39,25 @@ def committed_pages(path: str) -> Iterator[tuple[int, bytes]]:
     with open(path, "rb") as file:
         log = _Log(partial(os.pread, file.fileno()), length)
         sound = list(takewhile(log.is_sound, range(len(log.heads))))
-        if (last := max((it for it in sound if log.heads[it][1]), default=None)) is None:
+        if (last := max(filter(log.ends_a_commit, sound), default=None)) is None:
             return
-        for page, number in {log.heads[it][0]: it for it in range(last + 1)}.items():
-            if page <= log.heads[last][1]:
+        for page, number in {log.heads[number].page: number for number in range(last + 1)}.items():
+            if page <= log.heads[last].pages_after_commit:
                 yield (page - 1) * log.page_size, log.frame(number)[_FRAME.size :]
+
+
+class _Head(NamedTuple):
+    """The header of one frame of the log."""
+
+    page: int
+    pages_after_commit: int  # It is 0 unless the frame is the last of a commit.
+    salt: bytes
+    first_sum: int
+    second_sum: int
+
+    @property
+    def sums(self) -> list[int]:
+        return [self.first_sum, self.second_sum]
 
 
 class _Log:
@@ -53,17 +68,19 @@ class _Log:
         self.has_header = magic in _MAGIC and self._first_sums == _checksum(self._layout, header[:-8], [0, 0])
         self._size = _FRAME.size + self.page_size
         self._places = range(_HEADER.size, length - self._size + 1 if self.has_header else 0, self._size)
-        self.heads = [_FRAME.unpack(read(_FRAME.size, at)) for at in self._places]
+        self.heads = [_Head(*_FRAME.unpack(read(_FRAME.size, at))) for at in self._places]
 
     def frame(self, number: int) -> bytes:
         return self._read(self._size, self._places[number])
 
+    def ends_a_commit(self, number: int) -> bool:
+        return self.heads[number].pages_after_commit > 0
+
     def is_sound(self, number: int) -> bool:
-        _, _, salt, *sums = self.heads[number]
-        if salt != self._salt:
+        if (head := self.heads[number]).salt != self._salt:
             return False
-        frame, before = self.frame(number), self.heads[number - 1][3:] if number else self._first_sums
-        return sums == _checksum(self._layout, frame[:8] + frame[_FRAME.size :], before)
+        frame, before = self.frame(number), self.heads[number - 1].sums if number else self._first_sums
+        return head.sums == _checksum(self._layout, frame[:8] + frame[_FRAME.size :], before)
 
 
 def _has_hole(read: Callable[[int, int], bytes], length: int) -> bool:
@@ -71,7 +88,9 @@ def _has_hole(read: Callable[[int, int], bytes], length: int) -> bool:
         return any(read(1 << 20, _HEADER.size))  # The header is synced before any frame is written.
     # What a failed commit leaves further on has the same salt, but its checksums follow from no commit's.
     beginnings = (
-        it for it in reversed(range(1, len(log.heads))) if log.heads[it - 1][1] and log.is_sound(it)
+        number
+        for number in reversed(range(1, len(log.heads)))
+        if log.ends_a_commit(number - 1) and log.is_sound(number)
     )
     return not all(map(log.is_sound, range(next(beginnings, 0))))
 

@@ -8,14 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import (
+    blobs,
     completeness,
     finished_jobs,
     loading,
-    payloads,
+    output,
     queries,
     records,
     saving,
-    streams,
     tables,
     tombstones,
 )
@@ -55,7 +55,7 @@ def mend(new: sqlite3.Connection, unreadable: set[str], has_counts: bool) -> lis
     if unreadable >= both or (unreadable & both and not has_counts):  # Jobs may have gone without a trace.
         _fail(new, f"{_NOT_LET_GO} AND {_NUMBER} IN (SELECT number FROM needs)")
     _skip_dependents(new)
-    payloads.delete_unsound_blobs(new)
+    blobs.delete_unsound(new)
     for job in (restarted := with_broken_checkpoints(new)):
         tables.update(new, tables.JOBS, "first = ?", [job], checkpoint_size=None)
     _delete_orphans(new)
@@ -73,9 +73,9 @@ def with_broken_checkpoints(database: sqlite3.Connection) -> list[int]:
     query = "SELECT first, checkpoint, checkpoint_stream FROM jobs WHERE checkpoint_size"
     for job, attempt, stream in database.execute(query).fetchall():
         try:
-            for _ in streams.Stream(database, job, attempt, stream).chunks(0):
+            for _ in output.Stream(database, job, attempt, stream).chunks(0):
                 pass
-        except streams.Lost:
+        except output.Lost:
             broken.append(job)
     return broken
 
@@ -96,16 +96,15 @@ def _fail_for_good(new: sqlite3.Connection, number: int, where: str) -> None:
 
 
 def _fail_or_drop(new: sqlite3.Connection, number: int, count: int) -> bool:
-    """For lost rows of `jobs`. A single job that has an attempt fails, and then it returns True.
+    """Makes up for lost rows of `jobs`. A single job that has an attempt fails, and then it returns True.
 
     Any others count as forgotten failures, wherever among the submission's ids they may have been.
     """
     first, last = ids.whole(number)
     if attempt := new.execute("SELECT max(attempt) FROM attempts WHERE job = ?", [last]).fetchone()[0]:
         row = JobRow(
-            first=last, last=last, step=1, state=State.FAILED, attempt=attempt, worker=None, failures=0,
-            losses=0, careful=False, intent=None, reason=STATE_WAS_LOST, finished=time.time(), options=None,
-        )  # fmt: skip
+            last, last, 1, State.FAILED, attempt=attempt, reason=STATE_WAS_LOST, finished=time.time()
+        )
         saving.save_jobs(new, [row])
         return True
     kept = [jobs for jobs, _ in queries.spans(new, Selection(((first, last),)), "1 FROM jobs")]
@@ -128,7 +127,7 @@ def _drop_jobs_without_command(new: sqlite3.Connection) -> set[int]:
 
 
 def _skip_dependents(new: sqlite3.Connection) -> None:
-    """Of the jobs that have failed or are lost. A job depends only on older ones, so one pass will do."""
+    """Jobs have failed or are lost, and others wait for them. Those are younger, so one pass will do."""
     for number, first, last in new.execute(
         f"SELECT number, first, last FROM needs WHERE kind = {NEEDS_SUCCESS} AND number IN"
         f" (SELECT {_NUMBER} FROM jobs WHERE {_NOT_LET_GO}) ORDER BY number"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from actorsched.nodes.distributor.store import database, schema, tables
 from actorsched.nodes.distributor.store.damage import checking, log_check
 from actorsched.nodes.distributor.store.formats import migration
-from actorsched.nodes.distributor.store.tables import Row, Table
+from actorsched.nodes.distributor.store.tables import Row, SqlTable
 from actorsched.nodes.protocol import ids
 
 _ERRORS = sqlite3.DatabaseError, UnicodeDecodeError  # An error's text can quote the damage.
@@ -37,7 +37,7 @@ def open_damaged(path: str, scratch: str) -> tuple[sqlite3.Connection, int]:
     for version, script in migration.SCRIPTS.items():
         with contextlib.closing(_with_first_page(copy, script)) as old:
             found[version] = _sensible_tables(old, version)
-    version = max(found, key=lambda it: (found[it], it))
+    version = max(found, key=lambda number: (found[number], number))
     return _with_first_page(copy, migration.SCRIPTS[version]), version
 
 
@@ -89,7 +89,7 @@ def _sensible_tables(old: sqlite3.Connection, version: int) -> int:
 
 
 class ReadableRows:
-    def __init__(self, old: sqlite3.Connection, table: Table, columns: str) -> None:
+    def __init__(self, old: sqlite3.Connection, table: SqlTable, columns: str) -> None:
         key = _KEYS.get(table.name, "rowid")
         self._old = old
         self._query = f"SELECT {key}, {columns} FROM {table.name} NOT INDEXED WHERE {key} >= ? ORDER BY 1"

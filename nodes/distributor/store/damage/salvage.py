@@ -12,7 +12,7 @@ from actorsched.nodes.distributor.store import allocators, database, loading, op
 from actorsched.nodes.distributor.store.damage import checking, log_check, mending, readable_rows, sessions
 from actorsched.nodes.distributor.store.damage.id_mark import IdMark
 from actorsched.nodes.distributor.store.formats import migration
-from actorsched.nodes.distributor.store.tables import Row, Table
+from actorsched.nodes.distributor.store.tables import Row, SqlTable
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.messages.cluster import Event
@@ -83,7 +83,7 @@ def _rebuild(folder: str, old: sqlite3.Connection, version: int, path: str) -> s
     return "\n".join([*lines, *notes, f"new ids start at {mark.above_all + 1}"])
 
 
-def _copy(old: sqlite3.Connection, version: int, table: Table, new: sqlite3.Connection) -> bool:
+def _copy(old: sqlite3.Connection, version: int, table: SqlTable, new: sqlite3.Connection) -> bool:
     """Returns whether nothing was lost."""
     readable = readable_rows.ReadableRows(old, table, migration.stored_columns(version, table))
 
@@ -103,20 +103,21 @@ def _copy(old: sqlite3.Connection, version: int, table: Table, new: sqlite3.Conn
 
 
 def _try_reading(table: str, row: Row) -> None:
-    """For a row that had no checksum. Raises ValueError if the distributor would."""
-    match table:
-        case "environments" if environment_digest(row[1]) != row[0]:
-            raise ValueError("an environment does not match its digest")
-        case "submissions":
-            records.unpack_options(row[-2])
-            records.unpack(row[-1], Spec)
-        case "jobs":
+    """Tests a row that had no checksum. Raises ValueError if the distributor would."""
+    match table, tables.ALL[table].named(row):
+        case "environments", {"digest": digest, "variables": variables}:
+            if environment_digest(variables) != digest:
+                raise ValueError("an environment does not match its digest")
+        case "submissions", {"options": options, "spec": spec}:
+            records.unpack_options(options)
+            records.unpack(spec, Spec)
+        case "jobs", _:
             loading.job_row(row)
-        case "workers":
-            records.unpack(row[-1], Identity)
-        case "nodes":
-            records.unpack(row[-1], NodeRow)
-        case "events":
-            records.unpack(row[-1], Event)
-        case "allocators":
+        case "workers", {"identity": identity}:
+            records.unpack(identity, Identity)
+        case "nodes", {"node": node}:
+            records.unpack(node, NodeRow)
+        case "events", {"event": event}:
+            records.unpack(event, Event)
+        case "allocators", _:
             allocators.from_row(row)

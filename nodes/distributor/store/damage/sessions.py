@@ -55,9 +55,8 @@ def begin(database: sqlite3.Connection, folder: str, mark: IdMark) -> None:
     drop_link(folder)
     with contextlib.suppress(OSError):
         os.link(os.path.join(folder, LOG_FILE), os.path.join(folder, LOG_LINK))
-    atomic_files.sync_folder(
-        folder
-    )  # The log must outlast a power loss before the file says that it needs it.
+    # The log must outlast a power loss before the file says that it needs it.
+    atomic_files.sync_folder(folder)
     checkpoint(database)
 
 

@@ -13,7 +13,7 @@ from msgspec import Meta, convert, defstruct
 from msgspec.structs import replace
 
 from actorsched.actors import codec
-from actorsched.nodes.distributor.store import completeness, payloads, records, tables, tombstones
+from actorsched.nodes.distributor.store import blobs, completeness, records, tables, tombstones
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS
 from actorsched.nodes.distributor.store.tables import Row
 from actorsched.nodes.protocol import ids, placeholders
@@ -112,7 +112,7 @@ _ROWS: dict[str, Any] = {
 }  # fmt: skip
 # msgspec analyses a struct once, and any other type at each call.
 _HOLDERS: dict[str, Any] = {
-    name: defstruct(name, [("row", it)], array_like=True) for name, it in _ROWS.items()
+    name: defstruct(name, [("row", row)], array_like=True) for name, row in _ROWS.items()
 }
 
 _FIELDS = {
@@ -164,7 +164,7 @@ def upgrade_row(table: str, old: Row) -> Row:
 def finish(new: sqlite3.Connection) -> None:
     """Works out what format 1 did not note."""
     completeness.recount(new)
-    payloads.delete_unsound_blobs(new)  # Or they would now have a checksum that vouches for them.
+    blobs.delete_unsound(new)  # Or they would now have a checksum that vouches for them.
     query = f"""
         SELECT first, (
             SELECT coalesce(max(reaches), 0) FROM output
@@ -183,14 +183,16 @@ def infer_tombstones(new: sqlite3.Connection) -> None:
     a gap had succeeded, or the vanished dependencies of a job that never ran, so they count as failures.
     """
     query = "SELECT DISTINCT reason FROM jobs WHERE state = 'skipped' AND reason IS NOT NULL"
-    named = [re.match(r"it depends on job (\d{1,9}(\.\d{1,9})?),", it) for (it,) in new.execute(query)]
+    named = [
+        re.match(r"it depends on job (\d{1,9}(\.\d{1,9})?),", reason) for (reason,) in new.execute(query)
+    ]
     query = f"""
         SELECT DISTINCT first, min(last, (number << {ids.BITS}) - 1) FROM needs
         WHERE kind = {NEEDS_SUCCESS} AND number IN (
             SELECT first >> {ids.BITS} FROM jobs WHERE state IN ('skipped', 'cancelled') AND attempt = 0
         )
     """
-    suspects = [*(ids.parse(it[1]) for it in named if it), *new.execute(query)]
+    suspects = [*(ids.parse(match[1]) for match in named if match), *new.execute(query)]
     before = "SELECT last FROM jobs WHERE first <= ? ORDER BY first DESC LIMIT 1"
     gone = [
         (first, last)
@@ -199,7 +201,7 @@ def infer_tombstones(new: sqlite3.Connection) -> None:
     ]
     gone += _gaps_in_numbered_arrays(new)
     tombstones.add(new, tombstones.Kind.UNSUCCESSFUL, gone, [])
-    members = [it for it in gone if ids.is_member(it[1])]
+    members = [(first, last) for first, last in gone if ids.is_member(last)]
     tombstones.add(new, tombstones.Kind.MEMBER, members, [])
 
 
@@ -241,9 +243,9 @@ def _named(name: str, values: Any) -> dict[str, Any]:
     fields = dict(zip(_FIELDS[name].split(), values, strict=True))
     for field in fields.keys() & _FIELDS.keys():
         if field == "lessons":
-            fields[field] = {host: _named(field, it) for host, it in fields[field].items()}
+            fields[field] = {host: _named(field, value) for host, value in fields[field].items()}
         elif field in ("drains", "allocations"):
-            fields[field] = [_named(field, it) for it in fields[field]]
+            fields[field] = [_named(field, value) for value in fields[field]]
         elif fields[field] is not None:
             fields[field] = _named(field, fields[field])
     return fields

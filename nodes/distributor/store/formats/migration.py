@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.distributor.store import database, disk_reserve, schema, tables
 from actorsched.nodes.distributor.store.formats import format_1
-from actorsched.nodes.distributor.store.tables import Row, Table
+from actorsched.nodes.distributor.store.tables import Row, SqlTable
 from actorsched.nodes.protocol.errors import ActorschedError
 
 log = logging.getLogger("actorsched.distributor")
@@ -36,7 +36,7 @@ STEPS = [Step(format_1.TABLES, format_1.upgrade_row, format_1.finish)]  # The fi
 SCRIPTS = dict(enumerate([*(step.script for step in STEPS), schema.TABLES], 1))  # By format.
 
 
-def upgraded(version: int, table: Table, stored: Row) -> Row:
+def upgraded(version: int, table: SqlTable, stored: Row) -> Row:
     """A row with all the columns of that format, as today's format has it. Raises ValueError."""
     row = stored if version == 1 else table.checked(stored)  # Checksums came with format 2.
     for step in STEPS[version - 1 :]:
@@ -44,7 +44,7 @@ def upgraded(version: int, table: Table, stored: Row) -> Row:
     return row
 
 
-def stored_columns(version: int, table: Table) -> str:
+def stored_columns(version: int, table: SqlTable) -> str:
     return ", ".join(table.columns) if version == 1 else table.all
 
 

@@ -4,7 +4,8 @@ import sqlite3
 from collections import Counter
 from dataclasses import dataclass, field
 
-from actorsched.nodes.distributor.store.live_views.reading import Sliced, as_list, rows
+from actorsched.nodes.distributor.store.live_views.reading import Sliced, rows
+from actorsched.nodes.distributor.store.tables import as_list
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.scheduling.records import JobRow
 
@@ -36,7 +37,7 @@ class ArrayCounts:
     def on_rewritten(self, first: int, last: int) -> None:
         """Rows in this interval may have changed in any way."""
         numbers = range(first >> ids.BITS, (last >> ids.BITS) + 1)
-        for number in numbers if len(numbers) == 1 else [it for it in self._arrays if it in numbers]:
+        for number in numbers if len(numbers) == 1 else [known for known in self._arrays if known in numbers]:
             self._arrays.pop(number, None)
 
     def count(self, number: int) -> Sliced[Counter[str]]:

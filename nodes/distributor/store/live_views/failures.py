@@ -14,8 +14,9 @@ from actorsched.nodes.distributor.store.last_words import (
     line_of,
 )
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS
-from actorsched.nodes.distributor.store.live_views.reading import Sliced, as_list, rows
+from actorsched.nodes.distributor.store.live_views.reading import Sliced, rows
 from actorsched.nodes.distributor.store.member_names import MemberNames
+from actorsched.nodes.distributor.store.tables import as_list
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import FailureGroup, Failures, ReadFailures
 
@@ -56,19 +57,19 @@ def read(database: sqlite3.Connection, request: ReadFailures, known: Causes) -> 
         yield
         times, names = dict(new[start : start + READ_AT_A_TIME]), MemberNames(database)
         for job, name, reason, stderr in rows(database, _DETAILS, {"jobs": as_list(list(times))}):
-            it = FailureGroup(
+            group = FailureGroup(
                 1,
                 job,
                 names.of(job, name)[:LONGEST_TEXT],
                 reason or "it failed",
                 line_of(bytes.fromhex(stderr)),
             )
-            causes[job] = known[job, times[job]] = cause(it.reason, it.last_words), it
+            causes[job] = known[job, times[job]] = cause(group.reason, group.last_words), group
     counts: Counter[str] = Counter()
     examples: dict[str, FailureGroup] = {}
     for job, _, members in latest:
         if job in causes:
             examples.setdefault(*causes[job])
             counts[causes[job][0]] += members
-    groups = [replace(examples[it], count=count) for it, count in counts.most_common(request.limit)]
+    groups = [replace(examples[text], count=count) for text, count in counts.most_common(request.limit)]
     return Failures(groups, counts.total(), (first, latest[-1][0] - 1) if len(latest) == EXAMINED else None)

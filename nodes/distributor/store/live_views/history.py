@@ -20,19 +20,19 @@ _Reading = tuple[int, int, int, int]  # Pending and running; and succeeded and f
 class Recorder:
     """`now` is on a steady clock."""
 
-    def __init__(self, tally: Mapping[State, int], now: float) -> None:
+    def __init__(self, totals: Mapping[State, int], now: float) -> None:
         self._began = now
         self._commits = self._succeeded = self._failed = 0
         # The reading at the end of each tick in which something happened, and one from before them all.
         self._records = {tick: deque[tuple[int, _Reading]](maxlen=kept + 2) for tick, kept in RESOLUTIONS}
         for record in self._records.values():
-            record.append((-1, self._reading(tally)))
+            record.append((-1, self._reading(totals)))
 
-    def note(self, tally: Mapping[State, int], now: float, growth: Mapping[State, int]) -> None:
+    def note(self, totals: Mapping[State, int], now: float, growth: Mapping[State, int]) -> None:
         self._commits += 1
         self._succeeded += growth.get(State.SUCCEEDED, 0)
         self._failed += growth.get(State.FAILED, 0)
-        reading = self._reading(tally)
+        reading = self._reading(totals)
         for seconds, record in self._records.items():
             if record[-1][0] == (tick := int((now - self._began) // seconds)):
                 record.pop()
@@ -55,6 +55,6 @@ class Recorder:
             before = reading
         return History(moments, step, self._succeeded, self._failed, self._commits)
 
-    def _reading(self, tally: Mapping[State, int]) -> _Reading:
-        pending = sum([tally.get(state, 0) for state in _PENDING])
-        return pending, tally.get(State.RUNNING, 0), self._succeeded, self._failed
+    def _reading(self, totals: Mapping[State, int]) -> _Reading:
+        pending = sum([totals.get(state, 0) for state in _PENDING])
+        return pending, totals.get(State.RUNNING, 0), self._succeeded, self._failed

@@ -24,32 +24,32 @@ Question = LiveViewRead | Paused
 
 
 class LiveViews:
-    def __init__(self, database: sqlite3.Connection, tally: Counter[State]) -> None:
-        """The store keeps `tally` up to date."""
-        self._database, self._tally = database, tally
-        self._arrays, self._history = ArrayCounts(database), Recorder(tally, clock())
+    def __init__(self, database: sqlite3.Connection, totals: Counter[State]) -> None:
+        """The store keeps `totals` up to date."""
+        self._database, self._totals = database, totals
+        self._arrays, self._history = ArrayCounts(database), Recorder(totals, clock())
         self._bursts = timeline.Bursts()
         self._causes: failures.Causes = {}
 
     def on_saved(self, changes: Changes) -> None:
         self._arrays.on_saved(changes.jobs)
-        self._history.note(self._tally, clock(), changes.counts)
+        self._history.note(self._totals, clock(), changes.counts)
         if changes.attempts:
             self._bursts.note(changes.attempts, time.time())
 
     def on_rewritten(self, intervals: tuple[ids.Interval, ...]) -> None:
-        """By `retry` or `forget`, which are no commits of the scheduler's."""
+        """A `retry` or `forget` has changed rows in these intervals, outside the scheduler's commits."""
         for interval in intervals:
             self._arrays.on_rewritten(*interval)
         self._causes.clear()
-        self._history.note(self._tally, clock(), {})
+        self._history.note(self._totals, clock(), {})
 
     def answer(self, question: Question) -> object:
         match question:
             case Paused():
                 return question.resume()
             case ReadOverview():
-                return Paused(overview.read(self._database, question, self._arrays, self._tally)).resume()
+                return Paused(overview.read(self._database, question, self._arrays, self._totals)).resume()
             case ReadFailures():
                 return Paused(failures.read(self._database, question, self._causes)).resume()
             case ReadHistory(seconds):

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import queries, tombstones
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS, ArrayCounts
-from actorsched.nodes.distributor.store.live_views.reading import Sliced, as_glob, as_list, rows
+from actorsched.nodes.distributor.store.live_views.reading import Sliced, rows
 from actorsched.nodes.distributor.store.member_names import MAY_VARY
+from actorsched.nodes.distributor.store.tables import as_glob, as_list
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import Overview, ReadOverview, SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import Selection
@@ -38,12 +39,12 @@ _ENTRIES = f"""
 
 
 def read(
-    database: sqlite3.Connection, request: ReadOverview, arrays: ArrayCounts, tally: Mapping[State, int]
+    database: sqlite3.Connection, request: ReadOverview, arrays: ArrayCounts, totals: Mapping[State, int]
 ) -> Sliced[Overview]:
     stored = [state for state in State if not request.states or state.public in request.states]
     lowest, top = (job >> ids.BITS for job in request.interval)
     found: list[SubmissionInfo] = []
-    at_first, unseen = dict(tally), sum(tally.get(state, 0) for state in stored)
+    at_first, unseen = dict(totals), sum(totals.get(state, 0) for state in stored)
     while True:
         wanted = min(COUNTED_IN_A_SLICE, request.limit + 1 - len(found))
         numbers, top = _search(database, request, stored, (lowest, top), wanted)
@@ -60,7 +61,7 @@ def read(
                 unseen -= matching
                 info = SubmissionInfo(number, name, submitted, _public(counts), *_of_last(*last))
                 found.append(_of_array(database, info) if info.is_array else info)
-        if top < lowest or (not unseen and dict(tally) == at_first):  # The older ones cannot match then.
+        if top < lowest or (not unseen and dict(totals) == at_first):  # The older ones cannot match then.
             return Overview(found, None)
         yield
 

@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from actorsched.nodes.distributor.store.tables import escaped
-
 T = TypeVar("T")
 
 Sliced = Generator[None, None, T]  # Work that yields wherever it can pause. It holds no cursor then.
@@ -35,13 +33,3 @@ def rows(database: sqlite3.Connection, query: str, values: Mapping[str, object])
     (packed,) = database.execute(f"SELECT json_group_array(json(it)) FROM ({query})", values).fetchone()
     found: list[Any] = msgspec.json.decode(packed)
     return found
-
-
-def as_list(values: object) -> str:
-    """For `json_each`."""
-    return msgspec.json.encode(values).decode()
-
-
-def as_glob(pattern: str | None) -> str:
-    """Only * and ? are special."""
-    return "*" if pattern is None else escaped(pattern).replace("[", "[[]")

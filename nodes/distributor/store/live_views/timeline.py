@@ -3,14 +3,16 @@
 import sqlite3
 from collections import Counter, defaultdict, deque
 from fnmatch import fnmatchcase
+from itertools import starmap
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from actorsched.nodes.distributor.store.live_views.reading import as_glob, as_list, rows
+from actorsched.nodes.distributor.store.live_views.reading import rows
 from actorsched.nodes.distributor.store.member_names import MemberNames
 from actorsched.nodes.distributor.store.schema import BRIEF, NOTABLE
-from actorsched.nodes.distributor.store.tables import escaped
+from actorsched.nodes.distributor.store.tables import as_glob, as_list, escaped
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.live_views import Burst, Lane, ReadTimeline, Stint, Timeline
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
@@ -25,6 +27,13 @@ _NOTABLE = f"attempts INDEXED BY notable_attempts WHERE ({NOTABLE}) AND worker G
 _KEYS = "SELECT job, attempt, worker, ended, outcome IN ('lost', 'evicted') AS troubled"
 _RUNNING = f"{_KEYS} FROM {_NOTABLE} AND ended IS NULL LIMIT :searched"
 _ENDED = f"{_KEYS} FROM {_NOTABLE} AND ended >= :since ORDER BY ended DESC LIMIT :searched"
+
+
+class _OfWorker(NamedTuple):
+    worker: str
+    troubles: int
+    ended: int
+    first_ended: float
 
 
 class Bursts:
@@ -55,9 +64,12 @@ class Bursts:
         return self._kept[0][1].started if len(self._kept) == MOST_BURSTS else 0.0
 
     def _count_fresh(self) -> list[tuple[str, Burst]]:
-        success = Outcome.SUCCEEDED
         counts = Counter(
-            [it.worker for it in self._fresh if it.outcome is success and (it.run_time or 0) < BRIEF]
+            [
+                attempt.worker
+                for attempt in self._fresh
+                if attempt.outcome is Outcome.SUCCEEDED and (attempt.run_time or 0) < BRIEF
+            ]
         )
         return [(worker, Burst(self._first, self._last, count)) for worker, count in counts.items()]
 
@@ -69,14 +81,19 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
     summary = (
         "SELECT json_array(worker, total(troubled), count(ended), min(ended)) AS it FROM ({}) GROUP BY worker"
     )
-    running, ended = (rows(database, summary.format(source), values) for source in (_RUNNING, _ENDED))
-    troubled = {worker for worker, troubles, *_ in ended if troubles}
-    workers = sorted({it[0] for it in running + ended} | set(brief), key=lambda it: (it not in troubled, it))
+    running, ended = (
+        list(starmap(_OfWorker, rows(database, summary.format(source), values)))
+        for source in (_RUNNING, _ENDED)
+    )
+    troubled = {row.worker for row in ended if row.troubles}
+    workers = sorted(
+        {row.worker for row in running + ended} | set(brief), key=lambda name: (name not in troubled, name)
+    )
     lanes = {name: Lane(name, [], brief.get(name, [])) for name in sorted(workers[: request.limit])}
 
     cuts = [bursts.kept_since]
-    if sum(it[2] for it in ended) == SEARCHED:
-        cuts.append(min(it[3] for it in ended))
+    if sum(row.ended for row in ended) == SEARCHED:
+        cuts.append(min(row.first_ended for row in ended))
     for source in _RUNNING, _ENDED:
         found = rows(database, _stints(source), values | {"workers": as_list(list(lanes))})
         stints = msgspec.convert(found, list[tuple[str, Stint]])
@@ -85,10 +102,11 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
             stint = replace(stint, name=names.of(stint.job, stint.name)) if "{" in stint.name else stint
             lanes[worker].stints.append(stint)
         if len(stints) == MOST_STINTS:
-            calm = [it.ended or now for _, it in stints if it.outcome not in (Outcome.LOST, Outcome.EVICTED)]
+            troubles = Outcome.LOST, Outcome.EVICTED
+            calm = [stint.ended or now for _, stint in stints if stint.outcome not in troubles]
             cuts.append(min(calm, default=now))
     for lane in lanes.values():
-        lane.stints.sort(key=lambda it: it.started or it.ended or now)
+        lane.stints.sort(key=lambda stint: stint.started or stint.ended or now)
     return Timeline(list(lanes.values()), len(workers), now, max(cuts) if max(cuts) > since else None)
 
 
