@@ -42,7 +42,7 @@ class Client(Executor):
         arguments = [] if slots is None else ["--slots", str(parsing.whole_number(slots, "slots", 1))]
         # The backend's session is slow to load, and so are the nodes.
         cluster = TemporaryCluster(
-            arguments, meanwhile=lambda: import_module("actorsched.client.background.session")
+            arguments, meanwhile=lambda: import_module("actorsched.client.background.session_thread")
         )
         client = cls.__new__(cls)
         try:
@@ -64,8 +64,7 @@ class Client(Executor):
             )
         is_member = ids.is_member(detail.info.first)
         job = Job(self._backend, detail.spec, text, is_array=is_member and first != last)
-        job.interval = interval if is_member else (last, last)
-        self._backend.follow(job, has_finished)
+        self._backend.follow(job, interval if is_member else (last, last), has_finished)
         return job
 
     def jobs(self, *, state: str | Collection[str] = (), name: str | None = None) -> list[JobSummary]:
@@ -78,7 +77,7 @@ class Client(Executor):
         self._backend.make_durable()
         with self._backend.borrow() as remote:
             found = remote.submissions(ids.EVERYTHING, wanted.name, states=wanted.states)
-            return [JobSummary.of(it) for it in found][::-1]
+            return [JobSummary.of(info) for info in found][::-1]
 
     def results(self, jobs: keywords.Jobs, /, *, return_exceptions: bool = False) -> Iterator[Any]:
         """Yields the results of earlier calls in order, given the `id` of their map, or any ids of functions.

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import concurrent.futures
+import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from actorsched.client.functions.calling import Caller
     from actorsched.client.functions.mapping import Mapped
     from actorsched.client.functions.pickling import Stored
+
+T = TypeVar("T")
 
 
 class FunctionOptions(keywords.JobOptions, total=False):
@@ -176,23 +179,21 @@ class Executor(concurrent.futures.Executor):
         exc_tb: TracebackType | None,
     ) -> None:
         """As `with`, while the event loop runs on. To cancel the task is like Ctrl-C: the jobs go on."""
-        from actorsched.client.background import awaiting
-
         if self._backend.is_forked:
             return
-        if awaiting.is_interruption(exc_val):
-            await awaiting.on_a_thread(self._let_go)
+        if _is_interruption(exc_val):
+            await _on_a_thread(self._let_go)
             return
         try:
-            jobs = await awaiting.on_a_thread(self._stop_accepting)
+            jobs = await _on_a_thread(self._stop_accepting)
             with self._backend.waiting_for(jobs):
                 for job in jobs:
                     await job.until_finished()
         except BaseException as error:
-            if awaiting.is_interruption(error):
-                await awaiting.on_a_thread(self._let_go)
+            if _is_interruption(error):
+                await _on_a_thread(self._let_go)
             raise
-        await awaiting.on_a_thread(self.shutdown)
+        await _on_a_thread(self.shutdown)
 
     @property
     def slots(self) -> int:
@@ -279,3 +280,29 @@ def _for_chunks(function: Callable[..., Any]) -> Callable[..., Any]:
 def _chunks(items: Iterator[tuple[Any, ...]], size: int) -> Iterator[tuple[Any, ...]]:
     while chunk := list(islice(items, size)):
         yield (chunk,)
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    """To await a job that somebody has cancelled raises CancelledError too, but the task goes on."""
+    import asyncio
+
+    if isinstance(error, asyncio.CancelledError):
+        return (task := asyncio.current_task()) is None or task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt)
+
+
+async def _on_a_thread(work: Callable[[], T]) -> T:
+    """The loop's executor will not do: it may be full, and `asyncio.run` would wait for it at its end."""
+    import asyncio
+
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()  # If the task is cancelled, the work is still done.
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="actorsched-closer", daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -1,13 +1,13 @@
 """The uplink actor: it keeps one peer connected to the distributor, wherever that has moved."""
 
 import logging
+import math
 
 from msgspec import Struct
 
-from actorsched.actors import Actor, CallFailed, Exit, Pid, Shutdown
+from actorsched.actors import Exit, Pid, Procedure
 from actorsched.nodes.protocol import WORKER_PATH
-from actorsched.nodes.protocol.clock import clock
-from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
+from actorsched.nodes.protocol.errors import AccessRefused
 from actorsched.nodes.protocol.messages.live_views import ReadTree
 from actorsched.nodes.protocol.messages.payloads import Piece, Results
 from actorsched.nodes.protocol.messages.requests import Refused
@@ -20,8 +20,7 @@ from actorsched.nodes.worker.sensors import Locate
 
 log = logging.getLogger("actorsched.worker")
 
-LONGEST_PAUSE = 1.0
-COMPLAIN_AFTER = 1.0  # Seconds; a distributor that starts alongside us takes a moment.
+COMPLAIN_AFTER = 1.0  # Seconds. A distributor that starts alongside the worker takes a moment.
 _ACCEPTS = ToWorker | Piece | Results | Refused | ReadTree
 
 
@@ -30,52 +29,43 @@ class NewPeer(Struct, frozen=True):
     connected: Connected
 
 
-class Uplink(Actor):
-    """It does not trap exits while it dials, so that a shutdown need not wait for a time-out."""
+class Uplink(Procedure[Exit]):
+    """The peer is linked to this actor, but what arrives on it goes to the worker."""
 
     def __init__(self, locator: Locator) -> None:
         self._locator = locator
-        self._failures = 0
-        self._since = clock()
         self._complaint = ""
 
-    async def init(self) -> None:
-        self.send(self.pid, Locate())
-
-    async def handle(self, message: Locate | Exit) -> None:
-        if isinstance(message, Exit):
-            self.pid.traps = False
-            if isinstance(message.reason, Shutdown):
-                log.warning("dropped the connection: %s", printable(str(message.reason.detail)))
-            if clock() - self._since > LONGEST_PAUSE:  # One that drops us at once is not to be hammered.
-                self._failures = 0
-            self._since = clock()
-            self._dial_later()
-            return
+    async def run(self) -> None:
         try:
-            await self._dial()
+            await websocket.keep_connected(self, self._dial, self._on_unreachable, _on_malformed)
         except AccessRefused as refusal:
             self.send("worker", refusal)
-        except (NoDistributor, CallFailed) as problem:
-            if str(problem) != self._complaint and clock() - self._since > COMPLAIN_AFTER:
-                self._complaint = str(problem)
-                log.info("waiting: %s", problem)
-            self._dial_later()
+            await self.sleep(math.inf)  # An uplink that ended would be restarted, and refused again.
 
-    async def _dial(self) -> None:
+    async def handle(self, message: Exit) -> None:
+        """The peer has ended, and `keep_connected` dials again."""
+
+    async def _dial(self) -> Pid:
         located = await self.call("folder", Locate(), timeout=None)
         if isinstance(located, Exception):
             raise located
         access, pulse = located
-        worker = self.system.names["worker"]
+        worker = self.system.whereis("worker")
+        assert worker is not None  # The uplink starts after it, and is restarted with it.
         peer = await websocket.connect(
             self, self._locator, access, WORKER_PATH, worker, _ACCEPTS, "distributor"
         )
-        self.pid.traps = True
-        self._since, self._complaint = clock(), ""
+        self._complaint = ""
         self.send(worker, NewPeer(peer, Connected(access.fingerprint, pulse)))
         log.info("connected to the distributor at %s", access.address)
+        return peer
 
-    def _dial_later(self) -> None:
-        self._failures += 1
-        self.send_after(websocket.pause_after(self._failures, LONGEST_PAUSE), Locate())
+    def _on_unreachable(self, problem: Exception, seconds: float) -> None:
+        if str(problem) != self._complaint and seconds > COMPLAIN_AFTER:
+            self._complaint = str(problem)
+            log.info("waiting: %s", problem)
+
+
+def _on_malformed(problem: object) -> None:
+    log.warning("dropped the connection: %s", printable(str(problem)))

@@ -44,7 +44,7 @@ def test_a_submit_that_was_saved_but_whose_answer_was_lost_is_not_made_twice(clu
     cluster.distributor()
     on_answer = Session._on_answer
 
-    def lose_it(session, answer):
+    def lose_it(session, in_flight, answer):
         monkeypatch.setattr(Session, "_on_answer", on_answer)
         cluster.nodes[0].crash()
         cluster.distributor()
@@ -109,7 +109,7 @@ def test_ctrl_c_during_an_outage_frees_every_thread_that_waits(running):
             assert held.id
             running.nodes[0].crash()
             reading = threads.submit(large.fetch)
-            until(lambda: client._backend._remotes._lent, "the read to begin")
+            until(lambda: client._backend._pool._lent, "the read to begin")
             raise KeyboardInterrupt
         with pytest.raises(NoDistributor):
             reading.result(DEADLINE)

@@ -49,6 +49,29 @@ def test_the_same_command_takes_up_the_jobs_of_a_killed_run(shared, number):
     assert [line[:3] for line in lines("b.log") if line[:3].isdigit()] == ["000", "001", "005"]
 
 
+@pytest.mark.parametrize("is_watched", [True, False], ids=["while it is followed", "while nobody follows"])
+def test_the_start_of_a_job_is_logged_with_its_worker(cluster, is_watched):
+    cluster.distributor()
+    started, go = cluster.channel(), cluster.channel()
+    write("w.dag", job("a", f"{started.say()}; {go.wait}", "log = a.log"))
+    run = cluster.spawn("dag", "run", "w.dag")
+    until(lambda: (known := journal.read(os.path.abspath("w.dag")).jobs.get("a")) and known.first)
+    if not is_watched:
+        run.kill()
+        run.wait()
+    cluster.worker(1, name="late")
+    started.hear()
+    if not is_watched:
+        until(lambda: cluster.show("1")["state"] == "running")
+        run = cluster.spawn("dag", "run", "w.dag")
+    until(lambda: status(cluster)["counts"]["running"])
+    go.tell()
+    assert run.wait() == 0
+    assert [line.partition("Job ")[2] for line in lines("a.log") if line.startswith("001")] == [
+        "executing on host: <late>"
+    ]
+
+
 def test_jobs_are_found_again_even_if_the_journal_lost_all_but_its_start(shared):
     started, go = three_steps(shared)
     run = shared.spawn("dag", "run", "w.dag")

@@ -36,7 +36,7 @@ BYSTANDER = ids.whole(1000)[1]
 REDIALS_AT_ONCE = [
     sys.executable,
     "-Pc",
-    "from actorsched.nodes.worker import uplink; uplink.LONGEST_PAUSE = 0.01\n"
+    "from actorsched.nodes.protocol.transport import websocket; websocket.LONGEST_PAUSE = 0.01\n"
     "from actorsched.cli.main import main; main()",
 ]
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol.errors import AccessRefused, NoDistributor
@@ -12,6 +12,8 @@ from actorsched.nodes.protocol.transport.access import Access, Locator
 
 PATIENCE_WHEN_CLOSED = 30.0
 LOCAL_CLUSTER_ENDED = "this client's local cluster has ended, and its jobs with it; make a new client"
+
+Borrow = Callable[[], contextlib.AbstractContextManager[Remote]]
 
 
 class SameCluster(Locator, frozen=True):
@@ -27,9 +29,9 @@ class SameCluster(Locator, frozen=True):
         return access
 
 
-class Remotes:
+class ConnectionPool:
     def __init__(self, locator: Locator) -> None:
-        """Raises if there is no distributor."""
+        """It raises if there is no distributor."""
         self.locator = SameCluster(locator.folder, locator.join, locator.read().fingerprint)
         with contextlib.ExitStack() as unless_open:
             unless_open.callback((first := Remote(self.locator, patience=math.inf)).close)
@@ -39,12 +41,12 @@ class Remotes:
         self._lent: set[Remote] = set()
         self._lock, self._pid = threading.Lock(), os.getpid()
         self._closed = False
-        self.cluster_has_ended = False
+        self._cluster_has_ended = False
 
     @contextlib.contextmanager
     def borrow(self, deadline: float = math.inf) -> Iterator[Remote]:
-        """Its requests ride out an outage until the deadline. Once this is closed or forked, a short one."""
-        if self.cluster_has_ended:
+        """Its requests ride out an outage until the deadline. After a close or a fork, only a short one."""
+        if self._cluster_has_ended:
             raise NoDistributor(LOCAL_CLUSTER_ENDED)
         if (remote := self._lend() if os.getpid() == self._pid else None) is None:
             with contextlib.closing(self._new(PATIENCE_WHEN_CLOSED)) as remote:
@@ -59,9 +61,10 @@ class Remotes:
                 self._lent.remove(remote)
                 remote.close() if self._closed else self._spare.append(remote)
 
-    def close(self) -> None:
-        """Those that are waiting out an outage give up."""
+    def close(self, cluster_has_ended: bool) -> None:
+        """Requests that are waiting out an outage give up. If the cluster has ended, so do all later ones."""
         with self._lock:
+            self._cluster_has_ended |= cluster_has_ended
             self._closed = True
             for remote in self._lent:
                 remote.patience = 0

@@ -1,6 +1,5 @@
 """Settles a finished job's future: from what was pushed if that is enough, and else by asking."""
 
-import contextlib
 import io
 import weakref
 from collections import defaultdict
@@ -11,6 +10,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from actorsched.client.background.connection_pool import Borrow
 from actorsched.client.functions import values
 from actorsched.client.job import Job
 from actorsched.client.remote import Remote
@@ -24,15 +24,13 @@ from actorsched.nodes.protocol.os_text import printable
 from actorsched.nodes.protocol.specs import Spec, State
 from actorsched.nodes.protocol.wording import last_lines
 
-Borrow = Callable[[], contextlib.AbstractContextManager[Remote]]
-
 # Output up to this size comes with the results, which saves an array a request for each member.
 EAGER_BYTES, EAGER_BYTES_A_MEMBER = 64 << 10, 1 << 10
 LAST_WORDS = 1000  # Bytes of stderr that a failure's message may quote.
 
 
 class Cancelled(CancelledError):
-    """The job was, as opposed to a function having raised a CancelledError."""
+    """The job was cancelled, as opposed to its function having raised a CancelledError."""
 
 
 class Unfetched(Protocol):
@@ -45,7 +43,7 @@ class Outcomes:
         self._unfetched: weakref.WeakSet[Unfetched] = weakref.WeakSet()
 
     def from_push(self, job: Job, finished: Finished) -> bool:
-        """False if it has to be asked for."""
+        """It returns False if the outcome has to be asked for."""
         if finished.state is State.CANCELLED:
             job.settle_cancelled()
             return True
@@ -102,7 +100,7 @@ class Outcomes:
         job.settle(_failure(result, blamed.reason, stderr, lead, results))
 
     def value(self, job: Job, result: Result) -> object:
-        """Of a function's job, or of one member. Raises what the caller is to see."""
+        """It gives the value of one call, or raises what the caller is to see."""
         if result.state is State.CANCELLED:
             raise Cancelled(f"job {ids.show(result.job)} was cancelled")
         data = self.with_data(result).data if result.data is None else result.data
@@ -129,7 +127,7 @@ class Outcomes:
         self._unfetched.add(reader)
 
     def fetch_all(self) -> None:
-        """For when the cluster is about to go, and the results may still be used."""
+        """A local cluster is about to end, and its results may still be used after that."""
         for result in list(self._unfetched):
             try:
                 result.fetch()
@@ -168,7 +166,9 @@ class Outcomes:
                 whole_until = chunk.job - 1
                 break
             parts[chunk.job, chunk.stream].append(chunk.data)
-        remote.count(Selection(((infos[0].first, infos[0].last),)))  # Raises if it was forgotten meanwhile.
+        remote.count(
+            Selection(((infos[0].first, infos[0].last),))
+        )  # This raises if it was forgotten meanwhile.
 
         def output(member: int, info: JobInfo) -> Streams | None:
             if member > whole_until or info.dropped:
@@ -203,7 +203,9 @@ class Outcomes:
             for chunk in remote.output(ReadOutput(Cursor(job), job, (STDOUT, STDERR))):
                 parts[chunk.stream].append(chunk.data)
             if not parts[STDOUT] and not parts[STDERR]:
-                remote.count(Selection(((job, job),)))  # Raises if it is empty because the job was forgotten.
+                remote.count(
+                    Selection(((job, job),))
+                )  # This raises if it is empty because the job was forgotten.
         return _unless_redirected(spec, b"".join(parts[STDOUT]), b"".join(parts[STDERR]))
 
 

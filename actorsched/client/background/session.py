@@ -1,183 +1,244 @@
-"""The client's actor: it sends submits in batches, and hears of finished jobs, across any reconnects."""
+"""A client's session with the distributor. The Python client and DAGMan each add their callbacks to it.
 
-import logging
-import os
-from collections.abc import Callable, Iterator
+It submits jobs and follows them, across any reconnects: a submit is sent again until it is answered, under a
+key that keeps it from making a second job, and each new connection follows all the unfinished jobs anew.
+"""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, NoReturn, TypeVar, assert_never
+
+from msgspec import Struct
 from msgspec.structs import replace
 
-from actorsched.actors import Pid, Shutdown, Timer
+from actorsched.actors import Exit, Pid, Procedure
 from actorsched.actors.peer import Received
-from actorsched.client.background.following import Following
-from actorsched.client.background.redialing import Redialing
-from actorsched.client.background.submit_ledger import CLOSE, Blob, Ledger, Unsent
-from actorsched.client.job import Job
-from actorsched.client.submitting.submission import size_of
+from actorsched.client.background.connection_pool import LOCAL_CLUSTER_ENDED
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.errors import BadInput, misunderstanding
+from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor, misunderstanding
+from actorsched.nodes.protocol.keeper_files import is_up
 from actorsched.nodes.protocol.messages.payloads import PIECE, BlobPiece, Missing, PutBlobs
-from actorsched.nodes.protocol.messages.requests import Done, Finished, Follow, Refused, Submit, Submitted
-from actorsched.nodes.protocol.os_text import printable
-from actorsched.nodes.protocol.specs import Submission
+from actorsched.nodes.protocol.messages.requests import (
+    Done,
+    Finished,
+    Follow,
+    JobStarted,
+    Refused,
+    Submit,
+    Submitted,
+    ToClient,
+)
+from actorsched.nodes.protocol.transport import websocket
 from actorsched.nodes.protocol.transport.access import Locator
 
-log = logging.getLogger("actorsched.client")
+LOOK_EVERY = 1.5  # Seconds between two looks at whether the oldest job has moved.
+MOST_LOOKS = 40  # That pass between two calls of `on_quiet` for one job.
 
-BATCH = 4000
-BATCH_BYTES = 4 << 20
-SMALL_ARGUMENTS = 128  # A future lets go of larger pickles once they are stored.
-_LOOK = object()
-QUIET = 3.0  # With no job finishing for this long, we ask whether something is in the way.
+F = TypeVar("F")  # A follower: whatever a subclass wants handed back with the news of a job.
+M = TypeVar("M")  # The subclass's own messages.
 
 
-class Session(Redialing):
-    def __init__(
-        self,
-        locator: Locator,
-        ledger: Ledger,
-        on_finished: Callable[[Job, Finished], None],
-        on_outage: Callable[[], None],
-        on_quiet: Callable[[ids.Interval], None],
-        on_submitted: Callable[[], None],
-    ) -> None:
-        """`on_outage` raises NoDistributor if there is no point in trying again."""
-        super().__init__(locator)
-        self._on_outage, self._on_quiet, self._on_submitted = on_outage, on_quiet, on_submitted
-        self._look: Timer | None = None
-        self._pause = QUIET / 2
+class _SubmitAnswered(Struct, frozen=True):
+    key: bytes
+    answer: Submitted | Refused | Missing | Done
+
+
+class _CheckProgress(Struct, frozen=True):
+    pass
+
+
+SessionMessage = Received | Exit | _SubmitAnswered | _CheckProgress
+
+
+@dataclass(slots=True)
+class _InFlight(Generic[F]):
+    submit: Submit
+    followers: Sequence[F]
+    blobs: Mapping[str, bytes]
+    uploads: Iterator[PutBlobs]
+
+
+class Session(Procedure[SessionMessage | M], Generic[F, M]):
+    """A subclass passes on each `SessionMessage`. If it gives up, it exits with `Shutdown(error)`."""
+
+    wants_starts = False  # Whether `on_started` is called.
+
+    def __init__(self, locator: Locator, is_temporary: bool) -> None:
+        """Nobody will bring a temporary cluster back, so the session does not wait for one that has ended."""
+        self._locator, self._is_temporary = locator, is_temporary
+        self._peer: Pid | None = None
+        self._in_flight: dict[bytes, _InFlight[F]] = {}  # By key.
+        self._followers: dict[ids.Interval, tuple[F, ...]] = {}  # Of the unfinished jobs, oldest first.
+        self._started: set[ids.Interval] = set()  # Those of them that are known to have started.
+        self._is_looking = False
         self._oldest: ids.Interval | None = None
-        self._ledger, self._on_finished = ledger, on_finished
-        self._following = Following()
-        self._in_flight: tuple[Submit, list[Unsent]] | None = None  # One at a time, which keeps their order.
-        self._uploads: Iterator[PutBlobs] = iter(())
+        self._looks = 0  # How often in a row that job was found to be the oldest that waits.
 
-    async def handle(self, message: object) -> None:
-        match message:
-            case None:  # There is something to send.
-                pass
-            case Received(_, messages):
-                self._failures = 0
-                for finished in messages:
-                    for each in finished.apart():
-                        for job in self._following.pop(each.interval):
-                            self._on_finished(job, each)
-            case Submitted() | Refused():
-                self._failures = 0
-                self._on_answer(message)
-            case Missing(names):
-                assert self._in_flight is not None
-                blobs = {
-                    name: it for unsent in self._in_flight[1] for name, it in (unsent.blobs or {}).items()
-                }
-                if blobs.keys() >= set(names):
-                    self._uploads = _in_pieces([blobs[name] for name in names])
-                    self._upload()
-                else:
-                    self.stop(Shutdown(misunderstanding("it asks for an argument that no call has")))
-            case Done():
-                self._upload()
-            case Job(interval=interval) if interval is not None:
-                self._following.add(message, interval)
-                if self._peer is not None:
-                    self.send(self._peer, Follow.of([interval]))
-            case _ if message is _LOOK:
-                oldest, self._look = self._following.oldest, None
-                if oldest is not None and oldest == self._oldest and self._peer is not None:
-                    self._on_quiet(oldest)
-                    self._pause = min(60.0, 2 * self._pause)
-                self._oldest = oldest
-            case _ if message is CLOSE:
-                self.stop()
-            case _:
-                await super().handle(message)
+    # Callbacks
 
-    async def flush(self) -> None:
-        if self._peer is not None and self._in_flight is None and (batch := self._take_batch()):
-            submissions = _submissions(batch)
-            self._in_flight = Submit(os.urandom(16), batch[0].environment, submissions, follow=True), batch
-            self.ask(self._peer, self._in_flight[0])
-        if self._following and self._look is None:
-            self._look = self.send_after(self._pause, _LOOK)
-        # While there is an answer to wait for, new submits need not wake this thread.
-        self._ledger.session_is_idle = self._in_flight is None
-        if self._in_flight is None and self._peer is not None and self._ledger.unsent:
-            self.send(self.pid, None)
+    def on_submitted(self, followers: Sequence[F], intervals: list[ids.Interval]) -> None:
+        """Runs when a submit is durable, before any other news of its jobs."""
 
-    async def terminate(self, reason: object) -> None:
+    def on_refused(self, submit: Submit, followers: Sequence[F], refusal: Refused) -> None:
+        """Runs when the distributor has taken none of a submit's jobs."""
+
+    def on_started(self, follower: F, started: JobStarted) -> None:
+        """Runs at most once for a single job. A brief job may only be heard of when it has finished."""
+
+    def on_finished(self, follower: F, finished: Finished) -> None:
+        """Runs once for each job or array that is followed."""
+
+    def on_quiet(self, oldest: ids.Interval) -> None:
+        """Runs, ever less often, while the oldest job that waits stays the same: the place to ask why."""
+
+    def on_connected(self) -> None:
+        """Runs after each dial that succeeds."""
+
+    def on_outage(self, seconds: float) -> None:
+        """Runs after each dial that fails, with how long the distributor has been away."""
+
+    # What a subclass calls
+
+    def submit(self, submit: Submit, followers: Sequence[F], blobs: Mapping[str, bytes]) -> None:
+        """Each submission has one follower. `blobs` are uploaded only if the distributor lacks them."""
+        in_flight = _InFlight(replace(submit, follow=True), followers, blobs, iter(()))
+        self._in_flight[submit.key] = in_flight
+        self._send_submit(in_flight)
+
+    def follow(self, followers: Mapping[ids.Interval, F]) -> None:
+        """This is for jobs that were submitted some other way."""
+        self._add_followers(followers.items())
         if self._peer is not None:
-            await self.system.stop(self._peer)
+            self.send(self._peer, Follow.of(followers, self.wants_starts))
 
-    def on_connected(self, peer: Pid) -> None:
-        if self._following:
-            self.send(peer, self._following.request())
-        if self._in_flight is not None:
-            self._in_flight = replace(self._in_flight[0], resent=True), self._in_flight[1]
-            self.ask(peer, self._in_flight[0])
+    def unfinished(self) -> list[ids.Interval]:
+        """Any thread may call this, since the list is made in one step."""
+        return list(self._followers)
 
-    def on_outage(self) -> None:
-        self._on_outage()
+    def unstarted(self) -> Iterator[ids.Interval]:
+        return (interval for interval in self._followers if interval not in self._started)
 
-    def _upload(self) -> None:
-        """The next pieces of the blobs that the distributor lacks, and after the last the submit again."""
-        if self._peer is not None and self._in_flight is not None:
-            self.ask(self._peer, next(self._uploads, self._in_flight[0]))
+    # The actor
 
-    def _on_answer(self, answer: Submitted | Refused) -> None:
-        assert self._in_flight is not None
-        (_, batch), self._in_flight, self._uploads = self._in_flight, None, iter(())
-        if isinstance(answer, Submitted):
-            for number, unsent in enumerate(batch, answer.first_number):
-                job = unsent.job
-                job.interval = interval = ids.of_submission(number, job.is_array)
-                self._following.add(job, interval)
-                if (call := job.spec.function) and call.values and len(call.values[0]) > SMALL_ARGUMENTS:
-                    job.spec = replace(job.spec, function=replace(call, values=()))
-            self._on_submitted()
-        elif len(batch) > 1 and not answer.disk_full:
-            self._ledger.unsent.extendleft(replace(unsent, alone=True) for unsent in reversed(batch))
-            return
-        else:  # Said aloud, since nobody may ever look at these futures.
-            log.warning("actorsched: %d jobs were refused: %s", len(batch), printable(answer.message))
-            for unsent in batch:
-                self._ledger.settle(unsent.job, answer.error())
-        self._ledger.answered(len(batch), sum(unsent.bulk for unsent in batch))
+    async def run(self) -> ActorschedError:
+        try:
+            await websocket.keep_connected(self, self._dial, self._on_unreachable, _give_up)
+        except ActorschedError as error:
+            return error
 
-    def _take_batch(self) -> list[Unsent]:
-        batch: list[Unsent] = []
-        unsent, size = self._ledger.unsent, 0
-        while unsent and len(batch) < BATCH and size < BATCH_BYTES:
-            entry = unsent[0]
-            if batch and (entry.alone or batch[0].alone or entry.environment != batch[0].environment):
-                break
-            unsent.popleft()
-            # One that has neither an id nor a refusal is earlier in this batch.
-            if entry.prerequisites and any(
-                it.has_finished and not it.interval for it in entry.prerequisites.jobs
-            ):
-                self._ledger.settle(entry.job, BadInput("it depends on a job that was never submitted"))
-                self._ledger.answered(1, entry.bulk)
-            else:
-                batch.append(entry)
-                size += size_of(entry.submission)
-        return batch
+    async def handle(self, message: SessionMessage) -> None:  # type: ignore[override]
+        match message:
+            case Received(_, pushed):
+                for news in pushed:
+                    self._on_pushed(news)
+            case _SubmitAnswered(key, answer):
+                self._on_answer(self._in_flight[key], answer)
+            case _CheckProgress():
+                self._check_progress()
+            case Exit():  # The peer has ended, and `keep_connected` dials again.
+                pass
+            case _:
+                assert_never(message)
+
+    async def _dial(self) -> Pid:
+        access = self._locator.read()
+        self._peer = peer = await websocket.connect(
+            self, self._locator, access, "/client", self.pid, ToClient
+        )
+        if self._followers or self.wants_starts:
+            self.send(peer, Follow.of(self._followers, self.wants_starts))
+        for in_flight in self._in_flight.values():
+            self._send_submit(in_flight)
+        self.on_connected()
+        return peer
+
+    def _on_unreachable(self, problem: Exception, seconds: float) -> None:
+        if self._is_temporary and not is_up(self._locator.folder or ""):
+            raise NoDistributor(LOCAL_CLUSTER_ENDED)
+        self.on_outage(seconds)
+
+    def _send_submit(self, in_flight: _InFlight[F]) -> None:
+        if self._peer is not None and self._peer.alive:
+            self._ask(in_flight, in_flight.submit)
+            in_flight.submit = replace(in_flight.submit, resent=True)
+
+    def _ask(self, in_flight: _InFlight[F], request: Submit | PutBlobs) -> None:
+        assert self._peer is not None
+        self.ask(self._peer, request, partial(_SubmitAnswered, in_flight.submit.key))
+
+    def _on_answer(self, in_flight: _InFlight[F], answer: Submitted | Refused | Missing | Done) -> None:
+        submit = in_flight.submit
+        match answer:
+            case Submitted(first_number):
+                del self._in_flight[submit.key]
+                intervals = [
+                    ids.of_submission(number, is_array=submission.members is not None)
+                    for number, submission in enumerate(submit.submissions, first_number)
+                ]
+                self._add_followers(zip(intervals, in_flight.followers, strict=True))
+                self.on_submitted(in_flight.followers, intervals)
+            case Refused():
+                del self._in_flight[submit.key]
+                self.on_refused(submit, in_flight.followers, answer)
+            case Missing(names):
+                if not in_flight.blobs.keys() >= set(names):
+                    _give_up("it asks for an argument that no call has")
+                in_flight.uploads = _in_pieces({name: in_flight.blobs[name] for name in names})
+                self._ask(in_flight, next(in_flight.uploads, submit))
+            case Done():  # Some pieces are stored. After the last, the submit is sent again.
+                self._ask(in_flight, next(in_flight.uploads, submit))
+            case _:
+                assert_never(answer)
+
+    def _add_followers(self, new: Iterable[tuple[ids.Interval, F]]) -> None:
+        followers = self._followers
+        for interval, follower in new:
+            followers[interval] = (*followers.get(interval, ()), follower)
+        self._look_later()
+
+    def _on_pushed(self, news: JobStarted | Finished) -> None:
+        match news:
+            case JobStarted(job):
+                if (interval := (job, job)) in self._followers and interval not in self._started:
+                    self._started.add(interval)
+                    for follower in self._followers[interval]:
+                        self.on_started(follower, news)
+            case Finished():
+                for finished in news.apart():
+                    self._started.discard(finished.interval)
+                    for follower in self._followers.pop(finished.interval, ()):
+                        self.on_finished(follower, finished)
+            case _:
+                assert_never(news)
+
+    def _look_later(self) -> None:
+        if self._followers and not self._is_looking:
+            self._is_looking = True
+            self.send_after(LOOK_EVERY, _CheckProgress())
+
+    def _check_progress(self) -> None:
+        self._is_looking = False
+        self._look_later()
+        if (oldest := next(self.unstarted(), None)) != self._oldest:
+            self._oldest, self._looks = oldest, 0
+        elif oldest is not None and self._peer is not None and self._peer.alive:
+            self._looks += 1
+            is_power_of_two = self._looks.bit_count() == 1
+            if is_power_of_two or self._looks % MOST_LOOKS == 0:
+                self.on_quiet(oldest)
 
 
-def _submissions(batch: list[Unsent]) -> list[Submission]:
-    if not any(it.prerequisites for it in batch):
-        return [it.submission for it in batch]
-    own = {it.job: ids.of_submission(at, it.job.is_array) for at, it in enumerate(batch, ids.PROVISIONAL)}
-    return [
-        it.prerequisites.added_to(it.submission, own) if it.prerequisites else it.submission for it in batch
-    ]
+def _give_up(problem: object) -> NoReturn:
+    """A message that either side cannot read would only come again on a new connection."""
+    raise misunderstanding(problem)
 
 
-def _in_pieces(blobs: list[Blob]) -> Iterator[PutBlobs]:
+def _in_pieces(blobs: Mapping[str, bytes]) -> Iterator[PutBlobs]:
     pieces, size = [], 0
-    for blob in blobs:
-        for offset in range(0, len(blob.data), PIECE):
-            pieces.append(
-                piece := BlobPiece(blob.name, len(blob.data), offset, blob.data[offset : offset + PIECE])
-            )
+    for name, data in blobs.items():
+        for offset in range(0, len(data), PIECE):
+            pieces.append(piece := BlobPiece(name, len(data), offset, data[offset : offset + PIECE]))
             if (size := size + len(piece.data)) >= PIECE:
                 yield PutBlobs(pieces)
                 pieces, size = [], 0

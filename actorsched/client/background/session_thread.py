@@ -11,9 +11,16 @@ from typing import Any
 
 import uvloop
 
-from actorsched.actors import Actor, Pid, Shutdown, System
-from actorsched.nodes import heap
-from actorsched.nodes.protocol import forks
+from actorsched.actors import Pid, Shutdown, System
+from actorsched.client.background.future_session import (
+    CloseSession,
+    FromBackend,
+    FutureSession,
+    PickUp,
+    TakeSubmits,
+)
+from actorsched.client.job import Job
+from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.transport import websocket
 
 
@@ -31,39 +38,43 @@ class _Loop(uvloop.Loop):
 
 
 class SessionThread(threading.Thread):
-    def __init__(self, session: Actor, on_exit: Callable[[object], None]) -> None:
+    def __init__(self, session: FutureSession, on_exit: Callable[[object], None]) -> None:
         """`on_exit` is called on this thread, with the session's exit reason."""
         super().__init__(name="actorsched-session", daemon=True)
         self._session, self._on_exit = session, on_exit
-        self._messages: deque[object] = deque()
-        self._wake: Callable[[], object] | None = None  # Until its loop runs, messages just wait.
+        self._messages: deque[FromBackend] = deque()
+        self._deliver_soon: Callable[[], object] | None = None  # Until the loop runs, messages just wait.
 
-    def send(self, message: object) -> None:
-        self._messages.append(message)
-        if self._wake is not None:
-            try:  # noqa: SIM105  # On every job's path, and `suppress` is slower.
-                self._wake()
-            except RuntimeError:  # The session has ended.
-                pass
+    def wake(self) -> None:
+        self._send(TakeSubmits())
+
+    def pick_up(self, job: Job, interval: ids.Interval) -> None:
+        self._send(PickUp(job, interval))
+
+    def close(self) -> None:
+        self._send(CloseSession())
 
     def run(self) -> None:
         with forks.guard():
             try:
                 forks.on_request((loop := _Loop()).ask_to_give_way)
-                # Not in debug mode: `-X dev` is about the user's loops.
+                # Debug mode is off, since `-X dev` is about the user's loops.
                 with asyncio.Runner(debug=False, loop_factory=lambda: loop) as runner:
                     reason = runner.run(self._main())
             except BaseException as error:
                 reason = error
             self._on_exit(reason)
 
+    def _send(self, message: FromBackend) -> None:
+        self._messages.append(message)
+        if self._deliver_soon is not None:
+            with contextlib.suppress(RuntimeError):  # The session has ended.
+                self._deliver_soon()
+
     async def _main(self) -> object:
-        # Freeing it makes glibc keep such blocks. Otherwise it maps 256 KiB for each TLS read.
-        bytes(1 << 20)
         system = System()
-        heap.keep_tidy(system.loop, collect_cycles=False)  # When to collect is the program's business.
         pid = system.spawn(self._session)
-        self._wake = partial(system.loop.call_soon_threadsafe, self._deliver, pid)
+        self._deliver_soon = partial(system.loop.call_soon_threadsafe, self._deliver, pid)
         self._deliver(pid)
         reason = await pid.exited()
         await websocket.closed()
@@ -71,4 +82,4 @@ class SessionThread(threading.Thread):
 
     def _deliver(self, pid: Pid) -> None:
         while self._messages:
-            pid.deliver(self._messages.popleft())
+            pid.send(self._messages.popleft())

@@ -50,9 +50,8 @@ class Waits:
 
     def on_polled(self, job: Job) -> None:
         """The program has found the job unfinished. To look once is not to wait, but to keep looking is."""
-        if (
-            job in self._polled_once or job.interval in self._polled_once
-        ):  # It may be picked up anew each time.
+        # The interval counts too, since the program may pick the job up anew each time.
+        if job in self._polled_once or job.interval in self._polled_once:
             is_new, self._polled[job] = job not in self._polled, time.monotonic() + POLL_COUNTS_FOR
             if is_new:
                 self._lender.wake()
@@ -93,7 +92,7 @@ class Waits:
     def _awaited(self) -> tuple[list[ids.Interval], float]:
         """Collections are copied in one step, since other threads change them."""
         now, blocked = time.monotonic(), _blocked_threads() if self._with_callbacks else set()
-        awaited = {it for wait in self._waits.copy().values() for it in list(wait)}
+        awaited = {job for wait in self._waits.copy().values() for job in list(wait)}
         for job, threads in self._with_callbacks.copy().items():
             if job.has_finished:
                 self._with_callbacks.pop(job, None)
@@ -104,9 +103,9 @@ class Waits:
                 awaited.add(job)
             else:
                 del self._polled[job]
-        if awaited := {it for it in awaited if not (isinstance(it, Job) and it.has_finished)}:
+        if awaited := {job for job in awaited if not (isinstance(job, Job) and job.has_finished)}:
             awaited.update(self._next_in_line(awaited))
-        intervals = (it.interval if isinstance(it, Job) else it for it in awaited)
+        intervals = (job.interval if isinstance(job, Job) else job for job in awaited)
         return list(filter(None, intervals)), LOOK_PAUSE if self._with_callbacks or self._polled else math.inf
 
     def _next_in_line(self, awaited: Collection[object]) -> Iterator[Job]:

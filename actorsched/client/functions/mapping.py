@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from actorsched.client.background.backend import Backend
-from actorsched.client.background.cancelled_maps import CancelledMap, ids_of
+from actorsched.client.background.cancelling import CancelledMap, ids_of
 from actorsched.client.job import Job
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.messages.payloads import ReadResults, Result, Results

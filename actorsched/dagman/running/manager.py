@@ -4,20 +4,23 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import Enum, auto
-from functools import partial
 from pathlib import Path
+from typing import assert_never
 
-from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
+from actorsched.actors import Actor, Exit, Pid, Reason, Shutdown
 from actorsched.dagman import journal_format, report, rescue, starter, text
 from actorsched.dagman.core import events
 from actorsched.dagman.core.engine import BY_THE_USER, Engine
-from actorsched.dagman.core.events import Instruction, Save, Stopped
+from actorsched.dagman.core.events import Instruction, RunScript, Save, Stopped
 from actorsched.dagman.progress import DagStatus, NodeState, Result
-from actorsched.dagman.running import leftovers, node_parts, preparing, remote_calls, strays
-from actorsched.dagman.running.messages import Cancel
-from actorsched.dagman.running.narrator import Narrator
+from actorsched.dagman.running import leftovers, logs, node_parts, preparing, strays
+from actorsched.dagman.running.batch import last_words
+from actorsched.dagman.running.messages import REMOTE, BatchChanged, ProgramExited, StopPart
+from actorsched.dagman.running.program import LocalProgram
+from actorsched.dagman.running.remote_calls import RETRY_PAUSE, CancelJobs, Served, Unserved
+from actorsched.dagman.running.reporting import ProgressReporter
 from actorsched.dagman.running.run import Run
 from actorsched.dagman.workflow import Role
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
@@ -31,16 +34,22 @@ class _Alarm(Enum):
     CANCEL_ORPHANS = auto()
 
 
-class Manager(Actor):
-    """Exits with `Shutdown` of its `Result`, or of the error that interrupted it. It takes `Cancel`."""
+_ForEngine = events.PartStarted | events.PartEnded | events.Woke
+_ToManager = _ForEngine | BatchChanged | ProgramExited | StopPart | Served | Unserved | Exit | _Alarm
+
+
+class Manager(Actor[_ToManager]):
+    """It exits with `Shutdown` of its `Result`, or of the error that interrupted it."""
 
     trap_exits = True
 
     def __init__(self, run: Run, removals: int = 0) -> None:
-        """With `removals` it starts as if it had been sent `Cancel` that often, and so starts nothing new."""
+        """It starts as if it had been sent `StopPart` `removals` times. With any, it starts nothing new."""
         self._run, self._removals, self._nodes = run, removals, run.workflow.nodes
         self._children: dict[int, Pid] = {}
-        self._owners: dict[Pid, int] = {}  # Of those that exit with their result.
+        self._owners: dict[Pid, int] = {}  # The node of each batch and sub-DAG, which exit with their result.
+        self._scripts: dict[Pid, RunScript] = {}
+        self._event_logs = logs.EventLogs(run.nodes_log, run.is_resumed, run.note)
         self._positions = {node.name: at for at, node in enumerate(self._nodes)}
         self._must_sync = self._is_halted = False
         self._touch_at = 0.0
@@ -50,30 +59,35 @@ class Manager(Actor):
         stopped = history.stopped or (BY_THE_USER if self._removals else None)
         self._engine = Engine(self._run.workflow, history.nodes, stopped, skips_final=self._removals > 1)
         self._parts = node_parts.Parts(self._run, self.pid)
-        self._narrator = Narrator(self._run, self._engine.board, self._call_remote)
-        self._narrator.on_begun()
+        self._reporter = ProgressReporter(self._run, self._engine.board, self)
+        self._reporter.on_begun()
         self.send(self.pid, _Alarm.CANCEL_ORPHANS)
         self.send(self.pid, _Alarm.TICK)
 
-    async def handle(self, message: object) -> None:
+    async def handle(self, message: _ToManager) -> None:
         with self._giving_up_on_disk_errors():
             match message:
                 case events.PartEnded() | events.Woke() | events.PartStarted():
                     self._tell(message)
-                case journal_format.Placed() | journal_format.Process():
-                    self._on_record(message)
+                case BatchChanged():
+                    self._on_batch_changed(message)
+                case ProgramExited():
+                    self._on_script_exited(message)
                 case Exit(child, Shutdown(Result() as result)) if child in self._owners:
                     self._tell(events.PartEnded(self._owners.pop(child), result))
-                case Exit(_, reason) if reason is not Reason.NORMAL:
-                    self.stop(reason if isinstance(reason, Shutdown) else Shutdown(reason))
-                case Cancel():
+                case Exit():
+                    if (reason := message.reason) is not Reason.NORMAL:
+                        self.stop(reason if isinstance(reason, Shutdown) else Shutdown(reason))
+                case StopPart():
                     self._tell(events.Remove())
+                case Served() | Unserved():
+                    self._reporter.on_published(isinstance(message, Served))
                 case _Alarm.TICK:
                     self._on_tick()
                 case _Alarm.CANCEL_ORPHANS:
                     await self._cancel_orphans()
-                case _ if callable(message):
-                    message()
+                case _:
+                    assert_never(message)
 
     async def flush(self) -> None:
         with self._giving_up_on_disk_errors():
@@ -108,12 +122,9 @@ class Manager(Actor):
         gone = [name for name in history.nodes_out if name not in self._positions]
         if numbers := [number for name in gone for number in leftovers.jobs_of(history, name)]:
             self._run.note(f"cancelling the jobs of nodes that are no longer in the file: {text.some(gone)}")
-            # Waited for, since with nothing else to do the run would end before the request is out.
-            while await self.call(remote_calls.NAME, partial(remote_calls.cancel, numbers), None) is not None:
-                await asyncio.sleep(TICK)
-
-    def _call_remote(self, call: remote_calls.RemoteCall, then: Callable[[object], None]) -> None:
-        self.send(remote_calls.NAME, Call(call, lambda answer: self.pid.deliver(partial(then, answer))))
+            # The manager waits, since with nothing else to do the run would end before the request is out.
+            while isinstance(await self.call(REMOTE, CancelJobs(numbers), None), Unserved):
+                await asyncio.sleep(RETRY_PAUSE)
 
     def _on_tick(self) -> None:
         self.send_after(SUBDAG_TICK if self._run.parent else TICK, _Alarm.TICK)
@@ -123,10 +134,13 @@ class Manager(Actor):
         if (now := time.monotonic()) > self._touch_at:
             self._touch_at = now + TOUCH_PAUSE
             self._run.journal.touch()
-        self._narrator.on_tick()
+        self._reporter.on_tick()
 
-    def _on_record(self, record: journal_format.Placed | journal_format.Process) -> None:
-        self._run.journal.add([record])
+    def _on_batch_changed(self, change: BatchChanged) -> None:
+        self._event_logs.write(change.events)
+        self._run.journal.add([record := change.record])
+        if change.scratch is not None:
+            preparing.clear(change.scratch)
         if isinstance(record, journal_format.Placed):
             history = self._run.journal.history
             where = f"as job {jobs}" if (jobs := report.jobs_of(history, record.node)) else "on this host"
@@ -136,35 +150,49 @@ class Manager(Actor):
         elif record.result is None:
             self._tell(events.PartStarted(self._positions[record.node]))
 
+    def _on_script_exited(self, exited: ProgramExited) -> None:
+        order = self._scripts.pop(exited.program)
+        kind, job = order.progress.state.name, order.progress.result
+        if kind == "POST" and job is not None:
+            last = max(0, job.cluster), max(0, len(job.exits) - 1)
+            self._event_logs.write(
+                [(None, logs.post_ended(last, self._nodes[order.node].name, exited.status))]
+            )
+        self._must_sync = True
+        reason = f"its {kind} script {order.script.argv[0]} {exited.reason}"
+        self._tell(events.PartEnded(order.node, Result(exited.status, reason, last_words(exited.stderr))))
+
     def _tell(self, event: events.Event) -> None:
         if isinstance(event, events.PartEnded):
             self._children.pop(event.node, None)
         instructions = self._engine.handle(event)
         records = [
-            it.progress if isinstance(it, Save) else it
-            for it in instructions
-            if isinstance(it, Save | Stopped)
+            instruction.progress if isinstance(instruction, Save) else instruction
+            for instruction in instructions
+            if isinstance(instruction, Save | Stopped)
         ]
         self._run.journal.add(records)
-        doomed = {it.node for it in instructions if isinstance(it, events.Stop)}
+        stopped = {stop.node for stop in instructions if isinstance(stop, events.Stop)}
         for instruction in instructions:
-            self._carry_out(instruction, doomed)
+            self._carry_out(instruction, stopped)
 
-    def _carry_out(self, instruction: Instruction, doomed: set[int]) -> None:
+    def _carry_out(self, instruction: Instruction, stopped: set[int]) -> None:
         run = self._run
         match instruction:
             case Save():
-                self._narrator.on_change(instruction)
-            case events.RunScript(at) if at in doomed:
+                self._reporter.on_change(instruction)
+            case RunScript(at) if at in stopped:
                 self.send(self.pid, events.PartEnded(at, node_parts.NOT_STARTED))
-            case events.RunScript(at):
-                self._children[at] = self.spawn_link(
-                    self._parts.script(instruction, partial(self._on_script, at))
-                )
+            case RunScript():
+                at, kind = instruction.node, instruction.progress.state.name
+                run.logbook.write(f"Running the {kind} script of node {self._nodes[at].name}")
+                program = self.spawn_link(LocalProgram(self._parts.script(instruction), self.pid))
+                self._children[at], self._scripts[program] = program, instruction
             case events.RunJob(at, attempt):
-                self._start(at, attempt, at in doomed)
-            case events.Stop(at) if at in self._children:
-                self.send(self._children[at], Cancel())
+                self._start(at, attempt, at in stopped)
+            case events.Stop(at):
+                if at in self._children:
+                    self.send(self._children[at], StopPart())
             case events.Sleep(at, seconds):
                 run.logbook.write(f"The script of node {self._nodes[at].name} is deferred for {seconds} s")
                 self.send_after(seconds, events.Woke(at))
@@ -174,6 +202,8 @@ class Manager(Actor):
                 self._write_rescue()
             case events.Finish(code):
                 self._finish(code)
+            case _:
+                assert_never(instruction)
 
     def _write_rescue(self) -> None:
         """Its name is recorded first, so that a run which is taken up writes no second one."""
@@ -181,26 +211,25 @@ class Manager(Actor):
         if (rescued := run.journal.history.rescued) is None:
             run.journal.add([rescued := journal_format.Rescued(rescue.next_path(run.request, settings))])
         if rescued.path is not None:
-            nodes = [it for it in zip(self._nodes, self._engine.board.progress, strict=True) if it[0].name]
+            pairs = zip(self._nodes, self._engine.board.progress, strict=True)
+            nodes = [(node, progress) for node, progress in pairs if node.name]
             rescue.write(rescued.path, run.request, settings, nodes)
 
-    def _on_script(self, at: int, result: Result) -> None:
-        self._must_sync = True
-        self.send(self.pid, events.PartEnded(at, result))
-
-    def _start(self, at: int, attempt: int, is_doomed: bool) -> None:
+    def _start(self, at: int, attempt: int, is_stopped: bool) -> None:
         part: Actor | Run | Result
         if self._nodes[at].role is Role.SUBDAG:
-            if isinstance(part := self._parts.subdag(at, attempt, is_doomed), Run):
+            if isinstance(part := self._parts.subdag(at, attempt, is_stopped), Run):
                 self.send(self.pid, events.PartStarted(at))
-                if is_doomed:  # It is stopped from its start, and must not take a `Cancel` for a second one.
+                if (
+                    is_stopped
+                ):  # It is stopped from its start, and must not take a `StopPart` for a second one.
                     self._owners[self.spawn_link(Manager(part, max(1, self._removals)))] = at
                     return
                 part = Manager(part)
         else:
             failed = self._engine.board.counts[NodeState.FAILED]
             given = {"dag_status": str(int(self._engine.status)), "failed_count": str(failed)}
-            part = self._parts.job(at, attempt, given, is_doomed)
+            part = self._parts.job(at, attempt, given, is_stopped)
         if isinstance(part, Result):
             self.send(self.pid, events.PartEnded(at, part))
         else:
@@ -215,6 +244,6 @@ class Manager(Actor):
         Path(run.cancel_file).unlink(missing_ok=True)
         run.journal.add([journal_format.Finished(code, time.time())])
         run.journal.sync()
-        self._narrator.on_finished(code)
+        self._reporter.on_finished(code)
         run.logbook.exiting(code)
         self.stop(Shutdown(node_parts.result_of(run.journal.history)))

@@ -1,41 +1,81 @@
-"""What the actors of a run tell each other of a node's processes."""
+"""What the actors of a run tell each other about a node's processes."""
 
 from msgspec import Struct
 
 from actorsched.actors import Pid
+from actorsched.dagman.journal_format import Placed, Process
 from actorsched.nodes.protocol.messages.requests import Submit
 
+# The registered names of the actors that a workflow shares with its sub-DAGs.
+REMOTE, CLUSTER, HOST = "remote", "cluster", "host"
 
-class Cancel(Struct, frozen=True):
-    """To a batch, a program or a manager."""
+CANCELLED = "was cancelled"
+
+
+class StopPart(Struct, frozen=True):
+    """It stops a script, a batch or a workflow, which still reports how it ended."""
+
+
+# From a batch to the cluster or the host
 
 
 class Enqueue(Struct, frozen=True):
-    """To the link or the host. It answers `Accepted` or `Refused`, and then tells of each process."""
+    """It is answered with `Accepted` or `Refused`, and then the batch is told of each process."""
 
     batch: Pid
-    submit: Submit | None  # None if it was accepted before a restart, as `first`.
-    first: int | None
-    pending: list[int]
+    submit: Submit
+    pending: list[int]  # The host starts only these processes, since the others ended in an interrupted run.
+
+
+class Reattach(Struct, frozen=True):
+    """The cluster accepted the batch before the run was interrupted."""
+
+    batch: Pid
+    numbers: dict[int, int]  # The job of each process that has not ended, by its index.
 
 
 class Withdraw(Struct, frozen=True):
     batch: Pid
+    numbers: list[int]  # Its unfinished jobs on the cluster, as far as it knows them.
+
+
+# From those to a batch
 
 
 class Accepted(Struct, frozen=True):
-    first: int  # 0 on the host.
+    first: int  # The number of its first job, or 0 on the host.
 
 
-class Running(Struct, frozen=True):
+class ProcessStarted(Struct, frozen=True):
     index: int
     worker: str | None
     since: float | None = None
 
 
-class Exited(Struct, frozen=True):
+class ProcessEnded(Struct, frozen=True):
     index: int
     status: int | None  # The exit code, or minus the signal. None if it was removed, or never started.
     reason: str = ""
+    stderr: bytes = b""
+    cpu_seconds: float = 0.0
+
+
+# To the actor that started a batch or a program
+
+
+class BatchChanged(Struct, frozen=True):
+    """The manager logs the events and then saves the record, so that nothing comes between the two."""
+
+    record: Placed | Process
+    events: list[tuple[str | None, str]]  # Each comes with its job's log.
+    scratch: str | None = None  # A folder that is not needed once the record is saved.
+
+
+class ProgramExited(Struct, frozen=True):
+    """This is no exit reason, since the actor lives on for as long as what a script leaves running."""
+
+    program: Pid
+    status: int
+    reason: str
     stderr: bytes = b""
     cpu_seconds: float = 0.0

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,11 +13,11 @@ from actorsched.dagman.dag_files import reader
 from actorsched.dagman.journal import History, JournalFile
 from actorsched.dagman.journal_format import Nested, Queued
 from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, Result
-from actorsched.dagman.running import leftovers, logs, script_macros
-from actorsched.dagman.running.batch import Batch, Surroundings, last_words
-from actorsched.dagman.running.messages import Exited
+from actorsched.dagman.running import leftovers, script_macros
+from actorsched.dagman.running.batch import Batch, BatchSettings
+from actorsched.dagman.running.messages import CLUSTER, HOST
 from actorsched.dagman.running.preparing import Preparer
-from actorsched.dagman.running.program import Invocation, Program
+from actorsched.dagman.running.program import DebugFile, Invocation
 from actorsched.dagman.running.run import Run
 from actorsched.dagman.running.strays import MARK
 from actorsched.dagman.text import DEEPEST, Mistake
@@ -27,7 +26,6 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.os_text import to_os
 
-LINK, HOST = "link", "host"
 NOT_STARTED = Result(REMOVED, "it was cancelled")
 
 
@@ -38,11 +36,12 @@ class Parts:
         self._run, self._nodes = run, run.workflow.nodes
         self._preparer = Preparer(run.workflow, run.request, run.environment, run.context, run.note)
         fail_fast = run.workflow.settings.remove_job_list_on_failure
-        event_logs = logs.EventLogs(run.nodes_log, run.is_resumed, run.note)
-        self._around = Surroundings(manager, self._preparer.root, event_logs, fail_fast)
-        self._env = {to_os(name): to_os(it) for name, it in (run.environment | {MARK: run.mark}).items()}
+        self._batches = BatchSettings(manager, self._preparer.root, fail_fast)
+        self._env = {
+            to_os(name): to_os(value) for name, value in (run.environment | {MARK: run.mark}).items()
+        }
 
-    def script(self, order: RunScript, on_result: Callable[[Result], None]) -> Actor:
+    def script(self, order: RunScript) -> Invocation:
         run, node, kind = self._run, self._nodes[order.node], order.progress.state.name
         argv = script_macros.fill(
             order.script, node, order.progress, order.macros | {"$DAGID": run.began.number}
@@ -50,27 +49,17 @@ class Parts:
         debug = None
         if order.script.debug:
             file, streams = order.script.debug
-            debug = os.path.join(node.folder, file), streams, f"*** Node={node.name} Type={kind}"
-
-        def on_exit(exited: Exited) -> None:
-            assert exited.status is not None
-            if (job := order.progress.result) is not None and kind == "POST":
-                last = max(0, job.cluster), max(0, len(job.exits) - 1)
-                self._around.event_logs.write([(None, logs.post_ended(last, node.name, exited.status))])
-            reason = f"its {kind} script {argv[0]} {exited.reason}"
-            on_result(Result(exited.status, reason, last_words(exited.stderr)))
-
-        run.logbook.write(f"Running the {kind} script of node {node.name}")
+            debug = DebugFile(os.path.join(node.folder, file), streams, f"*** Node={node.name} Type={kind}")
         env = self._env | {b"PWD": to_os(node.folder)}
-        return Program(Invocation(argv, node.folder, env, debug=debug, may_linger=True), 0, on_exit)
+        return Invocation(argv, node.folder, env, debug=debug, may_linger=True)
 
-    def job(self, at: int, attempt: int, given: dict[str, str], is_doomed: bool) -> Actor | Result:
+    def job(self, at: int, attempt: int, given: dict[str, str], is_stopped: bool) -> Actor | Result:
         run, name = self._run, self._nodes[at].name
         known = run.journal.history.jobs.get(name)
         known = known if known and known.queued.attempt == attempt else None
         if known and known.first:
-            return Batch(known, None, LINK, self._around)
-        if is_doomed and (known is None or known.first == 0):
+            return Batch(known, None, CLUSTER, self._batches)
+        if is_stopped and (known is None or known.first == 0):
             return NOT_STARTED
         cluster = known.queued.cluster if known else next(run.context.numbers)
         given = given | {"cluster": str(cluster), "retry": str(attempt), "dagmanjobid": str(run.began.number)}
@@ -81,16 +70,16 @@ class Parts:
         if not (submissions := prepared.submissions):
             run.say(f"node {name} has nothing to queue, and so succeeds")
             return Result(0, cluster=cluster)
-        queued = Queued(name, attempt, cluster, prepared.logs, [it.spec.error for it in submissions])
+        queued = Queued(name, attempt, cluster, prepared.logs, [new.spec.error for new in submissions])
         if known is None or known.queued != queued:
             run.journal.add([queued])
         key = run.key(name, attempt, len(submissions))
-        submit = Submit(
-            key, prepared.environment, submissions, follow=not run.is_resumed, resent=run.is_resumed
+        submit = Submit(key, prepared.environment, submissions, resent=run.is_resumed)
+        return Batch(
+            run.journal.history.jobs[name], submit, HOST if prepared.on_host else CLUSTER, self._batches
         )
-        return Batch(run.journal.history.jobs[name], submit, HOST if prepared.on_host else LINK, self._around)
 
-    def subdag(self, at: int, attempt: int, is_doomed: bool) -> Run | Result:
+    def subdag(self, at: int, attempt: int, is_stopped: bool) -> Run | Result:
         run, node = self._run, self._nodes[at]
         request = inner_request(run.request, node)
         request = replace(
@@ -99,7 +88,9 @@ class Parts:
         try:
             if len(run.path) >= DEEPEST:
                 raise Mistake(node.place, f"sub-DAGs are nested deeper than the limit of {DEEPEST} levels")
-            if not is_doomed:  # Before the journal, which would be left beside a file that is not there.
+            if (
+                not is_stopped
+            ):  # This comes before the journal, which would be left beside a file that is not there.
                 workflow = reader.read(request, run.environment)
             elif node.name not in run.journal.history.nested:
                 return NOT_STARTED
@@ -109,7 +100,7 @@ class Parts:
                 caller = history.attached and history.attached.caller
                 if history.finished and caller == run.key(node.name, attempt).hex():
                     return result_of(history)  # It ended just before we were interrupted.
-                if is_doomed:
+                if is_stopped:
                     if not history.is_unfinished:
                         return NOT_STARTED
                     workflow = leftovers.workflow_to_stop(request, run.environment, history)
@@ -126,7 +117,7 @@ class Parts:
 
 
 def result_of(history: History) -> Result:
-    """Of a sub-DAG, as that of its node's job."""
+    """A sub-DAG's result stands for that of its node's job."""
     assert history.finished is not None and history.began is not None
     # After a cancel its FINAL node may succeed, but a node marked DONE would never do the rest.
     code = history.finished.code or (BY_THE_USER.code if history.was_cancelled else 0)

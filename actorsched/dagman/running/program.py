@@ -1,29 +1,34 @@
-"""The actor for a script, or a job of the local universe. The kernel ends its process if we die."""
+"""The actor for a script, or a job of the local universe. The kernel ends its process if `dag run` dies."""
 
 import contextlib
 import errno
+import math
 import os
 import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO
 
 from msgspec import Struct
 
-from actorsched.actors import Actor, Data, Exit, Port, ProgramEnded
+from actorsched.actors import Pid, Port, Procedure, Subprocess
 from actorsched.dagman import text
 from actorsched.dagman.running.batch import LAST_WORDS
-from actorsched.dagman.running.messages import Cancel, Exited
+from actorsched.dagman.running.messages import ProgramExited, StopPart
 from actorsched.nodes.protocol.messages.work import STDERR
 from actorsched.nodes.protocol.wording import describe_end
 
 GRACE = 5.0
 
 
-class _GraceIsOver(Struct, frozen=True):
-    pass
+class DebugFile(Struct, frozen=True):
+    """SCRIPT DEBUG appends a script's output to it, under a banner that has the exit code."""
+
+    path: str
+    streams: tuple[int, ...]
+    banner: str
 
 
 class Invocation(Struct, frozen=True):
@@ -31,71 +36,73 @@ class Invocation(Struct, frozen=True):
     folder: str
     env: Mapping[bytes, bytes]
     outputs: Mapping[int, str | None] = {}  # Files to overwrite, by stream.
-    debug: tuple[str, tuple[int, ...], str] | None = None  # A file to append to, which streams, and a banner.
+    debug: DebugFile | None = None
     may_linger: bool = False  # What it leaves in the background runs until the workflow ends.
 
 
-class Program(Actor):
-    """Calls `on_exit` once. A program that cannot start exits with 1."""
+class LocalProgram(Procedure[StopPart]):
+    """It sends its owner one `ProgramExited`. A program that cannot start exits with 1."""
 
-    trap_exits = True
-
-    def __init__(self, launch: Invocation, index: int, on_exit: Callable[[Exited], None]) -> None:
-        self._launch, self._index, self._on_exit = launch, index, on_exit
+    def __init__(self, invocation: Invocation, owner: Pid[ProgramExited]) -> None:
+        self._invocation, self._owner = invocation, owner
         self._stderr = b""
-        self._spool: IO[bytes] | None = None
-        self._is_stopped = False
+        self._spool: IO[bytes] | None = None  # The output waits here, since its banner has to come first.
+        self._may_linger = invocation.may_linger
 
-    async def init(self) -> None:
-        launch = self._launch
-        program = os.path.join(launch.folder, launch.argv[0])
+    async def run(self) -> None:
+        program = os.path.join(self._invocation.folder, self._invocation.argv[0])
         try:
-            with contextlib.ExitStack() as files:
-                opened = {path: _create(path, files) for path in set(launch.outputs.values()) if path}
-                redirect = {stream: opened[path] for stream, path in launch.outputs.items() if path}
-                self._spool = tempfile.TemporaryFile() if launch.debug else None  # noqa: SIM115
-                with contextlib.chdir(launch.folder):
-                    self._port = Port(
-                        self, program, [program, *launch.argv[1:]], launch.env, redirect=redirect
-                    )
+            self._spool = tempfile.TemporaryFile() if self._invocation.debug else None  # noqa: SIM115
+            port = self._start(program)
         except OSError as error:
-            self._on_exit(Exited(self._index, 1, f"could not start: {_why(error, program)}"))
-            self.stop()
-
-    async def handle(self, message: object) -> None:
-        match message:
-            case Data(_, stream, data):
-                if stream == STDERR:
-                    self._stderr = (self._stderr + data)[-LAST_WORDS:]
-                if self._spool and self._launch.debug and stream in self._launch.debug[1]:
-                    with contextlib.suppress(OSError):
-                        self._spool.write(data)
-            case Exit(_, ProgramEnded(status, cpu_seconds, _, left_something)):
+            self.send(self._owner, ProgramExited(self.pid, 1, f"could not start: {_why(error, program)}"))
+        else:
+            async with Subprocess(self, port, on_output=self._on_output) as self._process:
+                ended = await self._process.wait()
+                assert ended is not None
                 with contextlib.suppress(OSError):
-                    self._write_debug(status)
-                self._on_exit(Exited(self._index, status, describe_end(status), self._stderr, cpu_seconds))
-                if self._is_stopped or not (left_something and self._launch.may_linger):
-                    self.stop()
-            case Cancel():
-                self._is_stopped = True
-                self._port.kill(signal.SIGTERM)
-                self.send_after(GRACE, _GraceIsOver())
-            case _GraceIsOver():
-                self._port.kill()
+                    self._write_debug(ended.status)
+                reason = describe_end(ended.status)
+                self.send(
+                    self._owner,
+                    ProgramExited(self.pid, ended.status, reason, self._stderr, ended.cpu_seconds),
+                )
+                if ended.left_something and self._may_linger:
+                    await self.sleep(math.inf)
+        self.stop()  # The exit is normal, since the owner has been told all.
+
+    async def handle(self, message: StopPart) -> None:
+        self._may_linger = False
+        await self._process.terminate(signal.SIGTERM, GRACE)
 
     def release(self) -> None:
         if self._spool is not None:
             with contextlib.suppress(OSError):
                 self._spool.close()
 
+    def _start(self, program: str) -> Port:
+        invocation = self._invocation
+        with contextlib.ExitStack() as files:
+            opened = {path: _create(path, files) for path in set(invocation.outputs.values()) if path}
+            redirect = {stream: opened[path] for stream, path in invocation.outputs.items() if path}
+            with contextlib.chdir(invocation.folder):
+                return Port(self, program, [program, *invocation.argv[1:]], invocation.env, redirect=redirect)
+
+    def _on_output(self, stream: int, data: bytes) -> None:
+        if stream == STDERR:
+            self._stderr = (self._stderr + data)[-LAST_WORDS:]
+        if self._spool and (debug := self._invocation.debug) and stream in debug.streams:
+            with contextlib.suppress(OSError):
+                self._spool.write(data)
+
     def _write_debug(self, status: int) -> None:
         spool, self._spool = self._spool, None
-        if spool and self._launch.debug:
-            path, _, banner = self._launch.debug
+        if spool and (debug := self._invocation.debug):
             with spool:
-                facts = f"ExitCode={status} Completion={int(time.time())} Cmd='{' '.join(self._launch.argv)}'"
-                text.append(path, f"{banner} {facts}\n")
-                with open(path, "ab") as file:
+                command = " ".join(self._invocation.argv)
+                facts = f"ExitCode={status} Completion={int(time.time())} Cmd='{command}'"
+                text.append(debug.path, f"{debug.banner} {facts}\n")
+                with open(debug.path, "ab") as file:
                     spool.seek(0)
                     shutil.copyfileobj(spool, file)
 

@@ -1,97 +1,152 @@
 """The one-shot requests of a workflow, and the thread that makes them."""
 
 import contextlib
-from collections.abc import Callable
+from typing import assert_never
 
+from msgspec import Struct
+
+from actorsched.actors import Pid
 from actorsched.actors.threads import Resource
 from actorsched.client.explaining import why_unfinished
 from actorsched.client.remote import Remote
 from actorsched.dagman.running.batch import LAST_WORDS
-from actorsched.dagman.running.messages import Exited, Running
+from actorsched.dagman.running.messages import CANCELLED, ProcessEnded, ProcessStarted
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
-from actorsched.nodes.protocol.messages.requests import Change, Cursor, JobInfo, ReadOutput, Selection, Verb
+from actorsched.nodes.protocol.messages.cluster import Announce, Publish
+from actorsched.nodes.protocol.messages.requests import Change, Cursor, ReadOutput, Selection, Verb
 from actorsched.nodes.protocol.messages.work import STDERR
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.wording import EXITED, KILLED, NEEDS
 
-NAME = "remote"
-CANCELLED = "was cancelled"
+RETRY_PAUSE = 0.5  # Before a request that was not served is made again.
 
-RemoteCall = Callable[[Remote], object]
+
+class CancelJobs(Struct, frozen=True):
+    numbers: list[int]
+
+
+class ReadProcess(Struct, frozen=True):
+    """It asks what a push has left out: where a job started, or how it failed."""
+
+    batch: Pid
+    index: int
+    job: int
+    has_ended: bool
+
+
+class AskObstacle(Struct, frozen=True):
+    numbers: list[int]
+    is_temporary: bool  # No other worker will ever join a temporary cluster.
+
+
+class PublishAll(Struct, frozen=True):
+    publications: list[Publish]
+
+
+RemoteRequest = CancelJobs | ReadProcess | AskObstacle | PublishAll | Announce
+
+
+class ProcessRead(Struct, frozen=True):
+    batch: Pid
+    news: list[ProcessStarted | ProcessEnded]
+
+
+class ObstacleFound(Struct, frozen=True):
+    misfits: dict[int, str]  # The jobs that can never start, and what each needs.
+    text: str | None
+
+
+class Served(Struct, frozen=True):
+    """It answers a request that has no result."""
+
+
+class Unserved(Struct, frozen=True):
+    """The distributor is away, or has refused. Whoever asked decides whether to ask again."""
+
+    request: RemoteRequest
 
 
 class RemoteCalls(Resource):
-    """Answers each with its result, or with the error that it met."""
-
     def __init__(self, locator: Locator) -> None:
         self._remote = Remote(locator, patience=0.1)
 
-    def handle(self, request: RemoteCall) -> object:
+    def handle(self, request: RemoteRequest) -> ProcessRead | ObstacleFound | Served | Unserved:
         try:
-            return request(self._remote)
-        except ActorschedError as error:
-            return error
+            match request:
+                case ReadProcess():
+                    read = self._read_ending if request.has_ended else self._read_start
+                    return ProcessRead(request.batch, read((request.job, request.job), request.index))
+                case AskObstacle(numbers, is_temporary):
+                    misfits = self._misfits(numbers) if is_temporary else {}
+                    return ObstacleFound(misfits, None if misfits else self._obstacle(numbers))
+                case CancelJobs(numbers):
+                    self._cancel(numbers)
+                case PublishAll(publications):
+                    for publication in publications:
+                        self._remote.exchange(publication)
+                case Announce():
+                    self._remote.exchange(request)
+                case _:
+                    assert_never(request)
+        except ActorschedError:
+            return Unserved(request)
+        return Served()
 
     def close(self) -> None:
         self._remote.close()
 
+    # Below, BadInput means that one of the jobs has finished, and been forgotten.
+
+    def _cancel(self, numbers: list[int]) -> None:
+        try:
+            self._remote.change(Change(Verb.CANCEL, _selection(numbers)))
+        except BadInput:
+            for number in numbers if len(numbers) > 1 else ():
+                self._cancel([number])
+
+    def _misfits(self, numbers: list[int]) -> dict[int, str]:
+        if any(worker.state == "ready" for worker in self._remote.workers()):
+            with contextlib.suppress(BadInput):
+                queued = self._remote.jobs(_selection(numbers, State.QUEUED))
+                reasons = {info.first >> ids.BITS: info.reason or "" for info in queued}
+                return {number: reason for number, reason in reasons.items() if reason.startswith(NEEDS)}
+        return {}
+
+    def _obstacle(self, numbers: list[int]) -> str | None:
+        with contextlib.suppress(BadInput):
+            return why_unfinished.obstacle(self._remote, _selection(numbers))
+        return None
+
+    def _read_start(self, job: ids.Interval, index: int) -> list[ProcessStarted | ProcessEnded]:
+        with contextlib.suppress(BadInput):
+            return [ProcessStarted(index, last.worker) for last in self._remote.show(job).attempts[-1:]]
+        return []
+
+    def _read_ending(self, job: ids.Interval, index: int) -> list[ProcessStarted | ProcessEnded]:
+        try:
+            detail = self._remote.show(job)
+            info, last = detail.info, detail.attempts[-1] if detail.attempts else None
+            stderr = b""
+            if info.state is State.FAILED and last is not None and last.stderr_size:
+                tail = self._remote.output(ReadOutput(Cursor(job[0]), job[0], (STDERR,), tail=LAST_WORDS))
+                stderr = b"".join(chunk.data for chunk in tail)
+        except BadInput:
+            return [ProcessEnded(index, None, "was forgotten before the workflow saw how it ended")]
+        if info.state is State.CANCELLED:
+            return [ProcessEnded(index, None, CANCELLED)]
+        if last is None:
+            return [ProcessEnded(index, None, f"failed: {info.reason}")]
+        reason = info.reason or ""
+        if not reason.startswith(EXITED):
+            reason = f"was {reason}" if reason.startswith(KILLED) else f"failed: {reason}"
+        status = 0 if info.state is State.SUCCEEDED else last.status or None
+        return [
+            ProcessStarted(index, last.worker, last.started),
+            ProcessEnded(index, status, reason, stderr, last.cpu_time or 0.0),
+        ]
+
 
 def _selection(numbers: list[int], *states: State) -> Selection:
     return Selection(tuple(ids.merge([ids.whole(number) for number in numbers])), states)
-
-
-def cancel(numbers: list[int], remote: Remote) -> None:
-    try:
-        remote.change(Change(Verb.CANCEL, _selection(numbers)))
-    except BadInput:  # One has finished, and been forgotten.
-        for number in numbers if len(numbers) > 1 else ():
-            cancel([number], remote)
-
-
-def running(numbers: list[int], remote: Remote) -> dict[int, str | None]:
-    """With their workers."""
-    return {it.first >> ids.BITS: it.worker for it in _among(numbers, State.RUNNING, remote)}
-
-
-def misfits(numbers: list[int], remote: Remote) -> dict[int, str]:
-    """Those that ask for what no worker has, and what that is."""
-    if not any(worker.state == "ready" for worker in remote.workers()):
-        return {}
-    reasons = {it.first >> ids.BITS: it.reason or "" for it in _among(numbers, State.QUEUED, remote)}
-    return {number: reason for number, reason in reasons.items() if reason.startswith(NEEDS)}
-
-
-def obstacle(numbers: list[int], remote: Remote) -> str | None:
-    with contextlib.suppress(BadInput):
-        return why_unfinished.obstacle(remote, _selection(numbers)) if numbers else None
-    return None
-
-
-def _among(numbers: list[int], state: State, remote: Remote) -> list[JobInfo]:
-    with contextlib.suppress(BadInput):  # One has finished, and been forgotten.
-        return list(remote.jobs(_selection(numbers, state))) if numbers else []
-    return []
-
-
-def how_it_ended(job: ids.Interval, index: int, remote: Remote) -> list[Running | Exited]:
-    try:
-        detail = remote.show(job)
-        info, last = detail.info, detail.attempts[-1] if detail.attempts else None
-        stderr = b""
-        if info.state is State.FAILED and last is not None and last.stderr_size:
-            tail = remote.output(ReadOutput(Cursor(job[0]), job[0], (STDERR,), tail=LAST_WORDS))
-            stderr = b"".join(chunk.data for chunk in tail)
-    except BadInput:
-        return [Exited(index, None, "was forgotten before the workflow saw how it ended")]
-    if info.state is State.CANCELLED or last is None:
-        return [Exited(index, None, CANCELLED if info.state is State.CANCELLED else f"failed: {info.reason}")]
-    reason = info.reason or ""
-    if not reason.startswith(EXITED):
-        reason = f"was {reason}" if reason.startswith(KILLED) else f"failed: {reason}"
-    status = 0 if info.state is State.SUCCEEDED else last.status or None
-    return [
-        Running(index, last.worker, last.started),
-        Exited(index, status, reason, stderr, last.cpu_time or 0.0),
-    ]

@@ -1,80 +1,116 @@
 """The actors of a `dag run`, and the signals that reach them.
 
 ```
-remote    thread: one-shot requests         manager   holds the engine
-link      jobs on the cluster               ├─ program   a PRE or POST script
-└─ peer                                     ├─ batch     one attempt of a node's job
-host      jobs on this host                 └─ manager   a sub-DAG, and so on
-└─ program
+root              takes the signals, and ends when any of the supervisor's children does
+└─ supervisor
+   ├─ remote      thread: one-shot requests
+   ├─ cluster     jobs on the cluster: a client's session, with its peer
+   ├─ host        jobs on this host, each a program
+   └─ manager     holds the engine
+      ├─ program  a PRE or POST script
+      ├─ batch    one attempt of a node's job
+      └─ manager  a sub-DAG, and so on
 ```
 
 Nothing is restarted in place: after any crash the same command takes the run up from its journal.
 """
 
 import asyncio
-import contextlib
 import resource
 import signal
 from enum import Enum, auto
+from typing import assert_never
 
 import uvloop
 
-from actorsched.actors import Actor, CallFailed, Exit, Reason, Shutdown, System
+from actorsched.actors import (
+    Actor,
+    Child,
+    Down,
+    Exit,
+    Procedure,
+    Reason,
+    Restart,
+    Shutdown,
+    Strategy,
+    Supervisor,
+    System,
+)
 from actorsched.actors.threads import ThreadActor
 from actorsched.dagman.progress import Result
-from actorsched.dagman.running import node_parts, remote_calls, strays
-from actorsched.dagman.running.cluster_link import Link
-from actorsched.dagman.running.local_host import Host
+from actorsched.dagman.running import strays
+from actorsched.dagman.running.cluster_jobs import ClusterJobs
+from actorsched.dagman.running.host_jobs import HostJobs
 from actorsched.dagman.running.manager import Manager
-from actorsched.dagman.running.messages import Cancel
+from actorsched.dagman.running.messages import CLUSTER, HOST, REMOTE, StopPart
+from actorsched.dagman.running.remote_calls import RemoteCalls
 from actorsched.dagman.running.run import Run
 from actorsched.nodes.protocol.errors import ActorschedError
 from actorsched.nodes.protocol.transport import websocket
 
-HURRY = 2.0  # For the last requests to get out, after a signal.
-PATIENCE = 15.0  # Otherwise. They are what `--notify` and the dashboard learn the end from.
+# The last requests are what `--notify` and the dashboard learn the end from, so a run waits for them.
+PATIENCE = 15.0
+HURRY = 2.0  # It waits only this long after a signal.
+
+MANAGER = "manager"
 
 
-class _Alarm(Enum):
+def _actors(run: Run, removals: int) -> dict[str, Actor]:
+    """They start in this order and stop in reverse, so the thread still sends what the manager said last."""
+    return {
+        REMOTE: ThreadActor(RemoteCalls(run.context.locator)),
+        CLUSTER: ClusterJobs(run.context, run.note),
+        HOST: HostJobs(run.mark),
+        MANAGER: Manager(run, removals),
+    }
+
+
+class _Patience(Enum):
     EXPLAIN = auto()
     GIVE_UP = auto()
 
 
-class _Root(Actor):
-    trap_exits = True
-
+class _Root(Procedure[signal.Signals | _Patience | Down | Exit]):
     def __init__(self, run: Run, removals: int) -> None:
-        self._run, self._removals = run, removals
+        self._run, self._actors = run, _actors(run, removals)
+        self._has_given_up = False
         self.signals: list[int] = []
 
-    async def init(self) -> None:
-        run = self._run
-        await self.start_link(ThreadActor(remote_calls.RemoteCalls(run.context.locator)), remote_calls.NAME)
-        self.spawn_link(Link(run.context, run.note), node_parts.LINK)
-        self.spawn_link(Host(run.mark), node_parts.HOST)
-        self._manager = self.spawn_link(Manager(run, self._removals))
+    async def run(self) -> object:
+        children = [_child(name, actor) for name, actor in self._actors.items()]
+        supervisor = await self.start_link(Supervisor(Strategy.ONE_FOR_ONE, children))
+        pids = [actor.pid for actor in self._actors.values()]
+        for pid in pids:
+            self.monitor(pid)
+        await self.until(lambda: self._has_given_up or not all(pid.alive for pid in pids))
+        left = ActorschedError("left before its jobs had stopped")
+        reason = next((pid.reason for pid in pids if not pid.alive), left)
+        await self.system.stop(supervisor, HURRY if self.signals else PATIENCE)
+        return reason.detail if isinstance(reason, Shutdown) else reason
 
-    async def handle(self, message: object) -> None:
+    async def handle(self, message: signal.Signals | _Patience | Down | Exit) -> None:
         match message:
-            case Exit(_, reason):
-                self.stop(reason if isinstance(reason, Shutdown) else Shutdown(reason))
             case signal.Signals():
                 self.signals.append(message)
-                self.send(self._manager, Cancel())
-                self.send_after(HURRY, _Alarm.EXPLAIN if len(self.signals) == 1 else _Alarm.GIVE_UP)
-            case _Alarm.EXPLAIN:
+                self.cast(MANAGER, StopPart())
+                self.send_after(HURRY, _Patience.EXPLAIN if len(self.signals) == 1 else _Patience.GIVE_UP)
+            case _Patience.EXPLAIN:
                 line = "waiting for its jobs, and any FINAL node; another Ctrl-C leaves them"
                 self._run.context.terminal.say(line)
-            case _Alarm.GIVE_UP:
-                self.stop(Shutdown(ActorschedError("left before its jobs had stopped")))
+            case _Patience.GIVE_UP:
+                self._has_given_up = True
+            case Down() | Exit():  # `run` reads the reason from the pid.
+                pass
+            case _:
+                assert_never(message)
 
-    async def terminate(self, reason: object) -> None:
-        with contextlib.suppress(CallFailed):
-            await self.call(remote_calls.NAME, lambda _: None, HURRY if self.signals else PATIENCE)
+
+def _child(name: str, actor: Actor) -> Child:
+    return Child(name, lambda: actor, Restart.TEMPORARY, shutdown=None)
 
 
 def execute(run: Run, removals: int = 0) -> tuple[Result | ActorschedError, list[int]]:
-    """Returns how it ended, or why it could not go on; and the signals that we got."""
+    """It returns how the run ended, or why it could not go on; and the signals that came."""
     root = _Root(run, removals)
 
     async def main() -> object:
@@ -82,7 +118,7 @@ def execute(run: Run, removals: int = 0) -> tuple[Result | ActorschedError, list
         pid = system.spawn(root)
         for number in signal.SIGINT, signal.SIGTERM:
             if signal.getsignal(number) is not signal.SIG_IGN:
-                system.loop.add_signal_handler(number, pid.deliver, number)
+                system.loop.add_signal_handler(number, pid.send, number)
         run.logbook.flush()
         run.context.terminal.on_started()
         reason = await pid.exited()

@@ -78,7 +78,9 @@ class Submit(Message, frozen=True):
 
     def __post_init__(self) -> None:
         if capabilities.OURS and not self.capabilities:
-            needed = {name for it in self.submissions for name in capabilities.needed_by(it.spec, it.options)}
+            needed = {
+                name for new in self.submissions for name in capabilities.needed_by(new.spec, new.options)
+            }
             force_setattr(self, "capabilities", tuple(sorted(needed)))
 
 
@@ -153,9 +155,12 @@ class Follow(Message, frozen=True):
 
     intervals: list[Interval]
     singles: tuple[Interval, ...] = ()  # Each from one single job to another, and for all between.
+    starts: bool = (
+        False  # From now on, also push `JobStarted` for each single job that the connection follows.
+    )
 
     @classmethod
-    def of(cls, intervals: Iterable[Interval]) -> "Follow":
+    def of(cls, intervals: Iterable[Interval], starts: bool = False) -> "Follow":
         others, runs = [], list[list[int]]()
         for first, last in intervals:
             if ids.is_member(first):
@@ -164,13 +169,20 @@ class Follow(Message, frozen=True):
                 runs[-1][1] = first
             else:
                 runs.append([first, first])
-        return cls(others, tuple((first, last) for first, last in runs))
+        return cls(others, tuple((first, last) for first, last in runs), starts)
 
     def __post_init__(self) -> None:
         if not all(first <= last and first >> ids.BITS == last >> ids.BITS for first, last in self.intervals):
             raise ValueError("an interval to follow lies within one submission")
         if any(first > last or ids.is_member(first) or ids.is_member(last) for first, last in self.singles):
             raise ValueError("a stretch of single jobs begins and ends with one")
+
+
+class JobStarted(Message, frozen=True, gc=False):
+    """An attempt has started. A brief one is reported only at its end, and has no such message."""
+
+    job: int
+    worker: str | None = None  # Its name, or None if the job was running before it was followed.
 
 
 class Finished(Message, frozen=True, gc=False):
@@ -186,7 +198,9 @@ class Finished(Message, frozen=True, gc=False):
         first, last = self.interval
         if first == last or ids.is_member(first):
             return (self,)
-        return (Finished((it, it), self.state, self.reason) for it in range(first, last + 1, 1 << ids.BITS))
+        return (
+            Finished((job, job), self.state, self.reason) for job in range(first, last + 1, 1 << ids.BITS)
+        )
 
 
 # Reading
@@ -335,7 +349,7 @@ Reply = (
 
 # On a client's WebSocket, which carries what must be quick.
 FromClient = Submit | Follow | PutBlobs
-ToClient = Submitted | Missing | Done | Refused | Finished
+ToClient = Submitted | Missing | Done | Refused | JobStarted | Finished
 
 # The calls on any WebSocket, and what may answer each. All else there is a plain message.
 ANSWERS: dict[type, tuple[type, ...]] = {

@@ -1,19 +1,54 @@
-"""The lasting way to reach the distributor: a WebSocket with a peer actor on it."""
+"""The lasting way to reach the distributor: a WebSocket with a peer actor on it, which outlasts outages."""
 
 import asyncio
 import random
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
 
 import aiohttp
 
-from actorsched.actors import Actor, Pid
+from actorsched.actors import Actor, CallFailed, Pid, Shutdown
 from actorsched.actors.peer import Peer
 from actorsched.nodes.protocol import VERSION_HEADER, WORKER_PATH
+from actorsched.nodes.protocol.clock import clock
+from actorsched.nodes.protocol.errors import NoDistributor
 from actorsched.nodes.protocol.messages.requests import ANSWERS
 from actorsched.nodes.protocol.transport.access import WRONG_CERTIFICATE, Access, Locator, refusal
 from actorsched.nodes.protocol.transport.https import CONNECT_TIMEOUT, notice_dead_hosts
 
+LONGEST_PAUSE = 1.0  # Between two dials.
+
 _closing: set[asyncio.Task[None]] = set()
+
+
+async def keep_connected(
+    actor: Actor,
+    dial: Callable[[], Awaitable[Pid]],
+    on_unreachable: Callable[[Exception, float], None],
+    on_malformed: Callable[[object], None],
+) -> NoReturn:
+    """It dials whenever there is no connection. Meanwhile the actor, which traps exits, handles its messages.
+
+    `dial` calls `connect`. `on_unreachable` is told why that failed, and how many seconds the outage has
+    lasted. `on_malformed` is told of a message that ended a connection. Either may raise an error to give up,
+    and AccessRefused from `dial` is raised too.
+    """
+    failures, lost_at = 0, clock()
+    while True:
+        try:
+            peer = await actor.wait_for(dial())
+        except (NoDistributor, CallFailed) as problem:
+            on_unreachable(problem, clock() - lost_at)
+        else:
+            connected_at = clock()
+            await _until_lost(actor, peer)
+            if isinstance(peer.reason, Shutdown):
+                on_malformed(peer.reason.detail)
+            # A distributor that drops each connection at once is not to be hammered.
+            if (lost_at := clock()) - connected_at > LONGEST_PAUSE:
+                failures = 0
+        failures += 1
+        await actor.sleep(_pause_after(failures))
 
 
 async def connect(
@@ -51,9 +86,14 @@ async def closed() -> None:
     await asyncio.gather(*(task for task in list(_closing) if task.get_loop() is asyncio.get_running_loop()))
 
 
-def pause_after(failures: int, longest: float) -> float:
-    """Jittered, so that a thousand nodes do not come back in step."""
-    return min(longest, 0.005 * 1.3 ** min(failures, 50)) * random.uniform(0.5, 1.0)
+async def _until_lost(actor: Actor, peer: Pid) -> None:
+    """The actor also handles all that came on this connection, lest it be taken for the next one's."""
+    await actor.until(lambda: not (peer.alive or actor.pid.backlog))
+
+
+def _pause_after(failures: int) -> float:
+    """The pause is jittered, so that a thousand nodes do not come back in step."""
+    return min(LONGEST_PAUSE, 0.005 * 1.3 ** min(failures, 50)) * random.uniform(0.5, 1.0)
 
 
 async def _dial(

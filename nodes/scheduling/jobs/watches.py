@@ -8,9 +8,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages.requests import Done, Finished, Follow, Selection, Submit
+from actorsched.nodes.protocol.messages.requests import Done, Finished, Follow, JobStarted, Selection, Submit
 from actorsched.nodes.protocol.messages.work import Ended
-from actorsched.nodes.protocol.specs import FINISHED
+from actorsched.nodes.protocol.specs import FINISHED, State
 from actorsched.nodes.scheduling.jobs import pieces
 from actorsched.nodes.scheduling.jobs.jobs import Job
 from actorsched.nodes.scheduling.jobs.table import Table
@@ -41,6 +41,7 @@ class Watches:
         self._by_submission: _Index = {}
         self._by_connection: _Index = {}
         self._followers: set[Hashable] = set()  # Those that are still connected.
+        self._start_followers: set[Hashable] = set()  # Those of them that have asked for starts too.
 
     def until_finished(self, connection: Hashable, to: object, selection: Selection) -> Steps:
         watch = _Watch(connection, to, ids.EVERYTHING, [], unread=pieces.of_selection(selection, self._table))
@@ -49,6 +50,8 @@ class Watches:
         yield from self._advance(watch, None, None)
 
     def follow(self, connection: Hashable, request: Follow) -> Steps:
+        if request.starts:
+            self._start_followers.add(connection)
         for stretch in request.singles:
             yield from self._follow_singles(connection, *stretch)
         for interval in request.intervals:
@@ -72,13 +75,19 @@ class Watches:
         self._followers.add(connection)
         while at <= last and at >> ids.BITS < table.next_number:
             end = min(last, at + pieces.PIECE * BUNDLE_STEP)
-            spans = [it for it in table.overlapping((at, end)) if not ids.is_member(it.first)]
+            spans = [span for span in table.overlapping((at, end)) if not ids.is_member(span.first)]
             for span in spans:
                 job = table.isolate(span, (first, last)) if span.is_bundle else span
                 if first < job.first:
                     self._journal.send(connection, Finished((first, job.first - BUNDLE_STEP)))
-                others = [it for it in job.submission.followers if it in self._followers and it != connection]
+                others = [
+                    other
+                    for other in job.submission.followers
+                    if other in self._followers and other != connection
+                ]
                 job.submission.followers = (*others, connection) if others else alone
+                if job.state is State.RUNNING and connection in self._start_followers:
+                    self._journal.send(connection, JobStarted(job.first))
                 first = job.last + BUNDLE_STEP
             at = max(first, end + BUNDLE_STEP)
             yield 1 + len(spans)
@@ -103,13 +112,14 @@ class Watches:
 
     def on_closed(self, connection: Hashable) -> None:
         self._followers.discard(connection)
+        self._start_followers.discard(connection)
         for watch in self._by_connection.pop(connection, ()):
             _discard(self._by_submission, watch.number, watch)
 
     def notify(self, changed: list[Job], just_ended: dict[int, Ended]) -> Steps:
-        for it in changed:
-            for follower in () if it.finished is None else it.submission.followers:
-                finished = Finished((it.first, it.last), it.state, it.reason, just_ended.get(it.first))
+        for job in changed:
+            for follower in () if job.finished is None else job.submission.followers:
+                finished = Finished((job.first, job.last), job.state, job.reason, just_ended.get(job.first))
                 self._journal.send(follower, finished)
         if not self._by_submission:
             return
@@ -121,6 +131,12 @@ class Watches:
                 yield from self._advance(watch, job, just_ended.get(job.first))
 
     def notify_of_events(self) -> None:
+        """It runs once for each commit, and tells of the starts and the cluster's events in that."""
+        for attempt in self._journal.changes.attempts if self._start_followers else ():
+            if attempt.outcome is None and (job := self._table.find(attempt.job)):
+                for follower in job.submission.followers:
+                    if follower in self._start_followers:
+                        self._journal.send(follower, JobStarted(attempt.job, attempt.worker))
         for watch in self._detach(_EVENTS) if self._journal.changes.events else ():
             self._journal.send(watch.to, Done())
 

@@ -1,15 +1,15 @@
 """Tells how a run is going: in `dagman.out`, on the terminal, and to the distributor for its dashboard."""
 
 import time
-from collections.abc import Callable
 from itertools import islice
 
-from actorsched.actors import codec
+from actorsched.actors import Actor, codec
 from actorsched.dagman import published, report
 from actorsched.dagman.core.events import Save
 from actorsched.dagman.core.node_board import Board
 from actorsched.dagman.progress import NodeState
-from actorsched.dagman.running.remote_calls import RemoteCall
+from actorsched.dagman.running.messages import REMOTE
+from actorsched.dagman.running.remote_calls import PublishAll
 from actorsched.dagman.running.run import Run
 from actorsched.dagman.workflow import Role
 from actorsched.nodes.protocol.messages.cluster import LARGEST_PUBLICATION, Announce, Facts, Publish
@@ -20,12 +20,10 @@ TABLE_PAUSE = 5.0
 NAMES_SHOWN = 20
 
 
-class Narrator:
-    def __init__(
-        self, run: Run, board: Board, send: Callable[[RemoteCall, Callable[[object], None]], None]
-    ) -> None:
-        """`send` has a call made, and later gives its function the answer."""
-        self._run, self._board, self._send = run, board, send
+class ProgressReporter:
+    def __init__(self, run: Run, board: Board, manager: Actor) -> None:
+        """The manager gets the answer to each publication, and passes it to `on_published`."""
+        self._run, self._board, self._manager = run, board, manager
         self._title = printable(report.title(run.request))
         self._running: dict[str, None] = {}
         self._has_graph = self._is_sending = False
@@ -73,7 +71,9 @@ class Narrator:
         if code == 0:
             run.logbook.write("All jobs Completed!")
         self._publish(code)
-        failed = [printable(it.name) for it in self._board.progress if it.state is NodeState.FAILED][:100]
+        failed = [printable(node.name) for node in self._board.progress if node.state is NodeState.FAILED][
+            :100
+        ]
         rescue = history.rescued.path if history.rescued else None
         facts: Facts = {"exit_code": code, "failed": failed, "rescue": rescue and printable(rescue)}
         kind = "workflow_failed" if code else "workflow_succeeded"
@@ -81,44 +81,45 @@ class Narrator:
             kind = "workflow_cancelled"  # Whoever did that needs no alarm.
         self._announce(kind, f"workflow {printable(report.verdict(history))}", facts)
 
+    def on_published(self, has_arrived: bool) -> None:
+        self._is_sending = False
+        if has_arrived:
+            self._has_graph = True
+        else:
+            self._published = 0
+
     def _announce(self, kind: str, line: str, facts: Facts) -> None:
         if self._run.parent is None:
             news = Announce(kind, line[:10_000], {"file": printable(self._run.dag), **facts})
-            self._send(lambda remote: remote.exchange(news), lambda _: None)
+            self._manager.send(REMOTE, news)
 
     def _publish(self, code: int | None) -> None:
         run, nodes, jobs = self._run, self._run.workflow.nodes, self._run.journal.history.jobs
         progress, name = self._board.progress, printable(run.dag)
         failed = (
-            (at, it.result.reason)
-            for at, it in enumerate(progress)
-            if it.state is NodeState.FAILED and it.result
+            (at, node.result.reason)
+            for at, node in enumerate(progress)
+            if node.state is NodeState.FAILED and node.result
         )
         parts: dict[str, object] = {}
         if not self._has_graph:
-            subdags = {at: printable(str(it.source)) for at, it in enumerate(nodes) if it.role is Role.SUBDAG}
-            names, children = [it.name for it in nodes], [it.children for it in nodes]
+            subdags = {
+                at: printable(str(node.source)) for at, node in enumerate(nodes) if node.role is Role.SUBDAG
+            }
+            names, children = [node.name for node in nodes], [node.children for node in nodes]
             parts[published.GRAPH_TOPIC] = published.Graph(run.began.run, names, children, subdags)
         parts[published.TOPIC] = published.Snapshot(
             run.began.run,
             self._title,
             run.began.at,
-            bytes(it.state for it in progress),
-            [(job.first or 0) if (job := jobs.get(it.name)) else 0 for it in nodes],
+            bytes(node.state for node in progress),
+            [(job.first or 0) if (job := jobs.get(node.name)) else 0 for node in nodes],
             dict(islice(failed, 100)),
             code,
             printable(run.parent.dag) if run.parent else None,
         )
         requests = [Publish(topic, name, codec.encode(part)) for topic, part in parts.items()]
         self._published = self._changes
-
-        def on_answer(answer: object) -> None:
-            self._is_sending = False
-            if isinstance(answer, Exception):
-                self._published = 0
-            else:
-                self._has_graph = True
-
-        if all(len(it.data) <= LARGEST_PUBLICATION for it in requests):
+        if all(len(request.data) <= LARGEST_PUBLICATION for request in requests):
             self._is_sending = True
-            self._send(lambda remote: [remote.exchange(it) for it in requests], on_answer)
+            self._manager.ask(REMOTE, PublishAll(requests))

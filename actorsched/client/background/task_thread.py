@@ -12,10 +12,10 @@ log = logging.getLogger("actorsched.client")
 Task = Callable[[], object]
 
 
-class Helper:
+class TaskThread:
     def __init__(self, name: str) -> None:
         self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self._lock = threading.RLock()  # Reentrant, since the garbage collector may call `do`.
+        self._lock = threading.RLock()  # It is reentrant, since the garbage collector may call `do`.
         self._stopped = False
         self._thread = threading.Thread(target=self._work, name=f"actorsched-{name}", daemon=True)
         self._thread.start()
@@ -39,7 +39,7 @@ class Helper:
             self._thread.join(timeout)
 
     def catch_up(self) -> None:
-        """Returns when the tasks that it has now are done."""
+        """It returns when the tasks that it has now are done."""
         if self._thread is not threading.current_thread():
             self.do((done := threading.Event()).set)
             done.wait()
@@ -47,7 +47,7 @@ class Helper:
     def _work(self) -> None:
         while (task := self._tasks.get()) is not None:
             _run(task)
-            del task  # Or it would keep its job, and perhaps the client, alive until the next one.
+            del task  # Otherwise it would keep its job, and perhaps the client, alive until the next one.
 
 
 def _run(task: Task) -> None:
