@@ -75,4 +75,4 @@ def awaiting(intervals: Iterable[tuple[int, int]]) -> AbstractContextManager[Non
 
     if (caller := job_line.caller()) is None:
         return nullcontext()
-    return job_line.waits_of(caller, os.getpid()).including(list(intervals))
+    return job_line.loans_of(caller, os.getpid()).including(list(intervals))

@@ -10,20 +10,29 @@ from concurrent.futures import Future, InvalidStateError
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, overload
 
 from actorsched.nodes.protocol import forks, ids
-from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.specs import Spec
+from actorsched.nodes.protocol.errors import BadInput, NoDistributor
+from actorsched.nodes.protocol.specs import Spec, State
 
 if TYPE_CHECKING:
-    from actorsched.client.background.waits import Waits
     from actorsched.client.remote import Remote
 
 
+class WaitObserver(Protocol):
+    """In a program that runs as a job, it learns which jobs are waited for, to lend them the slots."""
+
+    def on_polled(self, job: Job) -> None: ...
+    def on_callback_added(self, job: Job) -> None: ...
+    def watch(self, job: Job, waiter: Any) -> None: ...
+    def unwatch(self, job: Job, waiter: Any) -> None: ...
+
+
 class Owner(Protocol):
-    """What a job needs of its client."""
+    """This is what a job needs of its client."""
 
-    fingerprint: str  # Of its cluster.
-    waits: Waits | None  # In a program that runs as a job.
+    fingerprint: str  # It tells the client's cluster from others.
 
+    @property
+    def waits(self) -> WaitObserver | None: ...
     @property
     def borrow(self) -> Callable[[], contextlib.AbstractContextManager[Remote]]: ...
     def interval_of(self, job: Job) -> ids.Interval: ...
@@ -35,19 +44,20 @@ class Owner(Protocol):
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
-    """What a future uses of a `threading.Condition`, which is eight objects and slow to make and to enter."""
+    """It does what a future needs of a `threading.Condition`, which would add 1 KB to every finished job."""
 
     _sleepers: tuple[_thread.LockType, ...] = ()
 
     def wait(self, timeout: float | None = None) -> bool:
+        """A future holds the lock just once when it waits, so one release frees it."""
         (gate := _thread.allocate_lock()).acquire()
         self._sleepers += (gate,)
-        held = self._release_save()  # type: ignore[attr-defined]
         try:
+            self.release()
             return gate.acquire(True, -1 if timeout is None else max(0, timeout))
         finally:
-            self._acquire_restore(held)  # type: ignore[attr-defined]
-            self._sleepers = tuple([it for it in self._sleepers if it is not gate])
+            self.acquire()
+            self._sleepers = tuple([other for other in self._sleepers if other is not gate])
 
     def notify_all(self) -> None:
         for gate in self._sleepers:
@@ -58,7 +68,7 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
 class _Waiters(list[Any]):
     """It is all that a future sees of `concurrent.futures.wait` and `as_completed`."""
 
-    def __init__(self, job: Job, waits: Waits) -> None:
+    def __init__(self, job: Job, waits: WaitObserver) -> None:
         self._job, self._waits = weakref.ref(job), waits  # A cycle would keep the result in memory.
 
     def append(self, waiter: Any) -> None:
@@ -73,8 +83,10 @@ class _Waiters(list[Any]):
 
 
 class _AtFirstUse:
-    """Makes the rest of a future when it is first locked. Until then a job is one object for the garbage
-    collector to visit, and a program may have millions."""
+    """It makes the rest of a future when that is first locked.
+
+    With `Future.__init__`, a submit takes nearly twice as long and a queued job four times the memory.
+    """
 
     def __get__(self, job: Job | None, _: object) -> Any:
         if job is None:
@@ -90,7 +102,7 @@ class Job(Future[Any]):
 
     __slots__ = ("_owner", "interval", "is_array", "spec", "text")
 
-    # In place of `Future.__init__`.
+    # These stand in for `Future.__init__`.
     _condition = _AtFirstUse()
     _state, _result, _exception = "PENDING", None, None
 
@@ -102,7 +114,7 @@ class Job(Future[Any]):
     def __init__(self, owner: Owner, spec: Spec, text: bool, is_array: bool) -> None:
         self._owner, self.spec, self.text = owner, spec, text
         self.is_array = is_array
-        self.interval: ids.Interval | None = None  # Until it is durable.
+        self.interval: ids.Interval | None = None  # It is None until the job is durable.
 
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else "finished" if self.has_finished else "unfinished"
@@ -127,7 +139,15 @@ class Job(Future[Any]):
         with forks.guard():
             from actorsched.client import inspecting
 
-        return inspecting.state(self, self._owner)
+        interval = self.interval or self._owner.interval_of(self)
+        self.done()  # In a job, to keep looking is to wait, and lends the slots.
+        try:
+            with self._owner.borrow() as remote:
+                return str(inspecting.state(remote, interval, self.is_array))
+        except (NoDistributor, BadInput):  # Its local cluster has ended, or it has been forgotten.
+            if (last := self._final_state()) is None:
+                raise
+            return str(last)
 
     @overload
     def logs(
@@ -168,8 +188,14 @@ class Job(Future[Any]):
         with forks.guard():
             from actorsched.client import inspecting
 
-        pieces = inspecting.logs(self, self._owner, stderr, attempt, tail, label, follow)
-        return pieces if follow else "".join(pieces)
+        query = inspecting.LogQuery.checked(stderr, attempt, tail, label, follow)
+        interval, owner = self.interval or self._owner.interval_of(self), self._owner
+
+        def read() -> Iterator[str]:
+            with owner.borrow() as remote, owner.waiting_for((self,)) if follow else contextlib.nullcontext():
+                yield from inspecting.logs(remote, interval, self.is_array, query)
+
+        return read() if follow else "".join(read())
 
     def prepare_as_dependency(self, of: Owner) -> None:
         """Another client's session cannot wait for this job's id, so that is done here."""
@@ -178,18 +204,18 @@ class Job(Future[Any]):
 
     @property
     def has_finished(self) -> bool:
-        """For our own use, since a call of `done` shows that the program may be waiting."""
+        """The client uses this, since a call of `done` shows that the program may be waiting."""
         return self._state not in ("PENDING", "RUNNING")
 
     def done(self) -> bool:
-        if self._state not in ("PENDING", "RUNNING"):
+        if self.has_finished:
             return True
         if (waits := self._owner.waits) is not None:
             waits.on_polled(self)
         return False
 
     def result(self, timeout: float | None = None) -> Any:
-        if self._state in ("PENDING", "RUNNING"):
+        if not self.has_finished:
             timeout = self._before_blocking(timeout)
         return super().result(timeout)
 
@@ -223,11 +249,9 @@ class Job(Future[Any]):
             self.set_exception(outcome)
 
     def settle_returned(self, value: object) -> None:
-        """Even if the value is an exception."""
-        try:  # noqa: SIM105  # On every job's path, and `suppress` is slower.
+        """The value is the result even if it is an exception."""
+        with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
             self.set_result(value)
-        except InvalidStateError:
-            pass
 
     def settle_cancelled(self) -> None:
         if super().cancel():
@@ -236,12 +260,19 @@ class Job(Future[Any]):
                     self._cancel_announced = True
                     self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
 
+    def _final_state(self) -> State | None:
+        if self.cancelled():
+            return State.CANCELLED
+        if not self.has_finished or isinstance(error := self.exception(), NoDistributor):
+            return None
+        return State.SUCCEEDED if error is None else State.SKIPPED if self.was_skipped else State.FAILED
+
     def _before_blocking(self, timeout: float | None) -> float | None:
-        """In a job the waiting is done here, with its slots lent. Returns the time that is left to wait."""
+        """In a job the waiting is done here, with its slots lent. It returns the time that is left."""
         self._owner.check_waitable()
-        if (waits := self._owner.waits) is None:
+        if self._owner.waits is None:
             return timeout
-        with waits.during((self,)):
+        with self._owner.waiting_for((self,)):
             with self._condition:
                 if not self.has_finished:
                     self._condition.wait(timeout)
@@ -249,7 +280,7 @@ class Job(Future[Any]):
         return 0
 
     async def until_finished(self) -> None:
-        """Not `wrap_future`, which would queue behind slow callbacks, and block the loop to cancel."""
+        """`wrap_future` will not do: it would queue behind slow callbacks, and block the loop to cancel."""
         import asyncio
 
         loop, done = asyncio.get_running_loop(), asyncio.Event()

@@ -15,23 +15,23 @@ from actorsched.nodes.protocol.messages import job_line
 from actorsched.nodes.protocol.messages.work import MOST_AWAITED
 
 
-class Caller(NamedTuple):
+class CallingAttempt(NamedTuple):
     worker: str
     job: int
     attempt: int
 
 
-def caller() -> Caller | None:
-    """None outside a job."""
+def caller() -> CallingAttempt | None:
+    """It returns None outside a job."""
     try:
         worker, job, attempt = (os.environ[f"ACTORSCHED_{it}"] for it in ("WORKER_ID", "JOB_ID", "ATTEMPT"))
-        return Caller(worker, ids.parse(job)[1], int(attempt))
+        return CallingAttempt(worker, ids.parse(job)[1], int(attempt))
     except (KeyError, ValueError):
         return None
 
 
 def ask(worker: str, question: job_line.Question) -> None:
-    """Waits for as long as the worker takes, and raises its refusal."""
+    """It waits for as long as the worker takes, and raises its refusal."""
     try:
         with _connect(worker) as line:
             line.send(codec.encode(question), socket.MSG_NOSIGNAL)
@@ -45,10 +45,10 @@ def ask(worker: str, question: job_line.Question) -> None:
         raise BadInput(refusal)
 
 
-class Waits:
-    """Those of one process. They share a connection, or its threads could use up the worker's descriptors."""
+class Loans:
+    """One process's waits share a connection, or its threads could use up the worker's descriptors."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: CallingAttempt) -> None:
         self._caller = caller
         self._lock = threading.RLock()  # A signal handler may wait too.
         self._waits: list[list[ids.Interval]] = []
@@ -78,15 +78,15 @@ class Waits:
 
 
 @lru_cache(maxsize=1)
-def waits_of(caller: Caller, pid: int) -> Waits:
+def loans_of(caller: CallingAttempt, pid: int) -> Loans:
     """A reused process goes on to other jobs, and a forked child must not use its parent's lock."""
-    return Waits(caller)
+    return Loans(caller)
 
 
 def _connect(worker: str) -> socket.socket:
     line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
-        line.settimeout(None)  # Whatever default the job has set.
+        line.settimeout(None)  # The job may have set another default.
         line.connect(job_line.address(worker))
     except BaseException:
         line.close()
