@@ -40,7 +40,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        # On first use, since every command imports this package and most need none of it.
+        # Each name is loaded on first use, since every command imports this package and most need none of it.
         if name in __all__:
             for part in (
                 "client.inside",

@@ -40,7 +40,7 @@ def _program(main: Callable[[list[str]], None]) -> Callable[[], NoReturn]:
 
 @_program
 def submit(words: list[str]) -> None:
-    """`[OPTIONS] JOBSCRIPT`. Options for `actorsched submit` count for more than the rule's resources."""
+    """It takes `[OPTIONS] JOBSCRIPT`. Options for `actorsched submit` beat the rule's resources."""
     if not words or words[-1].startswith("-"):
         raise BadInput("Snakemake runs this, with options for `actorsched submit` and then its job script")
     options = options_for(_read_properties(script := words[-1]))
@@ -89,7 +89,7 @@ def options_for(properties: dict[str, Any]) -> list[str]:
     def amount(*names: str) -> float:
         """Snakemake writes `<TBD>` for what it cannot know yet."""
         values = map(resources.get, names)
-        return next((it for it in values if isinstance(it, int | float) and 0 < it < math.inf), 0)
+        return next((value for value in values if isinstance(value, int | float) and 0 < value < math.inf), 0)
 
     wildcards = ",".join(f"{name}={value}" for name, value in (properties.get("wildcards") or {}).items())
     name = f"{properties.get('rule') or properties.get('groupid') or 'snakemake'} {wildcards}".strip()
@@ -100,7 +100,10 @@ def options_for(properties: dict[str, Any]) -> list[str]:
         options.append(f"--time={minutes * 60:.0f}s")
     if gpus := amount("gpu", "gpus", "nvidia_gpu"):
         options.append(f"--gpus={gpus:g}")
-    return [*options, *(f"--on={it.strip()}" for it in str(resources.get("label") or "").split(",") if it)]
+    return [
+        *options,
+        *(f"--on={label.strip()}" for label in str(resources.get("label") or "").split(",") if label),
+    ]
 
 
 def _read_properties(script: str) -> dict[str, Any]:

@@ -25,7 +25,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, in a command that cleans up after it as it does after Ctrl-C."""
+    """This is SIGTERM, in a command that cleans up after it as it does after Ctrl-C."""
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -95,7 +95,7 @@ def connect(locator: Locator | None = None, patience: float = 30.0) -> Remote:
 
 @contextlib.contextmanager
 def suggesting_local() -> Iterator[None]:
-    """For a command that has `--local`, and was not given it."""
+    """It is for a command that has `--local`, and was not given it."""
     try:
         yield
     except NoDistributor as error:
@@ -103,7 +103,7 @@ def suggesting_local() -> Iterator[None]:
 
 
 def selects_jobs(required: bool = True) -> Decorator:
-    """Gives the command JOBS and the filters, as one argument `selection`."""
+    """It gives the command JOBS and the filters, as one argument `selection`."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.argument("jobs", nargs=-1, metavar="[JOBS]", shell_complete=completers.jobs)
@@ -140,7 +140,7 @@ def selects_jobs(required: bool = True) -> Decorator:
 
 
 def one_submission(selection: Selection) -> ids.Interval | None:
-    """If it only names a job, an array, or some members of one."""
+    """It gives the interval, if the selection only names a job, an array, or some members of one."""
     match selection:
         case Selection([(first, last)], (), None) if first >> ids.BITS == last >> ids.BITS:
             return first, last

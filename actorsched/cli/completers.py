@@ -20,14 +20,16 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 PATIENCE = 1.0
-NEWEST = 30  # Submissions.
+NEWEST = 30  # This many submissions are offered.
 
 Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem"]]
 
 
 def states(context: click.Context, _: click.Parameter, typed: str) -> list["CompletionItem"]:
     earlier, comma, _last = typed.rpartition(",")
-    return _offer({earlier + comma + it: None for it in PUBLIC_STATES if it not in earlier.split(",")}, typed)
+    return _offer(
+        {earlier + comma + state: None for state in PUBLIC_STATES if state not in earlier.split(",")}, typed
+    )
 
 
 def _from_cluster(ask: Callable[[Remote], Iterable[tuple[str, str | None]]]) -> Completer:
@@ -46,14 +48,17 @@ def _from_cluster(ask: Callable[[Remote], Iterable[tuple[str, str | None]]]) -> 
 
 def _newest(remote: Remote) -> Iterable[tuple[str, str]]:
     return [
-        (str(it.number), it.name) for it in islice(remote.submissions(ids.EVERYTHING, most=NEWEST), NEWEST)
+        (str(submission.number), submission.name)
+        for submission in islice(remote.submissions(ids.EVERYTHING, most=NEWEST), NEWEST)
     ]
 
 
 jobs = _from_cluster(_newest)
 names = _from_cluster(lambda remote: [(name, None) for _, name in _newest(remote)])
-workers = _from_cluster(lambda remote: sorted((it.name, it.state) for it in remote.workers()))
-labels = _from_cluster(lambda remote: [(label, None) for it in remote.workers() for label in it.labels])
+workers = _from_cluster(lambda remote: sorted((worker.name, worker.state) for worker in remote.workers()))
+labels = _from_cluster(
+    lambda remote: [(label, None) for worker in remote.workers() for label in worker.labels]
+)
 
 
 def files(context: click.Context, _: click.Parameter, typed: str) -> list["CompletionItem"]:

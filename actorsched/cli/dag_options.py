@@ -48,11 +48,14 @@ _NEEDLESS = (
 
 
 class CondorSpelling(click.Command):
-    """Takes -maxjobs, -MaxJobs and -maxj for --max-jobs, as condor_submit_dag does."""
+    """It takes -maxjobs, -MaxJobs and -maxj for --max-jobs, as condor_submit_dag does."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {
-            name: it for it in self.params for name in (*it.opts, *it.secondary_opts) if name[:2] == "--"
+            name: param
+            for param in self.params
+            for name in (*param.opts, *param.secondary_opts)
+            if name[:2] == "--"
         }
         known = {_plain(name): name for name in options} | {"f": "--force", "help": "--help", "h": "--help"}
         known |= {"a": "--append", "v": "--verbose"}
@@ -69,7 +72,9 @@ class CondorSpelling(click.Command):
                 name = known.get(_plain(name)) or (close[0] if is_short else f"--{name.lstrip('-')}")
             spelled.append(name + equals + value)
             if not equals and name in options and not getattr(options[name], "is_flag", True):
-                spelled += [it for it in [next(words, None)] if it is not None]  # It may begin with a dash.
+                spelled += [
+                    following for following in [next(words, None)] if following is not None
+                ]  # It may begin with a dash.
         return super().parse_args(ctx, spelled)
 
 
@@ -106,8 +111,11 @@ running = together(
     click.option("--insert-env", multiple=True, metavar="K=V;K=V", help="As the ENV SET command."),
     click.option("--outfile-dir", metavar="FOLDER", help="Where dagman.out goes [beside the DAG file]."),
     click.option("--no-submit", is_flag=True, help="Only check it."),
-    *(click.option(f"--{it}", multiple=True, hidden=True, expose_value=False) for it in _NEEDLESS_WITH_VALUE),
-    *(click.option(f"--{it}", is_flag=True, hidden=True, expose_value=False) for it in _NEEDLESS),
+    *(
+        click.option(f"--{flag}", multiple=True, hidden=True, expose_value=False)
+        for flag in _NEEDLESS_WITH_VALUE
+    ),
+    *(click.option(f"--{flag}", is_flag=True, hidden=True, expose_value=False) for flag in _NEEDLESS),
 )
 
 
@@ -145,10 +153,13 @@ def request(options: dict[str, Any], state_folder: str | None) -> Request:
 
 
 def _flags_to_repeat(options: dict[str, Any]) -> tuple[str, ...]:
-    """All but those which choose where to start."""
+    """It gives all the flags but those which choose where to start."""
     flags = []
     for name in *_GIVEN_AGAIN, "dir", "use_dag_dir", "ignore_containers", "always_run_post":
         if (value := options.get(name)) is not None and value is not False:
             flags += [f"--{name.replace('_', '-')}"] + [str(value)] * (value is not True)
     flags += ["--dont-always-run-post"] * (options.get("always_run_post") is False)
-    return (*flags, *(word for it in options.get("insert_env", ()) for word in ("--insert-env", it)))
+    return (
+        *flags,
+        *(word for entries in options.get("insert_env", ()) for word in ("--insert-env", entries)),
+    )

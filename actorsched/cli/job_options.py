@@ -55,12 +55,13 @@ job_options = together(
 
 
 def as_keywords(command: tuple[str, ...], options: dict[str, Any]) -> Any:
-    """The options as Python takes them, with None for those that were not typed."""
+    """It gives the options as Python takes them, with None for those that were not typed."""
     for pair in options["env"]:
         if "=" not in pair:
             raise BadInput(f"--env takes NAME=VALUE, not {pair!r}")
     for name in "after", "after_any":
-        options[name] = [",".join(word.split()) for word in options[name]]  # As in --after "$(cat ids)".
+        # Blanks come from `--after "$(cat ids)"`.
+        options[name] = [",".join(word.split()) for word in options[name]]
         if options[name] and command and LIKE_IDS.fullmatch(command[0]):
             flag = f"{keywords.flag(name)} {options[name][-1]},{command[0]}"
             raise BadInput(f"{command[0]} would be taken for the program; join ids with commas: {flag}")

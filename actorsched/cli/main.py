@@ -53,7 +53,7 @@ SECTIONS = {
 
 
 class _Commands(Mapping[str, click.Command]):
-    """Loads each when it is asked for, so that no command waits for the modules of the others."""
+    """It loads each when it is asked for, so that no command waits for the modules of the others."""
 
     def __init__(self, places: Iterable[str]) -> None:
         self._places = {place.partition(".")[2].replace("_", "-"): place for place in places}
@@ -75,14 +75,16 @@ class _Sections(click.Group):
         for title, places in SECTIONS.items():
             commands = _Commands(places).values()
             with formatter.section(title):
-                formatter.write_dl([(f"{it.name:11}", it.get_short_help_str(64)) for it in commands])
+                formatter.write_dl(
+                    [(f"{command.name:11}", command.get_short_help_str(64)) for command in commands]
+                )
 
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt as interrupt:
             _die_by(_signal_of(interrupt))
-        except BrokenPipeError:  # As `| head` does.
+        except BrokenPipeError:  # The reader has left, as `| head` does.
             _die_by(signal.SIGPIPE)
 
 
@@ -114,11 +116,11 @@ def main() -> NoReturn:
         _die_by(signal.SIGINT)
     except BrokenPipeError:
         _die_by(signal.SIGPIPE)
-    except OSError as error:  # Such as a full disk under `> file`.
+    except OSError as error:  # The disk may be full under `> file`.
         with contextlib.suppress(OSError):
             complain(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
         os._exit(1)  # A normal exit would try to write the rest again.
-    gc.freeze()  # Spares the exit a tenth of a quick command's time.
+    gc.freeze()  # It spares the exit a tenth of a quick command's time.
     sys.exit(code)
 
 
@@ -158,7 +160,7 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
         return
     import threading
 
-    # Not at once, or it would be raised here, and dropped again.
+    # The signal is delayed, or it would be raised here and dropped again.
     threading.Timer(0.05, os.kill, (os.getpid(), _signal_of(lost.exc_value))).start()
 
 

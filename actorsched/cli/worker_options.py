@@ -56,8 +56,8 @@ worker_options = together(
 
 
 def arguments_for(command: click.Command, given: Mapping[str, Any]) -> list[str]:
-    """The words that pass on to `command` those of the given options that it takes."""
-    values = ((it.opts[0], given.get(it.name or "")) for it in command.params)
+    """It gives the words that pass on to `command` those of the given options that it takes."""
+    values = ((param.opts[0], given.get(param.name or "")) for param in command.params)
     return [
         f"{flag}={each}"
         for flag, value in values
@@ -67,7 +67,7 @@ def arguments_for(command: click.Command, given: Mapping[str, Any]) -> list[str]
 
 
 def worker_config(locator: Locator, given: Mapping[str, Any]) -> Config:
-    """For a worker on this machine. Raises BadInput, so it also serves to check the options for another."""
+    """It is for a worker on this machine. Its BadInput also serves to check the options for another."""
     from actorsched.nodes.worker.capacity import usable_cpus, usable_memory
     from actorsched.nodes.worker.config import Config, Hooks
     from actorsched.nodes.worker.core.hardware import BusyCheck

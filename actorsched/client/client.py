@@ -38,7 +38,7 @@ class Client(Executor):
 
     @classmethod
     def local(cls, slots: int | None = None) -> Self:
-        """With a temporary distributor and worker of its own, which end with it, or with this process."""
+        """Makes a client with a temporary distributor and worker, which end with it or this process."""
         arguments = [] if slots is None else ["--slots", str(parsing.whole_number(slots, "slots", 1))]
         # The backend's session is slow to load, and so are the nodes.
         cluster = TemporaryCluster(
@@ -68,7 +68,7 @@ class Client(Executor):
         return job
 
     def jobs(self, *, state: str | Collection[str] = (), name: str | None = None) -> list[JobSummary]:
-        """Everyone's jobs, oldest first, with one entry for a whole array.
+        """Lists everyone's jobs, oldest first, with one entry for a whole array.
 
         `name` is a glob. With `state`, an array is listed if any member is in one of those states.
         """

@@ -49,7 +49,7 @@ class Executor(concurrent.futures.Executor):
         )
 
     def options(self, **options: Unpack[FunctionOptions]) -> Executor:
-        """An executor like this one, with these options of `actorsched submit`, and two for functions.
+        """Returns an executor like this one, with these options of `actorsched submit` and two for functions.
 
         `reuse=N` runs up to N calls in one process, and `True` any number. The well-known libraries that a
         call imports are preloaded: imported once, before the processes are forked. `preload` names more
@@ -61,7 +61,7 @@ class Executor(concurrent.futures.Executor):
             options = self._long_lists.condensed(options, self._id_of)
         executor = Executor(self._backend, self._given | options, self)
         if not options.keys() & submission.COMMANDS_ONLY:
-            executor._make_caller()  # So that a bad option is an error here.
+            executor._make_caller()  # A bad option is then an error here.
         return executor
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
@@ -138,7 +138,7 @@ class Executor(concurrent.futures.Executor):
         given, interval = self._with_shared(options), ids.parse(self._id_of(job))
         for name in "after", "after_any":
             if given.get(name) is not None:
-                given[name] = [self._id_of(it) for it in submission.each_of(given[name])]
+                given[name] = [self._id_of(other) for other in submission.each_of(given[name])]
         with self._backend.borrow() as remote:
             prototype = remote.prototype(interval)
         new, environment = cloning.build(prototype, command, given)
@@ -178,7 +178,10 @@ class Executor(concurrent.futures.Executor):
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
     ) -> None:
-        """As `with`, while the event loop runs on. To cancel the task is like Ctrl-C: the jobs go on."""
+        """It is like `with`, while the event loop runs on.
+
+        To cancel the task is like Ctrl-C: the jobs go on.
+        """
         if self._backend.is_forked:
             return
         if _is_interruption(exc_val):
@@ -197,27 +200,27 @@ class Executor(concurrent.futures.Executor):
 
     @property
     def slots(self) -> int:
-        """Of all the workers that are ready now."""
+        """Counts the slots of all the workers that are ready now."""
         with self._backend.borrow() as remote:
             return sum(worker.slots for worker in remote.workers() if worker.state == "ready")
 
     @property
     def _max_workers(self) -> int:
-        """How many tasks Dask keeps submitted: enough that no slot waits for it."""
+        """Dask keeps this many tasks submitted, which is enough that no slot waits for it."""
         return max(4, 2 * self.slots)
 
     def _stop_accepting(self) -> list[Job]:
-        """Makes every submit durable, and returns the jobs that a shutdown waits for."""
+        """It makes every submit durable, and returns the jobs that a shutdown waits for."""
         self._is_shut_down = True
         self._backend.make_durable()
         return list(self._own or ())
 
     def _let_go(self) -> None:
-        """Shuts down without waiting for the jobs."""
+        """It shuts down without waiting for the jobs."""
         self._stop_accepting()
 
     def _make_caller(self) -> Caller:
-        """Not before it is needed, since it loads cloudpickle."""
+        """The caller is not made before it is needed, since it loads cloudpickle."""
         with forks.guard():
             from actorsched.client.functions.calling import Caller
 
@@ -231,7 +234,9 @@ class Executor(concurrent.futures.Executor):
         return lines.as_text(job)
 
     def _with_shared(self, options: keywords.JobOptions) -> Any:
-        return {name: it for name, it in self._given.items() if name not in ("reuse", "preload")} | options
+        return {
+            name: value for name, value in self._given.items() if name not in ("reuse", "preload")
+        } | options
 
     def _send_built(
         self, new: Submission, environment: bytes, options: keywords.JobOptions, text: bool

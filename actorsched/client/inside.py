@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 class CurrentJob(NamedTuple):
     id: str
-    attempt: int  # From 1.
+    attempt: int  # The first attempt is 1.
     worker: str
     slots: int
     checkpoint: Path  # What an attempt renames to this path, the next one finds there.
 
 
 def current_job() -> CurrentJob | None:
-    """In a function or in a Python command that runs as a job; None elsewhere."""
+    """Describes the job that this function or Python command runs as. Elsewhere it returns None."""
     try:
         job, attempt, worker, slots, checkpoint = (
             os.environ[f"ACTORSCHED_{name}"]
@@ -28,7 +28,7 @@ def current_job() -> CurrentJob | None:
 
 
 def fault(reason: object, gpu: bool = False) -> None:
-    """From inside a job: its node is broken, or with `gpu` only its GPUs.
+    """Says, from inside a job, that its node is broken, or with `gpu` only its GPUs.
 
     That is drained, and the job is evicted at once: it gets its evict signal, and runs again elsewhere with
     no retry used, however it exits from here on.
@@ -46,7 +46,7 @@ def fault(reason: object, gpu: bool = False) -> None:
 
 
 def checkpoint() -> None:
-    """From inside a job: returns once its checkpoint file, as it is now, is on the distributor's disk.
+    """Returns, inside a job, once its checkpoint file, as it is now, is on the distributor's disk.
 
     It waits for as long as the distributor is away. It raises BadInput if there is no such file, if that is
     too large, or outside a job.

@@ -20,8 +20,8 @@ log = logging.getLogger("actorsched.client")
 
 class LogQuery(NamedTuple):
     stream: int
-    attempt: int  # 0 is the latest.
-    tail: int | None  # A number of lines.
+    attempt: int  # The latest attempt is 0.
+    tail: int | None  # This is a number of lines.
     label: bool
     follow: bool
 

@@ -24,7 +24,9 @@ class CallingAttempt(NamedTuple):
 def caller() -> CallingAttempt | None:
     """It returns None outside a job."""
     try:
-        worker, job, attempt = (os.environ[f"ACTORSCHED_{it}"] for it in ("WORKER_ID", "JOB_ID", "ATTEMPT"))
+        worker, job, attempt = (
+            os.environ[f"ACTORSCHED_{name}"] for name in ("WORKER_ID", "JOB_ID", "ATTEMPT")
+        )
         return CallingAttempt(worker, ids.parse(job)[1], int(attempt))
     except (KeyError, ValueError):
         return None
@@ -67,7 +69,7 @@ class Loans:
     def _report(self) -> None:
         worker, job, attempt = self._caller
         with self._lock, contextlib.suppress(OSError):
-            if union := ids.merge([it for wait in self._waits.copy() for it in wait]):
+            if union := ids.merge([interval for wait in self._waits.copy() for interval in wait]):
                 self._line = self._line or _connect(worker)
                 awaits = job_line.Awaits(job, attempt, union[:MOST_AWAITED])
                 self._line.send(codec.encode(awaits), socket.MSG_NOSIGNAL)

@@ -7,12 +7,12 @@ from actorsched.nodes.protocol.messages.live_views import SubmissionInfo
 
 
 class JobSummary(NamedTuple):
-    """Of a job, or of a whole array."""
+    """It describes a job, or a whole array."""
 
     id: str
     name: str
     submitted: datetime
-    counts: dict[str, int]  # Its jobs by state, without the empty states.
+    counts: dict[str, int]  # This counts its jobs by state, without the empty states.
 
     @classmethod
     def of(cls, found: SubmissionInfo) -> "JobSummary":

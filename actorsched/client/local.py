@@ -27,13 +27,13 @@ NO_WORKER = "--no-worker"
 
 
 class Keeper:
-    """In a session of its own, so that neither Ctrl-C nor a closed terminal reaches it."""
+    """It runs in a session of its own, so that neither Ctrl-C nor a closed terminal reaches it."""
 
     def __init__(self, folder: str, arguments: list[str], temporary: bool, fork: bool) -> None:
         make_state_folder(folder)
         self.folder, self.log = folder, os.path.join(folder, LOG_FILE)
         try:
-            # Kept open, since a temporary keeper takes the folder with it when it fails.
+            # The log is kept open, since a temporary keeper takes the folder with it when it fails.
             self._log = open(os.open(self.log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "rb")  # noqa: SIM115
         except OSError as error:
             raise BadInput(f"cannot write {self.log}: {error.strerror}; give another --dir") from None
@@ -46,7 +46,7 @@ class Keeper:
         )
 
     def wait_for_address(self) -> None:
-        """Only for a new folder, where it cannot be an earlier distributor's."""
+        """It is only for a new folder, where the address cannot be an earlier distributor's."""
         self._wait_until(lambda: os.path.exists(os.path.join(self.folder, ACCESS_FILE)), FILE_POLL)
 
     def wait_for_distributor(self) -> None:
@@ -90,7 +90,7 @@ class Keeper:
 
         with contextlib.suppress(psutil.Error):
             if worker.state not in ("starting", "lost") and worker.pid and worker.host == os.uname().nodename:
-                return any(it.pid == self.process.pid for it in psutil.Process(worker.pid).parents())
+                return any(parent.pid == self.process.pid for parent in psutil.Process(worker.pid).parents())
         return False
 
 
@@ -118,7 +118,7 @@ class TemporaryCluster:
 
 
 def bring_up(folder: str, arguments: list[str]) -> bool:
-    """Returns when all is ready; False if all was up already."""
+    """It returns when all is ready, with False if all was up already."""
     if not is_up(folder):
         try:
             if _answers(folder):
@@ -153,7 +153,7 @@ def _answers(folder: str) -> bool:
 
 
 def bring_down(folder: str, on_delay: Callable[[], None]) -> bool:
-    """Returns when all has stopped; False if nothing was up."""
+    """It returns when all has stopped, with False if nothing was up."""
     if (keeper := recorded_keeper(folder)) is None or (alive := is_alive(keeper)) is False:
         return False
     if alive is None:

@@ -34,14 +34,14 @@ def read(remote: Remote, detail: JobDetail, request: ReadOutput, tail: int | Non
 
 
 def read_all(remote: Remote, interval: ids.Interval, how: ReadOutput, tail: int | None) -> Iterator[Output]:
-    """Of a job, or of each member of an array in turn."""
+    """It reads a job's output, or that of each member of an array in turn."""
     detail = remote.show(interval)
     last = interval[1] if describing.is_array(interval, detail) else detail.info.first
     return read(remote, detail, replace(how, cursor=Cursor(detail.info.first), last=last), tail)
 
 
 def check_attempt(detail: JobDetail, attempt: int) -> None:
-    if attempt and all(it.attempt != attempt for it in detail.attempts):
+    if attempt and all(known.attempt != attempt for known in detail.attempts):
         job = ids.show(detail.info.first)
         raise BadInput(f"job {job} has had no attempt {attempt}; `actorsched show {job}` lists them")
 
@@ -104,7 +104,7 @@ def _from_files(remote: Remote, request: ReadOutput, tail: int | None) -> Iterat
     first = attempt = offset = 0
     while True:
         detail = remote.show((job, job))
-        known = [it.attempt for it in detail.attempts]
+        known = [info.attempt for info in detail.attempts]
         latest = max(known, default=0)
         if request.attempt:
             numbers = [request.attempt] if request.attempt in known else []
@@ -121,7 +121,7 @@ def _from_files(remote: Remote, request: ReadOutput, tail: int | None) -> Iterat
                     raise
                 continue
             if part and number == first and not request.attempt:
-                part = part._replace(start=0)  # All of the file, with what came before a checkpoint.
+                part = part._replace(start=0)  # This takes in what came before a checkpoint.
             # While it runs, a network filesystem may not show the file yet.
             for at, data in _read_file(part, offset, tail if is_first else None, finished) if part else ():
                 offset = at + len(data)
@@ -132,7 +132,7 @@ def _from_files(remote: Remote, request: ReadOutput, tail: int | None) -> Iterat
 
 
 def _part(detail: JobDetail, stream: int, attempt: int) -> Part | None:
-    """None if the attempt never opened its file. Raises BadInput if what it wrote is gone."""
+    """It gives none if the attempt never opened its file. It raises BadInput if what it wrote is gone."""
     job = detail.info.first
     template = placeholders.template(detail.spec, ids.is_member(job))
     if detail.spec.columns and not detail.values:
@@ -145,10 +145,10 @@ def _part(detail: JobDetail, stream: int, attempt: int) -> Part | None:
         return Part(to_os(path))
     parts = earlier_output.parts(to_os(path), job)
     # These have written to the file, but could leave no record.
-    unrecorded = [it.attempt for it in detail.attempts if _has_run(it) and it.attempt not in parts]
+    unrecorded = [info.attempt for info in detail.attempts if _has_run(info) and info.attempt not in parts]
     if attempt not in parts and attempt not in unrecorded:
         return None
-    following = min((it for it in (*parts, *unrecorded) if it > attempt), default=None)
+    following = min((number for number in (*parts, *unrecorded) if number > attempt), default=None)
     if following in unrecorded or (following and attempt in unrecorded):
         raise BadInput(f"attempt {following} has written over {path}, and this one's output was not kept")
     return parts.get(attempt, Part(to_os(path)))
@@ -161,7 +161,7 @@ def _has_run(attempt: AttemptInfo) -> bool:
 
 
 def _read_file(part: Part, offset: int, tail: int | None, must_exist: bool) -> Iterator[tuple[int, bytes]]:
-    """Each piece with its offset in the part."""
+    """It gives each piece with its offset in the part."""
     try:
         with open(part.path, "rb") as file:
             end = os.fstat(file.fileno()).st_size if part.end is None else part.end

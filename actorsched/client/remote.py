@@ -44,7 +44,7 @@ from actorsched.nodes.protocol.specs import PUBLIC_STATES, State, Submission
 from actorsched.nodes.protocol.transport.https import Connection
 
 LARGEST_OVERVIEW = 1000
-FOLLOW_PAUSE = 0.1  # Between looks at a busy array, whose every commit would otherwise be answered.
+FOLLOW_PAUSE = 0.1  # A busy array is looked at only this often, or its every commit would be answered.
 
 
 class Remote(Connection):
@@ -75,7 +75,7 @@ class Remote(Connection):
         return self.ask(CountJobs(selection), Counts).jobs
 
     def gap_in(self, interval: ids.Interval) -> BadInput | None:
-        """The error for an array with a forgotten member, which would shift all the results after it."""
+        """It gives the error for an array with a forgotten member, which would shift the later results."""
         if (gone := self.ask(CountJobs(Selection((interval,))), Counts).forgotten_member) is None:
             return None
         return BadInput(f"job {ids.show(gone)} has been forgotten, so its array's results are not whole")
@@ -87,7 +87,7 @@ class Remote(Connection):
         most: int = LARGEST_OVERVIEW,
         states: tuple[State, ...] = (),
     ) -> Iterator[SubmissionInfo]:
-        """Newest first. `most` is how many are asked for at a time."""
+        """It gives the newest first, and asks for `most` at a time."""
         rest: ids.Interval | None = interval
         while rest:
             page = self.ask(ReadOverview(rest, states, name, min(most, LARGEST_OVERVIEW)), Overview)
@@ -128,7 +128,7 @@ class Remote(Connection):
         return self.ask(ListAllocators(), Allocators).allocators
 
     def wait(self, selection: Selection, timeout: float = math.inf) -> bool:
-        """Whether the jobs finished in that time."""
+        """It tells whether the jobs finished in that time."""
         deadline = time.monotonic() + timeout
         while True:
             left = max(0.0, deadline - time.monotonic())

@@ -85,7 +85,7 @@ class JobFailed(ActorschedError):
 
 
 def of_dependency(position: int, is_array: bool, args: Sequence[str], text: bool) -> object:
-    """What a command's Job stands for in a function's arguments. Stored pickles know it by this name."""
+    """It gives what a command's Job stands for in a call's arguments. Stored pickles use this name."""
     results = [
         CommandResult(job, args, 0, (calls.read(stdout), calls.read(stderr)), text)
         for job, (stdout, stderr) in calls.Here.dependencies[position]

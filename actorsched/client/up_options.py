@@ -19,7 +19,7 @@ def remember(folder: str, arguments: list[str]) -> None:
 
 
 def return_to(folder: str) -> list[str]:
-    """Gives its arguments, if it had any, and changes to the folder that their paths start from."""
+    """It gives its arguments, if it had any, and changes to the folder that their paths start from."""
     try:
         with open(os.path.join(folder, FILE), "rb") as file:
             there, arguments = codec.decode(file.read(), tuple[str, list[str]])

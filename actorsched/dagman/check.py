@@ -31,8 +31,8 @@ class Findings(Struct):
 
     mistakes: dict[str, None] = field(default_factory=dict)  # Nothing that runs earlier could mend these.
     warnings: dict[str, None] = field(default_factory=dict)
-    absent: dict[str, None] = field(default_factory=dict)  # Files that are not there yet.
-    ignored: dict[str, None] = field(default_factory=dict)  # Only names.
+    absent: dict[str, None] = field(default_factory=dict)  # These files are not there yet.
+    ignored: dict[str, None] = field(default_factory=dict)  # These are only names.
 
     @property
     def ignored_note(self) -> str:
@@ -42,7 +42,7 @@ class Findings(Struct):
 def inspect(
     workflow: Workflow, request: Request, environment: Mapping[str, str], done: Set[str] = frozenset()
 ) -> Findings:
-    """Raises Unsupported. The nodes named in `done` will not run, and are passed over."""
+    """It raises Unsupported. The nodes named in `done` will not run, and are passed over."""
     findings = Findings()
     _Inspector(workflow, request, environment, findings, set()).inspect(
         tuple(map(os.path.realpath, request.files)), done=done
@@ -181,7 +181,7 @@ class _Inspector:
             ("transfer_input_files", listed),
             ("input", [job.path_of(macros, "", "input", "stdin")]),
         ):
-            if missing := [it for it in paths if it and not os.path.exists(os.path.join(folder, it))]:
+            if missing := [path for path in paths if path and not os.path.exists(os.path.join(folder, path))]:
                 place = macros.places.get(key) or macros.places["submit_file"]
                 raise Absent(place, f"there is no input {text.some(missing)}")
 
@@ -191,7 +191,7 @@ class _Inspector:
             self._note(place, "ON_EXIT_OR_EVICT works as ON_EXIT, so an evicted job starts without its files")
 
     def _note_ignored(self, macros: Macros) -> None:
-        for key in [it for it in macros.table if it not in self._keys]:
+        for key in [name for name in macros.table if name not in self._keys]:
             self._keys.add(key)
             if key.startswith(_POLICIES):
                 self._note(macros.places.get(key), f"{key} is ignored, which may change what the job does")

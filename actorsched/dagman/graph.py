@@ -18,7 +18,7 @@ def parent_counts(nodes: list[Node]) -> list[int]:
 
 
 def in_order(nodes: list[Node]) -> list[int]:
-    """Parents before children. What lies on or below a cycle is left out."""
+    """Parents come before children. What lies on or below a cycle is left out."""
     waiting = parent_counts(nodes)
     order = [at for at, count in enumerate(waiting) if not count]
     for at in order:
@@ -38,17 +38,18 @@ def refuse_cycles(nodes: list[Node]) -> None:
     at = stuck[0]
     while at not in path:
         path[at], at = len(path), parent[at]
-    cycle = [it for it in reversed(list(path)[path[at] :]) if nodes[it].role is not Role.JOIN]
+    cycle = [step for step in reversed(list(path)[path[at] :]) if nodes[step].role is not Role.JOIN]
     start = cycle.index(min(cycle))
-    names = [nodes[it].name for it in cycle[start:] + cycle[: start + 1]]
+    names = [nodes[step].name for step in cycle[start:] + cycle[: start + 1]]
     names = names if len(names) <= 20 else [*names[:10], f"({len(names) - 15:,} more)", *names[-5:]]
     problem = f"these nodes wait for each other in a cycle: {' -> '.join(names)}; remove one of the links"
     raise Mistake(nodes[cycle[start]].place, problem)
 
 
 def count_edges(nodes: list[Node]) -> int:
-    """Distinct pairs of parent and child, without writing out those that a join stands for."""
-    reached: dict[int, tuple[set[int], frozenset[int]]] = {}  # By join: its children, and the joins below it.
+    """It counts distinct pairs of parent and child, without writing out those that a join stands for."""
+    # This has each join's children, and the joins below it.
+    reached: dict[int, tuple[set[int], frozenset[int]]] = {}
     shared: dict[frozenset[int], list[set[int]]] = {}
     total = 0
     for at in reversed(in_order(nodes)):
@@ -61,7 +62,7 @@ def count_edges(nodes: list[Node]) -> int:
         elif not joins:
             total += len(children)
         else:
-            if joins not in shared:  # As two parts with nothing in common, so that the largest is not copied.
+            if joins not in shared:  # The two parts have nothing in common, so the largest is not copied.
                 *rest, largest = sorted((reached[join][0] for join in joins), key=len)
                 shared[joins] = [largest, set().union(*rest) - largest]
             largest, others = shared[joins]
@@ -92,13 +93,13 @@ class Parents:
 
 
 def dot(nodes: list[Node], title: str) -> Iterator[str]:
-    """The lines of a Graphviz file. A small join is drawn as its edges, and a large one as a point."""
+    """It gives a Graphviz file's lines. A small join is drawn as its edges, and a large one as a point."""
     counts = parent_counts(nodes)
     labels = [_quoted(node.name or f"+{at}") for at, node in enumerate(nodes)]  # No name begins with +.
     dissolved: dict[int, list[int]] = {}
 
     def targets(node: Node) -> Iterable[int]:
-        return dict.fromkeys(it for child in node.children for it in dissolved.get(child, [child]))
+        return dict.fromkeys(target for child in node.children for target in dissolved.get(child, [child]))
 
     for at in reversed(in_order(nodes)):
         if nodes[at].role is Role.JOIN and counts[at] * len(below := list(targets(nodes[at]))) <= 2500:

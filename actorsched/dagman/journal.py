@@ -33,20 +33,21 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.work import ProcessId
 from actorsched.nodes.protocol.processes import is_alive, this_process
 
-HANDOVER = 10.0  # For a manager that has recorded its end, or not yet its start, to get on with it.
+HANDOVER = 10.0  # A manager that has recorded its end, or not yet its start, gets this long to go on.
 SILENCE = 60.0  # A manager on another host that has not touched the file for this long is taken for dead.
 
 
 class NodeJob(Struct):
-    """What is known of the job of a node's latest attempt."""
+    """It is what is known of the job of a node's latest attempt."""
 
     queued: Queued
     first: int | None = None
-    processes: dict[int, Result | None] = field(default_factory=dict)  # In the order that they ended.
+    # They are in the order in which they ended.
+    processes: dict[int, Result | None] = field(default_factory=dict)
 
     @property
     def numbers(self) -> range:
-        """Its ids on the cluster, if it has any."""
+        """It gives its ids on the cluster, if it has any."""
         return range(self.first, self.first + len(self.queued.logs)) if self.first else range(0)
 
 
@@ -59,7 +60,7 @@ class History(Struct):
     stopped: Stopped | None = None
     rescued: Rescued | None = None
     finished: Finished | None = None
-    size: int = 0  # Of the whole records.
+    size: int = 0  # The whole records take this many bytes.
     touched: float = 0.0
 
     def add(self, record: Record) -> None:
@@ -101,8 +102,12 @@ class History(Struct):
 
     @property
     def nodes_out(self) -> list[str]:
-        """Those whose job or sub-DAG has been begun, and not seen to end."""
-        return [name for name, it in self.nodes.items() if it.state in (NodeState.QUEUED, NodeState.RUNNING)]
+        """It names the nodes whose job or sub-DAG has been begun, and not seen to end."""
+        return [
+            name
+            for name, progress in self.nodes.items()
+            if progress.state in (NodeState.QUEUED, NodeState.RUNNING)
+        ]
 
 
 def path_of(dag: str) -> str:
@@ -110,7 +115,7 @@ def path_of(dag: str) -> str:
 
 
 def read(dag: str) -> History:
-    """Less the torn or zeroed tail that a power loss can leave. Any other damage raises BadInput."""
+    """It leaves out the torn or zeroed tail that a power loss can leave. Other damage raises BadInput."""
     history = History()
     try:
         with open(path_of(dag), "rb") as file:
@@ -167,7 +172,7 @@ def _at_home(history: History, attached: Attached, dag: str) -> History:
 
 class JournalFile:
     def __init__(self, dag: str) -> None:
-        """Raises BadInput if the workflow is being run, or if its journal cannot be read."""
+        """It raises BadInput if the workflow is being run, or if its journal cannot be read."""
         self.path = path_of(dag)
         self._failure: OSError | None = None
         try:

@@ -45,7 +45,7 @@ class ManagerProcess(_Stored, frozen=True):
 
 class Began(_Stored, frozen=True, tag="Began"):
     run: str
-    number: int  # $(DAGManJobId).
+    number: int  # This is $(DAGManJobId).
     at: float
     rescue: str | None
     force: bool  # It still holds for the sub-DAGs that start after the run is taken up.
@@ -58,7 +58,7 @@ class Attached(_Stored, frozen=True, tag="Attached"):
     request: Request
     cluster: Cluster
     names: list[str]
-    caller: str  # For a sub-DAG, the attempt of the node that runs it.
+    caller: str  # For a sub-DAG, this is the attempt of the node that runs it.
 
 
 class Queued(_Stored, frozen=True, tag="Queued"):
@@ -66,20 +66,20 @@ class Queued(_Stored, frozen=True, tag="Queued"):
 
     node: str
     attempt: int
-    cluster: int  # $(Cluster).
-    logs: list[str | None]  # For each process, as are the next.
+    cluster: int  # This is $(Cluster).
+    logs: list[str | None]  # This and `errors` have an entry for each process.
     errors: list[str | None]
 
 
 class Placed(_Stored, frozen=True, tag="Placed"):
     node: str
-    first: int  # The id of its first job. The others follow it.
+    first: int  # This is the id of its first job. The others follow it.
 
 
 class Process(_Stored, frozen=True, tag="Process"):
     node: str
     index: int
-    result: Result | None  # None: it has started.
+    result: Result | None  # None means that it has started.
 
 
 class Nested(_Stored, frozen=True, tag="Nested"):
@@ -117,7 +117,7 @@ def frame(records: Sequence[Record]) -> bytes:
 
 
 def frames(data: bytes) -> Iterator[tuple[list[Record], int]]:
-    """The records of each frame and where it ends, up to any torn tail. Raises Damaged or TooNew."""
+    """It gives each frame's records and end, up to any torn tail. It raises for damage or a new version."""
     start = 0
     while payload := _payload_at(data, start):
         yield _decode(payload), (start := start + HEAD + len(payload))
@@ -126,7 +126,7 @@ def frames(data: bytes) -> Iterator[tuple[list[Record], int]]:
 
 
 def _payload_at(data: bytes, start: int) -> bytes | None:
-    """If a whole frame with the right checksum starts there."""
+    """It gives None unless a whole frame with the right checksum starts there."""
     end = start + HEAD + int.from_bytes(data[start : start + 4])
     payload = data[start + HEAD : end] if end <= len(data) else None
     return payload if payload and _matches(payload, data[start : start + HEAD]) else None
@@ -137,7 +137,7 @@ def _matches(payload: bytes, head: bytes) -> bool:
 
 
 def _is_torn(tail: bytes) -> bool:
-    """Whether it is what an unfinished write leaves: the start of one frame, and then nothing or zeros."""
+    """An unfinished write leaves the start of one frame, and then nothing or zeros."""
     if len(written := tail.rstrip(b"\0")) <= HEAD:
         return True
     is_short = len(written) < HEAD + int.from_bytes(tail[:4])

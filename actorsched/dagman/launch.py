@@ -33,10 +33,10 @@ class Ending(Struct, frozen=True):
 
 
 class WorkflowLauncher(Struct, frozen=True):
-    locator: Locator | None  # None: a temporary cluster.
+    locator: Locator | None  # None asks for a temporary cluster.
     state_folder: str
     terminal: Terminal
-    slots: int | None = None  # Of the temporary cluster.
+    slots: int | None = None  # The temporary cluster has this many.
 
     def run(self, request: Request) -> Ending:
         with _refusal_logged(request):
@@ -58,13 +58,14 @@ class WorkflowLauncher(Struct, frozen=True):
             return _execute(run, 0)
 
     def cancel(self, dag: str) -> Ending:
-        """Returns when it has stopped, whether its manager is alive or not."""
+        """It returns when it has stopped, whether its manager is alive or not."""
         began, pause = journal.read(dag).began, 0.02
         for looks in itertools.count():
             if not (history := journal.read(dag)).is_running or history.began != began:
                 break
             if not looks or history.stopped is None:
-                text.append(f"{dag}.cancel", "")  # A file, since the manager may be on another host.
+                # The request is a file, since the manager may be on another host.
+                text.append(f"{dag}.cancel", "")
             if looks == 20:
                 self.terminal.say("waiting for its jobs to stop, and for any FINAL node")
             time.sleep(pause := min(1.0, 1.2 * pause))
@@ -72,7 +73,7 @@ class WorkflowLauncher(Struct, frozen=True):
             os.unlink(f"{dag}.cancel")
         if history.is_running:  # Someone has started it anew already.
             return Ending(history, [])
-        with contextlib.closing(JournalFile(dag)) as record:  # Which waits for its manager to let go.
+        with contextlib.closing(JournalFile(dag)) as record:  # This waits for its manager to let go.
             return (
                 self._wind_up(record, removals=1)
                 if record.history.is_unfinished
@@ -82,12 +83,12 @@ class WorkflowLauncher(Struct, frozen=True):
     def _inspect(self, request: Request, workflow: Workflow, history: History) -> list[str]:
         """A mistake in a submit file fails only its node, as in DAGMan, so here it is a warning."""
         if history.is_unfinished:
-            done = {name for name, it in history.nodes.items() if it.state is NodeState.DONE}
+            done = {name for name, progress in history.nodes.items() if progress.state is NodeState.DONE}
         else:
             path, _ = rescue.choose(request, workflow.settings)
             done = set() if path is None else rescue.done_in(path)
         found = check.inspect(workflow, request, os.environ, done)
-        warnings = [f"warning: {it}" for it in (*found.mistakes, *found.warnings)]
+        warnings = [f"warning: {finding}" for finding in (*found.mistakes, *found.warnings)]
         if len(warnings) > WARNINGS_SHOWN:
             warnings[WARNINGS_SHOWN:] = [
                 f"`actorsched dag check` lists {len(warnings) - WARNINGS_SHOWN:,} more warnings"
@@ -95,13 +96,15 @@ class WorkflowLauncher(Struct, frozen=True):
         return warnings + [found.ignored_note] * bool(found.ignored)
 
     def _wind_up(self, record: JournalFile, removals: int) -> Ending:
-        """Cancels an interrupted run, on the cluster that has its jobs."""
+        """It cancels an interrupted run, on the cluster that has its jobs."""
         assert record.history.attached is not None
         request, old = record.history.attached.request, record.history.attached.cluster
         workflow = leftovers.workflow_to_stop(request, os.environ, record.history)
         self._await_end_of(old)
         there = [
-            it for it in (self.locator, Locator(old.folder)) if it and _fingerprint(it) == old.fingerprint
+            locator
+            for locator in (self.locator, Locator(old.folder))
+            if locator and _fingerprint(locator) == old.fingerprint
         ]
         with contextlib.ExitStack() as stack:
             try:
@@ -165,7 +168,7 @@ def _execute(run: Run, removals: int) -> Ending:
     if history.finished is None:
         assert isinstance(ending, ActorschedError)
         run.logbook.write(str(ending))
-        run.logbook.exiting(3)  # DAGMan's "start me again".
+        run.logbook.exiting(3)  # This is DAGMan's "start me again".
         error = ActorschedError(f"{ending}; `{report.command(history)}` takes the run up where it was")
         error.exit_code = ending.exit_code
         raise error
@@ -174,7 +177,7 @@ def _execute(run: Run, removals: int) -> Ending:
 
 @contextlib.contextmanager
 def _refusal_logged(request: Request) -> Iterator[None]:
-    """Or a wrapper would take the last line of an earlier run for this one's."""
+    """Otherwise a wrapper would take the last line of an earlier run for this one's."""
     try:
         yield
     except ActorschedError as error:

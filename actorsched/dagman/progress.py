@@ -4,13 +4,13 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-SUBMIT_FAILED, REMOVED, SKIPPED = -1001, -1002, -1004  # What DAGMan gives a POST script as $RETURN.
+SUBMIT_FAILED, REMOVED, SKIPPED = -1001, -1002, -1004  # DAGMan gives a POST script these as $RETURN.
 
 
 class NodeState(IntEnum):
-    WAITING = 0  # For its parents.
+    WAITING = 0  # It waits for its parents.
     PRE = 1
-    READY = 2  # For a throttle.
+    READY = 2  # It waits for a throttle.
     QUEUED = 3
     RUNNING = 4
     POST = 5
@@ -25,7 +25,7 @@ class NodeState(IntEnum):
 
 
 class DagStatus(IntEnum):
-    """$DAG_STATUS."""
+    """These are the values of $DAG_STATUS."""
 
     OK = 0
     NODE_FAILED = 2
@@ -35,18 +35,18 @@ class DagStatus(IntEnum):
 
 
 class Result(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
-    """Of a script, or of all the processes of a node's job."""
+    """It is the result of a script, or of all the processes of a node's job."""
 
-    value: int  # The exit code, or minus the signal, or one of the numbers above.
-    reason: str = ""  # Why it is not 0.
-    words: str = ""  # The end of its stderr.
+    value: int  # This is the exit code, or minus the signal, or one of the numbers above.
+    reason: str = ""  # It says why the value is not 0.
+    words: str = ""  # This is the end of its stderr.
     cluster: int = -1
-    exits: tuple[int | None, ...] = ()  # Of each process; None for one that was removed.
+    exits: tuple[int | None, ...] = ()  # Each process has one, which is None if it was removed.
 
 
 class Progress(Struct, frozen=True, forbid_unknown_fields=True, tag="Progress", gc=False):
     name: str
     state: NodeState
     attempt: int = 0
-    pre: int = -1  # The PRE script's value.
-    result: Result | None = None  # The job's while POST is due; then that of the part which failed.
+    pre: int = -1  # This is the PRE script's value.
+    result: Result | None = None  # It is the job's while POST is due, and then that of the part which failed.

@@ -5,23 +5,24 @@ They are MessagePack (`actors.codec`), and their lists are by node, in the same 
 
 from msgspec import Struct
 
-TOPIC = "workflow"  # For a `Snapshot`: about once a second while something changes, and at the end.
-GRAPH_TOPIC = "workflow-graph"  # For its `Graph`, once.
+TOPIC = "workflow"  # The state is published about once a second while it changes, and at the end.
+GRAPH_TOPIC = "workflow-graph"  # The graph is published once.
 
 
 class Graph(Struct, frozen=True):
-    run: str  # The same as in the snapshots that belong to it.
-    names: list[str]  # Empty for a join, which stands between many parents and many children.
+    run: str  # Its states have the same.
+    names: list[str]  # The name is empty for a join, which stands between many parents and many children.
     children: list[list[int]]
-    subdags: dict[int, str]  # The name that each is published under.
+    subdags: dict[int, str]  # Each is published under this name.
 
 
 class Snapshot(Struct, frozen=True):
     run: str
     title: str
-    started: float  # Unix time.
-    states: bytes  # Each a `progress.NodeState`.
-    jobs: list[int]  # The id of the first job of each node's latest attempt, or 0. The others follow it.
-    reasons: dict[int, str]  # Of the first nodes that failed.
-    exit_code: int | None  # None until it has ended.
-    parent: str | None  # Of a sub-DAG.
+    started: float  # This is unix time.
+    states: bytes  # Each is a `progress.NodeState`.
+    # This is the id of the first job of each node's latest attempt, or 0. The others follow it.
+    jobs: list[int]
+    reasons: dict[int, str]  # Only the first nodes that failed have one.
+    exit_code: int | None  # It is None until the run has ended.
+    parent: str | None  # Only a sub-DAG has one.

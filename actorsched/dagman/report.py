@@ -29,7 +29,7 @@ def word_for(state: NodeState) -> str:
 
 
 def counts(by_state: Mapping[NodeState, int]) -> str:
-    return ", ".join(f"{by_state[it]:,} {word_for(it)}" for it in _ORDER if by_state.get(it))
+    return ", ".join(f"{by_state[state]:,} {word_for(state)}" for state in _ORDER if by_state.get(state))
 
 
 def nodes(history: History) -> list[Progress]:
@@ -42,21 +42,21 @@ def title(request: Request) -> str:
 
 
 def jobs_of(history: History, node: str) -> str | None:
-    """As the other commands take them."""
+    """It gives the ids as the other commands take them."""
     if (job := history.jobs.get(node)) is None or not (numbers := job.numbers):
         return None
     return str(numbers[0]) if len(numbers) == 1 else f"{numbers[0]}-{numbers[-1]}"
 
 
 def failures(history: History) -> list[str]:
-    failed = [it for it in nodes(history) if it.state is NodeState.FAILED and it.result]
+    failed = [node for node in nodes(history) if node.state is NodeState.FAILED and node.result]
     lines = []
     for node in failed[:FAILURES_SHOWN]:
         assert node.result is not None
         tries = f" after {node.attempt + 1} tries" if node.attempt else ""
         lines.append(f"node {node.name} failed{tries}: {node.result.reason}")
         lines += (f"    {line}" for line in node.result.words.splitlines())
-    if rest := [it.name for it in failed[FAILURES_SHOWN:]]:
+    if rest := [node.name for node in failed[FAILURES_SHOWN:]]:
         lines.append(f"these failed too: {text.some(rest)}")
     return lines
 
@@ -69,7 +69,7 @@ def state_of(history: History) -> str:
 
 def verdict(history: History) -> str:
     assert history.attached is not None
-    state, counted = state_of(history), Counter(it.state for it in nodes(history))
+    state, counted = state_of(history), Counter(node.state for node in nodes(history))
     phrase = (_STOPPED_PHRASES if history.stopped else _PHRASES)[state]
     if history.stopped:
         phrase += f" ({history.stopped.reason})"
@@ -79,7 +79,7 @@ def verdict(history: History) -> str:
 
 
 def command(history: History) -> str:
-    """That goes on with it."""
+    """It gives the command that takes the run up."""
     assert history.attached is not None
     request, cluster = history.attached.request, history.attached.cluster
     return shlex.join(
@@ -100,7 +100,7 @@ def next_step(history: History) -> str | None:
 def as_json(history: History) -> dict[str, Any]:
     assert history.attached is not None and history.began is not None
     state, finished, progress = state_of(history), history.finished, nodes(history)
-    counted = Counter(it.state for it in progress)
+    counted = Counter(node.state for node in progress)
     return {
         "file": history.attached.request.files[0],
         "state": state,
@@ -113,13 +113,13 @@ def as_json(history: History) -> dict[str, Any]:
         "counts": {state.word: counted[state] for state in NodeState},
         "nodes": [
             {
-                "name": it.name,
-                "state": it.state.word,
-                "retries": it.attempt,
-                "jobs": jobs_of(history, it.name),
-                "reason": it.result.reason if it.result and it.state is NodeState.FAILED else None,
+                "name": node.name,
+                "state": node.state.word,
+                "retries": node.attempt,
+                "jobs": jobs_of(history, node.name),
+                "reason": node.result.reason if node.result and node.state is NodeState.FAILED else None,
             }
-            for it in progress
+            for node in progress
         ],
     }
 

@@ -25,22 +25,24 @@ def _existing(request: Request) -> dict[int, str]:
 
 
 def choose(request: Request, settings: Settings) -> tuple[str | None, list[str]]:
-    """The file to start from, and those that are to be put aside."""
+    """It gives the file to start from, and those that are to be put aside."""
     existing = _existing(request)
     if request.rescue_file or request.rescue_number:
         path = request.rescue_file or f"{_stem(request)}{request.rescue_number:03}"
         if not os.path.exists(path):
             raise Mistake(None, f"there is no rescue file {text.shown(path)}")
-        number = next((at for at, it in existing.items() if os.path.samefile(it, path)), HIGHEST_NUMBER)
-        return path, [it for at, it in existing.items() if at > number]
+        number = next((at for at, file in existing.items() if os.path.samefile(file, path)), HIGHEST_NUMBER)
+        return path, [file for at, file in existing.items() if at > number]
     if request.force:
         return None, list(existing.values())
-    usable = [it for at, it in existing.items() if 0 < at <= settings.max_rescue_num]
+    usable = [file for at, file in existing.items() if 0 < at <= settings.max_rescue_num]
     return usable[-1] if usable and settings.auto_rescue else None, []
 
 
 def latest_since(request: Request, moment: float) -> str | None:
-    return max((it for it in _existing(request).values() if os.path.getmtime(it) > moment), default=None)
+    return max(
+        (path for path in _existing(request).values() if os.path.getmtime(path) > moment), default=None
+    )
 
 
 def done_in(path: str) -> set[str]:
@@ -49,7 +51,7 @@ def done_in(path: str) -> set[str]:
 
 
 def apply(path: str, workflow: Workflow) -> list[str]:
-    """Returns the names of the nodes that it marks as done."""
+    """It returns the names of the nodes that it marks as done."""
     nodes = {node.name: node for node in workflow.visible}
     done = []
     for command in Files().commands(path, os.path.dirname(path), None):
@@ -57,7 +59,7 @@ def apply(path: str, workflow: Workflow) -> list[str]:
             raise command.mistake("a rescue file has only DONE and RETRY lines; mend it, or give --force")
         name, setter = attributes.READERS[command.keyword](command)
         if (node := nodes.get(name)) is None:
-            if "_condor_join_node" in name:  # DAGMan's own hidden nodes.
+            if "_condor_join_node" in name:  # These are DAGMan's own hidden nodes.
                 continue
             raise command.mistake(f"the DAG has no node {name}; delete this line, or give --force")
         attributes.check_role(command, node)
@@ -68,7 +70,7 @@ def apply(path: str, workflow: Workflow) -> list[str]:
 
 
 def next_path(request: Request, settings: Settings) -> str | None:
-    """None if the settings allow no rescue file."""
+    """It gives none if the settings allow no rescue file."""
     if not (highest := min(settings.max_rescue_num, HIGHEST_NUMBER)):
         return None
     number = min(highest, max((at for at in _existing(request) if at <= highest), default=0) + 1)
@@ -85,8 +87,8 @@ def write(path: str, request: Request, settings: Settings, nodes: list[tuple[Nod
 
 def _lines(request: Request, settings: Settings, nodes: list[tuple[Node, Progress]]) -> Iterable[str]:
     now = time.gmtime()
-    done = [node.name for node, it in nodes if it.state is NodeState.DONE and node.is_ordinary]
-    failed = [node.name for node, it in nodes if it.state is NodeState.FAILED]
+    done = [node.name for node, progress in nodes if progress.state is NodeState.DONE and node.is_ordinary]
+    failed = [node.name for node, progress in nodes if progress.state is NodeState.FAILED]
     yield "# Rescue DAG file, created after running"
     yield f"#   the {text.shown(request.files[0])} DAG file"
     yield f"# Created {now.tm_mon}/{now.tm_mday}/{now.tm_year} {time.strftime('%H:%M:%S', now)} UTC"

@@ -28,10 +28,10 @@ class Settings(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True):
-    """What the user asked for. The journal keeps it, so that `dag cancel` reads the files alike."""
+    """It is what the user asked for. The journal keeps it, so that `dag cancel` reads the files alike."""
 
     files: tuple[str, ...]
-    folder: str  # Where it is submitted from.
+    folder: str  # It is submitted from here.
     settings: dict[str, int | bool] = {}  # These beat the CONFIG file.
     config: str | None = None
     use_dag_dir: bool = False
@@ -39,11 +39,11 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     rescue_number: int = 0
     rescue_file: str | None = None
     priority: int = 0
-    name: str | None = None  # What its jobs' names begin with.
+    name: str | None = None  # Its jobs' names begin with this.
     environment: dict[str, str] = {}
     ignore_containers: bool = False
     log_folder: str | None = None
-    flags: tuple[str, ...] = ()  # Those to give again, in the command that goes on with it.
+    flags: tuple[str, ...] = ()  # These are given again in the command that takes the run up.
 
 
 _DEFAULTS = Settings()
@@ -53,7 +53,7 @@ _ASSIGNMENT = re.compile(r"([\w.]+)\s*[=:]\s*(.*)")
 def choose(
     config: tuple[str, Place | None] | None, environment: Mapping[str, str], request: Request
 ) -> tuple[Settings, list[str]]:
-    """Also returns the keys of the file that mean nothing here."""
+    """It also returns the keys of the file that mean nothing here."""
     chosen: dict[str, Any] = {}
     ignored = []
     inherited = [(name[8:], value, None) for name, value in environment.items() if name[:8] == "_CONDOR_"]
@@ -80,6 +80,6 @@ def _assignments(path: str, named_at: Place | None) -> Iterator[tuple[str, str, 
     for number, line in text.logical(lines, ("#",), "", over_blanks=False):
         if not (match := _ASSIGNMENT.fullmatch(line)):
             raise Mistake(Place(path, number), f"a CONFIG file has lines of KEY = value, not {line!r}")
-        value = re.sub(r"\$\((\w+)\)", lambda it: known.get(it[1].lower(), "")[:4096], match[2])
+        value = re.sub(r"\$\((\w+)\)", lambda match: known.get(match[1].lower(), "")[:4096], match[2])
         known[match[1].lower()] = value
         yield match[1], value, Place(path, number)

@@ -33,7 +33,7 @@ class Signals:
         signal.pthread_sigmask(signal.SIG_BLOCK, {*STOPS, signal.SIGCHLD})
 
     def is_stopped(self) -> bool:
-        """Whether the worker, or whoever else started us, has asked the job to stop."""
+        """It tells whether the worker, or whoever else started us, has asked the job to stop."""
         while sent := signal.sigtimedwait(STOPS, 0):
             self._note(sent)
         return self._is_stopped
@@ -89,9 +89,8 @@ def attempt(plan: Plan, argv: list[str], signals: Signals) -> int:
     before = top_level_files(scratch)
     status = -signal.SIGTERM if signals.is_stopped() else run(argv, stdin, signals)
     succeeded = status == plan.get("success", 0)
-    if (
-        transfer and signals.is_stopped()
-    ):  # Its files may be half done, and would replace the next run's inputs.
+    # The files of a stopped job may be half done, and would replace the next run's inputs.
+    if transfer and signals.is_stopped():
         return status % 255 + 1 if succeeded else status
     if transfer and (succeeded or transfer["after_failure"]):
         missing = copy_back(transfer, os.path.join(folder, transfer["destination"]), before)
@@ -101,7 +100,7 @@ def attempt(plan: Plan, argv: list[str], signals: Signals) -> int:
 
 
 def place_program(plan: Plan, program: str) -> str:
-    """Returns the path to run. As in HTCondor it comes after the inputs, which may have its name."""
+    """It returns the path to run. As in HTCondor it comes after the inputs, which may have its name."""
     scratch, transfer = plan["scratch"], plan["transfer"]
     arrived = os.path.join(scratch, os.path.basename(program))
     if plan["copy_program"]:
@@ -156,18 +155,18 @@ def arrives_as(path: str, transfer: Plan) -> str:
 def top_level_files(folder: str) -> dict[str, tuple[int, int, int]]:
     with os.scandir(folder) as entries:
         found = {entry.name: entry.stat() for entry in entries if entry.is_file()}
-    return {name: (it.st_ino, it.st_size, it.st_mtime_ns) for name, it in found.items()}
+    return {name: (facts.st_ino, facts.st_size, facts.st_mtime_ns) for name, facts in found.items()}
 
 
 def copy_back(transfer: Plan, folder: str, before: dict[str, tuple[int, int, int]]) -> list[str]:
-    """From the current folder. Returns what is listed but not there."""
+    """It copies from the current folder, and returns what is listed but not there."""
     paths, remaps = transfer["outputs"], transfer["remaps"]
     if paths is None:
         paths = [name for name, facts in top_level_files(".").items() if before.get(name) != facts]
     for path in filter(os.path.exists, paths):
         name = arrives_as(path, transfer)
         for source, own in (
-            [(path, name)] if name else [(os.path.join(path, it), it) for it in os.listdir(path)]
+            [(path, name)] if name else [(os.path.join(path, entry), entry) for entry in os.listdir(path)]
         ):
             target = os.path.join(folder, remaps.get(os.path.normpath(source)) or remapped(own, remaps))
             is_into = os.path.isfile(source) and (target.endswith("/") or os.path.isdir(target))
@@ -192,7 +191,8 @@ def copy(source: str, target: str, leave_out: str = "") -> None:
         if os.path.isfile(target) and not os.access(target, os.W_OK):
             os.unlink(target)
         shutil.copyfile(source, target)
-        if os.path.isfile(target):  # Not /dev/null. With its time kept, any later write shows as a change.
+        # This spares /dev/null. With the time kept, any later write shows as a change.
+        if os.path.isfile(target):
             with contextlib.suppress(PermissionError):
                 shutil.copystat(source, target)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.os_text import to_os
 
-DEEPEST = 64  # Levels of includes, splices, sub-DAGs or macros.
+DEEPEST = 64  # Includes, splices, sub-DAGs and macros nest at most this deep.
 LARGEST_FILE = 1 << 30
 LONGEST_PROBLEM = 1000  # It may quote a line, which can be a whole file.
 
@@ -35,7 +35,7 @@ class Mistake(BadInput):
 
 
 class Absent(Mistake):
-    """A file that an earlier step may yet write."""
+    """A file is not there, but an earlier step may yet write it."""
 
 
 class Unsupported(Mistake):
@@ -43,7 +43,7 @@ class Unsupported(Mistake):
 
 
 def shown(path: str) -> str:
-    """Relative to the current folder, if it lies below that."""
+    """It makes the path relative to the current folder, if it lies below that."""
     try:
         return os.path.normpath(path).removeprefix(os.getcwd() + "/")
     except OSError:
@@ -77,7 +77,7 @@ def numbered(text: str) -> Iterator[Line]:
 
 
 def logical(lines: Iterable[Line], comments: tuple[str, ...], glue: str, over_blanks: bool) -> Iterator[Line]:
-    """Trimmed, without comments and blank lines, and joined by `glue` where one ends in a backslash."""
+    """It trims lines, drops comments and blank ones, and joins with `glue` where one ends in a backslash."""
     begun: list[str] = []
     first = 0
     for number, raw in lines:
@@ -115,7 +115,7 @@ _FALSE = "false", "no", "f", "n", "0"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    near = {it.lower(): it for it, _ in zip(known, range(2000), strict=False)}
+    near = {name.lower(): name for name, _ in zip(known, range(2000), strict=False)}
     close = difflib.get_close_matches(word.lower()[:100], near, 1)
     return f"; did you mean {near[close[0]]}?" if close else ""
 
@@ -125,7 +125,7 @@ def some(names: list[str], most: int = 8) -> str:
 
 
 def tail(path: str, size: int) -> bytes:
-    """Empty if it cannot be read, as a pipe cannot."""
+    """It gives nothing if the file cannot be read, as a pipe cannot."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))
@@ -135,7 +135,7 @@ def tail(path: str, size: int) -> bytes:
 
 
 def append(path: str, text: str) -> None:
-    """In one write, so that it does not mix with another writer's."""
+    """It makes one write, so that the text does not mix with another writer's."""
     try:
         descriptor = os.open(path, _APPEND, 0o666)
     except FileNotFoundError:

@@ -14,18 +14,18 @@ class Role(Enum):
     SUBDAG = auto()
     FINAL = auto()
     SERVICE = auto()
-    JOIN = auto()  # Ours: it stands between many parents and many children, so that they cost their sum.
+    JOIN = auto()  # We add one between many parents and many children, so that they cost only their sum.
 
 
 class Script(Struct, frozen=True):
     argv: tuple[str, ...]
     place: Place
-    defer: tuple[int, int] | None = None  # On this exit code, run it again after so many seconds.
-    debug: tuple[str, tuple[int, ...]] | None = None  # Append these streams to this file.
+    defer: tuple[int, int] | None = None  # On this exit code it runs again after so many seconds.
+    debug: tuple[str, tuple[int, ...]] | None = None  # These streams are appended to this file.
 
 
 class Inline(Struct, frozen=True, eq=False):
-    """A submit description that stands in a DAG file."""
+    """It is a submit description that stands in a DAG file."""
 
     path: str
     lines: list[Line]
@@ -34,7 +34,7 @@ class Inline(Struct, frozen=True, eq=False):
 class Variable(Struct, frozen=True, gc=False):
     name: str
     value: str
-    append: bool | None  # None: as the settings say.
+    append: bool | None  # None leaves it to the settings.
     place: Place
 
 
@@ -42,7 +42,7 @@ class Node(Struct, eq=False, gc=False):
     name: str
     role: Role
     place: Place
-    source: str | Inline = ""  # Its submit description, or its DAG file.
+    source: str | Inline = ""  # This is its submit description, or its DAG file.
     folder: str = ""
     noop: bool = False
     done: bool = False
@@ -51,11 +51,12 @@ class Node(Struct, eq=False, gc=False):
     pre_skip: int | None = None
     retries: int = 0
     unless_exit: int | None = None
-    abort_on: tuple[int, int | None] | None = None  # The value, and the exit code that the DAG then has.
+    # This is the value, and the exit code that the DAG then has.
+    abort_on: tuple[int, int | None] | None = None
     priority: int = 0
     category: str | None = None
     variables: list[Variable] = []  # msgspec copies the default.
-    children: list[int] = []  # Positions in `Workflow.nodes`; one may be there twice.
+    children: list[int] = []  # These are positions in `Workflow.nodes`; one may be there twice.
 
     @property
     def is_ordinary(self) -> bool:
@@ -64,12 +65,12 @@ class Node(Struct, eq=False, gc=False):
 
 class Workflow(Struct):
     files: list[str]
-    nodes: list[Node] = field(default_factory=list)  # With the joins.
-    limits: dict[str, int] = field(default_factory=dict)  # MAXJOBS, by category.
+    nodes: list[Node] = field(default_factory=list)  # The joins are among them.
+    limits: dict[str, int] = field(default_factory=dict)  # These come from MAXJOBS, by category.
     settings: Settings = Settings()
     config: tuple[str, Place] | None = None
     environment: dict[str, str] = field(default_factory=dict)
-    ignored: dict[str, None] = field(default_factory=dict)  # The commands that mean nothing here.
+    ignored: dict[str, None] = field(default_factory=dict)  # These commands mean nothing here.
 
     @property
     def visible(self) -> list[Node]:
@@ -77,10 +78,10 @@ class Workflow(Struct):
 
 
 def inner_request(outer: Request, node: Node) -> Request:
-    """For a sub-DAG. It has throttles and rescue files of its own."""
+    """It gives a sub-DAG's request, which has throttles and rescue files of its own."""
     assert isinstance(node.source, str)
     passed_on = {
-        name: it for name, it in outer.settings.items() if name in ("always_run_post", "auto_rescue")
+        name: value for name, value in outer.settings.items() if name in ("always_run_post", "auto_rescue")
     }
     own = {"config": None, "use_dag_dir": False, "rescue_number": 0, "rescue_file": None}
     priority = outer.priority + node.priority

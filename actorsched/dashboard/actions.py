@@ -13,7 +13,7 @@ from actorsched.nodes.protocol.wording import plural
 
 
 class _OnJobs(Message, frozen=True):
-    jobs: str  # As in the search box.
+    jobs: str  # The text is as in the search box.
     states: tuple[State, ...] = ()
 
 

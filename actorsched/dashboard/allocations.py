@@ -11,16 +11,18 @@ MOST_ROWS = 30
 
 
 def listing(remote: Remote, query: Query) -> Json:
-    return {"allocators": [_allocator(it) for it in remote.allocators()]}
+    return {"allocators": [_allocator(allocator) for allocator in remote.allocators()]}
 
 
 def _allocator(info: AllocatorInfo) -> Json:
-    latest = sorted(info.progress.allocations, key=lambda it: (it.state.is_over, -it.submitted))[:MOST_ROWS]
+    latest = sorted(
+        info.progress.allocations, key=lambda allocation: (allocation.state.is_over, -allocation.submitted)
+    )[:MOST_ROWS]
     shown = "launch", "id", "host", "state", "reason", "given_up", "time", "submitted", "workers"
     return {
         **fields(info, "id", "state"),
         **fields(info.plan, "system", "most", "offer", "time", "nodes"),
         **fields(info.progress, "problem", "retry_at", "misfit"),
-        "counts": Counter(it.state for it in info.live),
-        "allocations": [fields(it, *shown) for it in latest],
+        "counts": Counter(allocation.state for allocation in info.live),
+        "allocations": [fields(allocation, *shown) for allocation in latest],
     }

@@ -27,7 +27,7 @@ from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.transport.json_form import fields
 
 PAGE = 50
-GLIMPSE = 6  # Rows of each list in the overview.
+GLIMPSE = 6  # Each list in the overview has this many rows.
 
 
 def overview(remote: Remote, query: Query) -> Json:
@@ -37,11 +37,13 @@ def overview(remote: Remote, query: Query) -> Json:
     return {
         "counts": counts,
         "crew": _totals(crew),
-        "troubled": [fields(it, "name", "state", "reason") for it in crew[:3] if _is_troubled(it)],
+        "troubled": [
+            fields(worker, "name", "state", "reason") for worker in crew[:3] if _is_troubled(worker)
+        ],
         "history": remote.ask(ReadHistory(given(query, "window", Window, 600.0)), History),
-        "submissions": [jobs.submission(it) for it in latest],
+        "submissions": [jobs.submission(info) for info in latest],
         "failures": jobs.failures(remote, ids.EVERYTHING) if counts[State.FAILED] else None,
-        "events": [fields(it, "number", "at", "kind", "text") for it in reversed(events)],
+        "events": [fields(event, "number", "at", "kind", "text") for event in reversed(events)],
     }
 
 
@@ -49,10 +51,10 @@ def workers(remote: Remote, query: Query) -> Json:
     crew, start = _sorted(remote.workers()), given(query, "from", Size, 0)
     glob, state = (containing(query.get("q", "")) or "*").replace("[", "[[]"), query.get("state")
     found = [
-        it
-        for it in crew
-        if state in (None, "", it.state)
-        and any(fnmatchcase(word, glob) for word in (it.name, it.host, *it.labels))
+        worker
+        for worker in crew
+        if state in (None, "", worker.state)
+        and any(fnmatchcase(word, glob) for word in (worker.name, worker.host, *worker.labels))
     ]
     more = start + PAGE < len(found)
     return {
@@ -66,14 +68,14 @@ def timeline(remote: Remote, query: Query) -> Json:
     request = ReadTimeline(given(query, "window", Window, 600.0), containing(query.get("q", "")))
     found = remote.ask(request, Timeline)
     lanes = [
-        fields(lane) | {"stints": [fields(it) | {"job": ids.show(it.job)} for it in lane.stints]}
+        fields(lane) | {"stints": [fields(stint) | {"job": ids.show(stint.job)} for stint in lane.stints]}
         for lane in sorted(found.lanes, key=lambda lane: natural_order(lane.worker))
     ]
     return fields(found) | {"lanes": lanes}
 
 
 def actors(remote: Remote, query: Query) -> Json:
-    names = sorted({it.name for it in remote.workers() if it.state != "lost"}, key=natural_order)
+    names = sorted({worker.name for worker in remote.workers() if worker.state != "lost"}, key=natural_order)
     name = query.get("worker") or next(iter(names), None)
     shown = {"names": names, "name": name, "distributor": remote.ask(ReadTree(), Tree).roots}
     try:
@@ -83,24 +85,24 @@ def actors(remote: Remote, query: Query) -> Json:
 
 
 def _totals(crew: list[WorkerInfo]) -> Json:
-    present = [it for it in crew if it.state != "lost"]
+    present = [worker for worker in crew if worker.state != "lost"]
     gpus = usable_gpus(present)
     return {
-        "states": Counter(it.state for it in crew),
+        "states": Counter(worker.state for worker in crew),
         "present": len(present),
-        "slots": sum(it.usable_slots for it in present),
-        "slots_used": sum(it.slots_used for it in present),
+        "slots": sum(worker.usable_slots for worker in present),
+        "slots_used": sum(worker.slots_used for worker in present),
         "gpus": len(gpus),
         "gpus_used": sum(gpu.reserved > 0 for gpu in gpus),
         "gpus_drained": sum(
-            bool(it.drained_by) or gpu.state == "drained" for it in present for gpu in it.gpus
+            bool(worker.drained_by) or gpu.state == "drained" for worker in present for gpu in worker.gpus
         ),
     }
 
 
 def _sorted(crew: list[WorkerInfo]) -> list[WorkerInfo]:
     """Among a thousand, those that need attention must be on the first page."""
-    return sorted(crew, key=lambda it: (not _is_troubled(it), natural_order(it.name)))
+    return sorted(crew, key=lambda worker: (not _is_troubled(worker), natural_order(worker.name)))
 
 
 def _is_troubled(worker: WorkerInfo) -> bool:

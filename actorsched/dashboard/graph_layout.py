@@ -20,7 +20,7 @@ class Box:
     label: str
     nodes: list[int]  # With none it is a waypoint: room for an edge to pass through a column.
     column: int
-    row: float = 0.0  # From the middle.
+    row: float = 0.0  # It is counted from the middle.
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Layout:
 def arrange(graph: Graph) -> Layout:
     depths = _depths(graph.children)
     stems = [_DIGITS.sub("*", name) for name in graph.names]
-    keys = next(it for it in _foldings(depths, stems) if _fits(it))
+    keys = next(folding for folding in _foldings(depths, stems) if _fits(folding))
     groups: defaultdict[tuple[int, Hashable], list[int]] = defaultdict(list)
     for node, key in enumerate(keys):
         groups[key].append(node)
@@ -41,14 +41,16 @@ def arrange(graph: Graph) -> Layout:
     ]
     places = {key: place for place, key in enumerate(groups)}
     box_of = [places[key] for key in keys]
-    pairs = {(box_of[node], box_of[it]) for node, children in enumerate(graph.children) for it in children}
+    pairs = {
+        (box_of[node], box_of[child]) for node, children in enumerate(graph.children) for child in children
+    }
     layout = _with_waypoints(Layout(boxes, sorted(pair for pair in pairs if pair[0] != pair[1])))
     _choose_rows(layout)
     return layout
 
 
 def _depths(children: list[list[int]]) -> list[int]:
-    """The longest way to each node."""
+    """It gives the longest way to each node."""
     parents_left = Counter(child for own in children for child in own)
     depths, free = [0] * len(children), [node for node in range(len(children)) if not parents_left[node]]
     for node in free:  # It grows.
@@ -61,7 +63,7 @@ def _depths(children: list[list[int]]) -> list[int]:
 
 
 def _foldings(depths: list[int], stems: list[str]) -> Iterator[Sequence[tuple[int, Hashable]]]:
-    """Each node's column and box, ever coarser. The last always fits."""
+    """It gives each node's column and box, ever coarser. The last always fits."""
     heights = Counter(depths)
     yield [
         (depth, node if heights[depth] <= TALLEST_COLUMN else stems[node])
@@ -80,7 +82,7 @@ def _fits(keys: Sequence[tuple[int, Hashable]]) -> bool:
 
 
 def _label(nodes: list[int], names: list[str], stems: list[str], depths: list[int]) -> str:
-    """Empty for a box of joins alone."""
+    """The label is empty for a box of joins alone."""
     named = [node for node in nodes if names[node]]
     if len(named) <= 1:
         return "".join(names[node] for node in named)
@@ -91,7 +93,7 @@ def _label(nodes: list[int], names: list[str], stems: list[str], depths: list[in
 
 
 def _with_waypoints(layout: Layout) -> Layout:
-    """Or an edge that passes behind a box would seem to come from it. Those of one parent share theirs."""
+    """Otherwise an edge that passes behind a box would seem to come from it. One parent's share theirs."""
     boxes, edges, places = list(layout.boxes), set(), dict[tuple[int, int], int]()
     for parent, child in layout.edges:
         previous = parent
@@ -104,7 +106,7 @@ def _with_waypoints(layout: Layout) -> Layout:
 
 
 def _choose_rows(layout: Layout) -> None:
-    """In the order of their parents, which spares most crossings."""
+    """Boxes go in the order of their parents, which spares most crossings."""
     parents: defaultdict[int, list[Box]] = defaultdict(list)
     for parent, child in layout.edges:
         parents[child].append(layout.boxes[parent])
@@ -112,6 +114,6 @@ def _choose_rows(layout: Layout) -> None:
     for place, box in enumerate(layout.boxes):
         columns[box.column].append(place)
     for _, places in sorted(columns.items()):
-        places.sort(key=lambda place: fmean([it.row for it in parents[place]] or [0]))
+        places.sort(key=lambda place: fmean([box.row for box in parents[place]] or [0]))
         for row, place in enumerate(places):
             layout.boxes[place].row = row - (len(places) - 1) / 2

@@ -36,7 +36,7 @@ from actorsched.nodes.protocol.transport.json_form import fields
 PAGE = 50
 MOST_ATTEMPTS = 100
 LONGEST_TEXT = 4000
-LOG_TAIL = 64 << 10  # Of each stream. A flood is skipped rather than sent.
+LOG_TAIL = 64 << 10  # This much of each stream is sent, so a flood is skipped.
 
 _LIKE_AN_ID = re.compile(r"[0-9]+(\.[0-9]+)?(-[0-9]+(\.[0-9]+)?)?")
 
@@ -55,7 +55,7 @@ def listing(remote: Remote, query: Query) -> Json:
     page = remote.ask(ReadOverview(interval, chosen.states, chosen.name, PAGE), Overview)
     return {
         "counts": remote.count(Selection()),
-        "submissions": [submission(it) for it in page.submissions],
+        "submissions": [submission(info) for info in page.submissions],
         "next": page.rest and str(page.rest[1]),
     }
 
@@ -68,7 +68,10 @@ def submission(info: SubmissionInfo) -> Json:
 
 def failures(remote: Remote, interval: ids.Interval) -> Json:
     found = remote.ask(ReadFailures(interval, limit=5), Failures)
-    groups = [fields(it) | {"example": ids.show(it.example), "name": _cut(it.name)} for it in found.groups]
+    groups = [
+        fields(group) | {"example": ids.show(group.example), "name": _cut(group.name)}
+        for group in found.groups
+    ]
     return {"groups": groups, "examined": found.examined, "is_cut": found.rest is not None}
 
 
@@ -80,7 +83,7 @@ def detail(remote: Remote, query: Query) -> Json:
     if describing.is_array(interval, found):
         return _spec(found, list(found.spec.argv)) | _array(remote, first >> ids.BITS, query)
     command = describing.command(found)
-    attempts = [fields(it) | {"job": None} for it in found.attempts[-MOST_ATTEMPTS:]]
+    attempts = [fields(attempt) | {"job": None} for attempt in found.attempts[-MOST_ATTEMPTS:]]
     parameters = _parameters(placeholders.parameters(found.spec), found.values)
     member = found.spec, found.info.first, found.values
     filled = {"name": _cut(placeholders.name_of(*member)), "cwd": placeholders.folder_of(*member)}
@@ -93,7 +96,9 @@ def log(remote: Remote, query: Query) -> Json:
     cursor = Cursor(job, attempt, (given(query, "stdout", Size, 0), given(query, "stderr", Size, 0)))
     request = ReadOutput(cursor, job, (STDOUT, STDERR), attempt=attempt, tail=LOG_TAIL)
     return {
-        "chunks": [fields(it, "stream", "offset", "data") for it in remote.ask(request, OutputPage).chunks]
+        "chunks": [
+            fields(chunk, "stream", "offset", "data") for chunk in remote.ask(request, OutputPage).chunks
+        ]
     }
 
 
@@ -109,7 +114,7 @@ def _array(remote: Remote, number: int, query: Query) -> Json:
     rest = rows[PAGE - 1].last if len(rows) > PAGE else page.after
     failed = failures(remote, whole) if State.FAILED in counts else None
     return submission(found[0]) | {
-        "members": [_member(it) for it in rows[:PAGE]],
+        "members": [_member(row) for row in rows[:PAGE]],
         "next": rest and str(rest),
         "failures": failed if failed and failed["groups"] else None,
     }
@@ -142,8 +147,8 @@ def _spec(found: JobDetail, command: list[str]) -> Json:
         "python": spec.function and spec.function.python,
         "submitted": found.submitted,
         "options": {name: value for name, value in fields(found.options).items() if value != usual[name]},
-        "after": [ids.show_interval(it) for it in found.after[:PAGE]],
-        "after_any": [ids.show_interval(it) for it in found.after_any[:PAGE]],
+        "after": [ids.show_interval(interval) for interval in found.after[:PAGE]],
+        "after_any": [ids.show_interval(interval) for interval in found.after_any[:PAGE]],
     }
 
 

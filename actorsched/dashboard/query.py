@@ -11,7 +11,7 @@ from actorsched.nodes.protocol.errors import BadInput
 T = TypeVar("T")
 
 Query = Mapping[str, str]
-Json = dict[str, Any]  # With structs in it. Job ids are text, as users write them.
+Json = dict[str, Any]  # It may hold structs. Job ids are text, as users write them.
 
 
 class View(Protocol):
@@ -26,6 +26,6 @@ def given(query: Query, name: str, kind: Any, default: T) -> T:
 
 
 def containing(text: str) -> str | None:
-    """A glob: as it is typed if it has a wildcard, or else for anything with that text in it."""
+    """It gives a glob: the text itself if that has a wildcard, or else one for anything that contains it."""
     text = text.strip()
     return None if not text else text if "*" in text or "?" in text else f"*{text}*"

@@ -30,7 +30,7 @@ from actorsched.nodes.protocol.transport import json_form
 from actorsched.nodes.protocol.transport.access import Locator
 
 THREADS = 4
-PATIENCE = 0.1  # Enough to replace a connection that was closed. The page asks again by itself.
+PATIENCE = 0.1  # This is enough to replace a connection that was closed. The page asks again by itself.
 VIEW_TIMEOUT = 6.0  # The page must not say that it is live for long while the distributor stalls.
 ACTION_TIMEOUT = 300.0
 
@@ -85,7 +85,7 @@ class Dashboard:
 
     async def serve(self, port: socket.socket) -> None:
         http = web.Server(self._respond, logger=_log, access_log=None)
-        # Not `serve_forever`: from Python 3.12 on, Ctrl-C then waits for the browser to hang up.
+        # `serve_forever` will not do: from Python 3.12 on, Ctrl-C then waits for the browser to hang up.
         with contextlib.closing(await asyncio.get_running_loop().create_server(http, sock=port)):
             await asyncio.Event().wait()
 
@@ -124,7 +124,7 @@ class Dashboard:
 
 
 def _is_from_our_page(request: web.BaseRequest) -> bool:
-    """A second lock, for a key that has leaked. The port is not checked, since `ssh -L` may change it."""
+    """This guards against a key that has leaked. The port is not checked, since `ssh -L` may change it."""
     if not _LOOPBACK.fullmatch(request.headers.get("Host", "")):  # A site has pointed its name at us.
         return False
     if request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document":

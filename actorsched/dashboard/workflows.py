@@ -20,7 +20,7 @@ T = TypeVar("T")
 PAGE = 20
 MOST_NODES = 50
 
-_WORDS = {  # In the order of interest, and as jobs' states are called.
+_WORDS = {  # These are in the order of interest, and use the words for jobs' states.
     NodeState.FAILED: "failed",
     NodeState.RUNNING: "running",
     NodeState.PRE: "running",
@@ -36,21 +36,22 @@ _INTEREST: dict[int, int] = {state: rank for rank, state in enumerate(_WORDS)}
 
 
 class Workflows:
-    """Keeps what it has worked out, so that a large graph is fetched and arranged once."""
+    """It keeps what it has worked out, so that a large graph is fetched and arranged once."""
 
     def __init__(self) -> None:
         self._summaries: dict[tuple[str, float], Json] = {}
-        self._joins: dict[str, tuple[str, list[int]]] = {}  # By file: its run, and that one's joins.
+        self._joins: dict[str, tuple[str, list[int]]] = {}  # This has each file's run, and that run's joins.
         self._drawn: tuple[Graph, Layout] | None = None
 
     def listing(self, remote: Remote, query: Query) -> Json:
         start, found = given(query, "from", Size, 0), remote.ask(ReadPublished(TOPIC), Published).publications
-        self._joins = {it.name: self._joins[it.name] for it in found if it.name in self._joins}
+        self._joins = {entry.name: self._joins[entry.name] for entry in found if entry.name in self._joins}
         self._summaries = summaries = {
-            (it.name, it.at): self._summaries.get((it.name, it.at)) or self._summary(remote, it.name)
-            for it in found[start : start + PAGE]
+            (entry.name, entry.at): self._summaries.get((entry.name, entry.at))
+            or self._summary(remote, entry.name)
+            for entry in found[start : start + PAGE]
         }
-        newest_first = sorted(summaries.values(), key=lambda it: -it["started"])
+        newest_first = sorted(summaries.values(), key=lambda summary: -summary["started"])
         return {"workflows": newest_first, "next": start + PAGE if start + PAGE < len(found) else None}
 
     def detail(self, remote: Remote, query: Query) -> Json:

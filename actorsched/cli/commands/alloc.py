@@ -155,7 +155,7 @@ def _with_workers(plan: Plan, given: dict[str, Any]) -> Plan:
         name=given["name"],
     )
     options = tuple(arguments_for(nodes.worker, given))
-    setup = tuple(it.replace("\r\n", "\n").strip("\ufeff\r") for it in given["setup"])
+    setup = tuple(script.replace("\r\n", "\n").strip("\ufeff\r") for script in given["setup"])
     if (program := given["program"]) is not None and not program.strip():
         raise BadInput("--program takes a command, such as ~/venv/bin/actorsched, and it is empty")
     if max(map(len, [*options, *plan.arguments, *setup, program or ""])) > LONGEST_TEXT:
@@ -199,12 +199,12 @@ def remove(allocators: tuple[int, ...], everything: bool, now: bool) -> None:
       actorsched alloc remove --all --now
     """
     remote = connect()
-    known = [it.id for it in remote.allocators()]
+    known = [allocator.id for allocator in remote.allocators()]
     if allocators and everything:
         raise BadInput("give either ids or --all")
     if not (allocators or everything or len(known) == 1):
         raise BadInput("say which allocators: their ids from `actorsched alloc list`, or --all")
-    if unknown := [it for it in allocators if it not in known]:
+    if unknown := [number for number in allocators if number not in known]:
         raise BadInput(f"there is no allocator {unknown[0]}; `actorsched alloc list` shows them")
     for number in dict.fromkeys(allocators or known):
         request = RemoveAllocator(number, Removal.NOW if now else Removal.WHEN_IDLE)

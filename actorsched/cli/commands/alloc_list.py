@@ -29,23 +29,23 @@ def list_(everything: bool, as_json: bool) -> None:
         display.as_json_list(map(fields, found))
     elif not found:
         complain("no allocators; `actorsched alloc add --help` shows how to add one")
-    for at, it in enumerate(() if as_json else found):
-        print("\n" * bool(at) + printable(_headline(it)))
-        _print_troubles(it)
-        over = [each for each in it.progress.allocations if each.state.is_over]
-        if shown := [*(over if everything else over[-SHOWN_WHEN_OVER:]), *it.live]:
-            _print_allocations(it, shown)
+    for at, allocator in enumerate(() if as_json else found):
+        print("\n" * bool(at) + printable(_headline(allocator)))
+        _print_troubles(allocator)
+        over = [each for each in allocator.progress.allocations if each.state.is_over]
+        if shown := [*(over if everything else over[-SHOWN_WHEN_OVER:]), *allocator.live]:
+            _print_allocations(allocator, shown)
 
 
-def _headline(it: AllocatorInfo) -> str:
-    plan = it.plan
+def _headline(allocator: AllocatorInfo) -> str:
+    plan = allocator.plan
     where = " ".join(plan.hosts) if plan.time is None else f"--time {display.duration(plan.time)}"
     words = [*plan.worker_options, *(["--", *plan.arguments] if plan.arguments else [])]
-    return f"allocator {it.id} ({it.state}): {plan.system} {where} --max {plan.most} {shlex.join(words)}"
+    return f"allocator {allocator.id} ({allocator.state}): {plan.system} {where} --max {plan.most} {shlex.join(words)}"
 
 
-def _print_troubles(it: AllocatorInfo) -> None:
-    progress = it.progress
+def _print_troubles(allocator: AllocatorInfo) -> None:
+    progress = allocator.progress
     if progress.problem is not None:
         wait = (progress.retry_at or 0) - time.time()
         again = f" (next try in {display.duration(round(wait))})" if wait >= 1 else ""
@@ -59,26 +59,35 @@ def _print_allocations(allocator: AllocatorInfo, allocations: list[Allocation]) 
     header = ("SLURM JOB", "TIME") if is_slurm else ("HOST", "PID")
     rows = [
         (
-            *((it.id, it.time and display.duration(it.time)) if is_slurm else (it.host, it.id)),
-            it.state,
-            display.moment(it.submitted),
-            ",".join(it.workers),
-            _reason(it),
+            *(
+                (allocation.id, allocation.time and display.duration(allocation.time))
+                if is_slurm
+                else (allocation.host, allocation.id)
+            ),
+            allocation.state,
+            display.moment(allocation.submitted),
+            ",".join(allocation.workers),
+            _reason(allocation),
         )
-        for it in allocations
+        for allocation in allocations
     ]
     display.table((*header, "STATE", "SUBMITTED", "WORKERS", "REASON"), rows)
-    for it in allocations:
-        if it.state is Phase.FAILED and it.log is not None:
-            print(printable(f"the log of {it.id} is {it.log}"))
+    for allocation in allocations:
+        if allocation.state is Phase.FAILED and allocation.log is not None:
+            print(printable(f"the log of {allocation.id} is {allocation.log}"))
 
 
-def _reason(it: Allocation) -> str | None:
-    return "; ".join(filter(None, [it.given_up and f"given up, as {it.given_up}", it.reason])) or None
+def _reason(allocation: Allocation) -> str | None:
+    return (
+        "; ".join(
+            filter(None, [allocation.given_up and f"given up, as {allocation.given_up}", allocation.reason])
+        )
+        or None
+    )
 
 
-def fields(it: AllocatorInfo) -> dict[str, object]:
-    plan, progress = it.plan, it.progress
+def fields(allocator: AllocatorInfo) -> dict[str, object]:
+    plan, progress = allocator.plan, allocator.progress
     allocations = [
         {"id": each.id, "state": each.state, "reason": _reason(each), "log": each.log}
         | {"host": each.host or None, "cluster": each.cluster, "time": each.time}
@@ -86,7 +95,13 @@ def fields(it: AllocatorInfo) -> dict[str, object]:
         for each in progress.allocations
     ]
     return (
-        {"id": str(it.id), "kind": plan.system, "state": it.state, "max": plan.most, "time": plan.time}
+        {
+            "id": str(allocator.id),
+            "kind": plan.system,
+            "state": allocator.state,
+            "max": plan.most,
+            "time": plan.time,
+        }
         | {"hosts": plan.hosts, "worker_options": plan.worker_options, "arguments": plan.arguments}
         | {"setup": plan.setup, "problem": progress.problem, "retry_at": progress.retry_at}
         | {"misfit": progress.misfit, "allocations": allocations}

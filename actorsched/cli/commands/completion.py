@@ -21,4 +21,5 @@ def completion(shell: str) -> None:
         print("(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }")
     root = click.get_current_context().find_root().command
     script = kind(root, {}, "actorsched", "_ACTORSCHED_COMPLETE").source()
-    print(script.replace('string split ","', 'string split -m 1 ","'))  # Or fish cuts a word at its comma.
+    # Otherwise fish cuts a word at its comma.
+    print(script.replace('string split ","', 'string split -m 1 ","'))

@@ -160,8 +160,8 @@ def status(file: str, everything: bool, as_json: bool) -> None:
         nodes = [node for state in under_way for node in nodes if node.state is state][:NODES_SHOWN]
     if nodes:
         rows = (
-            (it.name, report.word_for(it.state), it.attempt or None, report.jobs_of(history, it.name))
-            for it in nodes
+            (node.name, report.word_for(node.state), node.attempt or None, report.jobs_of(history, node.name))
+            for node in nodes
         )
         display.table(("NODE", "STATE", "RETRY", "JOBS"), rows)
     for line in filter(None, [*report.failures(history), report.next_step(history)]):

@@ -24,7 +24,7 @@ def dashboard(port: int) -> None:
       actorsched dashboard --port 8700
     """
     remote = connect()
-    remote.open()  # So that a missing distributor is an error here, and not an empty page.
+    remote.open()  # A missing distributor is then an error here, and not an empty page.
     remote.close()
 
     import asyncio

@@ -22,7 +22,7 @@ from actorsched.nodes.protocol.messages.live_views import SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import JobInfo, JobPage, ListJobs, Selection
 from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
 
-Line = tuple[Row, Mapping[State, int]]  # With the jobs that it stands for.
+Line = tuple[Row, Mapping[State, int]]  # A row comes with the jobs that it stands for.
 
 
 @click.command()
@@ -50,9 +50,9 @@ def jobs(selection: Selection, members: bool, limit: int | None, as_json: bool) 
     if as_json:
         infos = remote.jobs(selection, with_parameters=True, with_last_words=True)
         entries = (
-            display.job_fields(it, *job) | {"last_words": it.last_words}
-            for it in infos
-            for job in display.members(it)
+            display.job_fields(info, *job) | {"last_words": info.last_words}
+            for info in infos
+            for job in display.members(info)
         )
         display.as_json_list(islice(entries, limit or None))
         return
@@ -111,15 +111,23 @@ def _members(remote: Remote, screen: Screen, selection: Selection, newest: int |
 
 def _newest(remote: Remote, screen: Screen, selection: Selection, limit: int) -> Iterator[Line]:
     if selection.intervals != (ids.EVERYTHING,):
-        remote.first_jobs(replace(selection, name=None), 1)  # Refuses an id that names no job.
+        remote.first_jobs(replace(selection, name=None), 1)  # It refuses an id that names no job.
     intervals = reversed(ids.merge(list(selection.intervals)))
-    found = (it for interval in intervals for it in remote.submissions(interval, selection.name, limit))
+    found = (
+        submission
+        for interval in intervals
+        for submission in remote.submissions(interval, selection.name, limit)
+    )
     newest, now = list(islice(found, limit)), time.time()
-    return (line for it in reversed(newest) for line in _lines_of(remote, screen, selection, it, now))
+    return (
+        line
+        for submission in reversed(newest)
+        for line in _lines_of(remote, screen, selection, submission, now)
+    )
 
 
 def _folded(remote: Remote, screen: Screen, selection: Selection) -> Iterator[Line]:
-    """Oldest first. Single jobs come from the plain listing, which is much quicker than counting."""
+    """It lists the oldest first. Single jobs come from the plain listing, which is quicker than counting."""
     after: int | None = -1
     while after is not None:
         page, now = remote.ask(ListJobs(selection, after), JobPage), time.time()
@@ -134,15 +142,17 @@ def _folded(remote: Remote, screen: Screen, selection: Selection) -> Iterator[Li
 
 
 def _lines_of(
-    remote: Remote, screen: Screen, selection: Selection, it: SubmissionInfo, now: float
+    remote: Remote, screen: Screen, selection: Selection, submission: SubmissionInfo, now: float
 ) -> Iterator[Line]:
-    if selection.name is None or fnmatchcase(it.name, selection.name.replace("[", "[[]")):
-        yield job_rows.submission_row(screen, it, now), it.counts
+    if selection.name is None or fnmatchcase(submission.name, selection.name.replace("[", "[[]")):
+        yield job_rows.submission_row(screen, submission, now), submission.counts
     else:  # Some of its members have been picked by their own names.
-        yield from _members(remote, screen, replace(selection, intervals=(ids.whole(it.number),)), None)
+        yield from _members(
+            remote, screen, replace(selection, intervals=(ids.whole(submission.number),)), None
+        )
 
 
 def _arrays(remote: Remote, selection: Selection, infos: Iterable[JobInfo]) -> dict[int, SubmissionInfo]:
-    members = [it.first for it in infos if ids.is_member(it.first)]
+    members = [info.first for info in infos if ids.is_member(info.first)]
     found = remote.submissions((members[0], members[-1]), selection.name) if members else ()
-    return {it.number: it for it in found}
+    return {submission.number: submission for submission in found}

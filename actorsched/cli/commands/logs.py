@@ -50,7 +50,7 @@ def logs(
     """
     remote, stream = connect(patience=math.inf if follow else 30.0), STDERR if stderr else STDOUT
     named = one_submission(selection)
-    intervals = [named] if named else [(it.first, it.last) for it in remote.jobs(selection)]
+    intervals = [named] if named else [(info.first, info.last) for info in remote.jobs(selection)]
     if not intervals:
         raise BadInput("no job matches; `actorsched jobs` lists them")
     detail = remote.show(intervals[0])
@@ -82,7 +82,7 @@ def _as_text(chunks: Iterable[Output]) -> Iterator[dict[str, object]]:
 
 def _explain_silence(detail: JobDetail, request: ReadOutput) -> None:
     job = ids.show(detail.info.first)
-    read = [it for it in detail.attempts if request.attempt in (0, it.attempt)]
+    read = [attempt for attempt in detail.attempts if request.attempt in (0, attempt.attempt)]
     output.check_attempt(detail, request.attempt)
     if not sys.stdout.isatty():
         return

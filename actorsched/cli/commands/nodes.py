@@ -65,7 +65,7 @@ def distributor(
 
 @contextlib.contextmanager
 def _loading_a_node() -> Iterator[None]:
-    gc.disable()  # As for the command line's own imports.
+    gc.disable()  # Loading makes no garbage.
     from actorsched.nodes import daemon
 
     daemon.load_aiohttp()
@@ -116,7 +116,7 @@ def up(no_worker: bool, foreground: bool, temporary: bool, **given: Any) -> None
     if no_worker and for_worker:
         raise BadInput(f"{for_worker[0].partition('=')[0]} is for a worker; leave out that or --no-worker")
     if foreground:
-        with _loading_a_node():  # Once, for the nodes that it forks too.
+        with _loading_a_node():  # The nodes that it forks then have their modules too.
             from actorsched.nodes import keeper
 
         its_worker = None if no_worker else ["worker", *for_worker]

@@ -55,20 +55,20 @@ def run(local: bool, command: tuple[str, ...], **options: Any) -> int:
 
 def _refuse_misfit(remote: Remote, options: Options) -> None:
     """Only the local worker knows its GPUs, once it has probed them. No other worker will come."""
-    while not (workers := [it for it in remote.workers() if it.state != "starting"]):
+    while not (workers := [candidate for candidate in remote.workers() if candidate.state != "starting"]):
         time.sleep(_WORKER_POLL)
     worker = workers[0]
     if missing := [label for label in options.labels if label not in worker.labels]:
         raise BadInput(f"the worker of a --local cluster has no label {missing[0]!r}; leave out --on")
-    if (usable := sum(it.state != "drained" for it in worker.gpus)) < options.gpus:
-        fault = next((f" ({it.reason})" for it in worker.gpus if it.state == "drained"), "")
+    if (usable := sum(gpu.state != "drained" for gpu in worker.gpus)) < options.gpus:
+        fault = next((f" ({gpu.reason})" for gpu in worker.gpus if gpu.state == "drained"), "")
         raise BadInput(
             f"--gpus {options.gpus:g} is more than the {usable} that can be used here{fault}; ask for fewer"
         )
 
 
 def _local_worker_for(new: Submission) -> list[str]:
-    """Returns its options. Refuses a job that it could never start."""
+    """It returns its options. It refuses a job that it could never start."""
     from actorsched.nodes.worker.capacity import usable_cpus, usable_memory
 
     if new.hold:
@@ -96,7 +96,7 @@ def _run(remote: Remote, new: Submission, given: keywords.JobOptions, is_local: 
             whole = job_output.copy(chunks, {STDOUT: sys.stdout.buffer, STDERR: sys.stderr.buffer})
     except ActorschedError:
         raise
-    except (KeyboardInterrupt, OSError) as error:  # The second when nobody can take the output any more.
+    except (KeyboardInterrupt, OSError) as error:  # An OSError means that nobody takes the output any more.
         if interval is not None:
             _cancel(remote, interval, quietly=isinstance(error, BrokenPipeError), and_wait=not is_local)
         raise
@@ -138,7 +138,9 @@ def _ctrl_c_put_off() -> Iterator[None]:
             _interrupt(number)
         pressed = number
 
-    heeded = [it for it in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(it) is not signal.SIG_IGN]
+    heeded = [
+        number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) is not signal.SIG_IGN
+    ]
     handlers = {number: signal.signal(number, put_off) for number in heeded}
     try:
         yield

@@ -61,7 +61,7 @@ def show(job: str, as_json: bool) -> None:
     if attempts:
         print()
         header = "#", "WORKER", "SLURM JOB", "GPUS", "STARTED", "TIME", "CPU", "MEMORY", "OUTCOME"
-        display.table(header, (_attempt_row(it, screen) for it in attempts))
+        display.table(header, (_attempt_row(attempt, screen) for attempt in attempts))
 
 
 def _of_one(remote: Remote, job: JobDetail) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _of_one(remote: Remote, job: JobDetail) -> dict[str, Any]:
 
 
 def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetail) -> dict[str, Any]:
-    """The fields of a job, with None where its members differ."""
+    """It gives the fields of a job, with None where its members differ."""
     counts = forgotten_failures.count(remote, Selection((interval,)))
     members = forgotten_failures.included(counts)
     state = describing.array_state(members)
@@ -83,7 +83,7 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
         "id": name,
         "name": first.spec.name,
         "state": state,
-        "reason": next((it.reason for it in alike), None) or forgotten_failures.in_words(counts),
+        "reason": next((info.reason for info in alike), None) or forgotten_failures.in_words(counts),
         "members": members,
         "parameters": dict.fromkeys(placeholders.parameters(first.spec)),
         "command": list(first.spec.argv),
@@ -144,7 +144,7 @@ def _as_typed(option: str, value: object) -> str:
         return shlex.join(word for label in value for word in ("--on", label))
     flag = keywords.flag(option)
     if option == "evict_signal":
-        value = next((it.name.removeprefix("SIG") for it in signal.Signals if it == value), value)
+        value = next((number.name.removeprefix("SIG") for number in signal.Signals if number == value), value)
     elif option in ("time", "grace") and isinstance(value, float):
         value = display.duration(value)
     elif option == "memory" and isinstance(value, int):
@@ -160,11 +160,15 @@ def _attempt_fields(attempt: AttemptInfo) -> dict[str, object]:
     return fields
 
 
-def _attempt_row(it: AttemptInfo, screen: Screen) -> tuple[object, ...]:
-    memory = show_size(it.peak_memory) if it.peak_memory else None
-    if it.peak_memory_below:
-        memory = f"< {show_size(it.peak_memory_below)}"
-    outcome = joined(": ", [screen.state(it.outcome or "running"), it.reason])
-    taken = it.run_time if it.outcome or not it.started else max(0.0, time.time() - it.started)
-    times = display.recent_moment(it.started), display.seconds(taken), display.seconds(it.cpu_time)
-    return it.attempt, it.worker, it.allocation, it.gpus, *times, memory, outcome
+def _attempt_row(attempt: AttemptInfo, screen: Screen) -> tuple[object, ...]:
+    memory = show_size(attempt.peak_memory) if attempt.peak_memory else None
+    if attempt.peak_memory_below:
+        memory = f"< {show_size(attempt.peak_memory_below)}"
+    outcome = joined(": ", [screen.state(attempt.outcome or "running"), attempt.reason])
+    taken = (
+        attempt.run_time
+        if attempt.outcome or not attempt.started
+        else max(0.0, time.time() - attempt.started)
+    )
+    times = display.recent_moment(attempt.started), display.seconds(taken), display.seconds(attempt.cpu_time)
+    return attempt.attempt, attempt.worker, attempt.allocation, attempt.gpus, *times, memory, outcome

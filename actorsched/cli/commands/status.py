@@ -30,7 +30,7 @@ def status(as_json: bool) -> None:
     remote = connect()
     if as_json:
         fleet = remote.ask(ListWorkers(), Workers)
-        workers = sum(it.state != "lost" for it in fleet.workers)
+        workers = sum(worker.state != "lost" for worker in fleet.workers)
         display.as_json({"jobs": remote.count(Selection()), "workers": workers, "disk": fleet.disk})
     else:
         display.write(
@@ -40,9 +40,11 @@ def status(as_json: bool) -> None:
 
 def _lines(screen: Screen, summary: Summary) -> Iterator[str]:
     yield from labelled(screen, summary.headlines(screen), INDENT)
-    if troubled := [it for it in summary.workers if worker_rows.needs_a_look(it)]:
+    if troubled := [worker for worker in summary.workers if worker_rows.needs_a_look(worker)]:
         yield ""
-        rows = [(it.name, screen.state(it.state), it.reason) for it in troubled[:WORKERS_SHOWN]]
+        rows = [
+            (worker.name, screen.state(worker.state), worker.reason) for worker in troubled[:WORKERS_SHOWN]
+        ]
         yield from lay_out(screen, ("WORKER", "STATE", "REASON"), rows)
         if more := troubled[WORKERS_SHOWN:]:
             yield from _note(screen, f"and {len(more):,} more; `actorsched workers` lists them")
@@ -50,7 +52,8 @@ def _lines(screen: Screen, summary: Summary) -> Iterator[str]:
         yield ""
         left = {number: forecast.in_words(seconds) for number, seconds in summary.time_left.items()}
         jobs = [
-            job_rows.submission_row(screen, it, summary.at, left.get(it.number)) for it in summary.unfinished
+            job_rows.submission_row(screen, submission, summary.at, left.get(submission.number))
+            for submission in summary.unfinished
         ]
         yield from lay_out(screen, job_rows.HEADER, jobs, prose=2)
         if rest := summary.left_out():

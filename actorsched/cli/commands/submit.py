@@ -96,7 +96,7 @@ def with_snapshot(
 
 
 def _missing_here(new: Submission) -> str | None:
-    """Of an array, for its first member."""
+    """It names a folder or program that is not here. Of an array it checks the first member."""
     spec, index = new.spec, new.members.ranges[0][0] if new.members else ids.SINGLE
     cwd = placeholders.folder_of(spec, index, new.members.values(index) if new.members else ())
     if not os.path.isdir(cwd):

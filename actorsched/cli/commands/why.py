@@ -16,7 +16,7 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import State
 
-# Of an array, the states to explain: what needs the user comes last, next to the command.
+# These states of an array are explained. What needs the user comes last, next to the command.
 _TELLING = (
     State.RUNNING,
     State.WAITING,
@@ -47,17 +47,17 @@ def why(selection: Selection, as_json: bool) -> None:
     is_many = sum(counts.values()) > 1
     states = [state for state in _TELLING if counts[state]] or [State.SUCCEEDED]
     found = [
-        it
+        info
         for state in states
-        for it in remote.first_jobs(replace(selection, states=(state,)), 1)
+        for info in remote.first_jobs(replace(selection, states=(state,)), 1)
         if counts[state]
     ]
     if not (found := found or remote.first_jobs(selection, 1)):  # It may just have changed.
         raise BadInput("no job matches; `actorsched jobs` lists them")
     job = ids.show_interval(named) if named else ids.show(found[-1].first)
     answers = [
-        explain(remote, it.first, (job if named else _array_of(it.first)) if is_many else None)
-        for it in found
+        explain(remote, info.first, (job if named else _array_of(info.first)) if is_many else None)
+        for info in found
     ]
     if is_many:
         left = forecast.in_words(forecast.time_left(remote, selection, counts))
@@ -65,7 +65,7 @@ def why(selection: Selection, as_json: bool) -> None:
         answers.insert(0, Answer(joined("; ", [f"{lead} {display.counts(counts)}", left]), ""))
     last, screen = answers[-1], Screen.of(sys.stdout)
     if as_json:
-        words: dict[str, object] = {"id": job, "why": "\n".join(it.text for it in answers)}
+        words: dict[str, object] = {"id": job, "why": "\n".join(answer.text for answer in answers)}
         display.as_json(words | {"stderr": last.stderr, "command": f"actorsched {last.command}"})
         return
     display.write(line for answer in answers for line in _lines(screen, answer))

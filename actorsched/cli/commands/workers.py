@@ -63,7 +63,7 @@ def workers(wanted: int | None, timeout: str | None, limit: int | None, as_json:
 
 
 def _await_workers(remote: Remote, wanted: int, patience: float) -> list[WorkerInfo] | None:
-    """Also waits for the distributor, which a script has often started just before."""
+    """It also waits for the distributor, which a script has often started just before."""
     began, complained = time.monotonic(), False
     remote.deadline = began + patience
     while True:
@@ -88,7 +88,7 @@ def _print_workers(found: list[WorkerInfo], limit: int | None) -> None:
     limit = (display.usual_limit(screen) if limit is None else limit) or None
     shown = sorted(urgent[:limit], key=worker_rows.by_name)
     header = "NAME", "STATE", "SLOTS", "GPUS", "CPU", "MEMORY", "RESERVED", "LEFT", "DETAILS", "REASON"
-    display.table(header, (_worker_row(it, screen) for it in shown), prose=2, optional=("RESERVED",))
+    display.table(header, (_worker_row(worker, screen) for worker in shown), prose=2, optional=("RESERVED",))
     gpus = [(worker, gpu) for worker in sorted(found, key=worker_rows.by_name) for gpu in worker.gpus]
     chosen = sorted(sorted(range(len(gpus)), key=lambda at: gpus[at][1].state == "ready")[:limit])
     if gpus:
@@ -105,19 +105,19 @@ def _print_workers(found: list[WorkerInfo], limit: int | None) -> None:
         complain(f"not listed: {', and '.join(rest)}; -n 0 lists all")
 
 
-def _worker_row(it: WorkerInfo, screen: Screen) -> Row:
-    host = None if it.host.partition(".")[0] in it.name else f"on {it.host}"
-    labels = f"label{'s' * (len(it.labels) > 1)} {','.join(it.labels)}" if it.labels else None
-    details = joined(", ", [host, it.allocation and f"Slurm job {it.allocation}", labels])
-    reserved = display.share(it.memory_reserved or None, it.memory)
+def _worker_row(worker: WorkerInfo, screen: Screen) -> Row:
+    host = None if worker.host.partition(".")[0] in worker.name else f"on {worker.host}"
+    labels = f"label{'s' * (len(worker.labels) > 1)} {','.join(worker.labels)}" if worker.labels else None
+    details = joined(", ", [host, worker.allocation and f"Slurm job {worker.allocation}", labels])
+    reserved = display.share(worker.memory_reserved or None, worker.memory)
     use = (
-        worker_rows.slots(it),
-        worker_rows.gpus(it),
-        *worker_rows.load(it),
+        worker_rows.slots(worker),
+        worker_rows.gpus(worker),
+        *worker_rows.load(worker),
         reserved,
-        worker_rows.time_left(it),
+        worker_rows.time_left(worker),
     )
-    return it.name, screen.state(it.state), *use, details, it.reason
+    return worker.name, screen.state(worker.state), *use, details, worker.reason
 
 
 _worker_argument = click.argument("worker", shell_complete=completers.workers)

@@ -40,7 +40,7 @@ def as_json(value: object) -> None:
 
 
 def as_json_list(items: Iterable[object]) -> None:
-    """One item a line, written as they come."""
+    """It writes one item a line, as they come."""
     opening = "[\n"
     for item in items:
         sys.stdout.write(opening + json.dumps(item))
@@ -49,7 +49,7 @@ def as_json_list(items: Iterable[object]) -> None:
 
 
 def members(info: JobInfo) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each of its jobs, with its parameters."""
+    """It gives each of its jobs, with its parameters."""
     for job, values in zip(info.jobs, info.values or repeat(()), strict=False):
         yield job, dict(zip(info.parameters, values, strict=False))
 
@@ -78,7 +78,7 @@ def span(info: JobInfo) -> str:
 
 
 def counts(jobs: Mapping[Any, int], screen: Screen = PLAIN) -> str:
-    """Of jobs or workers, by state."""
+    """It words counts of jobs or workers, by state."""
     parts = [screen.state(state, f"{count:,} {state}") for state, count in jobs.items() if count]
     return joined(", ", parts) or "none"
 
@@ -87,8 +87,10 @@ def unfinished(jobs: Mapping[State, int]) -> int:
     return sum(count for state, count in jobs.items() if state not in FINISHED)
 
 
-def event(screen: Screen, it: Event) -> str:
-    return screen.paint(it.text, "yellow" if it.kind in _ALARMING or "fail" in it.kind else None)
+def event(screen: Screen, happened: Event) -> str:
+    return screen.paint(
+        happened.text, "yellow" if happened.kind in _ALARMING or "fail" in happened.kind else None
+    )
 
 
 def seconds(value: float | None) -> str | None:
@@ -106,7 +108,7 @@ def seconds(value: float | None) -> str | None:
 
 
 def ticking(value: float) -> str:
-    """Seconds that change as one reads them."""
+    """It gives seconds that change as one reads them."""
     return f"{max(0.0, value):.0f}s" if value < 59.5 else str(seconds(value))
 
 
@@ -115,23 +117,23 @@ def roughly(value: float) -> str:
 
 
 def share(used: int | None, total: int | None) -> str | None:
-    """Of two sizes."""
+    """It words two sizes, as in `1.5/8G`."""
     if not total or used is None:
         return None
     unit, shift = ("G", 30) if total >= 1 << 30 else ("M", 20)
-    figures = (it / (1 << shift) for it in (used, total))
-    return "/".join(f"{it:.{int(it < 10)}f}".removesuffix(".0") for it in figures) + unit
+    figures = (amount / (1 << shift) for amount in (used, total))
+    return "/".join(f"{figure:.{int(figure < 10)}f}".removesuffix(".0") for figure in figures) + unit
 
 
 def duration(value: float) -> str:
-    """Exactly, as it could be typed."""
+    """The text is exact, and could be typed as an option."""
     smallest = ("ms", 0.001) if 0 < value < 1 else ("s", 1)
-    unit, length = next((it for it in _UNITS if value and value % it[1] == 0), smallest)
+    unit, length = next((unit for unit in _UNITS if value and value % unit[1] == 0), smallest)
     return f"{value / length:f}".rstrip("0").rstrip(".") + unit
 
 
 def size(value: int) -> str:
-    """As it could be typed."""
+    """The text could be typed as an option."""
     unit, shift = ("G", 30) if value % (1 << 29) == 0 else ("M", 20)
     return f"{value / (1 << shift):.2f}".rstrip("0").rstrip(".") + unit
 
@@ -141,6 +143,6 @@ def moment(unix_time: float | None) -> str | None:
 
 
 def recent_moment(unix_time: float | None) -> str | None:
-    """Without today's date."""
+    """It leaves out today's date."""
     text = moment(unix_time)
     return text and text.removeprefix(time.strftime("%Y-%m-%d "))

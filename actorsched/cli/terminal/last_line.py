@@ -11,7 +11,7 @@ from actorsched.cli.terminal.screen import takes_codes
 class _LastLine:
     def __init__(self) -> None:
         self._is_drawn = False
-        self.is_taken = False  # By a line of a job's that has not ended yet.
+        self.is_taken = False  # A job has printed a line that has not ended yet.
 
     def draw(self, text: str) -> None:
         if _is_in_foreground():
@@ -32,7 +32,7 @@ last_line = _LastLine()
 
 
 def is_usable(beside_stdout: bool) -> bool:
-    """Not if stdout goes to a program such as `less`, which writes to the terminal when it likes."""
+    """It is not, if stdout goes to a program such as `less`, which writes to the terminal at will."""
     if not takes_codes(sys.stderr):
         return False
     mode = os.fstat(sys.stdout.fileno()).st_mode

@@ -10,13 +10,13 @@ from typing import NamedTuple, TextIO
 
 from actorsched.nodes.protocol.os_text import printable
 
-ENDLESS = sys.maxsize  # The width and height of a pipe or a file.
+ENDLESS = sys.maxsize  # This is the width and height of a pipe or a file.
 
 _CODES = {"bold": 1, "dim": 2, "reverse": 7, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _RESET = "\x1b[0m"
 _CODE = re.compile(r"\x1b\[\d+m")
 _CODE_OR_CHARACTER = re.compile(rf"{_CODE.pattern}|.")
-_STYLES = {  # Of the states of jobs, workers and GPUs, and of the outcomes of attempts.
+_STYLES = {  # These are the styles of the states of jobs, workers and GPUs, and of the outcomes of attempts.
     "cyan": ("running",),
     "green": ("succeeded", "ready"),
     "yellow": ("held", "skipped", "evicted", "starting", "paused", "draining", "busy"),
@@ -73,7 +73,7 @@ class Screen(NamedTuple):
         return joined("", [*(self.paint(full * length, style) for length, style in lengths), rest])
 
     def level(self, fraction: float) -> str:
-        """One character, as high as the fraction. Only nothing at all gets the lowest."""
+        """It gives one character, as high as the fraction. Only nothing at all gets the lowest."""
         levels = "▁▂▃▄▅▆▇█" if self.has_unicode else "_.-=+*%#"
         return levels[0 if fraction <= 0 else min(7, max(1, round(7 * fraction)))]
 
@@ -84,7 +84,7 @@ class Screen(NamedTuple):
         return Safe(_split(text, width - 1)[0] + mark * (width > 0) + _RESET * ("\x1b" in text))
 
     def shorten(self, name: str, width: int) -> Safe:
-        """In the middle, as names tend to differ at their ends."""
+        """It cuts in the middle, since names tend to differ at their ends."""
         if width_of(text := safe(name)) <= width or "\x1b" in text:
             return self.cut(text, width)
         end = _split(text[::-1], (width - 1) // 2)[0][::-1]
@@ -118,7 +118,7 @@ def safe(value: object) -> Safe:
 
 
 def joined(separator: str, parts: Iterable[str | None]) -> Safe:
-    """Those that are not empty."""
+    """It leaves out the empty parts."""
     return Safe(separator.join([safe(part) for part in parts if part]))
 
 

@@ -43,7 +43,7 @@ def lay_out(
 
 
 def _texts(row: Row) -> list[str]:
-    return ["" if it is None else it if type(it) is Safe else printable(str(it)) for it in row]
+    return ["" if cell is None else cell if type(cell) is Safe else printable(str(cell)) for cell in row]
 
 
 def _plainly_padded(text: str, width: int) -> str:
@@ -82,23 +82,23 @@ def _narrow(widths: list[int], fixed: int, optional: list[int], room: int) -> No
 def _fitted(screen: Screen, row: list[str], widths: list[int], fixed: int, most_lines: int) -> list[str]:
     """With no lines to spare, as for the header, prose that does not fit is left out."""
     head = zip(row[:fixed], widths, strict=False)
-    line = "".join(padded(screen.shorten(Safe(it), width), width) + GAP for it, width in head if width)
+    line = "".join(padded(screen.shorten(Safe(cell), width), width) + GAP for cell, width in head if width)
     room = screen.width - (start := width_of(line))
-    tail = [(it, width) for it, width in zip(row[fixed:], widths[fixed:], strict=False) if width]
-    aligned = GAP.join(padded(it, width) for it, width in tail).rstrip()
-    prose = [Safe(it) for it, _ in tail if it]
+    tail = [(cell, width) for cell, width in zip(row[fixed:], widths[fixed:], strict=False) if width]
+    aligned = GAP.join(padded(cell, width) for cell, width in tail).rstrip()
+    prose = [Safe(cell) for cell, _ in tail if cell]
     if width_of(aligned) <= room:
         lines = [line + aligned]
     elif not most_lines:
-        lines = [line + "".join(it for it in prose[:1] if len(it) <= room)]
+        lines = [line + "".join(cell for cell in prose[:1] if len(cell) <= room)]
     elif most_lines == 1:
         lines = [line + screen.cut(Safe(GAP.join(prose)), max(0, room))]
     else:
         beside = bool(prose) and (room >= NARROWEST_PROSE or width_of(prose[0]) <= room)
         indent = start if room >= NARROWEST_PROSE else min(2 * len(GAP), screen.width // 4)
-        parts = [part for it in prose for part in screen.wrap(it, screen.width - indent, most_lines)]
+        parts = [part for cell in prose for part in screen.wrap(cell, screen.width - indent, most_lines)]
         lines = [line + (parts.pop(0) if beside else ""), *(" " * indent + part for part in parts)]
-    return [screen.cut(Safe(it.rstrip()), screen.width) for it in lines]
+    return [screen.cut(Safe(text.rstrip()), screen.width) for text in lines]
 
 
 def labelled(
@@ -108,7 +108,7 @@ def labelled(
     most_lines: int = ENDLESS,
     style: str = "bold",
 ) -> Iterator[str]:
-    """A fact a line. Those that are None are left out."""
+    """It gives a line for each fact that is not None."""
     for label, value in pairs:
         if value is not None:
             for line in screen.wrap(safe(value), screen.width - indent, most_lines):

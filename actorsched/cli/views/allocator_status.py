@@ -12,11 +12,17 @@ def headline(screen: Screen, found: Sequence[AllocatorInfo]) -> str | None:
     if not found:
         return None
     live = Counter(
-        f"{it.state} ({it.reason})" if it.state is Phase.PENDING and it.reason else str(it.state)
+        f"{allocation.state} ({allocation.reason})"
+        if allocation.state is Phase.PENDING and allocation.reason
+        else str(allocation.state)
         for allocator in found
-        for it in allocator.live
+        for allocation in allocator.live
     )
     counts = ", ".join(f"{count:,} {state}" for state, count in live.most_common()) or "none at present"
     return joined(
-        "; ", [counts, *(screen.paint(failing(it), "red") for it in found if it.state == "failing")]
+        "; ",
+        [
+            counts,
+            *(screen.paint(failing(allocator), "red") for allocator in found if allocator.state == "failing"),
+        ],
     )

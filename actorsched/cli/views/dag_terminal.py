@@ -26,7 +26,7 @@ _COLOURS = {
 
 
 class Terminal:
-    """A bar on a terminal, and otherwise a line for each node. Losing it does not stop the workflow."""
+    """It shows a bar on a terminal, or else a line for each node. Losing it does not stop the workflow."""
 
     def __init__(self, leave: Callable[[], None] | None) -> None:
         self._leave = leave
@@ -88,7 +88,7 @@ def _silence(*descriptors: int) -> None:
 
 
 def detach_from_terminal(name: str) -> Callable[[], None]:
-    """Returns in a child. Until that calls the function, its refusals and exit code are the command's."""
+    """It returns in a child. Until that calls the function, its refusals and exit code are the command's."""
     heard, tell = os.pipe()
     if child := os.fork():
         os.close(tell)

@@ -21,9 +21,9 @@ from actorsched.nodes.protocol.wording import OUT_OF_MEMORY, OUT_OF_TIME, descri
 
 class Answer(NamedTuple):
     text: str
-    command: str  # After "actorsched".
+    command: str  # These words follow "actorsched".
     stderr: Sequence[str] = ()
-    stdout: Sequence[str] = ()  # Only if it wrote nothing to stderr.
+    stdout: Sequence[str] = ()  # It is filled only if the job wrote nothing to stderr.
 
 
 def explain(remote: Remote, job: int, array: str | None = None) -> Answer:

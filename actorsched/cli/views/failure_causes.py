@@ -19,10 +19,13 @@ _NONE = Failures([], 0, None)
 
 
 def of(remote: Remote, selection: Selection, counts: Mapping[State, int], most: int = SHOWN) -> Failures:
-    """With no groups if other failed jobs lie among them, since those would be counted too."""
+    """It gives no groups if other failed jobs lie among these, since those would be counted too."""
     if not (failed := counts.get(State.FAILED)):
         return _NONE
-    hull = min(it[0] for it in selection.intervals), max(it[1] for it in selection.intervals)
+    hull = (
+        min(interval[0] for interval in selection.intervals),
+        max(interval[1] for interval in selection.intervals),
+    )
     is_hull = replace(selection, states=()) == Selection((hull,))
     if not is_hull and remote.count(Selection((hull,), (State.FAILED,)))[State.FAILED] != failed:
         return _NONE
@@ -33,14 +36,14 @@ def in_words(group: FailureGroup) -> str:
     return joined(": ", [group.reason, group.last_words])
 
 
-def row(screen: Screen, it: FailureGroup) -> Row:
-    cause = in_words(it).replace(EXITED, "exit", 1) if it.last_words else it.reason
-    return screen.state(State.FAILED, f"{it.count:,}"), ids.show(it.example), it.name, cause
+def row(screen: Screen, group: FailureGroup) -> Row:
+    cause = in_words(group).replace(EXITED, "exit", 1) if group.last_words else group.reason
+    return screen.state(State.FAILED, f"{group.count:,}"), ids.show(group.example), group.name, cause
 
 
 def rest(found: Failures, counts: Mapping[State, int]) -> str | None:
-    """What the groups leave out."""
-    others = found.examined - sum(it.count for it in found.groups)
+    """It gives what the groups leave out."""
+    others = found.examined - sum(group.count for group in found.groups)
     older = counts.get(State.FAILED, 0) - found.examined
     parts = [f"{others:,} with other causes"] if others else []
     parts += [plural(older, "older failure")] if found.rest and older > 0 else []
@@ -50,6 +53,6 @@ def rest(found: Failures, counts: Mapping[State, int]) -> str | None:
 def section(screen: Screen, found: Failures, counts: Mapping[State, int]) -> Iterator[str]:
     if found.groups:
         yield ""
-        yield from lay_out(screen, HEADER, [row(screen, it) for it in found.groups])
+        yield from lay_out(screen, HEADER, [row(screen, group) for group in found.groups])
     if note := rest(found, counts):
         yield screen.paint(note, "dim")

@@ -10,7 +10,7 @@ from actorsched.client.remote import Remote
 from actorsched.nodes.protocol.messages.requests import JobInfo, Selection
 from actorsched.nodes.protocol.specs import State
 
-SAMPLE = 400  # Jobs, besides as many as are running.
+SAMPLE = 400  # This many jobs are sampled, besides as many as are running.
 RECENT, FEWEST = 10.0, 20  # The pace is that of these last seconds, or of this many jobs if that is more.
 BRIEF = 0.1  # Between jobs that take less, much of the time goes to starting them.
 LONGEST_GAP = 2.0  # With nothing running for longer, the jobs were held up, and that is not their pace.
@@ -24,9 +24,11 @@ def time_left(remote: Remote, selection: Selection, counts: Mapping[State, int])
 
 
 def estimate(latest: Sequence[JobInfo], counts: Mapping[State, int], now: float) -> float | None:
-    """None where it would be a wild guess."""
+    """It gives none where it would be a wild guess."""
     running, unfinished = counts.get(State.RUNNING, 0), display.unfinished(counts)
-    done = sorted((it.started + it.run_time, it.run_time) for it in latest if it.started and it.run_time)
+    done = sorted(
+        (info.started + info.run_time, info.run_time) for info in latest if info.started and info.run_time
+    )
     if not done:
         return None
     last_end = done[-1][0]
@@ -37,10 +39,12 @@ def estimate(latest: Sequence[JobInfo], counts: Mapping[State, int], now: float)
     if lull > RECENT + 2 * max(lengths):  # Those that run now are not like these.
         return None
     mean = sum(lengths) / len(done)
-    # Too low, as the sample has ragged ends; but it counts the gaps.
+    # This is too low, since the sample has ragged ends, but it counts the gaps.
     at_once = sum(lengths) / _busy_time(done)
     at_once = max(at_once, running) if mean > BRIEF else at_once
-    rests = [max(0.0, it.started + mean - now) for it in latest if it.state is State.RUNNING and it.started]
+    rests = [
+        max(0.0, info.started + mean - now) for info in latest if info.state is State.RUNNING and info.started
+    ]
     work = (unfinished - len(rests)) * mean + sum(rests)
     return max(work / at_once, mean if unfinished > len(rests) else max(rests, default=0)) or None
 

@@ -15,14 +15,14 @@ LAST_LINES, LONGEST_LINE = 10, 500
 
 
 def copy(chunks: Iterable[Output], targets: Mapping[int, BinaryIO]) -> bool:
-    """Returns whether it was all there."""
+    """It returns whether it was all there."""
     gaps: list[int] = []
     write(output.noting_gaps(chunks, True, gaps, complain), targets)
     return not gaps
 
 
 def last_words(remote: Remote, detail: JobDetail, stream: int = STDERR) -> list[str]:
-    """The last lines of one job's stream, as far as they can be read here."""
+    """It gives the last lines of one job's stream, as far as they can be read here."""
     job = detail.info.first
     try:
         chunks = output.read(remote, detail, ReadOutput(Cursor(job), job, (stream,)), LAST_LINES)

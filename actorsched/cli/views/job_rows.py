@@ -10,18 +10,22 @@ from actorsched.nodes.protocol.specs import State
 HEADER = "ID", "NAME", "STATE", "TIME", "WORKER", "PARAMETERS", "REASON"
 
 
-def submission_row(screen: Screen, it: SubmissionInfo, now: float, note: str | None = None) -> Row:
-    if not it.is_array:
-        return it.number, *cells(screen, it, now), None, it.reason
-    return it.number, it.name, joined("; ", [display.counts(it.counts, screen), note, it.reason])
+def submission_row(screen: Screen, submission: SubmissionInfo, now: float, note: str | None = None) -> Row:
+    if not submission.is_array:
+        return submission.number, *cells(screen, submission, now), None, submission.reason
+    return (
+        submission.number,
+        submission.name,
+        joined("; ", [display.counts(submission.counts, screen), note, submission.reason]),
+    )
 
 
-def cells(screen: Screen, it: JobInfo | SubmissionInfo, now: float) -> Row:
-    """From NAME to WORKER."""
-    return it.name, screen.state(it.state), time_taken(it, now), it.worker
+def cells(screen: Screen, info: JobInfo | SubmissionInfo, now: float) -> Row:
+    """It gives the cells from NAME to WORKER."""
+    return info.name, screen.state(info.state), time_taken(info, now), info.worker
 
 
-def time_taken(it: JobInfo | SubmissionInfo, now: float) -> str | None:
-    if it.state is State.RUNNING and it.started:
-        return display.ticking(now - it.started)
-    return display.seconds(it.run_time)
+def time_taken(info: JobInfo | SubmissionInfo, now: float) -> str | None:
+    if info.state is State.RUNNING and info.started:
+        return display.ticking(now - info.started)
+    return display.seconds(info.run_time)

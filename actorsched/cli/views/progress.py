@@ -27,7 +27,7 @@ REDRAW_EVERY = 0.5
 # Counting a million jobs takes a while, and should not be what the distributor mostly does.
 BUSY_SHARE = 0.05
 JOBS_NAMED = 5
-GIST = 20  # Characters of a job's last words. The particulars tend to come after them.
+GIST = 20  # This many characters of a job's last words tell causes apart. The particulars come later.
 _UNSUCCESSFUL = State.FAILED, State.CANCELLED, State.SKIPPED
 _TOLD = *_UNSUCCESSFUL, State.RUNNING, State.QUEUED, State.WAITING, State.HELD
 
@@ -43,7 +43,7 @@ class Progress:
         self._draw_at = self._began + REDRAW_EVERY if self.is_drawn else math.inf
         self._look_pause = 1.5
         self._look_at = self._began + self._look_pause
-        self._ends: deque[float] = deque(maxlen=5)  # The latest forecasts.
+        self._ends: deque[float] = deque(maxlen=5)  # These are the latest forecasts.
         self._failed = 0
         self._loan = contextlib.ExitStack()
         self._obstacles_told: set[str] = set()
@@ -59,7 +59,7 @@ class Progress:
         last_line.clear()
 
     def tick(self, is_quiet: bool = True) -> None:
-        """To be called now and then. It decides when to ask the distributor."""
+        """The caller calls it now and then, and it decides when to ask the distributor."""
         with contextlib.suppress(BadInput):  # A job has just been forgotten.
             if is_quiet and time.monotonic() >= self._look_at:
                 self._mention_obstacle()
@@ -68,14 +68,18 @@ class Progress:
                 self._draw_at = began + max(REDRAW_EVERY, min(10, (time.monotonic() - began) / BUSY_SHARE))
 
     def conclude(self, counts: Mapping[State, int]) -> int:
-        """Returns the exit code."""
+        """It returns the exit code."""
         if not (failures := sum(counts[state] for state in _UNSUCCESSFUL)):
             return 0
         with contextlib.suppress(BadInput):
             for line in self._endings(counts):
                 complain(line.replace("\n", "\\n"))
         if (total := sum(counts.values())) > 1:
-            which = [ids.show_interval(it) for it in self._selection.intervals if it != ids.EVERYTHING]
+            which = [
+                ids.show_interval(interval)
+                for interval in self._selection.intervals
+                if interval != ids.EVERYTHING
+            ]
             command = " ".join(["jobs", *(which if len(which) <= JOBS_NAMED else ()), "--state failed"])
             can_list = counts[State.FAILED] and not self._is_local
             hint = f"; `actorsched {command}` lists the failures" if can_list else ""
@@ -86,7 +90,7 @@ class Progress:
         if self._selection.name is None:
             yield from self._selection.intervals
         else:
-            yield from ((it.first, it.last) for it in self._remote.jobs(self._selection))
+            yield from ((info.first, info.last) for info in self._remote.jobs(self._selection))
 
     def _mention_obstacle(self) -> None:
         """It looks ever less often."""
@@ -104,7 +108,7 @@ class Progress:
             return
         if sum(counts.values()) == 1:
             jobs = self._remote.first_jobs(self._selection, 1)
-            sentences = [why_unfinished.explain(self._remote, it.first)[0] for it in jobs]
+            sentences = [why_unfinished.explain(self._remote, info.first)[0] for info in jobs]
             line: str = joined("  ", [elapsed, *sentences])
         else:
             self._tell_new_causes(counts)
@@ -120,7 +124,7 @@ class Progress:
         return sorted(self._ends)[len(self._ends) // 2] - time.monotonic()
 
     def _tell_new_causes(self, counts: Mapping[State, int]) -> None:
-        """So that a broken sweep is noticed at its start."""
+        """A broken sweep is then noticed at its start."""
         if counts.get(State.FAILED, 0) == self._failed or len(self._causes_told) >= JOBS_NAMED:
             return
         self._failed, found = (
@@ -139,9 +143,9 @@ class Progress:
             and (found := failure_causes.of(remote, selection, counts)).groups
         ):
             named = named[1:]
-            for it in found.groups:
-                others = f" and {it.count - 1:,} more" if it.count > 1 else ""
-                yield f"job {ids.show(it.example)}{others} failed: {failure_causes.in_words(it)}"
+            for group in found.groups:
+                others = f" and {group.count - 1:,} more" if group.count > 1 else ""
+                yield f"job {ids.show(group.example)}{others} failed: {failure_causes.in_words(group)}"
             if rest := failure_causes.rest(found, counts):
                 yield rest
         room = JOBS_NAMED
@@ -149,7 +153,7 @@ class Progress:
             if counts[state] and room:
                 infos = remote.first_jobs(replace(selection, states=(state,)), room)
                 room -= len(infos)
-                yield from (self._ending(it) for it in infos if it.first not in self._jobs_told)
+                yield from (self._ending(info) for info in infos if info.first not in self._jobs_told)
 
     def _ending(self, info: JobInfo) -> str:
         job = f"job {display.span(info)}"
@@ -162,11 +166,11 @@ class Progress:
         detail = self._remote.show((info.first, info.first))
         # A function's reason is its exception, with which its stderr ends too.
         lines = [] if detail.spec.function else job_output.last_words(self._remote, detail)
-        return joined(": ", [f"{job} failed", info.reason, *(it.strip() for it in lines[-1:])])
+        return joined(": ", [f"{job} failed", info.reason, *(line.strip() for line in lines[-1:])])
 
 
 def _is_news(text: str, told: set[str]) -> bool:
-    """Unless it differs only in figures from something that has been told, or enough has been."""
+    """A text is no news if it differs only in figures from one that was told, or if enough were told."""
     if is_news := (gist := "".join(filter(str.isalpha, text))) not in told and len(told) < JOBS_NAMED:
         told.add(gist)
     return is_news
@@ -183,7 +187,7 @@ def bar(screen: Screen, counts: Mapping[State, int], width: int) -> str:
 
 
 def others(screen: Screen, counts: Mapping[State, int]) -> str:
-    """All but the successes, and the worst first, in case the end is cut off."""
+    """It words all but the successes, with the worst first in case the end is cut off."""
     return display.counts({state: counts.get(state, 0) for state in _TOLD}, screen)
 
 

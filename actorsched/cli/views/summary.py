@@ -26,8 +26,8 @@ from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import NOT_STARTED, State
 
 MOST_FORECASTS = 5
-NEARBY = 1000  # Submissions before and after those that run, whose pace is taken for theirs.
-INDENT = 9  # Of the headlines.
+NEARBY = 1000  # The pace of this many submissions before and after those that run is taken for theirs.
+INDENT = 9  # The headlines are indented by this much.
 DISK_TROUBLE = {
     "nearly full": "nearly full, so long output is cut; `actorsched forget` frees space",
     "full": "full, so no job starts and submits are refused; `actorsched forget` frees space",
@@ -38,8 +38,8 @@ class Summary(NamedTuple):
     at: float
     counts: dict[State, int]
     workers: list[WorkerInfo]
-    unfinished: list[SubmissionInfo]  # Some: first those that run.
-    time_left: dict[int | None, float | None]  # By submission; under None, of all jobs.
+    unfinished: list[SubmissionInfo]  # These are only some, with those that run first.
+    time_left: dict[int | None, float | None]  # The key is a submission, or None for all jobs.
     failures: Failures
     is_cut: bool = False  # There may be other unfinished submissions.
     allocators: Sequence[AllocatorInfo] = ()
@@ -50,15 +50,22 @@ class Summary(NamedTuple):
         counts, fleet = remote.count(Selection()), remote.ask(ListWorkers(), Workers)
         workers = worker_rows.by_urgency(fleet.workers)
         numbers = remote.ask(ListUnfinished(submissions), Unfinished).numbers
-        found = [it for run in ids.merge([*map(ids.whole, numbers)]) for it in remote.submissions(run)]
-        found.sort(key=lambda it: (State.RUNNING not in it.counts, it.number))
-        unfinished = [it for it in found if display.unfinished(it.counts)]
-        arrays = [it for it in unfinished if it.is_array]
+        found = [
+            submission
+            for run in ids.merge([*map(ids.whole, numbers)])
+            for submission in remote.submissions(run)
+        ]
+        found.sort(key=lambda submission: (State.RUNNING not in submission.counts, submission.number))
+        unfinished = [submission for submission in found if display.unfinished(submission.counts)]
+        arrays = [submission for submission in unfinished if submission.is_array]
         left: dict[int | None, float | None] = {}
         with suppress(BadInput):  # It has just been forgotten.
-            for it in [it for it in arrays if it.counts.get(State.SUCCEEDED)][:MOST_FORECASTS]:
-                left[it.number] = forecast.time_left(remote, Selection((ids.whole(it.number),)), it.counts)
-        if not arrays and len({it.name for it in unfinished}) == 1:  # As a program's loop submits them.
+            for array in [array for array in arrays if array.counts.get(State.SUCCEEDED)][:MOST_FORECASTS]:
+                left[array.number] = forecast.time_left(
+                    remote, Selection((ids.whole(array.number),)), array.counts
+                )
+        # A program's loop submits jobs like these.
+        if not arrays and len({submission.name for submission in unfinished}) == 1:
             first, last = max(0, min(numbers) - NEARBY), min(ids.LAST_NUMBER, max(numbers) + NEARBY)
             nearby = Selection(((ids.whole(first)[0], ids.whole(last)[1]),), name=unfinished[0].name)
             left[None] = forecast.time_left(remote, nearby, counts)
@@ -80,8 +87,8 @@ class Summary(NamedTuple):
         ]
 
     def left_out(self) -> str | None:
-        """The unfinished jobs of the other submissions."""
+        """It gives the unfinished jobs of the other submissions."""
         rest = Counter({state: self.counts[state] for state in (*NOT_STARTED, State.RUNNING)})
-        for it in self.unfinished:
-            rest.subtract(it.counts)
+        for submission in self.unfinished:
+            rest.subtract(submission.counts)
         return f"and {display.counts(+rest)}" if +rest and self.is_cut else None

@@ -21,7 +21,7 @@ from actorsched.nodes.protocol.wording import plural
 
 MOST_SUBMISSIONS, MOST_CAUSES, MOST_EVENTS = 50, 20, 100
 GPUS_DRAWN = 8
-PACE_OVER = 10.0  # Seconds.
+PACE_OVER = 10.0  # The pace is measured over this many seconds.
 _WORKERS = "WORKER", "STATE", "SLOTS", "CPU", "MEMORY", "GPUS", "LEFT", "REASON"
 _JOBS = "JOB", "NAME", "PROGRESS", "LEFT", "STATE"
 
@@ -42,27 +42,29 @@ class Picture(NamedTuple):
         return {
             "time": summary.at,
             "jobs": summary.counts,
-            "workers": [worker_rows.fields(it) for it in sorted(summary.workers, key=worker_rows.by_name)],
+            "workers": [
+                worker_rows.fields(worker) for worker in sorted(summary.workers, key=worker_rows.by_name)
+            ],
             "unfinished": [
                 {
-                    "id": str(it.number),
-                    "name": it.name,
-                    "jobs": it.counts,
-                    "time_left": summary.time_left.get(it.number),
+                    "id": str(submission.number),
+                    "name": submission.name,
+                    "jobs": submission.counts,
+                    "time_left": summary.time_left.get(submission.number),
                 }
-                for it in summary.unfinished
+                for submission in summary.unfinished
             ],
             "failures": [
                 {
-                    "count": it.count,
-                    "id": ids.show(it.example),
-                    "name": it.name,
-                    "reason": it.reason,
-                    "stderr": it.last_words,
+                    "count": group.count,
+                    "id": ids.show(group.example),
+                    "name": group.name,
+                    "reason": group.reason,
+                    "stderr": group.last_words,
                 }
-                for it in summary.failures.groups
+                for group in summary.failures.groups
             ],
-            "events": [it.as_json() for it in self.events],
+            "events": [event.as_json() for event in self.events],
         }
 
 
@@ -72,7 +74,7 @@ class Panel(NamedTuple):
     header: Sequence[str]
     items: Sequence[Any]
     row: Callable[[Any], Row]  # Only those in sight are made.
-    beyond: str | None = None  # What there is besides the items.
+    beyond: str | None = None  # This is what there is besides the items.
     optional: Sequence[str] = ()
 
     def lines(self, screen: Screen, start: int, count: int, most_lines: int = 1) -> list[str]:
@@ -87,9 +89,9 @@ class Panel(NamedTuple):
         return [header, *lines, *([screen.paint(self.beyond, "dim")] if self.beyond and is_last else [])]
 
     def page(self, screen: Screen, start: int, room: int) -> tuple[int, list[str]]:
-        """As many items as fit with their text wrapped, and the lines of those."""
+        """It gives as many items as fit with their text wrapped, and the lines of those."""
         counts = range(2, min(room, len(self.items) - start) + 1)
-        count = 1 + bisect_right(counts, room, key=lambda it: len(self.lines(screen, start, it, 3)))
+        count = 1 + bisect_right(counts, room, key=lambda shown: len(self.lines(screen, start, shown, 3)))
         return count, self.lines(screen, start, count, 3)
 
     @property
@@ -107,8 +109,8 @@ def headlines(screen: Screen, picture: Picture, most_lines: int) -> Iterator[str
 
 
 def _pace(screen: Screen, history: History) -> str | None:
-    """Of the steps that are over. Jobs that finish seldom are counted over a longer time."""
-    finished = [it.succeeded + it.failed for it in history.moments[:-1]]
+    """It counts the steps that are over. Jobs that finish seldom are counted over a longer time."""
+    finished = [moment.succeeded + moment.failed for moment in history.moments[:-1]]
     if not any(finished):
         return None
     recent = finished[-max(1, int(PACE_OVER / history.step)) :]
@@ -122,15 +124,20 @@ def _pace(screen: Screen, history: History) -> str | None:
     if not screen.is_terminal:
         return words
     drawn = finished[-max(1, min(60, screen.width - 44)) :]
-    chart = "".join(screen.level(it / max(1, *drawn)) for it in drawn)
+    chart = "".join(screen.level(count / max(1, *drawn)) for count in drawn)
     return joined("  ", [screen.paint(chart, "cyan"), words])
 
 
 def panels_of(screen: Screen, picture: Picture) -> list[Panel]:
-    """In the order of their claim to room."""
+    """The panels come in the order of their claim to room."""
     summary = picture.summary
-    workers = sorted(summary.workers, key=lambda it: (not worker_rows.needs_a_look(it), not it.running))
-    gpus = sorted(((it, gpu) for it in workers for gpu in it.gpus), key=lambda it: it[1].state == "ready")
+    workers = sorted(
+        summary.workers, key=lambda worker: (not worker_rows.needs_a_look(worker), not worker.running)
+    )
+    gpus = sorted(
+        ((worker, gpu) for worker in workers for gpu in worker.gpus),
+        key=lambda pair: pair[1].state == "ready",
+    )
     rest, latest = summary.left_out(), picture.events[::-1]
     earlier = "`actorsched events` has the earlier ones" if latest and latest[-1].number > 1 else None
     failures, other_failures = summary.failures.groups, failure_causes.rest(summary.failures, summary.counts)
@@ -157,47 +164,62 @@ def panels_of(screen: Screen, picture: Picture) -> list[Panel]:
     ]
 
 
-def _worker_row(screen: Screen, it: WorkerInfo) -> Row:
-    bar = screen.bar([(it.slots_used, "cyan")], it.slots, 8) if screen.is_terminal and it.slots else None
-    if it.gpus and screen.is_terminal and len(it.gpus) <= GPUS_DRAWN:
-        gpus: str | None = joined("", (_gpu_mark(screen, gpu) for gpu in it.gpus))
+def _worker_row(screen: Screen, worker: WorkerInfo) -> Row:
+    bar = (
+        screen.bar([(worker.slots_used, "cyan")], worker.slots, 8)
+        if screen.is_terminal and worker.slots
+        else None
+    )
+    if worker.gpus and screen.is_terminal and len(worker.gpus) <= GPUS_DRAWN:
+        gpus: str | None = joined("", (_gpu_mark(screen, gpu) for gpu in worker.gpus))
     else:
-        gpus = worker_rows.gpus(it)
-    slots = joined(" ", [bar, worker_rows.slots(it)])
+        gpus = worker_rows.gpus(worker)
+    slots = joined(" ", [bar, worker_rows.slots(worker)])
     return (
-        it.name,
-        screen.state(it.state),
+        worker.name,
+        screen.state(worker.state),
         slots,
-        *worker_rows.load(it),
+        *worker_rows.load(worker),
         gpus,
-        worker_rows.time_left(it),
-        it.reason,
+        worker_rows.time_left(worker),
+        worker.reason,
     )
 
 
-def _gpu_mark(screen: Screen, it: GpuInfo) -> str:
-    if it.state != "ready":
-        return screen.state(it.state, "x" if it.state == "drained" else "?")
-    if not it.reserved:
+def _gpu_mark(screen: Screen, gpu: GpuInfo) -> str:
+    if gpu.state != "ready":
+        return screen.state(gpu.state, "x" if gpu.state == "drained" else "?")
+    if not gpu.reserved:
         return screen.paint("·" if screen.has_unicode else "o", "dim")
-    percent = it.load.percent if it.load else None
-    return screen.paint(screen.level(it.reserved if percent is None else percent / 100), "cyan")
+    percent = gpu.load.percent if gpu.load else None
+    return screen.paint(screen.level(gpu.reserved if percent is None else percent / 100), "cyan")
 
 
-def _job_row(screen: Screen, summary: Summary, it: SubmissionInfo) -> Row:
-    if not it.is_array:
-        taken = job_rows.time_taken(it, summary.at)
+def _job_row(screen: Screen, summary: Summary, submission: SubmissionInfo) -> Row:
+    if not submission.is_array:
+        taken = job_rows.time_taken(submission, summary.at)
         words = joined(
-            " ", [screen.state(it.state), it.worker and f"on {it.worker}", taken and f"for {taken}"]
+            " ",
+            [
+                screen.state(submission.state),
+                submission.worker and f"on {submission.worker}",
+                taken and f"for {taken}",
+            ],
         )
-        return it.number, it.name, None, None, joined(": ", [words, it.reason])
-    total, left = sum(it.counts.values()), summary.time_left.get(it.number)
-    percent = f"{100 * (total - display.unfinished(it.counts)) // total:2}%"
-    bar = progress.bar(screen, it.counts, 8) if screen.is_terminal else None
-    words = joined("; ", [progress.others(screen, it.counts), it.reason])
-    return it.number, it.name, joined(" ", [bar, percent]), left and display.roughly(left), words
+        return submission.number, submission.name, None, None, joined(": ", [words, submission.reason])
+    total, left = sum(submission.counts.values()), summary.time_left.get(submission.number)
+    percent = f"{100 * (total - display.unfinished(submission.counts)) // total:2}%"
+    bar = progress.bar(screen, submission.counts, 8) if screen.is_terminal else None
+    words = joined("; ", [progress.others(screen, submission.counts), submission.reason])
+    return (
+        submission.number,
+        submission.name,
+        joined(" ", [bar, percent]),
+        left and display.roughly(left),
+        words,
+    )
 
 
-def _event_row(screen: Screen, now: float, it: Event) -> Row:
-    when = time.strftime("%H:%M:%S" if now - it.at < 86400 else "%b %d", time.localtime(it.at))
-    return screen.paint(when, "dim"), display.event(screen, it)
+def _event_row(screen: Screen, now: float, event: Event) -> Row:
+    when = time.strftime("%H:%M:%S" if now - event.at < 86400 else "%b %d", time.localtime(event.at))
+    return screen.paint(when, "dim"), display.event(screen, event)

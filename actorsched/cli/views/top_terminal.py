@@ -19,9 +19,10 @@ from actorsched.cli.views.top_view import View
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 
-BUSY_SHARE = 0.1  # Of the time, at most, that the distributor spends on our questions.
+BUSY_SHARE = 0.1  # The distributor spends at most this share of its time on our questions.
 SILENCE = 5.0  # Without an answer for this long past the interval, the picture is marked as old.
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"  # Own screen, cursor, wrap.
+# These codes switch the alternate screen, the cursor and line wrapping.
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _KEY = re.compile(r"\x1b[\[O][0-9;]*[A-Za-z~]|.", re.DOTALL)
 
 Inbox = queue.SimpleQueue[Picture | BaseException | signal.Signals | str]  # Text is a key.
@@ -29,7 +30,7 @@ Inbox = queue.SimpleQueue[Picture | BaseException | signal.Signals | str]  # Tex
 
 def watch(remote: Remote, picture: Picture, pause: float) -> None:
     inbox: Inbox = queue.SimpleQueue()
-    # As messages, so that none strikes while the terminal is being set up or given back.
+    # Signals become messages, so that none strikes while the terminal is being set up or given back.
     for number in signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT, signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda number, _: inbox.put(signal.Signals(number)))
     threading.Thread(target=_fetch, args=(remote, pause, inbox), daemon=True).start()
@@ -73,7 +74,7 @@ def _next(inbox: Inbox) -> object:
 
 
 def _fetch(remote: Remote, pause: float, inbox: Inbox) -> None:
-    """In a thread, so that the keys work while the distributor does not."""
+    """It runs in a thread, so that the keys work while the distributor does not."""
     taken = 0.0
     while True:
         time.sleep(max(pause - taken, min(SILENCE / 2, taken / BUSY_SHARE)))

@@ -10,13 +10,13 @@ from actorsched.cli.terminal.screen import Screen, joined, padded, width_of
 from actorsched.cli.views.top_panels import Panel, Picture, headlines, panels_of
 
 EVENTS_IN_A_STILL = 10
-_ORDER = "w", "g", "j", "f", "e"  # The panels, by their keys, from the top down.
+_ORDER = "w", "g", "j", "f", "e"  # These are the panels, by their keys, from the top down.
 _SCROLL = {"\x1b[A": -1, "\x1bOA": -1, "\x1b[B": 1, "\x1bOB": 1}
 _PAGE = {"\x1b[5~": -1, "\x1b[6~": 1, " ": 1}
 
 
 class View:
-    """All the panels, or the one that was chosen with its key."""
+    """It shows all the panels, or the one that was chosen with its key."""
 
     def __init__(self) -> None:
         self._chosen: str | None = None
@@ -30,24 +30,24 @@ class View:
     def frame(self, screen: Screen, picture: Picture, warning: str | None) -> list[str]:
         lines, panels = [*headlines(screen, picture, 2)], panels_of(screen, picture)
         room = screen.height - 1 - len(lines)
-        if chosen := next((it for it in panels if it.key == self._chosen), None):
+        if chosen := next((panel for panel in panels if panel.key == self._chosen), None):
             lines += ["", *self._scrolled(screen, chosen, room - 1)]
         else:
-            panels = [it for it in panels if it.items]
-            shares = zip(panels, _shares([it.height + 1 for it in panels], room), strict=True)
-            for panel, height in sorted(shares, key=lambda it: _ORDER.index(it[0].key)):
+            panels = [panel for panel in panels if panel.items]
+            shares = zip(panels, _shares([panel.height + 1 for panel in panels], room), strict=True)
+            for panel, height in sorted(shares, key=lambda share: _ORDER.index(share[0].key)):
                 lines += ["", *panel.lines(screen, 0, height - 2)][:height]
             if not any(picture.summary.counts.values()):
                 lines += ["", screen.paint("Jobs appear here: try `actorsched submit -- sleep 60`.", "dim")]
         lines = (lines + [""] * screen.height)[: screen.height - 1]
-        return [screen.cut(it, screen.width) for it in (*lines, self._footer(screen, picture, warning))]
+        return [screen.cut(line, screen.width) for line in (*lines, self._footer(screen, picture, warning))]
 
     def _scrolled(self, screen: Screen, panel: Panel, room: int) -> list[str]:
         if not (count := len(panel.items)):
             return [screen.paint(f"no {panel.name}", "dim")]
         starts = range(max(0, count - room), count - 1)
         last_page = starts.start + bisect_left(
-            starts, True, key=lambda it: len(panel.lines(screen, it, count - it, 3)) <= room
+            starts, True, key=lambda start: len(panel.lines(screen, start, count - start, 3)) <= room
         )
         self._start = min(self._start, last_page)
         self._page, lines = panel.page(screen, self._start, room)
@@ -62,7 +62,10 @@ class View:
             names = {"q": "quit", "Esc": "back", "arrows, PgUp, PgDn": "scroll"}
         keys = joined(
             "  ",
-            (joined(" ", [screen.paint(key, "bold"), screen.paint(it, "dim")]) for key, it in names.items()),
+            (
+                joined(" ", [screen.paint(key, "bold"), screen.paint(name, "dim")])
+                for key, name in names.items()
+            ),
         )
         if width_of(keys) + len(clock) >= screen.width:
             return keys
@@ -70,19 +73,19 @@ class View:
 
 
 def still(screen: Screen, picture: Picture) -> Iterator[str]:
-    """One frame, as long as it takes."""
+    """It gives one frame, with as many lines as that takes."""
     yield from headlines(screen, picture, 100)
     panels = panels_of(screen, picture._replace(events=picture.events[-EVENTS_IN_A_STILL:]))
-    for panel in sorted(panels, key=lambda it: _ORDER.index(it.key)):
+    for panel in sorted(panels, key=lambda panel: _ORDER.index(panel.key)):
         if panel.items:
             yield from ["", *panel.lines(screen, 0, len(panel.items), most_lines=3)]
 
 
 def _shares(wanted: list[int], room: int) -> list[int]:
-    """Evenly, as far as each wants it. Those that get none are the last."""
+    """It shares the room evenly, as far as each panel wants it. Those that get none are the last."""
     given = [0] * len(wanted)
     for at, lines in enumerate(wanted):
-        if (least := min(lines, 4)) <= room:  # A gap, the header and two rows.
+        if (least := min(lines, 4)) <= room:  # That is a gap, the header and two rows.
             given[at], room = least, room - least
     while room and (hungry := [at for at, lines in enumerate(wanted) if 0 < given[at] < lines]):
         for at in hungry[:room]:

@@ -25,66 +25,66 @@ def needs_a_look(worker: WorkerInfo) -> bool:
 
 
 def by_urgency(workers: Iterable[WorkerInfo]) -> list[WorkerInfo]:
-    return sorted(workers, key=lambda it: (not needs_a_look(it), by_name(it)))
+    return sorted(workers, key=lambda worker: (not needs_a_look(worker), by_name(worker)))
 
 
 def states(workers: Iterable[WorkerInfo], screen: Screen) -> str:
-    found = Counter[str](it.state for it in workers)
+    found = Counter[str](worker.state for worker in workers)
     return display.counts({state: found[state] for state in _STATES}, screen)
 
 
 def totals(workers: Sequence[WorkerInfo], screen: Screen) -> str:
-    present = [it for it in workers if it.state != "lost"]
-    slots = sum(it.usable_slots for it in present)
-    parts = [f"{sum(it.slots_used for it in present):,} of {plural(slots, 'slot')}"]
+    present = [worker for worker in workers if worker.state != "lost"]
+    slots = sum(worker.usable_slots for worker in present)
+    parts = [f"{sum(worker.slots_used for worker in present):,} of {plural(slots, 'slot')}"]
     gpus = usable_gpus(present)
     if gpus:
-        parts.append(f"{sum(it.reserved > 0 for it in gpus):,} of {plural(len(gpus), 'GPU')}")
+        parts.append(f"{sum(gpu.reserved > 0 for gpu in gpus):,} of {plural(len(gpus), 'GPU')}")
     return joined("; ", [states(workers, screen), f"{' and '.join(parts)} in use" if slots else None])
 
 
-def slots(it: WorkerInfo) -> str | None:
-    return None if it.pid is None else f"{it.slots_used}/{it.slots}"
+def slots(worker: WorkerInfo) -> str | None:
+    return None if worker.pid is None else f"{worker.slots_used}/{worker.slots}"
 
 
-def load(it: WorkerInfo) -> tuple[str | None, str | None]:
-    """CPU and memory."""
-    if it.state == "lost" or not it.load.memory_total:
+def load(worker: WorkerInfo) -> tuple[str | None, str | None]:
+    """It gives the cells for CPU and memory."""
+    if worker.state == "lost" or not worker.load.memory_total:
         return None, None
-    return f"{it.load.cpu_percent:.0f}%", display.share(it.load.memory_used, it.load.memory_total)
+    return f"{worker.load.cpu_percent:.0f}%", display.share(worker.load.memory_used, worker.load.memory_total)
 
 
-def gpus(it: WorkerInfo) -> str | None:
-    return f"{sum(gpu.reserved > 0 for gpu in it.gpus)}/{len(it.gpus)}" if it.gpus else None
+def gpus(worker: WorkerInfo) -> str | None:
+    return f"{sum(gpu.reserved > 0 for gpu in worker.gpus)}/{len(worker.gpus)}" if worker.gpus else None
 
 
-def time_left(it: WorkerInfo) -> str | None:
-    return None if it.time_left is None else display.roughly(it.time_left)
+def time_left(worker: WorkerInfo) -> str | None:
+    return None if worker.time_left is None else display.roughly(worker.time_left)
 
 
 def gpu_row(screen: Screen, place: tuple[WorkerInfo, GpuInfo]) -> Row:
-    worker, it = place
-    percent, used = (it.load.percent, it.load.memory_used) if it.load else (None, None)
-    state = it.state if worker.state == "ready" or it.state != "ready" else worker.state
+    worker, info = place
+    percent, used = (info.load.percent, info.load.memory_used) if info.load else (None, None)
+    state = info.state if worker.state == "ready" or info.state != "ready" else worker.state
     return (
         worker.name,
-        it.gpu.index,
-        it.gpu.model and it.gpu.model.removeprefix("NVIDIA "),
+        info.gpu.index,
+        info.gpu.model and info.gpu.model.removeprefix("NVIDIA "),
         screen.state(state),
-        f"{it.reserved:.0%}",
+        f"{info.reserved:.0%}",
         None if percent is None else f"{percent:.0f}%",
-        display.share(used, it.gpu.memory),
-        it.reason,
+        display.share(used, info.gpu.memory),
+        info.reason,
     )
 
 
 def fields(worker: WorkerInfo) -> dict[str, object]:
     load = msgspec.structs.asdict(worker.load)
     del load["gpus"]
-    return msgspec.structs.asdict(worker) | {"load": load, "gpus": [_gpu_fields(it) for it in worker.gpus]}
+    return msgspec.structs.asdict(worker) | {"load": load, "gpus": [_gpu_fields(gpu) for gpu in worker.gpus]}
 
 
-def _gpu_fields(it: GpuInfo) -> dict[str, object]:
-    state = {"state": it.state, "reason": it.reason, "reserved": it.reserved}
-    load = {"percent": it.load and it.load.percent, "memory_used": it.load and it.load.memory_used}
-    return msgspec.structs.asdict(it.gpu) | state | load
+def _gpu_fields(info: GpuInfo) -> dict[str, object]:
+    state = {"state": info.state, "reason": info.reason, "reserved": info.reserved}
+    load = {"percent": info.load and info.load.percent, "memory_used": info.load and info.load.memory_used}
+    return msgspec.structs.asdict(info.gpu) | state | load

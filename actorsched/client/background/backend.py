@@ -43,14 +43,13 @@ from actorsched.nodes.protocol.transport.access import Locator
 
 log = logging.getLogger("actorsched.client")
 
-HURRY = 1.0  # How long Ctrl-C, or the program's end, waits for each thread.
+HURRY = 1.0  # This is how long Ctrl-C, or the program's end, waits for each thread.
 UNWINDING = 5.0  # A map that was dropped this shortly before Ctrl-C reaches us was dropped because of it.
 FORKED = "a client does not survive a fork; make a new one in the child process"
 CLOSED_FIRST = "the client was closed first; `Client().job(id)` picks the job up again"
 
-_open: dict[
-    Backend, None
-] = {}  # Their submits are made durable before a program, or a function's call, ends.
+# Their submits are made durable before a program, or a function's call, ends.
+_open: dict[Backend, None] = {}
 
 
 class Backend:
@@ -67,7 +66,7 @@ class Backend:
         self.ledger = ledger = Ledger()
         self.outcomes = Outcomes(self.borrow)
         self.waits = Waits(locator, ledger) if is_in_a_job() else None
-        self.cancelled_map: cancelling.CancelledMap | None = None  # The last that was left early.
+        self.cancelled_map: cancelling.CancelledMap | None = None  # This is the last that was left early.
         # These are two threads, so that a callback may wait for a job whose outcome is still to be fetched.
         self._fetcher, self._callbacks = TaskThread("fetcher"), TaskThread("callbacks")
         session = FutureSession(pool, cluster is not None, ledger, self.outcomes, self._fetcher, self.waits)

@@ -15,7 +15,7 @@ from actorsched.nodes.protocol.messages.requests import Change, Selection, Verb
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.transport.access import Locator
 
-RECALL_PAUSE = 0.02  # For workers to give back the jobs that they were sent ahead.
+RECALL_PAUSE = 0.02  # Workers get this long to give back the jobs that they were sent ahead.
 
 
 def cancel(borrow: Borrow, interval: ids.Interval) -> bool:
@@ -51,7 +51,7 @@ class CancelledMap(NamedTuple):
     jobs: list[Job]
     is_whole: bool  # Otherwise the rest of its input was never submitted.
     in_chunks: bool
-    at: float  # On `time.monotonic`.
+    at: float  # The clock is `time.monotonic`.
 
     @property
     def intervals(self) -> tuple[ids.Interval, ...]:

@@ -45,7 +45,7 @@ class ConnectionPool:
 
     @contextlib.contextmanager
     def borrow(self, deadline: float = math.inf) -> Iterator[Remote]:
-        """Its requests ride out an outage until the deadline. After a close or a fork, only a short one."""
+        """Its requests ride out an outage until the deadline, or only briefly after a close or a fork."""
         if self._cluster_has_ended:
             raise NoDistributor(LOCAL_CLUSTER_ENDED)
         if (remote := self._lend() if os.getpid() == self._pid else None) is None:

@@ -18,7 +18,7 @@ from actorsched.nodes.protocol.messages import job_line
 from actorsched.nodes.protocol.messages.work import MOST_AWAITED
 from actorsched.nodes.protocol.transport.access import Locator
 
-# Gives the jobs that are waited for now, and the seconds after which to ask it again unprompted.
+# It gives the jobs that are waited for now, and the seconds after which to ask it again unprompted.
 Awaited = Callable[[], tuple[Iterable[ids.Interval], float]]
 
 BUSY_SHARE = 0.05  # Listing very many jobs takes a while, and should not be what the program mostly does.
@@ -31,16 +31,17 @@ def is_in_a_job() -> bool:
 
 
 class Lender:
-    """For one cluster. It lends nothing if that is not the job's own, where the same ids are other jobs."""
+    """It serves one cluster, and lends nothing unless that is the job's own: elsewhere the ids differ."""
 
     def __init__(self, locator: Locator, awaited: Awaited) -> None:
         self._locator, self._awaited = locator, awaited
         self._is_own_cluster = (locator.folder, locator.join) == Here.locator
         self._check_at = 0.0
-        self._news = threading.Lock()  # Released when there is some. Unlike an Event, it is safe in signals.
+        # It is released when there is news. Unlike an Event, it is safe in signal handlers.
+        self._news = threading.Lock()
         self._is_closed = False
-        self._running = threading.Lock()  # Held for as long as there is a thread.
-        self.wake()  # Now, since no thread can be started while the program ends.
+        self._running = threading.Lock()  # It is held for as long as there is a thread.
+        self.wake()  # The thread starts now, since none can be started while the program ends.
 
     def wake(self) -> None:
         """What is waited for may have changed."""
@@ -88,7 +89,10 @@ class Lender:
 
 @contextlib.contextmanager
 def lending_to(locator: Locator, intervals: Iterable[ids.Interval]) -> Iterator[None]:
-    """For a command that waits for these jobs. Outside a job it does nothing, and leaves them unread."""
+    """It is for a command that waits for these jobs.
+
+    Outside a job it does nothing, and leaves them unread.
+    """
     if not is_in_a_job():
         yield
         return
@@ -103,7 +107,12 @@ def lending_to(locator: Locator, intervals: Iterable[ids.Interval]) -> Iterator[
 
 def _condensed(intervals: Iterable[ids.Interval]) -> list[ids.Interval]:
     """If there are too many, the last takes in the rest. To leave a job out could keep it from running."""
-    merged = ids.merge([it if ids.is_member(it[0]) else (it[0] - ids.SINGLE, it[1]) for it in intervals])
+    merged = ids.merge(
+        [
+            interval if ids.is_member(interval[0]) else (interval[0] - ids.SINGLE, interval[1])
+            for interval in intervals
+        ]
+    )
     if len(merged) > MOST_AWAITED:
         merged[MOST_AWAITED - 1 :] = [(merged[MOST_AWAITED - 1][0], merged[-1][1])]
     return merged
@@ -117,5 +126,6 @@ def _has_our_worker(locator: Locator) -> bool:
     pid = _CREDENTIALS.unpack(credentials)[0]  # It is 0 in a container that has pids of its own.
     with contextlib.closing(Remote(locator, patience=0)) as remote:
         return any(
-            it.name == os.environ["ACTORSCHED_WORKER"] and pid in (0, it.pid) for it in remote.workers()
+            worker.name == os.environ["ACTORSCHED_WORKER"] and pid in (0, worker.pid)
+            for worker in remote.workers()
         )

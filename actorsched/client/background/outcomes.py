@@ -26,7 +26,7 @@ from actorsched.nodes.protocol.wording import last_lines
 
 # Output up to this size comes with the results, which saves an array a request for each member.
 EAGER_BYTES, EAGER_BYTES_A_MEMBER = 64 << 10, 1 << 10
-LAST_WORDS = 1000  # Bytes of stderr that a failure's message may quote.
+LAST_WORDS = 1000  # A failure's message may quote this many bytes of stderr.
 
 
 class Cancelled(CancelledError):
@@ -166,9 +166,8 @@ class Outcomes:
                 whole_until = chunk.job - 1
                 break
             parts[chunk.job, chunk.stream].append(chunk.data)
-        remote.count(
-            Selection(((infos[0].first, infos[0].last),))
-        )  # This raises if it was forgotten meanwhile.
+        # This raises if it was forgotten meanwhile.
+        remote.count(Selection(((infos[0].first, infos[0].last),)))
 
         def output(member: int, info: JobInfo) -> Streams | None:
             if member > whole_until or info.dropped:
@@ -203,9 +202,7 @@ class Outcomes:
             for chunk in remote.output(ReadOutput(Cursor(job), job, (STDOUT, STDERR))):
                 parts[chunk.stream].append(chunk.data)
             if not parts[STDOUT] and not parts[STDERR]:
-                remote.count(
-                    Selection(((job, job),))
-                )  # This raises if it is empty because the job was forgotten.
+                remote.count(Selection(((job, job),)))  # This raises if the job was forgotten.
         return _unless_redirected(spec, b"".join(parts[STDOUT]), b"".join(parts[STDERR]))
 
 

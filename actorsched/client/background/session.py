@@ -32,11 +32,11 @@ from actorsched.nodes.protocol.messages.requests import (
 from actorsched.nodes.protocol.transport import websocket
 from actorsched.nodes.protocol.transport.access import Locator
 
-LOOK_EVERY = 1.5  # Seconds between two looks at whether the oldest job has moved.
-MOST_LOOKS = 40  # That pass between two calls of `on_quiet` for one job.
+LOOK_EVERY = 1.5  # The session looks this often, in seconds, whether the oldest job has moved.
+MOST_LOOKS = 40  # At most this many pass between two calls of `on_quiet` for one job.
 
-F = TypeVar("F")  # A follower: whatever a subclass wants handed back with the news of a job.
-M = TypeVar("M")  # The subclass's own messages.
+F = TypeVar("F")  # A follower is whatever a subclass wants handed back with the news of a job.
+M = TypeVar("M")  # These are the subclass's own messages.
 
 
 class _SubmitAnswered(Struct, frozen=True):
@@ -62,41 +62,42 @@ class _InFlight(Generic[F]):
 class Session(Procedure[SessionMessage | M], Generic[F, M]):
     """A subclass passes on each `SessionMessage`. If it gives up, it exits with `Shutdown(error)`."""
 
-    wants_starts = False  # Whether `on_started` is called.
+    wants_starts = False  # Only then is `on_started` called.
 
     def __init__(self, locator: Locator, is_temporary: bool) -> None:
         """Nobody will bring a temporary cluster back, so the session does not wait for one that has ended."""
         self._locator, self._is_temporary = locator, is_temporary
         self._peer: Pid | None = None
-        self._in_flight: dict[bytes, _InFlight[F]] = {}  # By key.
-        self._followers: dict[ids.Interval, tuple[F, ...]] = {}  # Of the unfinished jobs, oldest first.
-        self._started: set[ids.Interval] = set()  # Those of them that are known to have started.
+        self._in_flight: dict[bytes, _InFlight[F]] = {}  # They are found by their key.
+        # These follow the unfinished jobs, oldest first.
+        self._followers: dict[ids.Interval, tuple[F, ...]] = {}
+        self._started: set[ids.Interval] = set()  # These are known to have started.
         self._is_looking = False
         self._oldest: ids.Interval | None = None
-        self._looks = 0  # How often in a row that job was found to be the oldest that waits.
+        self._looks = 0  # That job was the oldest that waits at this many looks in a row.
 
     # Callbacks
 
     def on_submitted(self, followers: Sequence[F], intervals: list[ids.Interval]) -> None:
-        """Runs when a submit is durable, before any other news of its jobs."""
+        """It runs when a submit is durable, before any other news of its jobs."""
 
     def on_refused(self, submit: Submit, followers: Sequence[F], refusal: Refused) -> None:
-        """Runs when the distributor has taken none of a submit's jobs."""
+        """It runs when the distributor has taken none of a submit's jobs."""
 
     def on_started(self, follower: F, started: JobStarted) -> None:
-        """Runs at most once for a single job. A brief job may only be heard of when it has finished."""
+        """It runs at most once for a single job. A brief job may only be heard of when it has finished."""
 
     def on_finished(self, follower: F, finished: Finished) -> None:
-        """Runs once for each job or array that is followed."""
+        """It runs once for each job or array that is followed."""
 
     def on_quiet(self, oldest: ids.Interval) -> None:
         """Runs, ever less often, while the oldest job that waits stays the same: the place to ask why."""
 
     def on_connected(self) -> None:
-        """Runs after each dial that succeeds."""
+        """It runs after each dial that succeeds."""
 
     def on_outage(self, seconds: float) -> None:
-        """Runs after each dial that fails, with how long the distributor has been away."""
+        """It runs after each dial that fails, with how long the distributor has been away."""
 
     # What a subclass calls
 

@@ -15,12 +15,12 @@ from actorsched.nodes.protocol.specs import Submission
 
 log = logging.getLogger("actorsched.client")
 
-BATCH, BATCH_BYTES = 4000, 4 << 20  # The most jobs, and roughly the most bytes, in one submit.
-MOST_UNSENT = 128 << 20  # Bytes of large arguments. Past that, a submit waits for the earlier ones.
+BATCH, BATCH_BYTES = 4000, 4 << 20  # These are the most jobs, and roughly the most bytes, in one submit.
+MOST_UNSENT = 128 << 20  # Past this many bytes of large arguments, a submit waits for the earlier ones.
 
 
 class Prerequisites(Struct, frozen=True):
-    """Jobs that a submission names, which may not have their ids yet."""
+    """These are jobs that a submission names, which may not have their ids yet."""
 
     after: list[Job]
     after_any: list[Job]
@@ -87,10 +87,10 @@ class Ledger:
         self._changed = threading.Condition(self._lock)
         self._unsent: deque[Unsent] = deque()
         self._session_will_look = False  # It has been woken, or looks again when its batch is answered.
-        self._unanswered = 0  # Submits and cancels that are not yet durable or refused.
-        self._bulk = 0  # Bytes of the unanswered submits that have blobs or are arrays.
-        self._unfinished: dict[Job, bool] = {}  # True for those that this client submitted.
-        self._own = 0  # How many those are.
+        self._unanswered = 0  # This counts the submits and cancels that are not yet durable or refused.
+        self._bulk = 0  # This counts the bytes of the unanswered submits that have blobs or are arrays.
+        self._unfinished: dict[Job, bool] = {}  # The value is True for those that this client submitted.
+        self._own = 0  # This counts those.
         self._is_shut = False
         self._failure: BaseException | None = None
         self.program_is_ending = False
@@ -110,9 +110,8 @@ class Ledger:
             self._unsent.append(unsent)
             if not self._session_will_look:
                 wake_session()
-                self._session_will_look = (
-                    True  # This comes last, so that after Ctrl-C the next submit wakes it.
-                )
+                # This comes last, so that after Ctrl-C the next submit wakes it.
+                self._session_will_look = True
 
     def take_batch(self) -> list[Unsent]:
         """It gives the next jobs that can share a submit. Once it has given none, `add` wakes the session."""

@@ -19,8 +19,9 @@ from actorsched.client.job import Job
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.transport.access import Locator
 
-POLL_COUNTS_FOR = 1.0  # Long enough for a job to be started, and too short for a deadlock to be declared.
-LOOK_PAUSE = 0.05  # Between looks at threads that may begin or cease to wait without telling us.
+# This is long enough for a job to be started, and too short for a deadlock to be declared.
+POLL_COUNTS_FOR = 1.0
+LOOK_PAUSE = 0.05  # Threads are looked at this often, since they begin and cease to wait without telling us.
 _BLOCKED = threading.Condition.wait.__code__  # Queues, events, semaphores and other futures all wait there.
 _BRIEF = threading.Thread.start.__code__, Ledger.wait_for.__code__  # These wait there for no job.
 
@@ -32,8 +33,8 @@ class Waits:
         self._ledger = ledger
         self._waits: dict[object, Collection[Job | ids.Interval]] = {}
         self._polled_once: set[Job | ids.Interval] = set()
-        self._polled: dict[Job, float] = {}  # With the time until which that counts.
-        self._with_callbacks: dict[Job, set[threading.Thread]] = {}  # With the threads that added them.
+        self._polled: dict[Job, float] = {}  # A poll counts as a wait until that time.
+        self._with_callbacks: dict[Job, set[threading.Thread]] = {}  # Those threads added the callbacks.
         self._lender = Lender(locator, self._awaited)
         self.close = self._lender.close
 

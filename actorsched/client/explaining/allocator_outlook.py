@@ -11,12 +11,12 @@ from actorsched.nodes.protocol.messages.requests import JobDetail
 from actorsched.nodes.protocol.specs import Options
 
 LIST = "alloc list"
-USABLE_TIME = 0.8  # Of an allocation; the rest is for starting and stopping.
+USABLE_TIME = 0.8  # Jobs can use this share of an allocation. The rest is for starting and stopping.
 
 
 def with_outlook(standing: Standing, job: JobDetail, found: Sequence[AllocatorInfo]) -> Standing:
-    """For a job that wants a worker or room. If a worker is on its way, it wants only time."""
-    if not (active := [it for it in found if not it.removal]):
+    """It is for a job that wants a worker or room. If a worker is on its way, it wants only time."""
+    if not (active := [allocator for allocator in found if not allocator.removal]):
         return standing
     lacks_worker = standing.wants == "worker"
 
@@ -26,18 +26,27 @@ def with_outlook(standing: Standing, job: JobDetail, found: Sequence[AllocatorIn
         wants = "time" if is_helped else standing.wants
         return replace(standing, text=f"{standing.text}; {text}", command=command, wants=wants)
 
-    if not (fitting := [it for it in active if not all(_misfit(offer, job) for offer in _offers(it))]):
+    if not (
+        fitting := [
+            allocator for allocator in active if not all(_misfit(offer, job) for offer in _offers(allocator))
+        ]
+    ):
         offer = _offers(active[0])[0]
         text = f"allocator {active[0].id} asks for nothing for jobs that {_misfit(offer, job)}"
         smaller = _within(offer, job.options)
         update = f"update {standing.job >> ids.BITS} {smaller}" if smaller else LIST
         return adding(text, update) if lacks_worker else standing
-    if coming := [it for each in fitting for it in each.live if not (it.workers or it.given_up)]:
+    if coming := [
+        allocation
+        for each in fitting
+        for allocation in each.live
+        if not (allocation.workers or allocation.given_up)
+    ]:
         others = f", with {len(coming) - 1:,} more to follow" if len(coming) > 1 else ""
         return adding(_on_its_way(coming[0]) + others, is_helped=True)
-    if not (sound := [it for it in fitting if it.state != "failing"]):
+    if not (sound := [allocator for allocator in fitting if allocator.state != "failing"]):
         return adding(failing(fitting[0]))
-    if not (free := [it for it in sound if len(it.live) < it.plan.most]):
+    if not (free := [allocator for allocator in sound if len(allocator.live) < allocator.plan.most]):
         is_temporary = standing.command.startswith("worker")  # Those workers will leave, and others come.
         return adding(
             f"allocator {sound[0].id} is at its --max of {sound[0].plan.most}", is_helped=is_temporary
@@ -47,28 +56,31 @@ def with_outlook(standing: Standing, job: JobDetail, found: Sequence[AllocatorIn
     return standing
 
 
-def failing(it: AllocatorInfo) -> str:
-    return f"allocator {it.id} is failing: {it.progress.problem}"
+def failing(allocator: AllocatorInfo) -> str:
+    return f"allocator {allocator.id} is failing: {allocator.progress.problem}"
 
 
-def _on_its_way(it: Allocation) -> str:
-    if it.host:
-        return f"a worker is being started on {it.host}"
-    if it.state is Phase.SUBMITTING:
+def _on_its_way(allocation: Allocation) -> str:
+    if allocation.host:
+        return f"a worker is being started on {allocation.host}"
+    if allocation.state is Phase.SUBMITTING:
         return "an allocation is being submitted to Slurm"
-    if it.state is Phase.RUNNING:
-        return f"Slurm job {it.id} has begun, and its worker is starting"
-    return f"Slurm job {it.id} is pending" + (f" ({it.reason})" if it.reason else "")
+    if allocation.state is Phase.RUNNING:
+        return f"Slurm job {allocation.id} has begun, and its worker is starting"
+    return f"Slurm job {allocation.id} is pending" + (f" ({allocation.reason})" if allocation.reason else "")
 
 
-def _offers(it: AllocatorInfo) -> list[Offer]:
+def _offers(allocator: AllocatorInfo) -> list[Offer]:
     from actorsched.nodes.distributor.allocators.core.expected_workers import expected
 
-    return [expected(it.plan, it.progress.lessons.get(host), it.plan.time) for host in it.plan.hosts or [""]]
+    return [
+        expected(allocator.plan, allocator.progress.lessons.get(host), allocator.plan.time)
+        for host in allocator.plan.hosts or [""]
+    ]
 
 
 def _misfit(offer: Offer, job: JobDetail) -> str | None:
-    """By the rule that the allocators go by."""
+    """It follows the rule that the allocators go by."""
     from actorsched.nodes.scheduling.jobs.jobs import Needs
     from actorsched.nodes.scheduling.scaling.demand import Want
     from actorsched.nodes.scheduling.scaling.worker_room import Room
@@ -81,7 +93,7 @@ def _misfit(offer: Offer, job: JobDetail) -> str | None:
 
 
 def _within(offer: Offer, options: Options) -> str:
-    """The options with which the job would fit."""
+    """It gives the options with which the job would fit."""
     changes = ["--on ''"] if set(options.labels) - set(offer.labels) else []
     if offer.gpus is not None and options.gpus > offer.gpus:
         changes.append(f"--gpus {offer.gpus}")

@@ -17,13 +17,13 @@ from actorsched.nodes.protocol.messages.payloads import Piece, ReadBlob, ReadBlo
 from actorsched.nodes.protocol.os_text import printable
 from actorsched.nodes.protocol.specs import Spec
 
-LONGEST_ARGUMENT, LONGEST_CALL = 120, 600  # Characters.
+LONGEST_ARGUMENT, LONGEST_CALL = 120, 600  # These lengths are in characters.
 LONGEST_NAME = 60
 DEEPEST = 5
-HEAD = 32 << 10  # Bytes that are read of a pickle.
-MOST_READ, MOST_BLOBS, MOST_STEPS = 256 << 10, 12, 5000  # For one call.
+HEAD = 32 << 10  # This many bytes of a pickle are read.
+MOST_READ, MOST_BLOBS, MOST_STEPS = 256 << 10, 12, 5000  # These limits are for one call.
 
-Ends = Callable[[str], tuple[bytes, bytes]]  # The first and the last bytes of a blob.
+Ends = Callable[[str], tuple[bytes, bytes]]  # It gives the first and the last bytes of a blob.
 
 _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
 _BRACKETS |= {set: ("{", "}"), frozenset: ("frozenset({", "})")}
@@ -31,13 +31,13 @@ _BRACKETS |= {set: ("{", "}"), frozenset: ("frozenset({", "})")}
 _END_OF_TUPLE = b"\x85\x94.", b"\x86\x94.", b"\x87\x94."
 _NUMPY_FORMATS = {"b1": "?", "f2": "e", "f4": "f", "f8": "d", "i1": "b", "i2": "h", "i4": "i", "i8": "q"}
 _NUMPY_FORMATS |= {"u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
-# Functions that stand for a type in pickles.
+# These are functions that stand for a type in pickles.
 _MAKES = {"_frombuffer": "ndarray", "_rebuild_tensor_v2": "Tensor", "_rebuild_tensor_v3": "Tensor"}
 _MAKES |= {"_rebuild_parameter": "Parameter", "_reconstruct_array": "Array", "subimport": "module"}
 _MAKES |= {"imported": "module"}
 _MAKES |= {"__generator_ctor": "Generator", "__randomstate_ctor": "RandomState"}
 _BLOB_NAME = re.compile("[0-9a-f]{64}")
-_NAME_IN_CODE = 11  # Among the arguments of `types.CodeType`.
+_NAME_IN_CODE = 11  # The name has this place among the arguments of `types.CodeType`.
 
 
 def of(remote: Remote, spec: Spec) -> str | None:
@@ -46,7 +46,7 @@ def of(remote: Remote, spec: Spec) -> str | None:
 
 
 def text_of(spec: Spec, ends: Ends) -> str | None:
-    """None for a command, or if the arguments cannot be read."""
+    """It gives none for a command, or if the arguments cannot be read."""
     if spec.function is None or not spec.function.values:
         return None
     return _Reader(spec, ends).call(spec.function.code, spec.function.values[0].encode("latin-1", "replace"))
@@ -60,7 +60,7 @@ def _ends(remote: Remote, name: str) -> tuple[bytes, bytes]:
 
 
 class _Reader:
-    """For one call. A pickle may be damaged or made by hand, so no part is trusted to have its usual form."""
+    """It reads one call. A pickle may be damaged or made by hand, so no part is trusted to be as usual."""
 
     def __init__(self, spec: Spec, ends: Ends) -> None:
         self._name, self._ends = spec.name, ends
@@ -87,9 +87,12 @@ class _Reader:
                     function, own = inner, named.items if isinstance(named, Group) else []
                     if prefix:  # The chunk's items are not this function's arguments.
                         continue
-                    given = {it for it in keywords[::2] if isinstance(it, str)}
+                    given = {key for key in keywords[::2] if isinstance(key, str)}
                     kept = [
-                        it for k, v in _pairs(own) if isinstance(k, str) and k not in given for it in (k, v)
+                        item
+                        for k, v in _pairs(own)
+                        if isinstance(k, str) and k not in given
+                        for item in (k, v)
                     ]
                     args, keywords = [*bound.items, *args], [*kept, *keywords]
                     words = self._arguments(args, keywords, DEEPEST, LONGEST_ARGUMENT)
@@ -98,7 +101,7 @@ class _Reader:
 
     def _arguments(self, args: list[Any], keywords: list[Any], depth: int, room: int) -> Iterator[str]:
         return chain(
-            (self._text(it, depth, room) for it in args),
+            (self._text(argument, depth, room) for argument in args),
             (
                 f"{_cut(key, LONGEST_NAME) if isinstance(key, str) else '?'}={self._text(value, depth, room)}"
                 for key, value in _pairs(keywords)
@@ -145,20 +148,20 @@ class _Reader:
                     [number] = struct.unpack("=" + _NUMPY_FORMATS[kind], data)
                     return f"{number:.7g}" if kind in ("f2", "f4") else repr(number)
             case Made(Name(_, "PosixPath" | "PurePosixPath" as kind), parts) if len(parts) <= room:
-                if all(isinstance(it, str) for it in parts):
+                if all(isinstance(part, str) for part in parts):
                     return f"{kind}({self._text(posixpath.join('', *parts), depth, room)})"
             case Made(maker, [kind, _, _, _, str(member), *_]) if _is(maker, "make_member"):
                 return _cut(f"{_name_of(kind)}.{member}", LONGEST_NAME)
             case _ if name := _name_of(value):
                 return _cut(name, LONGEST_NAME)
             case Made(maker, args, [], state) if _is_class(maker) and (fields := _fields(state)) is not None:
-                if (args or fields) and not any(isinstance(it, bytes) for it in args):
+                if (args or fields) and not any(isinstance(argument, bytes) for argument in args):
                     words = self._arguments(args, fields, depth, room)
                     return f"{_cut(_type_of(value), LONGEST_NAME)}({_joined(words, room)})"
         return None
 
     def _loaded(self, value: Any) -> Any:
-        """What `calls.load` would give."""
+        """It gives what `calls.load` would give."""
         for _ in range(DEEPEST):
             match value:
                 case Made(maker, [bytes(content), *_]) if _is_load(maker):
@@ -178,7 +181,7 @@ class _Reader:
 
 
 def _is(value: Any, name: str) -> bool:
-    """Whether it is that function of ours."""
+    """It tells whether it is that function of ours."""
     return isinstance(value, Name) and value.name == name and value.module.startswith("actorsched.")
 
 
@@ -192,7 +195,7 @@ def _is_class(maker: Any) -> bool:
 
 
 def _name_of(value: Any) -> str | None:
-    """Of a function or a class, whether it is pickled by name or whole."""
+    """It names a function or a class, whether that is pickled by name or whole."""
     for _ in range(DEEPEST):
         match value:
             case Name(_, name):
@@ -228,11 +231,13 @@ def _type_of(value: Any) -> str:
 
 
 def _fields(state: Any) -> list[Any] | None:
-    """An object's attributes, if all are public, as those of a dataclass or a namespace are."""
+    """It gives an object's attributes, if all are public, as those of a dataclass or a namespace are."""
     if state is None:
         return []
     if isinstance(state, Group) and state.kind is dict and len(state.items) <= LONGEST_ARGUMENT:
-        return state.items if all(isinstance(it, str) and it[:1] != "_" for it in state.items[::2]) else None
+        return (
+            state.items if all(isinstance(key, str) and key[:1] != "_" for key in state.items[::2]) else None
+        )
     return None
 
 

@@ -30,7 +30,7 @@ def array_state(members: Mapping[State, int]) -> State:
 
 
 def command(job: JobDetail) -> list[str]:
-    """With its placeholders filled in. A function has none."""
+    """It fills in the placeholders. A function has no command."""
     if job.spec.function is not None:
         return []
     try:
@@ -45,5 +45,5 @@ def parameters(values: Iterable[tuple[str, str]]) -> str:
 
 
 def natural_order(name: str) -> list[object]:
-    """A sort key by which node2 comes before node10."""
+    """It gives a sort key by which node2 comes before node10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]{1,18})", name))]

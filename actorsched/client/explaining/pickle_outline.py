@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(eq=False, slots=True)
 class Name:
-    """Of a class or a function."""
+    """It names a class or a function."""
 
     module: str
     name: str
@@ -16,7 +16,7 @@ class Name:
 
 @dataclass(eq=False, slots=True)
 class Group:
-    """A built-in collection. A dict's items are its keys and values in turn, so that nothing is hashed."""
+    """It is a built-in collection. A dict's items are its keys and values in turn, so nothing is hashed."""
 
     kind: type
     items: list[Any] = field(default_factory=list)
@@ -24,7 +24,7 @@ class Group:
 
 @dataclass(eq=False, slots=True)
 class Made:
-    """What a call of `maker` would return. The `items` would then be added to it, and the `state` set."""
+    """It is what a call of `maker` would return, before the `items` are added and the `state` is set."""
 
     maker: Any
     arguments: list[Any]
@@ -34,7 +34,7 @@ class Made:
 
 @dataclass(eq=False, slots=True)
 class Unread:
-    """A value that lies beyond the data. `first` is the first thing that its pickle builds."""
+    """It is a value that lies beyond the data. `first` is the first thing that its pickle builds."""
 
     first: Any
 
@@ -47,11 +47,12 @@ _LITERALS = frozenset(
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_TUPLE": tuple, "EMPTY_DICT": dict, "EMPTY_SET": set}
 _LONG_LITERALS = {b"X": str, b"\x8d": str, b"B": bytes, b"\x8e": bytes, b"\x96": bytearray, b"\x8b": int}
-_ESCAPED = b"SVcPi"  # Opcodes of the oldest protocols, whose text `pickletools` would decode, with warnings.
+# These are opcodes of the oldest protocols, whose text `pickletools` would decode, with warnings.
+_ESCAPED = b"SVcPi"
 
 
 def outline(data: bytes) -> Any:
-    """Of a pickle of protocol 4 or 5. Any other data, or a pickle that is cut short, gives `Unread`.
+    """It reads a pickle of protocol 4 or 5. Other data, or a pickle that is cut short, gives `Unread`.
 
     The result may hold cycles, and parts that are shared very many times.
     """
@@ -115,7 +116,7 @@ class _Machine:
 
     def take(self, count: int) -> list[Any]:
         taken = [self.stack.pop() for _ in range(count)][::-1]
-        if any(it is _MARK for it in taken):
+        if any(value is _MARK for value in taken):
             raise ValueError("a mark is not a value")
         return taken
 

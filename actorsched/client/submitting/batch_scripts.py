@@ -16,10 +16,10 @@ from actorsched.nodes.protocol.specs import Members, Spec
 
 IGNORE = b"ACTORSCHED_IGNORE_SBATCH"
 MEMBERS_LOOKED_AT, BYTES_LOOKED_AT = 1000, 1 << 16
-DEEPEST = 3  # Shells in shells. A variable can hold a command that runs that variable again.
+DEEPEST = 3  # Shells nest only this deep, since a variable can hold a command that runs that variable again.
 LONGEST_WORD = 4096  # No path is longer.
 
-Variables = tuple[tuple[str, str], ...]  # On top of ours.
+Variables = tuple[tuple[str, str], ...]  # These are set on top of ours.
 
 _SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "source", "."})
 _INTERPRETERS = _SHELLS | {"python", "Rscript", "julia", "perl"}
@@ -27,7 +27,7 @@ _WRAPPERS = frozenset({"env", "exec", "nice", "nohup", "stdbuf", "time", "timeou
 _ASSIGNMENT = re.compile(r"\w+=[^(`]*$")  # In `id=$(sbatch job)`, the next word is not a command.
 _WRAPPER_ARGUMENT = re.compile(rf"-|{_ASSIGNMENT.pattern}|[0-9.]+[smhd]?$")
 _TILDE = re.compile(r"~[\w.-]*")
-_TAKE_A_VALUE = "o", "-W", "-X"  # As in `bash -eo pipefail` and `python -W ignore`.
+_TAKE_A_VALUE = "o", "-W", "-X"  # Examples are `bash -eo pipefail` and `python -W ignore`.
 _SHELL_WORD = r"""(?>(?:[^\s;&|<>'"\\]++|'[^']*+'|"(?>(?:[^"\\]|\\.)*)"|\\.)+)"""
 _SHELL_TOKEN = re.compile(rf"#[^\n]*|\\\n|[0-9]?>[>&]?\s*{_SHELL_WORD}|([;&|\n]|<<)|({_SHELL_WORD})", re.S)
 _VARIABLE = re.compile(r"\\(.)|\$(\w+)|\$\{(\w+)\}|(\$\(pwd\)|`pwd`)", re.S)
@@ -68,7 +68,7 @@ def refuse(spec: Spec, many: Members | None) -> None:
 
 
 def _variable(name: bytes, spec: Spec) -> bytes:
-    """As the job will have it. The dict behind `os.environ` is much faster to read."""
+    """It gives the value that the job will have. The dict behind `os.environ` is much faster to read."""
     if spec.env and (given := dict(spec.env).get(name.decode())) is not None:
         return to_os(given)
     return posix.environ.get(name, b"")
@@ -99,7 +99,7 @@ def _is_part_of_wrapper(word: str) -> bool:
 
 
 def _flags_and_script(argv: Sequence[str]) -> tuple[set[str], str]:
-    """An interpreter's one-letter options, and the first word after its options."""
+    """It gives an interpreter's one-letter options, and the first word after its options."""
     flags: set[str] = set()
     for word in (words := iter(argv[1:])):
         if not word.startswith(("-", "+")):
@@ -135,7 +135,7 @@ def _check_shell_text(text: str, cwd: str, path: bytes, second: int, env: Variab
 
 
 def _expanded(word: str, variables: Mapping[str, str]) -> str:
-    """Without its quotes, and with `~` and the variables that are known here filled in."""
+    """It takes out the quotes, and fills in `~` and the variables that are known here."""
 
     def value_of(match: re.Match[str]) -> str:
         match match.lastindex:

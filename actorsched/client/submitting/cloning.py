@@ -21,7 +21,7 @@ _DEVICE = re.compile("/dev/(?!shm/)")
 
 
 def build(prototype: Prototype, command: keywords.Command | None, given: Any) -> Prepared:
-    """As `submission.build`, it leaves a new snapshot to the caller. Jobs to wait for are ids."""
+    """Like `submission.build`, it leaves a new snapshot to the caller. Jobs to wait for are ids."""
     given = {name: value for name, value in given.items() if value is not None}
     old, environment = prototype.submission, prototype.environment
     variables = dict(old.spec.env)
@@ -34,7 +34,7 @@ def build(prototype: Prototype, command: keywords.Command | None, given: Any) ->
     for name in given.keys() & {"after", "after_any"}:
         given[name] = [] if given[name] in ("", [""]) else given[name]  # That is how to wait for nothing.
     if "name" in given:
-        kept = tuple(it for it in old.spec.env if it != placeholders.PLAIN_NAME)
+        kept = tuple(variable for variable in old.spec.env if variable != placeholders.PLAIN_NAME)
         old = replace(old, spec=replace(old.spec, env=kept))
     # This checks what is given, and reads it as for any job.
     asked = submission.for_function({k: v for k, v in given.items() if k not in submission.COMMANDS_ONLY})
@@ -46,9 +46,12 @@ def build(prototype: Prototype, command: keywords.Command | None, given: Any) ->
     )
     many, columns = _members(old, spec, given)
     spec = replace(spec, columns=columns)
-    spec = replace(spec, **{it: _apart(spec, old.spec, it) for it in ("output", "error") if it not in given})
+    spec = replace(
+        spec,
+        **{stream: _apart(spec, old.spec, stream) for stream in ("output", "error") if stream not in given},
+    )
     submission.check(spec, many)
-    arguments = tuple(it[:2] for it in spec.function.results) if spec.function else ()
+    arguments = tuple(result[:2] for result in spec.function.results) if spec.function else ()
     return replace(
         old,
         spec=spec,
@@ -61,7 +64,7 @@ def build(prototype: Prototype, command: keywords.Command | None, given: Any) ->
 
 
 def _apart(spec: Spec, old: Spec, stream: str) -> str | None:
-    """A path of the prototype's, changed so that the clone does not write over its file."""
+    """It gives a path of the prototype's, changed so that the clone does not write over its file."""
     path: str | None = getattr(spec, stream)
     if path is None or _DEVICE.match(os.path.join(spec.cwd, path)):
         return path

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.placeholders import canonical
 
-DELIMITERS = "\t;,"  # In this order if they fit equally well: a comma is the likeliest to be part of a value.
+# The first wins if they fit equally well, since a comma is the likeliest to be part of a value.
+DELIMITERS = "\t;,"
 LINES_LOOKED_AT, LONGEST_TITLE = 200, 20
 DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
@@ -18,9 +19,9 @@ OUR_OWN = frozenset({"INDEX", "ID", "ATTEMPT"})  # A command may use these witho
 
 
 class Row(NamedTuple):
-    line: int  # Where it begins.
+    line: int  # The row begins on this line.
     cells: list[str]
-    starts_with_hash: bool = False  # Outside quotes, as a comment does.
+    starts_with_hash: bool = False  # The hash is outside quotes, as that of a comment is.
 
 
 class Layout(NamedTuple):
@@ -28,7 +29,7 @@ class Layout(NamedTuple):
     title: list[Row]
     header: Row
     body: list[Row]
-    named: int  # How many of the header's cells the command uses.
+    named: int  # The command uses this many of the header's cells.
 
     @property
     def is_plausible(self) -> bool:
@@ -45,7 +46,7 @@ class Layout(NamedTuple):
 
 
 def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
-    """Those that are not empty. Spaces around a value count only inside quotes."""
+    """It gives the rows that are not empty. Spaces around a value count only inside quotes."""
     quoted, first_line = False, ""
 
     def noting_quotes() -> Iterator[str]:
@@ -72,11 +73,14 @@ def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
 
 def find(lines: Sequence[str], delimiters: str, used: Set[str], name: str) -> Layout:
     """`used` are the canonical names that the command seems to use, which is the best sign of a header."""
-    layouts = [layout for it in delimiters if (layout := _layout(lines, it, used, name))]
+    layouts = [layout for delimiter in delimiters if (layout := _layout(lines, delimiter, used, name))]
     if not layouts:
-        next(rows(lines, delimiters[-1], name), None)  # Raises if it is the quotes.
+        next(rows(lines, delimiters[-1], name), None)  # This raises if the quotes are to blame.
         raise BadInput(f"{name} is empty; it needs a line of column names, and a line for each job")
-    best = max(layouts, key=lambda it: (it.named, it.is_plausible, len(it.header.cells) > 1, it.fitting))
+    best = max(
+        layouts,
+        key=lambda layout: (layout.named, layout.is_plausible, len(layout.header.cells) > 1, layout.fitting),
+    )
     header, body = best.header, best.body
     if len(header.cells) == 1 and not best.named and _holds_several_names(header.cells[0], used):
         raise BadInput(
@@ -108,13 +112,15 @@ def _layout(lines: Sequence[str], delimiter: str, used: Set[str], name: str) -> 
     named = [_named(row, used - OUR_OWN) for row in top]
     named[0] = named[0] if any(named) else _named(top[0], used)
     at = (
-        named.index(max(named)) if any(named) else next((n for n, it in enumerate(top) if _filled(it) > 1), 0)
+        named.index(max(named))
+        if any(named)
+        else next((n for n, row in enumerate(top) if _filled(row) > 1), 0)
     )
     return Layout(delimiter, found[:at], found[at], found[at + 1 :], named[at])
 
 
 def _second_header(best: Layout, layouts: list[Layout]) -> Row | None:
-    """A row under the supposed header that looks like one too, so that the first may be a title."""
+    """It finds a row under the supposed header that looks like one too, so the first may be a title."""
     if not best.is_plausible:
         return best.title[0]
     for other in layouts:
@@ -127,7 +133,7 @@ def _second_header(best: Layout, layouts: list[Layout]) -> Row | None:
 
 
 def _holds_several_names(cell: str, used: Set[str]) -> bool:
-    """As in a Markdown table, or one that is lined up with spaces."""
+    """That happens in a Markdown table, or in one that is lined up with spaces."""
     words = set(map(canonical, cell.split()))
     return "|" in cell or "  " in cell or bool(words & (used - OUR_OWN))
 

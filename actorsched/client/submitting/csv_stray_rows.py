@@ -12,7 +12,7 @@ log = logging.getLogger("actorsched.client")
 
 _FENCE = re.compile(r"\s*(```+|~~~+) ?[\w+-]*\s*")
 _COLOUR = re.compile("#(?:[0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[](?![-+0-9., ]*.$)[^,]*[)\]]")  # Not a list, such as (3,3) or [64].
+_UNIT = re.compile(r"[(\[](?![-+0-9., ]*.$)[^,]*[)\]]")  # A list, such as (3,3) or [64], is no unit.
 _RULE = re.compile("(?=.*[-=]{3})[-=:+ ]+")
 _TOTAL = re.compile("(?:(?:grand|sub)[ -]?)?totals?:?", re.IGNORECASE)
 
@@ -32,7 +32,7 @@ def without_fence(lines: Iterator[str], name: str) -> Iterator[str]:
 
 
 def checked(body: Iterable[Row], sample: Sequence[Row], name: str) -> Iterator[Row]:
-    """Refuses comments, a first row of units and a last row of totals. `sample` is how the body begins."""
+    """It refuses comments, a first row of units and a last row of totals. `sample` is how the body begins."""
     are_colours = all(_COLOUR.fullmatch(row.cells[0]) for row in sample)
     if len(sample) > 1 and not sample[0].starts_with_hash:
         _check_first(sample[0], sample[1:], name)
@@ -64,7 +64,7 @@ def _check_last(last: Row, above: Sequence[Row], name: str, is_all: bool) -> Non
         return
     at, label = next((at, cell) for at, cell in enumerate(last.cells) if cell)
     gaps = [
-        n for n, cell in enumerate(last.cells) if not cell and all(any(it.cells[n : n + 1]) for it in above)
+        n for n, cell in enumerate(last.cells) if not cell and all(any(row.cells[n : n + 1]) for row in above)
     ]
     figures = ((_column([last], n), _column(above, n)) for n in range(len(last.cells)))
     sums = [_is_sum(own[0], others) for own, others in figures if is_all and own and others]
@@ -84,7 +84,7 @@ def _is_sum(value: float, figures: list[float]) -> bool:
 
 
 def _column(rows: Sequence[Row], at: int) -> list[float] | None:
-    """If it holds only numbers. Those that cannot be read for certain are NaN."""
+    """It gives a column that holds only numbers. Those that cannot be read for certain are NaN."""
     cells = [cell for row in rows for cell in row.cells[at : at + 1] if cell]
     return list(map(_figure, cells)) if cells and all(map(NUMBER.fullmatch, cells)) else None
 

@@ -17,7 +17,7 @@ def named_in(options: Mapping[str, Any]) -> list[str]:
 
 
 class LongLists:
-    """Remembers the latest of each option. Comparing two lists is far quicker than reading one."""
+    """It remembers the latest of each option. Comparing two lists is far quicker than reading one."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[object, str]] = {}

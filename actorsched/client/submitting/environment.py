@@ -9,8 +9,9 @@ from functools import lru_cache
 from actorsched.actors import codec
 from actorsched.nodes.protocol import exported_functions, limits, thread_counts, umask
 
-SNAPSHOT, SNAPSHOT_OF = "ACTORSCHED_SNAPSHOT", "ACTORSCHED_SNAPSHOT_OF"  # The copy, and the original.
-# What a worker sets for each job. `--env` cannot change these.
+# These name the copy and the original.
+SNAPSHOT, SNAPSHOT_OF = "ACTORSCHED_SNAPSHOT", "ACTORSCHED_SNAPSHOT_OF"
+# A worker sets these for each job, and `--env` cannot change them.
 RESERVED = re.compile(
     r"CUDA_VISIBLE_DEVICES|SLURM_JOB_ID"
     r"|ACTORSCHED_(JOB_ID|ATTEMPT|WORKER|WORKER_ID|SLOTS|UMASK|LIMITS|CHECKPOINT|INDEX|LINE|PARAM_.*)"
@@ -18,7 +19,7 @@ RESERVED = re.compile(
 )
 _LEFT_BEHIND = re.compile(
     RESERVED.pattern
-    + r"|ACTORSCHED_JOIN"  # The cluster's secret.
+    + r"|ACTORSCHED_JOIN"  # This is the cluster's secret.
     + r"|HOSTNAME|HOST|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|XDG_SESSION_.*"
     + r"|DBUS_SESSION_BUS_ADDRESS|SSH_CLIENT|SSH_CONNECTION|SSH_TTY|TMUX|TMUX_PANE|STY|PWD|OLDPWD|_"
     + r"|(NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
@@ -29,10 +30,10 @@ _last: tuple[dict[bytes, bytes] | None, int, limits.Reading, bytes] = None, 0, (
 
 
 def packed_environment() -> bytes:
-    """The same object for as long as the variables, the umask and the limits stay the same."""
+    """It gives the same object for as long as the variables, the umask and the limits stay the same."""
     global _last
     seen, mask, reading, packed = _last
-    # The dict behind os.environ, which compares a hundred times faster.
+    # `posix.environ` is the dict behind `os.environ`, and compares a hundred times faster.
     if seen != posix.environ or mask != umask.current() or reading != limits.current():
         seen = dict(posix.environ)
         kept = {name: value for name, value in seen.items() if not _LEFT_BEHIND.fullmatch(os.fsdecode(name))}
@@ -53,7 +54,7 @@ def shell_for(packed: bytes) -> tuple[str, str]:
 
 
 def current_folder() -> bytes:
-    """As the user's shell calls it: through a link or an automounter, the real path may exist only here."""
+    """It gives the shell's name for it, since behind a link the real path may exist only here."""
     real, typed = os.getcwdb(), posix.environ.get(b"PWD", b"")
     if typed != real and os.path.isabs(typed):
         with contextlib.suppress(OSError):

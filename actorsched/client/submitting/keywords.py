@@ -19,7 +19,7 @@ Jobs = Union["Job", str, int, Collection[Union["Job", str, int]]]
 
 
 class SchedulingOptions(TypedDict, total=False):
-    """Those that can be changed once a job exists."""
+    """These options can be changed once a job exists."""
 
     slots: int | None
     time: parsing.Duration | None
@@ -35,7 +35,7 @@ class SchedulingOptions(TypedDict, total=False):
 
 
 class JobOptions(SchedulingOptions, total=False):
-    """The options of `actorsched submit`. None means the default."""
+    """These are the options of `actorsched submit`. None means the default."""
 
     name: str | None
     after: Jobs | None
@@ -70,7 +70,7 @@ _READERS: dict[str, Callable[[Any, str], object]] = {
 
 
 def scheduling_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the given options that are fields of `Options`, read and checked."""
+    """It reads and checks those of the given options that are fields of `Options`."""
     options = {
         name: _READERS[name](value, flag(name))
         for name, value in given.items()
@@ -86,7 +86,7 @@ def scheduling_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def changed_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """For a job that has options already. Of `once` and `retries`, the new one wins."""
+    """It is for a job that has options already. Of `once` and `retries`, the new one wins."""
     options = scheduling_options(given)
     implied = {"retries": 0} if options.get("once") else {"once": False} if options.get("retries") else {}
     return implied | options

@@ -13,12 +13,12 @@ from actorsched.nodes.protocol.specs import MOST_MEMBERS
 
 Lines = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-LONGEST_LINE = 1 << 20  # Far more than the system lets one argument have.
+LONGEST_LINE = 1 << 20  # This is far more than the system lets one argument have.
 MOST_TEXT = LARGEST_REQUEST // 2
 
 
 def read(source: Lines, option: str, are_commands: bool = False) -> Iterator[str]:
-    """The lines that are not blank, or comments among commands. From a path, `-` for stdin, or a list."""
+    """It reads a path, `-` for stdin, or a list. It skips blank lines, and comments among commands."""
     if isinstance(source, str | bytes | os.PathLike):
         path = os.fsdecode(source)
         name, lines = ("stdin", of_file(0, option)) if source == "-" else (path, of_file(path, option))

@@ -22,7 +22,7 @@ def chosen(given: Mapping[str, Any]) -> str | None:
 
 
 def read(option: str, value: Any, spec: Spec) -> tuple[Members, tuple[str, ...]]:
-    """With their columns."""
+    """It gives the members with their columns."""
     try:
         match option:
             case "array":
@@ -45,11 +45,13 @@ def indices(members: Members) -> Iterator[int]:
 
 
 def mentioned(spec: Spec) -> set[str]:
-    """The canonical names of what may be placeholders, or parameters' variables."""
+    """It gives the canonical names of what may be placeholders, or parameters' variables."""
     texts = *spec.argv, *(value for _, value in spec.env), spec.output or "", spec.error or ""
     texts += placeholders.open_part(spec.cwd), spec.name
     return {
-        placeholders.canonical(it[1] or it[2]) for text in texts for it in re.finditer(_MENTION, text)
+        placeholders.canonical(match[1] or match[2])
+        for text in texts
+        for match in re.finditer(_MENTION, text)
     } - {""}
 
 

@@ -20,7 +20,7 @@ def resolved(output: str | None, error: str | None) -> tuple[str | None, str | N
 
 
 def refuse(output: str | None, error: str | None) -> None:
-    """After `resolved`."""
+    """It takes the paths that `resolved` gives."""
     for option, path in ("--output", output), ("--error", error):
         if _descriptor(path):
             raise BadInput(

@@ -44,7 +44,7 @@ _INDICES = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?:\s*:\s*([0-9]{
 
 
 def duration(value: Duration, option: str) -> float:
-    """Seconds, `90s`, `1h30m`, `1.5 days`, or Slurm's `H:MM:SS` and `D-H:MM:SS`."""
+    """It reads seconds, `90s`, `1h30m`, `1.5 days`, or Slurm's `H:MM:SS` and `D-H:MM:SS`."""
     if isinstance(value, str):
         seconds = _read_duration(value.strip().lower())
     else:
@@ -128,7 +128,7 @@ def signal_number(value: int | str, option: str) -> int:
 
 
 def index_ranges(value: str | Iterable[int]) -> tuple[tuple[int, int, int], ...]:
-    """`1-100`, `1,5,9` or `0-99:10`, as ascending `(first, last, step)`. An index given twice counts once."""
+    """It turns `1-100`, `1,5,9` or `0-99:10` into ascending `(first, last, step)`, with no index twice."""
     if isinstance(value, str):
         ranges = [_read_range(part, value) for part in value.split(",")]
     elif isinstance(value, range):
@@ -148,7 +148,9 @@ def index_ranges(value: str | Iterable[int]) -> tuple[tuple[int, int, int], ...]
     if ranges[0].start < 0 or max(indices[-1] for indices in ranges) > ids.LAST_INDEX:
         raise BadInput(f"--array takes indices from 0 to {ids.LAST_INDEX:,}")
     if all(indices.step == 1 for indices in ranges):
-        ranges = [range(first, last + 1) for first, last in ids.merge([(it.start, it[-1]) for it in ranges])]
+        ranges = [
+            range(first, last + 1) for first, last in ids.merge([(run.start, run[-1]) for run in ranges])
+        ]
     if (count := sum(map(len, ranges))) > MOST_MEMBERS:
         raise BadInput(f"--array has {count:,} indices, and a submission holds at most {MOST_MEMBERS:,} jobs")
     if any(one[-1] >= following.start for one, following in pairwise(ranges)):
@@ -157,7 +159,7 @@ def index_ranges(value: str | Iterable[int]) -> tuple[tuple[int, int, int], ...]
         raise BadInput(
             f"--array falls into more than {MOST_RANGES:,} ranges; list the values with --each-line"
         )
-    return tuple((it.start, it[-1], it.step if len(it) > 1 else 1) for it in ranges)
+    return tuple((run.start, run[-1], run.step if len(run) > 1 else 1) for run in ranges)
 
 
 def _index(value: SupportsIndex) -> int:

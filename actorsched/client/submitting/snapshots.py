@@ -24,7 +24,7 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.os_text import from_os, to_os
 from actorsched.nodes.protocol.specs import Submission
 
-Prepared = tuple[Submission, bytes]  # With its packed environment.
+Prepared = tuple[Submission, bytes]  # The bytes are its packed environment.
 
 _PATH_IN_TEXT = re.compile(r"""(?<![^\s'"=;|&<>(`,:])/[^\s'";|&<>()`,:]+""")
 
@@ -70,7 +70,7 @@ class Snapshot(NamedTuple):
         return replace(new, spec=spec), _rewritten(environment, lambda _, value: back(value), back)
 
     def left_out(self, new: Submission) -> list[str]:
-        """Words of the command that name something in the working tree, but nothing in the copy."""
+        """It gives words of the command that name something in the working tree, but nothing in the copy."""
         words, here = list(new.spec.argv), new.spec.cwd
         words += [word for at in shell.script_positions(words) for word in words[at].split()]
         was = here.replace(self.copy, self.original)
@@ -89,7 +89,7 @@ class Snapshot(NamedTuple):
         return os.path.normpath(os.path.join(self.copy, _sent(inside))) + joint + rest
 
     def _twin(self, path: str, is_kind: Callable[[str], bool]) -> str | None:
-        """The copy of an absolute path."""
+        """It gives the copy of an absolute path."""
         if not os.path.isabs(path):
             return None
         real, root = os.path.realpath(_local(path)), _local(self.original)
@@ -99,7 +99,7 @@ class Snapshot(NamedTuple):
         return _sent(twin) if is_kind(twin) else None
 
     def _in_word(self, word: str, is_script: bool) -> str:
-        """Only files: a folder that is named in full may hold data, or be meant for results."""
+        """It swaps only files, since a folder that is named in full may hold data or be meant for results."""
 
         def swap(match: re.Match[str]) -> str:
             twin = self._twin(match[0], os.path.isfile)
@@ -120,13 +120,13 @@ class Snapshot(NamedTuple):
         if name == "PYTHONPATH":
             entries = [*map(self._in_list, entries), *self._editable_installs()]
         elif name == "PATH":  # The original stays behind its copy, for the programs that were built there.
-            entries = [it for entry in entries for it in (self._in_list(entry), entry)]
+            entries = [path for entry in entries for path in (self._in_list(entry), entry)]
         else:
             return self._twin(value, os.path.isfile) or value
         return os.pathsep.join(dict.fromkeys(entries))
 
     def _editable_installs(self) -> Iterator[str]:
-        """The copies of what `pip install -e` would otherwise have Python import from the working tree."""
+        """It gives the copies of what `pip install -e` would have Python import from the working tree."""
         homes = (
             sys.prefix,
             os.getenv("VIRTUAL_ENV"),

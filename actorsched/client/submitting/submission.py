@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 COMMANDS_ONLY = frozenset({"shell", *members.OPTIONS})
 LONGEST_NAME = 256
 LONGEST_PATH = 4096
-LARGEST_COMMAND = 6 << 20  # The most that Linux gives a program, with its variables, under any settings.
+# This is the most that Linux gives a program, with its variables, under any settings.
+LARGEST_COMMAND = 6 << 20
 
 
 _KNOWN = frozenset(JobOptions.__annotations__)
@@ -42,13 +43,13 @@ def snapshot_folder(given: Mapping[str, Any]) -> str | None:
 
 
 def build(command: Command | None, given: JobOptions) -> Submission:
-    """Raises BadInput. The snapshot, and futures to wait for, are left to the caller."""
+    """It raises BadInput. The snapshot, and futures to wait for, are left to the caller."""
     changed = _checked(given) if given else None
     return _build(given, changed, argv_of(command, given))
 
 
 def for_function(given: Any) -> Submission:
-    """All but the function itself."""
+    """It builds all but the function itself."""
     if wrong := sorted(name for name in given.keys() & COMMANDS_ONLY if given[name] is not None):
         raise BadInput(f"{wrong[0]} is an option of commands; for many calls of a function, use map")
     return _build(given, _checked(given), ())
@@ -122,7 +123,7 @@ def check(spec: Spec, many: Members | None) -> None:
 
 
 def size_of(new: Submission) -> int:
-    """Roughly, in bytes."""
+    """It gives a rough count of bytes."""
     return _size_of_spec(new.spec) + (sum(map(len, new.members.pages)) if new.members else 0)
 
 
@@ -165,14 +166,14 @@ def _name(given: JobOptions, argv: tuple[str, ...]) -> str:
     words = (argv[-1].split(maxsplit=4) or ["sh"]) if argv and given.get("shell") else argv or ["commands"]
     name, is_interpreter = _program(words[0])
     if is_interpreter:  # A queue full of `python` says nothing.
-        script = next((it for it in words[1:4] if it not in ("-u", "-m")), "")
+        script = next((word for word in words[1:4] if word not in ("-u", "-m")), "")
         return _program(found[1])[0] if (found := _SCRIPT.fullmatch(script)) else name
     return name
 
 
-@lru_cache(maxsize=16)  # Also so that equal names are one object.
+@lru_cache(maxsize=16)  # The cache also makes equal names one object.
 def _program(path: str) -> tuple[str, bool]:
-    """Its name, and whether it runs scripts."""
+    """It gives the program's name, and whether it runs scripts."""
     name = path.rstrip("/").rpartition("/")[2][:LONGEST_NAME]
     return name if name.isprintable() else ascii(name)[1:-1], name.rstrip("0123456789.") in _INTERPRETERS
 
@@ -219,7 +220,8 @@ def _text(value: Word | int | float, what: str) -> str:
         return lines.as_text(value)
     try:
         if isinstance(value, str) and value.isascii():
-            text = value if type(value) is str else str.__str__(value)  # numpy's, say, could not be sent.
+            # A subclass of str, such as numpy's, could not be sent.
+            text = value if type(value) is str else str.__str__(value)
         else:
             text = from_os(os.fsencode(str(value) if isinstance(value, numbers.Real) else value))  # type: ignore[arg-type]
     except (TypeError, UnicodeEncodeError):

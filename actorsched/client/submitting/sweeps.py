@@ -16,7 +16,7 @@ from actorsched.nodes.protocol.specs import MOST_MEMBERS, Values
 
 log = logging.getLogger("actorsched.client")
 
-Table = tuple[tuple[str, ...], Iterable[Values]]  # Names, and a row for each member.
+Table = tuple[tuple[str, ...], Iterable[Values]]  # A table has names, and a row for each member.
 
 MOST_PARAMETERS, LONGEST_NAME = 1000, 256
 _LIMITS = f"a submission holds at most {MOST_MEMBERS:,} jobs and {lines.MOST_TEXT >> 20} MiB"
@@ -30,21 +30,21 @@ _PUNCTUATION = re.compile(
 
 
 def grid(given: Any) -> Table:
-    """Every combination, with the last name changing fastest."""
+    """It gives every combination, with the last name changing fastest."""
     if isinstance(given, Mapping):
         axes = [(name, _listed(name, values)) for name, values in given.items()]
     else:
         axes = [_typed(text) for text in (given if isinstance(given, list | tuple) else [given])]
     names = _checked([name for name, _ in axes], "--sweep")
     count = math.prod(len(values) for _, values in axes)
-    size = sum(sum(len(it) + 1 for it in values) * (count // len(values)) for _, values in axes)
+    size = sum(sum(len(value) + 1 for value in values) * (count // len(values)) for _, values in axes)
     if count > MOST_MEMBERS or size > lines.MOST_TEXT:
         raise BadInput(f"--sweep makes {count:,} jobs with {size >> 20:,} MiB of values, and {_LIMITS}")
     return names, product(*(values for _, values in axes))
 
 
 def table(source: Any, used: Set[str]) -> Table:
-    """From a CSV file's path, `-` for stdin, or a list of dicts."""
+    """It reads a CSV file's path, `-` for stdin, or a list of dicts."""
     if isinstance(source, str | bytes | os.PathLike):
         name = "stdin" if source == "-" else os.fsdecode(source)
         text = _text_lines(0 if source == "-" else name, name)
@@ -112,7 +112,7 @@ def _split(name: object, text: str) -> Iterator[str]:
 
 
 def _end_of_value(name: object, text: str, start: int) -> int:
-    """At the first comma outside brackets and quotes."""
+    """A value ends at the first comma outside brackets and quotes."""
     closers: list[str] = []
     for match in _PUNCTUATION.finditer(text, start):
         if (mark := match[0]) in _CLOSERS:
@@ -172,7 +172,7 @@ def _text_lines(path: str | int, name: str) -> Iterator[str]:
 
 def _from_file(text: Iterator[str], used: Set[str], name: str) -> Table:
     top, delimiters = list(islice(text, csv_header.LINES_LOOKED_AT)), csv_header.DELIMITERS
-    # As Excel has it.
+    # Excel names the delimiter in such a line.
     if top and (declared := re.fullmatch(r'"?sep=([^"\n])"?\1*\n', top[0], re.IGNORECASE)):
         top[0], delimiters = "\n", declared[1]
     layout = csv_header.find(top, delimiters, used, name)

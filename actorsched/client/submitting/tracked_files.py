@@ -11,7 +11,7 @@ from pathlib import Path
 from actorsched.nodes.protocol.errors import BadInput
 
 _SUBMODULE = b"160000"
-# A hook's, and relative to its folder.
+# A git hook has these set, relative to its own folder.
 _OVERRIDES = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"
 
 
@@ -20,7 +20,7 @@ def root_of(folder: str) -> str:
 
 
 def copy(root: str, under: str) -> str:
-    """Returns the new folder, which has its name only once it is whole."""
+    """It returns the new folder, which has its name only once it is whole."""
     if not (names := {name for name in _tracked(root) if _is_there(os.path.join(root, name))}):
         raise BadInput(f"git tracks no file in {root}, so --snapshot has nothing to copy; `git add` them")
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
@@ -51,13 +51,13 @@ def copy(root: str, under: str) -> str:
 
 
 def _openness(root: str) -> int:
-    """The mode for a copy that is no more open than the original, which a private home may be hiding."""
+    """The copy must be no more open than the original, which a private home may be hiding."""
     mode = os.stat(root).st_mode & 0o777
-    return (mode if all(it.stat().st_mode & stat.S_IXOTH for it in Path(root).parents) else 0) | 0o700
+    return (mode if all(parent.stat().st_mode & stat.S_IXOTH for parent in Path(root).parents) else 0) | 0o700
 
 
 def _make_ignored(under: str, root: str) -> None:
-    """Or `git add -A` would take in the snapshots, and each new one would hold all those before it."""
+    """Otherwise `git add -A` would take in the snapshots, and each would hold all those before it."""
     if not os.path.lexists(under) and os.path.realpath(under).startswith(os.path.join(root, "")):
         os.makedirs(under, exist_ok=True)
         with open(os.path.join(under, ".gitignore"), "w") as file:

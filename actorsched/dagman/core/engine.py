@@ -42,7 +42,7 @@ class Engine:
         self._services = [at for at, node in enumerate(self._nodes) if node.role is Role.SERVICE]
         self._final = next((at for at, node in enumerate(self._nodes) if node.role is Role.FINAL), None)
         self.stopped: Stopped | None = None
-        self._code: int | None = None  # Once the ordinary nodes are over.
+        self._code: int | None = None  # It is set once the ordinary nodes are over.
         self._gave_up, self._rescued, self._finished = skips_final, False, False
         self._restore(saved)
         if stopped is not None:
@@ -87,7 +87,7 @@ class Engine:
                     self._throttles[READY].occupy(at, node.category)
             elif state in (DONE, FAILED):
                 board.pass_on(at)
-        for at in [at for at, it in enumerate(board.progress) if it.state in (PRE, READY, POST)]:
+        for at in [at for at, progress in enumerate(board.progress) if progress.state in (PRE, READY, POST)]:
             self._enter(at, board.state(at))
         board.released.extendleft(reversed(self._services))
 
@@ -106,7 +106,7 @@ class Engine:
         return self._nodes[at].pre if stage is PRE else self._nodes[at].post if stage is POST else None
 
     def _enter(self, at: int, stage: NodeState, **fields: object) -> None:
-        """Goes on to the first stage, from this one, at which the node has something to run."""
+        """It goes on to the first stage, from this one, at which the node has something to run."""
         node = self._nodes[at]
         if stage is PRE and node.pre is None:
             stage = READY
@@ -217,7 +217,7 @@ class Engine:
             self.board.move(at, CANCELLED if self.board.state(at) is POST else WAITING)
 
     def _is_busy(self) -> bool:
-        """With anything but a SERVICE node."""
+        """SERVICE nodes do not count."""
         services = sum((at in self._active) + (at in self._sleeping) for at in self._services)
         return len(self._active) + len(self._sleeping) > services
 
@@ -226,7 +226,7 @@ class Engine:
         if self._is_busy():
             return
         if self._code is None:
-            left = sum(board.counts[it] for it in (WAITING, PRE, READY))
+            left = sum(board.counts[state] for state in (WAITING, PRE, READY))
             if halted and left > (final is not None and board.state(final) is WAITING):
                 self._stop(Stopped(DagStatus.HALTED, 1, "its halt file is there"))
             self._code = self.stopped.code if self.stopped else int(board.counts[FAILED] > 0)

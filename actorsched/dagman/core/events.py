@@ -7,7 +7,7 @@ from actorsched.dagman.workflow import Script
 
 
 class Stopped(Struct, frozen=True, forbid_unknown_fields=True, tag="Stopped"):
-    """An instruction to record this; and given to a new engine, what the one before had recorded."""
+    """As an instruction it is to be recorded. A new engine is given what the one before had recorded."""
 
     status: DagStatus
     code: int
@@ -15,7 +15,7 @@ class Stopped(Struct, frozen=True, forbid_unknown_fields=True, tag="Stopped"):
 
 
 class Look(Struct, frozen=True):
-    """Starts what can be started. No other event does, so that many can be handled first."""
+    """It starts what can be started. No other event does, so that many can be handled first."""
 
     halted: bool = False
 
@@ -25,7 +25,7 @@ class PartStarted(Struct, frozen=True):
 
 
 class PartEnded(Struct, frozen=True):
-    """Its script or its job, whichever was under way."""
+    """The node's script or its job has ended, whichever was under way."""
 
     node: int
     result: Result
@@ -36,7 +36,7 @@ class Woke(Struct, frozen=True):
 
 
 class Remove(Struct, frozen=True):
-    """Stop everything, and then run FINAL. A second one gives up on FINAL too."""
+    """It stops everything, and then FINAL runs. A second one gives up on FINAL too."""
 
 
 Event = Look | PartStarted | PartEnded | Woke | Remove
@@ -51,7 +51,7 @@ class RunScript(Struct, frozen=True):
     node: int
     script: Script
     progress: Progress
-    macros: dict[str, object]  # Those of the whole workflow.
+    macros: dict[str, object]  # These are the macros of the whole workflow.
 
 
 class RunJob(Struct, frozen=True):

@@ -38,7 +38,7 @@ class Board:
         self.progress[at] = progress
 
     def pass_on(self, at: int) -> None:
-        """Once for each node that is done or has failed."""
+        """It is called once for each node that is done or has failed."""
         if self.state(at) is NodeState.DONE:
             for child in self._nodes[at].children:
                 self._awaited[child] -= 1

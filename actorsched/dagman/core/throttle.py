@@ -9,7 +9,7 @@ _Entry = tuple[int, int, int, str | None]
 
 
 class Throttle:
-    """Highest priority first, and then first come. A category that is full holds up no other."""
+    """The highest priority goes first, and then the earliest. A full category holds up no other."""
 
     def __init__(self, limit: int, by_category: Mapping[str, int] | None = None) -> None:
         """A limit of 0 is none."""
@@ -44,6 +44,6 @@ class Throttle:
                 heapq.heappush(self._ready, heapq.heappop(self._parked[category]))
 
     def clear(self) -> None:
-        """Of those that wait."""
+        """It drops the nodes that wait."""
         self._ready.clear()
         self._parked.clear()

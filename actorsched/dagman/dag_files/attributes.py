@@ -7,7 +7,7 @@ from actorsched.dagman.text import integer
 from actorsched.dagman.workflow import Node, Role, Script, Variable
 
 Setter = Callable[[Node], None]
-Setting = tuple[str, Setter | None]  # The name of the node, and what to do to it.
+Setting = tuple[str, Setter | None]  # This is the name of the node, and what to do to it.
 
 NOT_FOR_FINAL = frozenset({"RETRY", "ABORT_DAG_ON", "PRIORITY", "CATEGORY", "DONE"})
 _STREAMS = {"STDOUT": (1,), "STDERR": (2,), "ALL": (1, 2)}

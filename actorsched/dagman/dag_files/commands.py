@@ -10,7 +10,7 @@ from actorsched.dagman import text
 from actorsched.dagman.text import DEEPEST, Line, Mistake, Place
 from actorsched.dagman.workflow import Inline
 
-MOST_COMMANDS = 10_000_000  # With includes and splices written out.
+MOST_COMMANDS = 10_000_000  # The count is with includes and splices written out.
 DESCRIBING = frozenset({"JOB", "NODE", "FINAL", "SERVICE", "PROVISIONER", "SUBMIT_DESCRIPTION"})
 
 _BLANKS = re.compile(r"[ \t]+")
@@ -22,9 +22,9 @@ _PAIR = re.compile(
 
 
 class Command(Struct, gc=False):
-    keyword: str  # In capitals, with _ for -.
+    keyword: str  # It is in capitals, with _ for -.
     line: str
-    words: list[str]  # Those after the keyword.
+    words: list[str]  # These follow the keyword.
     place: Place
     inline: Inline | None = None  # It takes the place of the second word.
 
@@ -37,7 +37,7 @@ class Command(Struct, gc=False):
         return self.mistake(f"expected `{form}`{hint}")
 
     def operands(self, skip: int = 0) -> list[str]:
-        """The words past the first `skip`, where quotes make one word of a path that has blanks."""
+        """It gives the words past the first `skip`, where quotes make one word of a path that has blanks."""
         if '"' not in self.line and "'" not in self.line:
             return self.words[skip:]
         found = []
@@ -48,7 +48,7 @@ class Command(Struct, gc=False):
         return found
 
     def after(self, skip: int) -> str:
-        """The text past the keyword and `skip` words."""
+        """It gives the text past the keyword and `skip` words."""
         parts = _BLANKS.split(self.line, skip + 1)
         return parts[-1] if len(parts) == skip + 2 else ""
 
@@ -68,7 +68,7 @@ def keyword(word: str) -> str:
 
 
 def splice_operands(command: Command) -> tuple[str, str, str]:
-    """Its name, file and folder."""
+    """It gives the splice's name, file and folder."""
     match command.operands(1):
         case [file]:
             return command.words[0], file, ""
@@ -82,7 +82,7 @@ def below(folder: str, path: str) -> str:
 
 
 class Files:
-    """Reads each file once, however often it is included or spliced."""
+    """It reads each file once, however often it is included or spliced."""
 
     def __init__(self) -> None:
         self._read: dict[tuple[str, str], tuple[list[Command], int, int]] = {}
@@ -97,7 +97,7 @@ class Files:
                 yield command
 
     def _load(self, path: str, folder: str, named_at: Place | None) -> tuple[list[Command], int, int]:
-        """With how many commands it comes to, and how deep. So too much is refused before it is built."""
+        """It also counts the commands and their depth, so that too much is refused before it is built."""
         if (path, folder) not in self._read:
             if (real := os.path.realpath(path)) in self._open:
                 raise Mistake(named_at, f"{text.shown(path)} includes or splices itself")

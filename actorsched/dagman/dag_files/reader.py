@@ -37,14 +37,14 @@ _KNOWN = {*_ROLES, *_IGNORED, *attributes.READERS, "PARENT", "MAXJOBS", "CONFIG"
 
 
 class _Ends(Struct):
-    """Of a splice: its nodes without parents and without children. Once used, each is at most one join."""
+    """These are a splice's nodes without parents and without children. Once used, each is one join."""
 
     first: list[int]
     last: list[int]
 
 
 class _Scope(Struct):
-    """One DAG file or splice, with what it includes."""
+    """It is one DAG file or splice, with what it includes."""
 
     prefix: str
     folder: str
@@ -60,7 +60,7 @@ class _Scope(Struct):
 
 
 def read(request: Request, environment: Mapping[str, str], absent: list[Absent] | None = None) -> Workflow:
-    """Raises Mistake. Given the list `absent`, a missing CONFIG file goes there instead."""
+    """It raises Mistake. Given the list `absent`, a missing CONFIG file goes there instead."""
     reader = _Reader(request)
     workflow = reader.read()
     config: tuple[str, Place | None] | None = workflow.config
@@ -94,7 +94,8 @@ class _Reader:
     def read(self) -> Workflow:
         request = self._request
         for number, path in enumerate(request.files):
-            self._number = f"{number}." if len(request.files) > 1 else ""  # As DAGMan tells them apart.
+            # DAGMan tells the files apart in the same way.
+            self._number = f"{number}." if len(request.files) > 1 else ""
             folder = os.path.dirname(path) if request.use_dag_dir else request.folder
             self._read_file(path, _Scope("", folder, is_splice=False), None)
         return self._workflow
@@ -120,7 +121,7 @@ class _Reader:
             self._obey(command, scope)
 
     def _claim(self, name: str, command: Command, scope: _Scope) -> str:
-        """Returns the full name."""
+        """It returns the full name."""
         if "+" in name or keyword(name) in ("PARENT", "CHILD", "ALL_NODES"):
             raise command.mistake(f"{name} cannot be a name: PARENT, CHILD, ALL_NODES and + are reserved")
         if name in scope.nodes or name in scope.splices:
@@ -165,12 +166,12 @@ class _Reader:
         name, file, folder = splice_operands(command)
         inner = _Scope(self._claim(name, command, outer) + "+", below(outer.folder, folder), is_splice=True)
         self._read_file(below(inner.folder, file), inner, command.place)
-        own = [(it, at) for it, at in inner.nodes.items() if self._nodes[at].is_ordinary]
-        first = [at for it, at in own if it not in inner.children]
-        last = [at for it, at in own if it not in inner.parents]
-        for it, ends in inner.splices.items():
-            first += ends.first if it not in inner.children else []
-            last += ends.last if it not in inner.parents else []
+        own = [(member, at) for member, at in inner.nodes.items() if self._nodes[at].is_ordinary]
+        first = [at for member, at in own if member not in inner.children]
+        last = [at for member, at in own if member not in inner.parents]
+        for member, ends in inner.splices.items():
+            first += ends.first if member not in inner.children else []
+            last += ends.last if member not in inner.parents else []
         outer.splices[name] = _Ends(first, last)
 
     def _obey(self, command: Command, scope: _Scope) -> None:
@@ -220,7 +221,7 @@ class _Reader:
             raise command.malformed("PARENT nodes CHILD nodes")
         parents = self._members(words[:middle], command, scope, as_parent=True)
         children = self._members(words[middle + 1 :], command, scope, as_parent=False)
-        if not (parents and children):  # An empty splice.
+        if not (parents and children):  # A splice is empty.
             return
         scope.parents.update(words[:middle])
         scope.children.update(words[middle + 1 :])

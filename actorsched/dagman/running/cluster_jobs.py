@@ -34,12 +34,12 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Finished, JobStarted, Refused, Submit
 from actorsched.nodes.protocol.specs import State
 
-AWAY_AFTER = 0.1  # Seconds without a distributor, after which the user is told.
+AWAY_AFTER = 0.1  # The user is told after this many seconds without a distributor.
 
 
 class _Follower(NamedTuple):
     batch: Pid
-    process: int  # Its index in the batch.
+    process: int  # This is its index in the batch.
 
 
 _FromBatch = Enqueue | Reattach | Withdraw
@@ -56,7 +56,7 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
         super().__init__(same_cluster, context.cluster.is_temporary)
         self._context, self._note = context, note
         self._to_cancel: list[int] = []
-        self._misfits: dict[int, str] = {}  # Why each job that could never start is being cancelled.
+        self._misfits: dict[int, str] = {}  # This is why each job that could never start is being cancelled.
         self._has_said_away = False
         self._lender: Lender | None = None
 

@@ -17,10 +17,10 @@ NUMBERS_AT_ONCE = 50
 
 class Terminal(Protocol):
     def say(self, line: str) -> None:
-        """Something that the user should see."""
+        """The user should see this line."""
 
     def step(self, line: str) -> None:
-        """Something that a progress bar makes needless."""
+        """A progress bar makes this line needless."""
 
     def show(self, counts: Mapping[NodeState, int], busy: list[str]) -> None:
         """`busy` names some of the nodes that are running."""
@@ -34,7 +34,7 @@ class Context(Struct, frozen=True):
     cluster: Cluster
     terminal: Terminal
     numbers: Iterator[int]
-    # All that a --local cluster will ever have. A job that asks for more would wait for ever.
+    # A --local cluster will never have more. A job that asks for more would wait for ever.
     slots: int | None = None
     memory: int | None = None
 

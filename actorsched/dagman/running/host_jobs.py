@@ -37,8 +37,8 @@ class HostJobs(Actor[Enqueue | Withdraw | ProgramExited]):
 
     def __init__(self, mark: str) -> None:
         self._mark = {to_os(MARK): to_os(mark)}
-        self._waiting: dict[Pid, deque[_HostJob]] = {}  # By batch.
-        self._running: dict[Pid, _HostJob] = {}  # By program.
+        self._waiting: dict[Pid, deque[_HostJob]] = {}  # The key is the batch.
+        self._running: dict[Pid, _HostJob] = {}  # The key is the program.
 
     async def handle(self, message: Enqueue | Withdraw | ProgramExited) -> None:
         match message:

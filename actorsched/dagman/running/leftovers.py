@@ -11,7 +11,7 @@ from actorsched.dagman.workflow import Node, Role, Workflow
 
 
 def workflow_to_stop(request: Request, environment: Mapping[str, str], history: History) -> Workflow:
-    """Failing its files, the bare nodes of its journal: enough to stop them and write a rescue file."""
+    """If the files cannot be read, the journal's bare nodes are enough to stop it and write a rescue file."""
     assert history.attached is not None
     try:
         return reader.read(request, environment)
@@ -27,7 +27,7 @@ def workflow_to_stop(request: Request, environment: Mapping[str, str], history: 
 
 
 def jobs_of(history: History, node: str, depth: int = 0) -> Iterator[int]:
-    """On the same cluster, and through any sub-DAGs."""
+    """It gives the node's jobs on the same cluster, also those of any sub-DAGs."""
     if job := history.jobs.get(node):
         yield from job.numbers
     if (nested := history.nested.get(node)) and depth < DEEPEST:

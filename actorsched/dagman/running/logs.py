@@ -24,7 +24,7 @@ _COLUMNS = {
 
 
 class Logbook:
-    """`dagman.out`. Failing to write it stops nothing."""
+    """It writes `dagman.out`. A failed write stops nothing."""
 
     def __init__(self, path: str, on_failure: Callable[[str], None]) -> None:
         self.path, self._on_failure = path, on_failure
@@ -53,7 +53,7 @@ class Logbook:
 
 
 class EventLogs:
-    """Those of the jobs, and `nodes.log`, which has every event. Failing to write one stops nothing.
+    """It writes the jobs' logs and `nodes.log`, which has every event. A failed write stops nothing.
 
     An event is logged just before the journal records it. So a kill loses none, and the only one that can
     come again when the run is taken up is the last of its file.
@@ -84,7 +84,9 @@ class EventLogs:
 
 def _event(code: int, job: tuple[int, int], at: float | None, *lines: str) -> str:
     moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
-    return f"{code:03} ({job[0]:03}.{job[1]:03}.000) {moment} " + "".join(f"{it}\n" for it in (*lines, "..."))
+    return f"{code:03} ({job[0]:03}.{job[1]:03}.000) {moment} " + "".join(
+        f"{line}\n" for line in (*lines, "...")
+    )
 
 
 def submitted(job: tuple[int, int], node: str) -> str:

@@ -47,7 +47,8 @@ class Manager(Actor[_ToManager]):
         """It starts as if it had been sent `StopPart` `removals` times. With any, it starts nothing new."""
         self._run, self._removals, self._nodes = run, removals, run.workflow.nodes
         self._children: dict[int, Pid] = {}
-        self._owners: dict[Pid, int] = {}  # The node of each batch and sub-DAG, which exit with their result.
+        # This has the node of each batch and sub-DAG, which exit with their result.
+        self._owners: dict[Pid, int] = {}
         self._scripts: dict[Pid, RunScript] = {}
         self._event_logs = logs.EventLogs(run.nodes_log, run.is_resumed, run.note)
         self._positions = {node.name: at for at, node in enumerate(self._nodes)}
@@ -220,9 +221,7 @@ class Manager(Actor[_ToManager]):
         if self._nodes[at].role is Role.SUBDAG:
             if isinstance(part := self._parts.subdag(at, attempt, is_stopped), Run):
                 self.send(self.pid, events.PartStarted(at))
-                if (
-                    is_stopped
-                ):  # It is stopped from its start, and must not take a `StopPart` for a second one.
+                if is_stopped:  # It starts stopped, and must not take a `StopPart` for a second stop.
                     self._owners[self.spawn_link(Manager(part, max(1, self._removals)))] = at
                     return
                 part = Manager(part)

@@ -6,7 +6,7 @@ from actorsched.actors import Pid
 from actorsched.dagman.journal_format import Placed, Process
 from actorsched.nodes.protocol.messages.requests import Submit
 
-# The registered names of the actors that a workflow shares with its sub-DAGs.
+# These are the registered names of the actors that a workflow shares with its sub-DAGs.
 REMOTE, CLUSTER, HOST = "remote", "cluster", "host"
 
 CANCELLED = "was cancelled"
@@ -31,19 +31,19 @@ class Reattach(Struct, frozen=True):
     """The cluster accepted the batch before the run was interrupted."""
 
     batch: Pid
-    numbers: dict[int, int]  # The job of each process that has not ended, by its index.
+    numbers: dict[int, int]  # This has the job of each process that has not ended, by its index.
 
 
 class Withdraw(Struct, frozen=True):
     batch: Pid
-    numbers: list[int]  # Its unfinished jobs on the cluster, as far as it knows them.
+    numbers: list[int]  # These are its unfinished jobs on the cluster, as far as it knows.
 
 
 # From those to a batch
 
 
 class Accepted(Struct, frozen=True):
-    first: int  # The number of its first job, or 0 on the host.
+    first: int  # This is the number of its first job, or 0 on the host.
 
 
 class ProcessStarted(Struct, frozen=True):
@@ -54,7 +54,7 @@ class ProcessStarted(Struct, frozen=True):
 
 class ProcessEnded(Struct, frozen=True):
     index: int
-    status: int | None  # The exit code, or minus the signal. None if it was removed, or never started.
+    status: int | None  # This is the exit code, or minus the signal. None means removed, or never started.
     reason: str = ""
     stderr: bytes = b""
     cpu_seconds: float = 0.0
@@ -68,7 +68,7 @@ class BatchChanged(Struct, frozen=True):
 
     record: Placed | Process
     events: list[tuple[str | None, str]]  # Each comes with its job's log.
-    scratch: str | None = None  # A folder that is not needed once the record is saved.
+    scratch: str | None = None  # This is a folder that is not needed once the record is saved.
 
 
 class ProgramExited(Struct, frozen=True):

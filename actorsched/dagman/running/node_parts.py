@@ -88,9 +88,8 @@ class Parts:
         try:
             if len(run.path) >= DEEPEST:
                 raise Mistake(node.place, f"sub-DAGs are nested deeper than the limit of {DEEPEST} levels")
-            if (
-                not is_stopped
-            ):  # This comes before the journal, which would be left beside a file that is not there.
+            # This comes before the journal, which would be left beside a file that is not there.
+            if not is_stopped:
                 workflow = reader.read(request, run.environment)
             elif node.name not in run.journal.history.nested:
                 return NOT_STARTED

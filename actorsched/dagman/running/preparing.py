@@ -21,7 +21,7 @@ from actorsched.nodes.protocol import placeholders, thread_counts, umask
 from actorsched.nodes.protocol.os_text import printable, to_os
 from actorsched.nodes.protocol.specs import LARGEST_COUNT, Options, Spec, Submission
 
-# HTCondor rounds a request up, so files that ask for 1 MB are about, and no interpreter fits in that.
+# HTCondor rounds a request up, so many files ask for 1 MB, and no interpreter fits in that.
 LEAST_MEMORY = 64 << 20
 LONGEST_TMPDIR = 70  # Programs make sockets under it, and the path of a socket has at most 107 bytes.
 
@@ -34,7 +34,7 @@ class Prepared(Struct):
 
 
 def scratch_root(dag: str) -> str:
-    """Hidden, or `queue matching *` would find it."""
+    """The folder is hidden, or `queue matching *` would find it."""
     return os.path.join(os.path.dirname(dag), f".{os.path.basename(dag)}.scratch")
 
 
@@ -67,10 +67,10 @@ class Preparer:
     ) -> None:
         self._workflow, self._request, self._context, self._note = workflow, request, context, note
         self._descriptions = nodes.Descriptions(workflow, variables, may_run=True)
-        # Without what describes this host, as for any other job.
+        # A job inherits nothing that describes this host, like any other job.
         portable = set(map(os.fsdecode, codec.decode(environment.packed_environment(), dict[bytes, bytes])))
         self._inheritable = {
-            name: it for name, it in variables.items() if name in portable or name not in os.environ
+            name: value for name, value in variables.items() if name in portable or name not in os.environ
         }
         self._prefix = request.name or os.path.basename(request.files[0])
         self.root = scratch_root(request.files[0])
@@ -79,7 +79,7 @@ class Preparer:
         return printable(f"{self._prefix}:{node}")[-submission.LONGEST_NAME + 8 :]
 
     def prepare(self, at: int, given: Mapping[str, str]) -> Prepared:
-        """Raises Mistake, or OSError if the scratch folder cannot be made."""
+        """It raises Mistake, or OSError if the scratch folder cannot be made."""
         node, prepared = self._workflow.nodes[at], Prepared()
         macros, queue = self._descriptions.read(at, given)
         for index in self._descriptions.processes(macros, queue, self.root):
@@ -89,7 +89,7 @@ class Preparer:
                 is_local_service = node.role is Role.SERVICE and self._context.cluster.is_temporary
                 prepared.on_host = in_place or is_local_service
                 picked = job.inherited(macros, self._inheritable)
-                variables = {to_os(name): to_os(it) for name, it in picked.items()}
+                variables = {to_os(name): to_os(value) for name, value in picked.items()}
                 prepared.environment = codec.encode(variables | umask.as_variable())
             folder = job.initial_folder(macros)
             name = self.job_name(node.name) + (
@@ -142,10 +142,10 @@ class Preparer:
                 json.dumps(plan | {"transfer": moved, "copy_program": copy_program} | reruns),
             )
             argv = sys.executable, "-I", "-S", starter.__file__, f"{scratch}.plan", *argv
-        env = {name.decode(): it.decode() for name, it in thread_counts.defaults(wanted.cpus).items()}
+        env = {name.decode(): value.decode() for name, value in thread_counts.defaults(wanted.cpus).items()}
         env |= dict.fromkeys(("JULIA_NUM_THREADS", "GOMAXPROCS"), str(wanted.cpus))
         env["HOME"] = os.path.expanduser("~")
-        env = {key: it for key, it in env.items() if key not in inherited}
+        env = {key: value for key, value in env.items() if key not in inherited}
         env |= {"_CONDOR_SCRATCH_DIR": scratch, "_CONDOR_JOB_IWD": scratch if moved else folder}
         env |= dict.fromkeys(("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD"), f"{scratch}.ad")
         env |= {"_CONDOR_SLOT": "slot1", "BATCH_SYSTEM": "HTCondor"}
@@ -176,7 +176,7 @@ def _write_once(path: str, content: str) -> None:
 
 
 def _attributes(macros: Macros, wanted: job.Resources, folder: str) -> str:
-    """Those of the job and of its slot, in one file."""
+    """It gives the attributes of the job and of its slot, for one file."""
     table = macros.table
     found: dict[str, object] = {"ClusterId": table["clusterid"], "ProcId": table["procid"]}
     found |= {

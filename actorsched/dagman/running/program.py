@@ -35,7 +35,7 @@ class Invocation(Struct, frozen=True):
     argv: Sequence[str]
     folder: str
     env: Mapping[bytes, bytes]
-    outputs: Mapping[int, str | None] = {}  # Files to overwrite, by stream.
+    outputs: Mapping[int, str | None] = {}  # These files are overwritten, by stream.
     debug: DebugFile | None = None
     may_linger: bool = False  # What it leaves in the background runs until the workflow ends.
 

@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.wording import EXITED, KILLED, NEEDS
 
-RETRY_PAUSE = 0.5  # Before a request that was not served is made again.
+RETRY_PAUSE = 0.5  # A request that failed is made again after this long.
 
 
 class CancelJobs(Struct, frozen=True):
@@ -54,7 +54,7 @@ class ProcessRead(Struct, frozen=True):
 
 
 class ObstacleFound(Struct, frozen=True):
-    misfits: dict[int, str]  # The jobs that can never start, and what each needs.
+    misfits: dict[int, str]  # These jobs can never start, and this is what each needs.
     text: str | None
 
 

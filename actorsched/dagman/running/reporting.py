@@ -71,11 +71,9 @@ class ProgressReporter:
         if code == 0:
             run.logbook.write("All jobs Completed!")
         self._publish(code)
-        failed = [printable(node.name) for node in self._board.progress if node.state is NodeState.FAILED][
-            :100
-        ]
+        failed = [printable(node.name) for node in self._board.progress if node.state is NodeState.FAILED]
         rescue = history.rescued.path if history.rescued else None
-        facts: Facts = {"exit_code": code, "failed": failed, "rescue": rescue and printable(rescue)}
+        facts: Facts = {"exit_code": code, "failed": failed[:100], "rescue": rescue and printable(rescue)}
         kind = "workflow_failed" if code else "workflow_succeeded"
         if code and history.was_cancelled:
             kind = "workflow_cancelled"  # Whoever did that needs no alarm.

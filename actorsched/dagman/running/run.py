@@ -39,7 +39,7 @@ class Run:
         self.request, self.workflow, self.journal, self.context = request, workflow, journal, context
         self.environment = {**environment, **workflow.environment}
         self.parent = caller[0] if caller else None
-        # The nodes that lead to it.
+        # These nodes lead to it.
         self.path: tuple[str, ...] = (*caller[0].path, caller[1]) if caller else ()
         self.logbook = logbook_of(request, self.note)
         self.dag = request.files[0]
@@ -66,7 +66,7 @@ class Run:
             self._resume()
 
     def key(self, *parts: object) -> bytes:
-        """The same in every manager that takes up this run, and in no other run."""
+        """The key is the same in every manager that takes up this run, and in no other run."""
         return hashlib.sha256(ascii((self.began.run, *parts)).encode()).digest()[:16]
 
     def say(self, line: str) -> None:
@@ -74,7 +74,7 @@ class Run:
         self.context.terminal.say(f"{report.title(self.request)}: {line}" if self.parent else line)
 
     def note(self, line: str) -> None:
-        """Says it once."""
+        """It says each line only once."""
         if line not in self._noted:
             self._noted.add(line)
             self.say(line)
@@ -90,7 +90,7 @@ class Run:
         for old in outdated:
             os.replace(old, f"{old}.old")
         if outdated:
-            self.say(f"renamed to .old: {text.some([text.shown(it) for it in outdated])}")
+            self.say(f"renamed to .old: {text.some([text.shown(old) for old in outdated])}")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.halt_file)
             self.say(f"removed the halt file of an earlier run, {shlex.quote(text.shown(self.halt_file))}")
@@ -99,12 +99,12 @@ class Run:
         return Began(os.urandom(16).hex(), next(self.context.numbers), time.time(), path, self.request.force)
 
     def _resume(self) -> None:
-        # The first for its RETRY lines; the second in case the workflow has been run by DAGMan meanwhile.
+        # The first has its RETRY lines. The second is there if DAGMan has run the workflow meanwhile.
         latest = rescue.latest_since(self.request, self.began.at)
         for path in filter(None, (self.began.rescue, latest)):
             with contextlib.suppress(Mistake):  # The DAG may have been edited, and the journal knows enough.
                 rescue.apply(path, self.workflow)
-        counts = Counter(it.state for it in self.journal.history.nodes.values())
+        counts = Counter(node.state for node in self.journal.history.nodes.values())
         line = f"taking up the interrupted run, with {counts[NodeState.DONE]:,} of "
         line += f"{len(self.workflow.visible):,} nodes done"
         if failed := counts[NodeState.FAILED]:

@@ -6,12 +6,12 @@ import time
 
 import psutil
 
-MARK = "ACTORSCHED_DAG_RUN"  # In their environment, so that what leaves its process group can be found.
+MARK = "ACTORSCHED_DAG_RUN"  # This variable marks them, so that what leaves its process group can be found.
 
 
 def kill(mark: str) -> None:
-    """Spares jobs, clusters and workflows that a script has started through actorsched."""
-    for _ in range(100):  # Again, since one may have forked meanwhile.
+    """It spares jobs, clusters and workflows that a script has started through actorsched."""
+    for _ in range(100):  # It looks again, since one may have forked meanwhile.
         strays = [process for process in psutil.process_iter() if _is_stray(process, mark)]
         for process in strays:
             with contextlib.suppress(psutil.Error):

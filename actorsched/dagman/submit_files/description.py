@@ -14,7 +14,7 @@ from actorsched.dagman.submit_files.macros import Macros, key_of
 from actorsched.dagman.text import DEEPEST, Line, Mistake, Place, Unsupported
 from actorsched.dagman.workflow import Inline, Node
 
-VERSION = 25, 14, 0  # What `if version` is compared with.
+VERSION = 25, 14, 0  # `if version` is compared with this.
 MOST_INCLUDES = 10_000
 
 _ASSIGNMENT = re.compile(r"(\+?[\w.$()/-]+)\s*(@?=)\s*(.*)")
@@ -30,15 +30,15 @@ class NotRun(Exception):
 
 
 class Statement(NamedTuple):
-    kind: str  # A directive in lower case, or "=".
+    kind: str  # This is a directive in lower case, or "=".
     name: str
     text: str
     place: Place
-    items: tuple[str, ...] | None = None  # The lines in the brackets of a `queue`.
+    items: tuple[str, ...] | None = None  # These are the lines in the brackets of a `queue`.
 
 
 def read(node: Node, macros: Macros, append_by_default: bool, may_run: bool, content: str = "") -> Statement:
-    """Fills `macros`, and returns the queue statement. `content` is that of the node's file, if any."""
+    """It fills `macros`, and returns the queue statement. `content` is that of the node's file, if any."""
     late = []
     for variable in node.variables:
         # Here it is the node's name even if the description has a macro `job` of its own.
@@ -54,8 +54,8 @@ def read(node: Node, macros: Macros, append_by_default: bool, may_run: bool, con
         raise Mistake(Place(node.source), "there is no queue statement; end the file with the line `queue`")
     else:
         queue = found
-    for it in late:
-        macros.define(*it)
+    for definition in late:
+        macros.define(*definition)
     return queue
 
 
@@ -84,7 +84,8 @@ class _Reader:
         self._includes = 0
 
     def obey(self, statements: Iterable[Statement], depth: int) -> Statement | None:
-        branches: list[tuple[Place, bool, bool]] = []  # Of each open `if`: was a branch taken, and this one?
+        # Each open `if` has its place, whether a branch was taken, and whether this one is.
+        branches: list[tuple[Place, bool, bool]] = []
         active = True
         for statement in statements:
             kind, name, rest, place, _ = statement
@@ -178,7 +179,7 @@ def _statements(path: str, raw: Iterator[Line]) -> Iterator[Statement]:
         elif match:
             yield Statement("=", match[1], "\n".join(_until(f"@{match[3]}", raw, place)), place)
         elif not (match := _DIRECTIVE.fullmatch(line)):
-            yield Statement("", "", line, place)  # A mistake only if it is reached.
+            yield Statement("", "", line, place)  # It is a mistake only if it is reached.
         elif match[1].lower() == "queue" and match[2].count("(") > match[2].count(")"):
             head, _, first = match[2].rpartition("(")
             yield Statement("queue", "", head, place, (first, *_until(")", lines, place)))

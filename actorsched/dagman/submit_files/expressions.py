@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-LONGEST_VALUE = 6 << 20  # The most that Linux gives a program.
+LONGEST_VALUE = 6 << 20  # This is the most that Linux gives a program.
 
 Value = bool | int | float | str | None
 Lookup = Callable[[str], Value]
@@ -21,7 +21,7 @@ _CONSTANTS = {"true": True, "false": False, "undefined": None}
 
 
 def evaluate(source: str, lookup: Lookup = lambda _: None) -> Value:
-    """Raises ValueError. Names are looked up in lower case."""
+    """It raises ValueError. Names are looked up in lower case."""
     try:
         value: Value = _compile(source)(lookup)
     except (ArithmeticError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -36,7 +36,7 @@ def as_text(value: Value) -> str:
 
 
 def _divide(left: Any, right: Any) -> Any:
-    if isinstance(left, int) and isinstance(right, int):  # Toward zero, as in C.
+    if isinstance(left, int) and isinstance(right, int):  # It rounds toward zero, as C does.
         return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
     return left / right
 
@@ -48,7 +48,9 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def compare(*sides: Any) -> Any:
         return (
-            None if None in sides else function(*(it.lower() if isinstance(it, str) else it for it in sides))
+            None
+            if None in sides
+            else function(*(side.lower() if isinstance(side, str) else side for side in sides))
         )
 
     return compare
@@ -67,7 +69,7 @@ def _joined(*values: Value) -> str:
 
 def _flat_list(*values: object) -> tuple[object, ...]:
     """Lists of lists could double in size with each line."""
-    if any(isinstance(it, tuple) for it in values):
+    if any(isinstance(value, tuple) for value in values):
         raise ValueError("a list in a list")
     return values
 
@@ -105,8 +107,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": lambda value: round(value),
     "pow": _power,
     "quantize": lambda value, step: math.ceil(value / step) * step,
-    "min": lambda values: min(it for it in values if it is not None),
-    "max": lambda values: max(it for it in values if it is not None),
+    "min": lambda values: min(value for value in values if value is not None),
+    "max": lambda values: max(value for value in values if value is not None),
     "member": lambda value, values: value in values,
     "size": len,
     "strcat": _joined,

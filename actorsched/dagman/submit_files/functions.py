@@ -19,7 +19,7 @@ _FORMAT = re.compile(r"([^%]*%[-+ #0]*\d{0,3}(?:\.\d{1,2})?)l{0,2}([diouxXeEfgGs
 
 
 def call(name: str, body: str, macros: Macros) -> str | None:
-    """None if there is no such function."""
+    """It gives none if there is no such function."""
     if name == "BASENAME":
         macro, _, suffix = body.partition(",")
         return _path_parts("nx", _value(macro.strip(), macros), "").removesuffix(suffix.strip())
@@ -35,7 +35,7 @@ def call(name: str, body: str, macros: Macros) -> str | None:
 
 
 def _value(word: str, macros: Macros) -> str:
-    """That of the macro, or the word itself if it names none."""
+    """It gives the macro's value, or the word itself if that names none."""
     return macros.get(word.lower()) if macros.is_defined(word.lower()) else word
 
 
@@ -62,7 +62,7 @@ def _substring(macros: Macros, name: str, start: str, length: str | None = None)
 
 
 def _items(macros: Macros, items: tuple[str, ...]) -> list[str]:
-    return [it.strip() for it in _value(items[0], macros).split(",")] if len(items) == 1 else list(items)
+    return [item.strip() for item in _value(items[0], macros).split(",")] if len(items) == 1 else list(items)
 
 
 def _choice(macros: Macros, index: str, *items: str) -> str:
@@ -72,7 +72,7 @@ def _choice(macros: Macros, index: str, *items: str) -> str:
 
 
 def _random_integer(macros: Macros, low: str, high: str, step: str = "1") -> str:
-    first, last, stride = (int(_number(it, macros)) for it in (low, high, step))
+    first, last, stride = (int(_number(word, macros)) for word in (low, high, step))
     return str(random.randrange(first, last + 1, stride))
 
 
@@ -83,8 +83,8 @@ def _evaluated(macros: Macros, name: str, form: str = "%s") -> str:
 
 _FUNCTIONS: dict[str, tuple[Callable[..., str], str]] = {
     "ENV": (_environment, "name[:default]"),
-    "INT": (lambda macros, it, form="%d": _formatted(int(_number(it, macros)), form), "number[,format]"),
-    "REAL": (lambda macros, it, form="%.16G": _formatted(_number(it, macros), form), "number[,format]"),
+    "INT": (lambda macros, word, form="%d": _formatted(int(_number(word, macros)), form), "number[,format]"),
+    "REAL": (lambda macros, word, form="%.16G": _formatted(_number(word, macros), form), "number[,format]"),
     "STRING": (_evaluated, "macro[,format]"),
     "EVAL": (lambda macros, *parts: _evaluated(macros, ",".join(parts)), "expression"),
     "SUBSTR": (_substring, "macro,start[,length]"),
@@ -104,7 +104,9 @@ def _path_parts(letters: str, path: str, folder: str) -> str:
     if "p" not in letters:
         folders = folders[-letters.count("d") :] if "d" in letters else []
     if set(letters) & set("pdnx"):
-        path = "".join(f"{it}/" for it in folders) + stem * ("n" in letters) + extension * ("x" in letters)
+        path = (
+            "".join(f"{part}/" for part in folders) + stem * ("n" in letters) + extension * ("x" in letters)
+        )
     if "b" in letters and "n" not in letters:
         path = path.removeprefix(".") if "x" in letters else path.removesuffix("/")
     path = path.replace("/", "\\") if "w" in letters else path

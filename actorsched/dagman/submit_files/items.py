@@ -21,7 +21,7 @@ _VARIABLE = re.compile(r"\+?[A-Za-z_][\w.]*")
 
 
 def rows(queue: Statement, macros: Macros, may_run: bool) -> Iterator[dict[str, str]]:
-    """The macros of each process, but for its number."""
+    """It gives the macros of each process, but for its number."""
     line = macros.expand(queue.text, queue.place).strip()
     form = _FORM.search(line)
     words = _SEPARATORS.split((line[: form.start()] if form else line).strip(", \t"))
@@ -81,6 +81,6 @@ def _slice(rest: str, place: Place) -> tuple[slice, str]:
 
 def _matches(patterns: list[str], kind: str, folder: str) -> list[str]:
     """As in HTCondor, the name of a folder ends in a slash."""
-    found = (path.rstrip("/") for it in patterns for path in sorted(glob.glob(it, root_dir=folder)))
+    found = (path.rstrip("/") for pattern in patterns for path in sorted(glob.glob(pattern, root_dir=folder)))
     marked = (path + "/" * os.path.isdir(os.path.join(folder, path)) for path in dict.fromkeys(found))
     return [path for path in marked if kind in ("", "any") or path.endswith("/") == kind.startswith("dir")]

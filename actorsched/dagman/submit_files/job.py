@@ -26,13 +26,13 @@ _FOREIGN = "grid", "globus", "parallel", "mpi", "java", "vm", "standard"
 class Resources(NamedTuple):
     cpus: int
     gpus: float
-    memory: int | None  # Bytes, as is the disk.
+    memory: int | None  # It is in bytes, as is the disk.
     disk: int | None
     priority: int | None
 
 
 def runs_on_host(macros: Macros, ignore_containers: bool) -> bool:
-    """Also refuses the kinds of job that cannot run here."""
+    """It also refuses the kinds of job that cannot run here."""
     universe, place = macros.command("universe")
     if (universe := universe.lower()) in _FOREIGN:
         raise Unsupported(
@@ -69,7 +69,7 @@ def initial_folder(macros: Macros) -> str:
 
 
 def program(macros: Macros) -> str | None:
-    """None if the job is a line of shell."""
+    """It gives none if the job is a line of shell."""
     if macros.command("shell")[0]:
         return None
     name, place = macros.command("executable")
@@ -94,24 +94,26 @@ def environment(macros: Macros) -> dict[str, str]:
 
 
 def inherited(macros: Macros, available: Mapping[str, str]) -> dict[str, str]:
-    """What `getenv` picks."""
+    """It gives what `getenv` picks."""
     value = macros.command("getenv")[0].strip('"') or "false"
     if (everything := text.truth(value)) is not None:
         return dict(available) if everything else {}
     patterns = re.split(r"[\s,;]+", value.lower())
-    unwanted = [it[1:] for it in patterns if it.startswith("!")]
-    wanted = [it for it in patterns if it and not it.startswith("!")] or ["*"]
+    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    wanted = [pattern for pattern in patterns if pattern and not pattern.startswith("!")] or ["*"]
 
     def matches(name: str, patterns: list[str]) -> bool:
-        return any(fnmatchcase(name.lower(), it) for it in patterns)
+        return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
 
     return {
-        name: it for name, it in available.items() if matches(name, wanted) and not matches(name, unwanted)
+        name: value
+        for name, value in available.items()
+        if matches(name, wanted) and not matches(name, unwanted)
     }
 
 
 def path_of(macros: Macros, folder: str, *names: str) -> str | None:
-    """Of `input`, `output`, `error` or `log`."""
+    """It gives the path of `input`, `output`, `error` or `log`."""
     value, place = macros.command(*names)
     if URL.match(value) and not value.startswith("file://"):
         raise Unsupported(place, f"the URL {value} is not supported as {names[0]}; use a file")
@@ -160,7 +162,7 @@ def resources(macros: Macros, note: Note, only: str = "") -> Resources:
 
 
 def reruns(macros: Macros) -> dict[str, Any]:
-    """For the starter: which exit code is success, how often to run again, and at which codes not to."""
+    """It tells the starter which exit code is success, how often to rerun, and at which codes not to."""
     most, place = macros.command("max_retries")
     success, success_place = macros.command("success_exit_code")
     until, until_place = macros.command("retry_until")
@@ -184,6 +186,8 @@ def reruns(macros: Macros) -> dict[str, Any]:
 @lru_cache(maxsize=64)
 def _codes_that_meet(condition: str) -> tuple[int, ...]:
     endings: list[dict[str, expressions.Value]] = [
-        {"exitcode": it, "exitbysignal": False} for it in range(256)
+        {"exitcode": code, "exitbysignal": False} for code in range(256)
     ]
-    return tuple(code for code, it in enumerate(endings) if expressions.evaluate(condition, it.get) is True)
+    return tuple(
+        code for code, ending in enumerate(endings) if expressions.evaluate(condition, ending.get) is True
+    )

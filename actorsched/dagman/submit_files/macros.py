@@ -24,9 +24,10 @@ class Macros:
     def __init__(self, table: dict[str, str], environment: Mapping[str, str], folder: str) -> None:
         self.table, self.environment, self.folder = table, environment, folder
         self.places: dict[str, Place] = {}
-        self.attributes: dict[str, str] = {}  # How each is spelled.
-        self.costly: dict[str, Callable[[], str]] = {}  # Worked out only if they are used.
-        self.placement: Callable[[str], Value] = lambda _: None  # What only the job and its worker know.
+        self.attributes: dict[str, str] = {}  # This has the spelling of each.
+        self.costly: dict[str, Callable[[], str]] = {}  # These are worked out only if they are used.
+        # It gives what only the job and its worker know.
+        self.placement: Callable[[str], Value] = lambda _: None
         self.used: set[str] = set()
         self._expanded: dict[str, str] = {}
         self._calculated: dict[str, Value] = {}
@@ -37,7 +38,7 @@ class Macros:
         if "$(" in value and f"$({key}" in value.lower():  # It means the value so far.
             earlier = self.table.get(key)
             pattern = rf"(?<!\$)\$\({re.escape(key)}(?::([^()]*))?\)"
-            value = re.sub(pattern, lambda it: earlier or it[1] or "", value, flags=re.IGNORECASE)
+            value = re.sub(pattern, lambda match: earlier or match[1] or "", value, flags=re.IGNORECASE)
             _check_length(len(value), place)
         if key.startswith("my."):
             self.attributes[key] = name[1:] if name[0] == "+" else name[3:]
@@ -46,7 +47,7 @@ class Macros:
             self._expanded, self._calculated = {}, {}
 
     def begin(self, values: Mapping[str, str]) -> None:
-        """Sets the values of the next process."""
+        """It sets the values of the next process."""
         self.table.update(values)
         self._expanded, self._calculated, self.used = {}, {}, set()
 
@@ -55,7 +56,7 @@ class Macros:
         return key in self.table or key in self.costly
 
     def get(self, key: str) -> str:
-        """Expanded; empty if it is not defined."""
+        """It gives the expanded value, which is empty if the macro is not defined."""
         self.used.add(key)
         if (raw := self.table.get(key)) is None:
             return self.costly[key]() if key in self.costly else ""
@@ -66,7 +67,7 @@ class Macros:
         return self._expanded[key]
 
     def command(self, *names: str) -> tuple[str, Place | None]:
-        """The value under the first of a command's names that is set, and where that was set."""
+        """It gives the value under the first of a command's names that is set, and where that was set."""
         for name in names:
             if self.is_defined(name):
                 return self.get(name).strip(), self.places.get(name)
@@ -82,7 +83,7 @@ class Macros:
         return bool(found)
 
     def calculate(self, source: str) -> Value:
-        """None if it is no expression, or depends on what is not known."""
+        """It gives none if it is no expression, or depends on what is not known."""
         try:
             return expressions.evaluate(source, self.attribute)
         except ValueError:
@@ -147,7 +148,7 @@ def _check_length(length: int, place: Place | None) -> None:
 
 @lru_cache(maxsize=1024)
 def _parts(raw: str) -> tuple[str | tuple[str, str], ...]:
-    """Plain text, and pairs of a function's name and what stands in its brackets."""
+    """It gives plain text, and pairs of a function's name and what stands in its brackets."""
     closers, opened = {}, []
     for bracket in _BRACKETS.finditer(raw):
         if bracket[0] == "(":

@@ -75,7 +75,7 @@ _RESOURCES = "cpus", "gpus", "memory", "disk"
 
 
 def _placement(macros: Macros, name: str) -> Value:
-    """The attributes of the job and of its slot that `$$(...)` and expressions can use."""
+    """It gives the attributes of the job and of its slot that `$$(...)` and expressions can use."""
     if name in _FROM_MACROS:
         return macros.get(_FROM_MACROS[name])
     if name in _NUMBERS:
@@ -86,5 +86,5 @@ def _placement(macros: Macros, name: str) -> Value:
 
 
 def sizes(wanted: job.Resources) -> tuple[int, int, int, int]:
-    """CPUs, GPUs, memory and disk, in HTCondor's units and with its defaults."""
+    """It gives CPUs, GPUs, memory and disk, in HTCondor's units and with its defaults."""
     return wanted.cpus, math.ceil(wanted.gpus), (wanted.memory or 128 << 20) >> 20, (wanted.disk or 0) >> 10

@@ -12,10 +12,10 @@ _MODES = {"YES": "YES", "TRUE": "YES", "NO": "NO", "FALSE": "NO", "IF_NEEDED": "
 
 
 def plan(macros: Macros) -> dict[str, Any]:
-    """Empty if the job runs in place. Paths are as written, relative to its initial folder."""
+    """The plan is empty if the job runs in place. Paths are as written, relative to its initial folder."""
     mode, mode_place = macros.command("should_transfer_files")
     when, when_place = macros.command("when_to_transfer_output")
-    mode = mode or "IF_NEEDED"  # HTCondor's default.
+    mode = mode or "IF_NEEDED"  # This is HTCondor's default.
     if mode.upper() not in _MODES:
         raise Mistake(mode_place, f"should_transfer_files must be YES, NO or IF_NEEDED, not {mode!r}")
     if when.upper() not in ("", "ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER"):
@@ -46,7 +46,7 @@ def _paths(macros: Macros, name: str) -> list[str] | None:
     value, place = macros.command(name)
     if not value:
         return None
-    return [_local(path, place) for it in value.split(",") if (path := it.strip().strip('"'))]
+    return [_local(path, place) for entry in value.split(",") if (path := entry.strip().strip('"'))]
 
 
 def _remaps(value: str, place: Place | None) -> dict[str, str]:
@@ -54,7 +54,7 @@ def _remaps(value: str, place: Place | None) -> dict[str, str]:
     for entry in re.split(r"(?<!\\);", value.strip('"')):
         if entry.strip():
             sides = [
-                re.sub(r"\\([;=])", r"\1", it.strip()) for it in re.split(r"(?<!\\)=", entry, maxsplit=1)
+                re.sub(r"\\([;=])", r"\1", side.strip()) for side in re.split(r"(?<!\\)=", entry, maxsplit=1)
             ]
             if len(sides) != 2 or not all(sides):
                 raise Mistake(

@@ -42,5 +42,7 @@ def _split_new(value: str, what: str, place: Place | None) -> list[str]:
     for word in _WORD.finditer(match[1].replace('""', '"')):
         if word[1]:
             raise Mistake(place, f"{what} has a single quote that is not closed")
-        words.append(_GROUP.sub(lambda it: it[1].replace("''", "'"), word[0]) if "'" in word[0] else word[0])
+        words.append(
+            _GROUP.sub(lambda group: group[1].replace("''", "'"), word[0]) if "'" in word[0] else word[0]
+        )
     return words

@@ -155,9 +155,7 @@ class Follow(Message, frozen=True):
 
     intervals: list[Interval]
     singles: tuple[Interval, ...] = ()  # Each from one single job to another, and for all between.
-    starts: bool = (
-        False  # From now on, also push `JobStarted` for each single job that the connection follows.
-    )
+    starts: bool = False  # From now on, `JobStarted` is pushed for each single job that is followed.
 
     @classmethod
     def of(cls, intervals: Iterable[Interval], starts: bool = False) -> "Follow":

@@ -17,9 +17,9 @@ _JOIN_PREFIX = "actorsched1-"
 
 
 class Access(Struct, frozen=True):
-    hosts: tuple[str, ...]  # In the order to try them.
+    hosts: tuple[str, ...]  # They are tried in this order.
     port: int
-    fingerprint: str  # SHA-256 of the certificate. The token is sent only to a server that has it.
+    fingerprint: str  # This is SHA-256 of the certificate. The token is sent only to a server that has it.
     token: str
 
     def __repr__(self) -> str:
@@ -44,7 +44,7 @@ class Access(Struct, frozen=True):
 
 
 class Locator(Struct, frozen=True):
-    """Where to look. A folder is read anew each time, and so follows the distributor when it moves."""
+    """It says where to look. A folder is read anew each time, so it follows a distributor that moves."""
 
     folder: str | None = None
     join: str | None = None
@@ -88,7 +88,7 @@ class Locator(Struct, frozen=True):
 
 
 def refusal(access: Access, status: int, their_version: str | None) -> AccessRefused | None:
-    """What an HTTP status says of our right to be there."""
+    """It gives what an HTTP status says of our right to be there."""
     if status == 401:
         return AccessRefused(
             f"the distributor at {access.address} refused the token; use its state folder, "

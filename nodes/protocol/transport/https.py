@@ -18,7 +18,7 @@ from actorsched.nodes.protocol.transport import tls
 from actorsched.nodes.protocol.transport.access import WRONG_CERTIFICATE, Access, Locator, refusal
 
 CONNECT_TIMEOUT = 3.0
-HANDSHAKE_TIMEOUT = 10.0  # Longer, since something listens there, and may only be busy.
+HANDSHAKE_TIMEOUT = 10.0  # It is longer, since something listens there and may only be busy.
 REPLY_TIMEOUT = 60.0
 RETRY_INTERVAL = 0.2
 
@@ -26,7 +26,7 @@ R = TypeVar("R")
 
 
 class Connection:
-    """For one thread. If the distributor was there and goes away, requests wait for it to come back.
+    """It serves one thread. If the distributor was there and goes away, requests wait for it to come back.
 
     They wait `patience` seconds, and call `on_outage` once when they start to.
     """
@@ -39,7 +39,7 @@ class Connection:
         timeout: float = REPLY_TIMEOUT,
     ) -> None:
         self.locator, self.patience, self.on_outage, self.timeout = locator, patience, on_outage, timeout
-        self.deadline = math.inf  # On `time.monotonic`; no request waits for the distributor beyond it.
+        self.deadline = math.inf  # No request waits for the distributor beyond this `time.monotonic`.
         self.was_there = False
         self._http: http.client.HTTPConnection | None = None
 
@@ -80,7 +80,7 @@ class Connection:
                 problems.append(_describe(error))
         else:
             raise self.locator.unreachable(access, problems[0])
-        # Asked first, because a server that refuses us hangs up in the middle of a large body.
+        # A GET comes first, because a server that refuses us hangs up in the middle of a large body.
         self._send("GET", None)
         self.was_there = True
 
@@ -93,7 +93,7 @@ class Connection:
         self.open()
         try:
             reply: Reply = codec.decode(self._send("POST", codec.encode(request)), Reply)
-        except UnicodeEncodeError as error:  # Half of a surrogate pair, which stands for no bytes.
+        except UnicodeEncodeError as error:  # Half of a surrogate pair stands for no bytes.
             raise BadInput(f"{error.object!r} is not valid text") from None
         except codec.Malformed as error:
             raise misunderstanding(error) from None
@@ -143,7 +143,7 @@ def _connect(host: str, access: Access, timeout: float) -> http.client.HTTPConne
 
 
 def notice_dead_hosts(connection: socket.socket | None) -> None:
-    """A host that loses power closes nothing; have the kernel find that out in about 20 s."""
+    """A host that loses power closes nothing, so the kernel is told to find that out in about 20 s."""
     if connection is not None and hasattr(socket, "TCP_USER_TIMEOUT"):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)

@@ -20,7 +20,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes, kind: Any) -> Any:
-    """Raises ValueError."""
+    """It raises ValueError."""
     try:
         # msgspec reads an array-like struct by name from any mapping but a dict.
         given = json.loads(data, object_hook=MappingProxyType)

@@ -49,7 +49,7 @@ class _Socket(ssl.SSLSocket):
 
 
 def dial(host: str, port: int, timeout: float) -> socket.socket:
-    """Like `socket.create_connection`, but only the lookup holds up a fork."""
+    """It is like `socket.create_connection`, but only the lookup holds up a fork."""
     with forks.guard():
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     problem = OSError(errno.EADDRNOTAVAIL, "it has no address")

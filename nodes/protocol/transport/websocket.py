@@ -16,7 +16,7 @@ from actorsched.nodes.protocol.messages.requests import ANSWERS
 from actorsched.nodes.protocol.transport.access import WRONG_CERTIFICATE, Access, Locator, refusal
 from actorsched.nodes.protocol.transport.https import CONNECT_TIMEOUT, notice_dead_hosts
 
-LONGEST_PAUSE = 1.0  # Between two dials.
+LONGEST_PAUSE = 1.0  # At most this many seconds pass between two dials.
 
 _closing: set[asyncio.Task[None]] = set()
 
@@ -60,7 +60,7 @@ async def connect(
     accepts: Any,
     name: str | None = None,
 ) -> Pid:
-    """Returns a peer that is linked to `parent`. Raises NoDistributor or AccessRefused."""
+    """It returns a peer that is linked to `parent`. It raises NoDistributor or AccessRefused."""
     connector = aiohttp.TCPConnector(ssl=aiohttp.Fingerprint(bytes.fromhex(access.fingerprint)))
     session = aiohttp.ClientSession(connector=connector, headers=access.headers)
     try:
@@ -71,7 +71,7 @@ async def connect(
     notice_dead_hosts(websocket.get_extra_info("socket"))
 
     async def close() -> None:
-        await session.close()  # First, so that nothing waits for a farewell from the other side.
+        await session.close()  # This comes first, so that nothing waits for a farewell from the other side.
         await websocket.close()
 
     def drop() -> None:
@@ -82,7 +82,7 @@ async def connect(
 
 
 async def closed() -> None:
-    """Returns when the dropped connections have been closed."""
+    """It returns when the dropped connections have been closed."""
     await asyncio.gather(*(task for task in list(_closing) if task.get_loop() is asyncio.get_running_loop()))
 
 
