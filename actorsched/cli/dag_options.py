@@ -11,7 +11,7 @@ from actorsched.cli.common import together
 from actorsched.nodes.protocol.errors import BadInput
 
 if TYPE_CHECKING:
-    from actorsched.dagman.settings import Request
+    from actorsched.dagman.settings import DagRequest
 
 _LIMITS = {
     "max_jobs": "max_jobs_submitted",
@@ -119,9 +119,9 @@ running = together(
 )
 
 
-def request(options: dict[str, Any], state_folder: str | None) -> Request:
+def request(options: dict[str, Any], state_folder: str | None) -> DagRequest:
     from actorsched.client.submitting import submission
-    from actorsched.dagman.settings import Request
+    from actorsched.dagman.settings import DagRequest
     from actorsched.dagman.submit_files.words import split_environment
 
     here = submission.folder(None)
@@ -134,7 +134,7 @@ def request(options: dict[str, Any], state_folder: str | None) -> Request:
     environment: dict[str, str] = {}
     for entries in options.get("insert_env", ()):
         environment |= split_environment(entries, None)
-    return Request(
+    return DagRequest(
         files=tuple(dict.fromkeys(path(file) or "" for file in options["files"])),
         folder=here,
         settings={key: options[name] for name, key in _LIMITS.items() if options.get(name) is not None},

@@ -52,7 +52,7 @@ SECTIONS = {
 }
 
 
-class _Commands(Mapping[str, click.Command]):
+class _LazyCommands(Mapping[str, click.Command]):
     """It loads each when it is asked for, so that no command waits for the modules of the others."""
 
     def __init__(self, places: Iterable[str]) -> None:
@@ -73,7 +73,7 @@ class _Commands(Mapping[str, click.Command]):
 class _Sections(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, places in SECTIONS.items():
-            commands = _Commands(places).values()
+            commands = _LazyCommands(places).values()
             with formatter.section(title):
                 formatter.write_dl(
                     [(f"{command.name:11}", command.get_short_help_str(64)) for command in commands]
@@ -90,7 +90,7 @@ class _Sections(click.Group):
 
 @click.group(
     cls=_Sections,
-    commands=_Commands(chain(*SECTIONS.values())),
+    commands=_LazyCommands(chain(*SECTIONS.values())),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @folder_option

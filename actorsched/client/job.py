@@ -26,7 +26,7 @@ class WaitObserver(Protocol):
     def unwatch(self, job: Job, waiter: Any) -> None: ...
 
 
-class Owner(Protocol):
+class JobClient(Protocol):
     """This is what a job needs of its client."""
 
     fingerprint: str  # It tells the client's cluster from others.
@@ -43,7 +43,7 @@ class Owner(Protocol):
     def waiting_for(self, jobs: Collection[Job]) -> contextlib.AbstractContextManager[None]: ...
 
 
-class _Condition(_thread.RLock):  # type: ignore[misc]
+class _FutureCondition(_thread.RLock):  # type: ignore[misc]
     """It does what a future needs of a `threading.Condition`, which would add 1 KB to every finished job."""
 
     _sleepers: tuple[_thread.LockType, ...] = ()
@@ -94,7 +94,7 @@ class _AtFirstUse:
         first = vars(job).setdefault  # Another thread may be doing the same.
         first("_waiters", [] if (waits := job._owner.waits) is None else _Waiters(job, waits))
         first("_done_callbacks", [])
-        return first("_condition", _Condition())
+        return first("_condition", _FutureCondition())
 
 
 class Job(Future[Any]):
@@ -111,7 +111,7 @@ class Job(Future[Any]):
     was_skipped = False
     _cancel_announced = False
 
-    def __init__(self, owner: Owner, spec: Spec, text: bool, is_array: bool) -> None:
+    def __init__(self, owner: JobClient, spec: Spec, text: bool, is_array: bool) -> None:
         self._owner, self.spec, self.text = owner, spec, text
         self.is_array = is_array
         self.interval: ids.Interval | None = None  # It is None until the job is durable.
@@ -197,7 +197,7 @@ class Job(Future[Any]):
 
         return read() if follow else "".join(read())
 
-    def prepare_as_dependency(self, of: Owner) -> None:
+    def prepare_as_dependency(self, of: JobClient) -> None:
         """Another client's session cannot wait for this job's id, so that is done here."""
         if self._owner is not of and (job_id := self.id) and self._owner.fingerprint != of.fingerprint:
             raise BadInput(f"job {job_id} belongs to another cluster; wait for it here and pass its result")

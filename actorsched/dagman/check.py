@@ -7,13 +7,13 @@ from msgspec import Struct, field
 
 from actorsched.dagman import graph, text
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.settings import Request
+from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.submit_files import job, transfer
 from actorsched.dagman.submit_files.description import NotRun
 from actorsched.dagman.submit_files.macros import Macros
 from actorsched.dagman.submit_files.nodes import Descriptions
 from actorsched.dagman.text import DEEPEST, Absent, Mistake, Place, Unsupported
-from actorsched.dagman.workflow import Node, Role, Workflow, inner_request
+from actorsched.dagman.workflow import DagNode, Role, Workflow, inner_request
 
 Aspect = Callable[[Macros], object]
 
@@ -40,21 +40,21 @@ class Findings(Struct):
 
 
 def inspect(
-    workflow: Workflow, request: Request, environment: Mapping[str, str], done: Set[str] = frozenset()
+    workflow: Workflow, request: DagRequest, environment: Mapping[str, str], done: Set[str] = frozenset()
 ) -> Findings:
     """It raises Unsupported. The nodes named in `done` will not run, and are passed over."""
     findings = Findings()
-    _Inspector(workflow, request, environment, findings, set()).inspect(
+    _WorkflowChecker(workflow, request, environment, findings, set()).inspect(
         tuple(map(os.path.realpath, request.files)), done=done
     )
     return findings
 
 
-class _Inspector:
+class _WorkflowChecker:
     def __init__(
         self,
         workflow: Workflow,
-        request: Request,
+        request: DagRequest,
         environment: Mapping[str, str],
         found: Findings,
         seen: set[str],
@@ -110,7 +110,7 @@ class _Inspector:
     def _note(self, place: Place | None, remark: str) -> None:
         self._found.warnings[f"{place}: {remark}"] = None
 
-    def _scripts(self, node: Node) -> None:
+    def _scripts(self, node: DagNode) -> None:
         for script in node.pre, node.post:
             if script and (key := (node.folder, script.argv[0])) not in self._programs:
                 self._programs.add(key)
@@ -121,7 +121,7 @@ class _Inspector:
                         script.place, f"the script is not executable; run `chmod +x {text.shown(path)}`"
                     )
 
-    def _subdag(self, node: Node, above: tuple[str, ...], is_certain: bool) -> None:
+    def _subdag(self, node: DagNode, above: tuple[str, ...], is_certain: bool) -> None:
         request = inner_request(self._request, node)
         if (path := os.path.realpath(request.files[0])) in above or len(above) > DEEPEST:
             raise Mistake(node.place, f"this sub-DAG runs itself, or is more than {DEEPEST} levels deep")
@@ -130,7 +130,7 @@ class _Inspector:
         if path not in self._seen:
             self._seen.add(path)
             inner = reader.read(request, self._environment)
-            _Inspector(inner, request, self._environment, self._found, self._seen).inspect(
+            _WorkflowChecker(inner, request, self._environment, self._found, self._seen).inspect(
                 (*above, path), is_certain
             )
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from actorsched.dagman.text import Mistake
-from actorsched.dagman.workflow import Node, Role
+from actorsched.dagman.workflow import DagNode, Role
 
 _SHAPES = {Role.SUBDAG: "box3d", Role.FINAL: "doubleoctagon", Role.SERVICE: "component"}
 
 
-def parent_counts(nodes: list[Node]) -> list[int]:
+def parent_counts(nodes: list[DagNode]) -> list[int]:
     counts = [0] * len(nodes)
     for node in nodes:
         for child in node.children:
@@ -17,7 +17,7 @@ def parent_counts(nodes: list[Node]) -> list[int]:
     return counts
 
 
-def in_order(nodes: list[Node]) -> list[int]:
+def in_order(nodes: list[DagNode]) -> list[int]:
     """Parents come before children. What lies on or below a cycle is left out."""
     waiting = parent_counts(nodes)
     order = [at for at, count in enumerate(waiting) if not count]
@@ -29,7 +29,7 @@ def in_order(nodes: list[Node]) -> list[int]:
     return order
 
 
-def refuse_cycles(nodes: list[Node]) -> None:
+def refuse_cycles(nodes: list[DagNode]) -> None:
     if len(order := in_order(nodes)) == len(nodes):
         return
     stuck = sorted(set(range(len(nodes))).difference(order))
@@ -46,7 +46,7 @@ def refuse_cycles(nodes: list[Node]) -> None:
     raise Mistake(nodes[cycle[start]].place, problem)
 
 
-def count_edges(nodes: list[Node]) -> int:
+def count_edges(nodes: list[DagNode]) -> int:
     """It counts distinct pairs of parent and child, without writing out those that a join stands for."""
     # This has each join's children, and the joins below it.
     reached: dict[int, tuple[set[int], frozenset[int]]] = {}
@@ -71,7 +71,7 @@ def count_edges(nodes: list[Node]) -> int:
 
 
 class Parents:
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[DagNode]) -> None:
         self._nodes = nodes
 
     @cached_property
@@ -92,13 +92,13 @@ class Parents:
         return ",".join(name for at in sorted(found) if (name := self._nodes[at].name))
 
 
-def dot(nodes: list[Node], title: str) -> Iterator[str]:
+def dot(nodes: list[DagNode], title: str) -> Iterator[str]:
     """It gives a Graphviz file's lines. A small join is drawn as its edges, and a large one as a point."""
     counts = parent_counts(nodes)
     labels = [_quoted(node.name or f"+{at}") for at, node in enumerate(nodes)]  # No name begins with +.
     dissolved: dict[int, list[int]] = {}
 
-    def targets(node: Node) -> Iterable[int]:
+    def targets(node: DagNode) -> Iterable[int]:
         return dict.fromkeys(target for child in node.children for target in dissolved.get(child, [child]))
 
     for at in reversed(in_order(nodes)):

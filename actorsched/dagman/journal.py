@@ -10,6 +10,7 @@ import os
 import shlex
 import time
 from collections.abc import Sequence
+from typing import assert_never
 
 from msgspec import Struct, convert, field
 from msgspec.structs import replace
@@ -19,16 +20,16 @@ from actorsched.dagman.core.events import Stopped
 from actorsched.dagman.journal_format import (
     Attached,
     Began,
-    Finished,
     ManagerProcess,
     Nested,
     Placed,
-    Process,
+    ProcessRecord,
     Queued,
     Record,
     Rescued,
+    RunFinished,
 )
-from actorsched.dagman.progress import DagStatus, NodeState, Progress, Result
+from actorsched.dagman.progress import DagStatus, NodeProgress, NodeState, PartResult
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.work import ProcessId
 from actorsched.nodes.protocol.processes import is_alive, this_process
@@ -43,7 +44,7 @@ class NodeJob(Struct):
     queued: Queued
     first: int | None = None
     # They are in the order in which they ended.
-    processes: dict[int, Result | None] = field(default_factory=dict)
+    processes: dict[int, PartResult | None] = field(default_factory=dict)
 
     @property
     def numbers(self) -> range:
@@ -51,29 +52,31 @@ class NodeJob(Struct):
         return range(self.first, self.first + len(self.queued.logs)) if self.first else range(0)
 
 
-class History(Struct):
+class RunHistory(Struct):
     began: Began | None = None
     attached: Attached | None = None
-    nodes: dict[str, Progress] = field(default_factory=dict)
+    nodes: dict[str, NodeProgress] = field(default_factory=dict)
     jobs: dict[str, NodeJob] = field(default_factory=dict)
     nested: dict[str, Nested] = field(default_factory=dict)
     stopped: Stopped | None = None
     rescued: Rescued | None = None
-    finished: Finished | None = None
+    finished: RunFinished | None = None
     size: int = 0  # The whole records take this many bytes.
     touched: float = 0.0
 
     def add(self, record: Record) -> None:
         match record:
-            case Progress():
+            case NodeProgress():
                 self.nodes[record.name] = record
             case Queued():
                 self.jobs[record.node] = NodeJob(record)
-            case Placed() | Process() if record.node not in self.jobs:
-                raise journal_format.Damaged(f"a record is of a job of node {record.node}, which has none")
+            case Placed() | ProcessRecord() if record.node not in self.jobs:
+                raise journal_format.DamagedJournal(
+                    f"a record is of a job of node {record.node}, which has none"
+                )
             case Placed():
                 self.jobs[record.node].first = record.first
-            case Process():
+            case ProcessRecord():
                 self.jobs[record.node].processes.pop(record.index, None)
                 self.jobs[record.node].processes[record.index] = record.result
             case Nested():
@@ -82,8 +85,16 @@ class History(Struct):
                 if self.attached and self.attached.cluster.fingerprint != record.cluster.fingerprint:
                     self.jobs.clear()  # Their ids mean nothing on another cluster.
                 self.attached = record
+            case Began():
+                self.began = record
+            case Stopped():
+                self.stopped = record
+            case Rescued():
+                self.rescued = record
+            case RunFinished():
+                self.finished = record
             case _:
-                setattr(self, type(record).__name__.lower(), record)
+                assert_never(record)
 
     @property
     def is_unfinished(self) -> bool:
@@ -114,9 +125,9 @@ def path_of(dag: str) -> str:
     return f"{dag}.journal"
 
 
-def read(dag: str) -> History:
+def read(dag: str) -> RunHistory:
     """It leaves out the torn or zeroed tail that a power loss can leave. Other damage raises BadInput."""
-    history = History()
+    history = RunHistory()
     try:
         with open(path_of(dag), "rb") as file:
             data, history.touched = file.read(), os.fstat(file.fileno()).st_mtime
@@ -135,7 +146,7 @@ def read(dag: str) -> History:
             f"{text.shown(path_of(dag))} was written by a newer actorsched ({versions}); "
             "upgrade, or delete it once its run has ended"
         ) from None
-    except journal_format.Damaged as error:
+    except journal_format.DamagedJournal as error:
         raise _damaged(dag, history.size, str(error)) from None
     return history if history.attached is None else _at_home(history, history.attached, dag)
 
@@ -155,11 +166,11 @@ def this_manager() -> ManagerProcess:
     return convert(this_process(), ManagerProcess, from_attributes=True)
 
 
-def _at_home(history: History, attached: Attached, dag: str) -> History:
+def _at_home(history: RunHistory, attached: Attached, dag: str) -> RunHistory:
     """Its folder may have been copied or moved since."""
     request = attached.request
     if os.path.exists(original := path_of(request.files[0])):
-        return history if os.path.samefile(original, path_of(dag)) else History()
+        return history if os.path.samefile(original, path_of(dag)) else RunHistory()
 
     def moved(path: str) -> str:
         relative = os.path.relpath(path, os.path.dirname(request.files[0]))
@@ -211,7 +222,7 @@ class JournalFile:
 
     def start_anew(self) -> None:
         self._file.truncate(0)
-        self.history = History()
+        self.history = RunHistory()
 
     def add(self, records: Sequence[Record]) -> None:
         """All or none of them are read back."""

@@ -17,24 +17,24 @@ from msgspec import Struct
 
 from actorsched.actors import codec
 from actorsched.dagman.core.events import Stopped
-from actorsched.dagman.progress import Progress, Result
-from actorsched.dagman.settings import Request
+from actorsched.dagman.progress import NodeProgress, PartResult
+from actorsched.dagman.settings import DagRequest
 
 VERSION = 2
 HEAD = 8
 
 
-class _Stored(Struct, frozen=True, forbid_unknown_fields=True):
+class _JournalStruct(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Cluster(_Stored, frozen=True):
+class Cluster(_JournalStruct, frozen=True):
     fingerprint: str
     folder: str | None
     is_temporary: bool
 
 
-class ManagerProcess(_Stored, frozen=True):
+class ManagerProcess(_JournalStruct, frozen=True):
     host: str
     machine: str
     boot: str
@@ -43,7 +43,7 @@ class ManagerProcess(_Stored, frozen=True):
     start_ticks: int
 
 
-class Began(_Stored, frozen=True, tag="Began"):
+class Began(_JournalStruct, frozen=True, tag="Began"):
     run: str
     number: int  # This is $(DAGManJobId).
     at: float
@@ -51,17 +51,17 @@ class Began(_Stored, frozen=True, tag="Began"):
     force: bool  # It still holds for the sub-DAGs that start after the run is taken up.
 
 
-class Attached(_Stored, frozen=True, tag="Attached"):
+class Attached(_JournalStruct, frozen=True, tag="Attached"):
     """A manager has begun the run, or taken it up."""
 
     process: ManagerProcess
-    request: Request
+    request: DagRequest
     cluster: Cluster
     names: list[str]
     caller: str  # For a sub-DAG, this is the attempt of the node that runs it.
 
 
-class Queued(_Stored, frozen=True, tag="Queued"):
+class Queued(_JournalStruct, frozen=True, tag="Queued"):
     """A node's job is about to be submitted."""
 
     node: str
@@ -71,18 +71,18 @@ class Queued(_Stored, frozen=True, tag="Queued"):
     errors: list[str | None]
 
 
-class Placed(_Stored, frozen=True, tag="Placed"):
+class Placed(_JournalStruct, frozen=True, tag="Placed"):
     node: str
     first: int  # This is the id of its first job. The others follow it.
 
 
-class Process(_Stored, frozen=True, tag="Process"):
+class ProcessRecord(_JournalStruct, frozen=True, tag="Process"):
     node: str
     index: int
-    result: Result | None  # None means that it has started.
+    result: PartResult | None  # None means that it has started.
 
 
-class Nested(_Stored, frozen=True, tag="Nested"):
+class Nested(_JournalStruct, frozen=True, tag="Nested"):
     """A node is about to run this sub-DAG, whose own journal has its jobs."""
 
     node: str
@@ -90,19 +90,30 @@ class Nested(_Stored, frozen=True, tag="Nested"):
     folder: str
 
 
-class Rescued(_Stored, frozen=True, tag="Rescued"):
+class Rescued(_JournalStruct, frozen=True, tag="Rescued"):
     path: str | None
 
 
-class Finished(_Stored, frozen=True, tag="Finished"):
+class RunFinished(_JournalStruct, frozen=True, tag="Finished"):
     code: int
     at: float
 
 
-Record = Began | Attached | Progress | Queued | Placed | Process | Nested | Stopped | Rescued | Finished
+Record = (
+    Began
+    | Attached
+    | NodeProgress
+    | Queued
+    | Placed
+    | ProcessRecord
+    | Nested
+    | Stopped
+    | Rescued
+    | RunFinished
+)
 
 
-class Damaged(Exception):
+class DamagedJournal(Exception):
     """Its text says what is wrong with the frame after the last one that was read."""
 
 
@@ -122,7 +133,7 @@ def frames(data: bytes) -> Iterator[tuple[list[Record], int]]:
     while payload := _payload_at(data, start):
         yield _decode(payload), (start := start + HEAD + len(payload))
     if not _is_torn(data[start:]):
-        raise Damaged("a record does not match its checksum")
+        raise DamagedJournal("a record does not match its checksum")
 
 
 def _payload_at(data: bytes, start: int) -> bytes | None:
@@ -166,7 +177,7 @@ def _decode(payload: bytes) -> list[Record]:
                 plain = list(map(_UPGRADES[step], plain))
             records = msgspec.convert(plain, list[Record])
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
-        raise Damaged("a record matches its checksum, but cannot be understood") from error
+        raise DamagedJournal("a record matches its checksum, but cannot be understood") from error
     return records
 
 

@@ -12,13 +12,13 @@ from actorsched.client.local import TemporaryCluster
 from actorsched.client.remote import Remote
 from actorsched.dagman import check, journal, report, rescue, text
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.journal import History, JournalFile
+from actorsched.dagman.journal import JournalFile, RunHistory
 from actorsched.dagman.journal_format import Cluster
 from actorsched.dagman.progress import NodeState
 from actorsched.dagman.running import leftovers, tree
 from actorsched.dagman.running.context import Context, Terminal, cluster_numbers
-from actorsched.dagman.running.run import Run, logbook_of
-from actorsched.dagman.settings import Request
+from actorsched.dagman.running.run import Run, dagman_log_of
+from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.workflow import Workflow
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
 from actorsched.nodes.protocol.keeper_files import is_up
@@ -27,8 +27,8 @@ from actorsched.nodes.protocol.transport.access import Locator
 WARNINGS_SHOWN = 10
 
 
-class Ending(Struct, frozen=True):
-    history: History
+class RunEnding(Struct, frozen=True):
+    history: RunHistory
     signals: list[int]
 
 
@@ -38,7 +38,7 @@ class WorkflowLauncher(Struct, frozen=True):
     terminal: Terminal
     slots: int | None = None  # The temporary cluster has this many.
 
-    def run(self, request: Request) -> Ending:
+    def run(self, request: DagRequest) -> RunEnding:
         with _refusal_logged(request):
             workflow = reader.read(request, os.environ)
         with contextlib.closing(JournalFile(request.files[0])) as record, contextlib.ExitStack() as stack:
@@ -57,7 +57,7 @@ class WorkflowLauncher(Struct, frozen=True):
                 run.say(line)
             return _execute(run, 0)
 
-    def cancel(self, dag: str) -> Ending:
+    def cancel(self, dag: str) -> RunEnding:
         """It returns when it has stopped, whether its manager is alive or not."""
         began, pause = journal.read(dag).began, 0.02
         for looks in itertools.count():
@@ -72,15 +72,15 @@ class WorkflowLauncher(Struct, frozen=True):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{dag}.cancel")
         if history.is_running:  # Someone has started it anew already.
-            return Ending(history, [])
+            return RunEnding(history, [])
         with contextlib.closing(JournalFile(dag)) as record:  # This waits for its manager to let go.
             return (
                 self._wind_up(record, removals=1)
                 if record.history.is_unfinished
-                else Ending(record.history, [])
+                else RunEnding(record.history, [])
             )
 
-    def _inspect(self, request: Request, workflow: Workflow, history: History) -> list[str]:
+    def _inspect(self, request: DagRequest, workflow: Workflow, history: RunHistory) -> list[str]:
         """A mistake in a submit file fails only its node, as in DAGMan, so here it is a warning."""
         if history.is_unfinished:
             done = {name for name, progress in history.nodes.items() if progress.state is NodeState.DONE}
@@ -95,7 +95,7 @@ class WorkflowLauncher(Struct, frozen=True):
             ]
         return warnings + [found.ignored_note] * bool(found.ignored)
 
-    def _wind_up(self, record: JournalFile, removals: int) -> Ending:
+    def _wind_up(self, record: JournalFile, removals: int) -> RunEnding:
         """It cancels an interrupted run, on the cluster that has its jobs."""
         assert record.history.attached is not None
         request, old = record.history.attached.request, record.history.attached.cluster
@@ -115,7 +115,7 @@ class WorkflowLauncher(Struct, frozen=True):
                 context = stack.enter_context(self._context(None, request))
             return _execute(Run(request, workflow, record, os.environ, context), removals)
 
-    def _check_resumable(self, history: History, request: Request, cluster: Cluster) -> None:
+    def _check_resumable(self, history: RunHistory, request: DagRequest, cluster: Cluster) -> None:
         if not history.is_unfinished or history.attached is None:
             return
         before, old, name = history.attached.request, history.attached.cluster, report.title(request)
@@ -144,7 +144,7 @@ class WorkflowLauncher(Struct, frozen=True):
                 self.terminal.say("waiting for the jobs of the interrupted run to stop")
 
     @contextlib.contextmanager
-    def _context(self, locator: Locator | None, request: Request) -> Iterator[Context]:
+    def _context(self, locator: Locator | None, request: DagRequest) -> Iterator[Context]:
         slots = memory = None
         with contextlib.ExitStack() as stack:
             if is_temporary := locator is None:
@@ -162,33 +162,33 @@ class WorkflowLauncher(Struct, frozen=True):
             yield Context(locator, cluster, self.terminal, numbers, slots, memory)
 
 
-def _execute(run: Run, removals: int) -> Ending:
+def _execute(run: Run, removals: int) -> RunEnding:
     ending, signals = tree.execute(run, removals)
     history = run.journal.history
     if history.finished is None:
         assert isinstance(ending, ActorschedError)
-        run.logbook.write(str(ending))
-        run.logbook.exiting(3)  # This is DAGMan's "start me again".
+        run.log.write(str(ending))
+        run.log.exiting(3)  # This is DAGMan's "start me again".
         error = ActorschedError(f"{ending}; `{report.command(history)}` takes the run up where it was")
         error.exit_code = ending.exit_code
         raise error
-    return Ending(history, signals)
+    return RunEnding(history, signals)
 
 
 @contextlib.contextmanager
-def _refusal_logged(request: Request) -> Iterator[None]:
+def _refusal_logged(request: DagRequest) -> Iterator[None]:
     """Otherwise a wrapper would take the last line of an earlier run for this one's."""
     try:
         yield
     except ActorschedError as error:
         if os.path.isfile(request.files[0]) and not journal.read(request.files[0]).is_running:
-            logbook = logbook_of(request)
-            logbook.write(f"ERROR: {error}")
-            logbook.exiting(error.exit_code)
+            log = dagman_log_of(request)
+            log.write(f"ERROR: {error}")
+            log.exiting(error.exit_code)
         raise
 
 
-def _meaning(request: Request) -> object:
+def _meaning(request: DagRequest) -> object:
     folder = None if request.use_dag_dir else os.path.realpath(request.folder)
     return folder, list(map(os.path.realpath, request.files))
 

@@ -34,7 +34,7 @@ class DagStatus(IntEnum):
     HALTED = 6
 
 
-class Result(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+class PartResult(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     """It is the result of a script, or of all the processes of a node's job."""
 
     value: int  # This is the exit code, or minus the signal, or one of the numbers above.
@@ -44,9 +44,11 @@ class Result(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     exits: tuple[int | None, ...] = ()  # Each process has one, which is None if it was removed.
 
 
-class Progress(Struct, frozen=True, forbid_unknown_fields=True, tag="Progress", gc=False):
+class NodeProgress(Struct, frozen=True, forbid_unknown_fields=True, tag="Progress", gc=False):
     name: str
     state: NodeState
     attempt: int = 0
     pre: int = -1  # This is the PRE script's value.
-    result: Result | None = None  # It is the job's while POST is due, and then that of the part which failed.
+    result: PartResult | None = (
+        None  # It is the job's while POST is due, and then that of the part which failed.
+    )

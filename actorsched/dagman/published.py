@@ -16,7 +16,7 @@ class Graph(Struct, frozen=True):
     subdags: dict[int, str]  # Each is published under this name.
 
 
-class Snapshot(Struct, frozen=True):
+class RunState(Struct, frozen=True):
     run: str
     title: str
     started: float  # This is unix time.

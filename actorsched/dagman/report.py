@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorsched.dagman import text
-from actorsched.dagman.journal import History
-from actorsched.dagman.progress import NodeState, Progress
-from actorsched.dagman.settings import Request
+from actorsched.dagman.journal import RunHistory
+from actorsched.dagman.progress import NodeProgress, NodeState
+from actorsched.dagman.settings import DagRequest
 from actorsched.nodes.protocol.errors import BadInput
 
 FAILURES_SHOWN = 10
@@ -32,23 +32,25 @@ def counts(by_state: Mapping[NodeState, int]) -> str:
     return ", ".join(f"{by_state[state]:,} {word_for(state)}" for state in _ORDER if by_state.get(state))
 
 
-def nodes(history: History) -> list[Progress]:
+def nodes(history: RunHistory) -> list[NodeProgress]:
     assert history.attached is not None
-    return [history.nodes.get(name) or Progress(name, NodeState.WAITING) for name in history.attached.names]
+    return [
+        history.nodes.get(name) or NodeProgress(name, NodeState.WAITING) for name in history.attached.names
+    ]
 
 
-def title(request: Request) -> str:
+def title(request: DagRequest) -> str:
     return text.shown(request.files[0])
 
 
-def jobs_of(history: History, node: str) -> str | None:
+def jobs_of(history: RunHistory, node: str) -> str | None:
     """It gives the ids as the other commands take them."""
     if (job := history.jobs.get(node)) is None or not (numbers := job.numbers):
         return None
     return str(numbers[0]) if len(numbers) == 1 else f"{numbers[0]}-{numbers[-1]}"
 
 
-def failures(history: History) -> list[str]:
+def failures(history: RunHistory) -> list[str]:
     failed = [node for node in nodes(history) if node.state is NodeState.FAILED and node.result]
     lines = []
     for node in failed[:FAILURES_SHOWN]:
@@ -61,13 +63,13 @@ def failures(history: History) -> list[str]:
     return lines
 
 
-def state_of(history: History) -> str:
+def state_of(history: RunHistory) -> str:
     if history.finished is None:
         return "running" if history.is_running else "interrupted"
     return "succeeded" if history.finished.code == 0 else "cancelled" if history.was_cancelled else "failed"
 
 
-def verdict(history: History) -> str:
+def verdict(history: RunHistory) -> str:
     assert history.attached is not None
     state, counted = state_of(history), Counter(node.state for node in nodes(history))
     phrase = (_STOPPED_PHRASES if history.stopped else _PHRASES)[state]
@@ -78,7 +80,7 @@ def verdict(history: History) -> str:
     return f"{title(history.attached.request)} {phrase}: {counts(counted) or 'it has no nodes'}"
 
 
-def command(history: History) -> str:
+def command(history: RunHistory) -> str:
     """It gives the command that takes the run up."""
     assert history.attached is not None
     request, cluster = history.attached.request, history.attached.cluster
@@ -88,7 +90,7 @@ def command(history: History) -> str:
     )
 
 
-def next_step(history: History) -> str | None:
+def next_step(history: RunHistory) -> str | None:
     if history.finished is None:
         return None if history.is_running else f"`{command(history)}` takes it up where it was"
     if history.rescued is None or history.rescued.path is None:
@@ -97,7 +99,7 @@ def next_step(history: History) -> str | None:
     return f"{written}; to run only what is left: {command(history)}"
 
 
-def as_json(history: History) -> dict[str, Any]:
+def as_json(history: RunHistory) -> dict[str, Any]:
     assert history.attached is not None and history.began is not None
     state, finished, progress = state_of(history), history.finished, nodes(history)
     counted = Counter(node.state for node in progress)
@@ -124,7 +126,7 @@ def as_json(history: History) -> dict[str, Any]:
     }
 
 
-def require_run(history: History, dag: str) -> None:
+def require_run(history: RunHistory, dag: str) -> None:
     if history.attached is None:
         name = text.shown(dag)
         raise BadInput(f"{name} has not been run; `actorsched dag run {shlex.quote(name)}` starts it")

@@ -8,23 +8,23 @@ from collections.abc import Iterable
 from actorsched.dagman import text
 from actorsched.dagman.dag_files import attributes
 from actorsched.dagman.dag_files.commands import Files
-from actorsched.dagman.progress import NodeState, Progress
-from actorsched.dagman.settings import Request, Settings
+from actorsched.dagman.progress import NodeProgress, NodeState
+from actorsched.dagman.settings import DagRequest, Settings
 from actorsched.dagman.text import Mistake
-from actorsched.dagman.workflow import Node, Workflow
+from actorsched.dagman.workflow import DagNode, Workflow
 
 HIGHEST_NUMBER = 999
 
 
-def _stem(request: Request) -> str:
+def _stem(request: DagRequest) -> str:
     return request.files[0] + ("_multi" if len(request.files) > 1 else "") + ".rescue"
 
 
-def _existing(request: Request) -> dict[int, str]:
+def _existing(request: DagRequest) -> dict[int, str]:
     return {int(path[-3:]): path for path in sorted(glob.glob(glob.escape(_stem(request)) + "[0-9]" * 3))}
 
 
-def choose(request: Request, settings: Settings) -> tuple[str | None, list[str]]:
+def choose(request: DagRequest, settings: Settings) -> tuple[str | None, list[str]]:
     """It gives the file to start from, and those that are to be put aside."""
     existing = _existing(request)
     if request.rescue_file or request.rescue_number:
@@ -39,7 +39,7 @@ def choose(request: Request, settings: Settings) -> tuple[str | None, list[str]]
     return usable[-1] if usable and settings.auto_rescue else None, []
 
 
-def latest_since(request: Request, moment: float) -> str | None:
+def latest_since(request: DagRequest, moment: float) -> str | None:
     return max(
         (path for path in _existing(request).values() if os.path.getmtime(path) > moment), default=None
     )
@@ -69,7 +69,7 @@ def apply(path: str, workflow: Workflow) -> list[str]:
     return done
 
 
-def next_path(request: Request, settings: Settings) -> str | None:
+def next_path(request: DagRequest, settings: Settings) -> str | None:
     """It gives none if the settings allow no rescue file."""
     if not (highest := min(settings.max_rescue_num, HIGHEST_NUMBER)):
         return None
@@ -77,7 +77,9 @@ def next_path(request: Request, settings: Settings) -> str | None:
     return f"{_stem(request)}{number:03}"
 
 
-def write(path: str, request: Request, settings: Settings, nodes: list[tuple[Node, Progress]]) -> None:
+def write(
+    path: str, request: DagRequest, settings: Settings, nodes: list[tuple[DagNode, NodeProgress]]
+) -> None:
     with open(draft := f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
         file.writelines(f"{line}\n" for line in _lines(request, settings, nodes))
         file.flush()
@@ -85,7 +87,9 @@ def write(path: str, request: Request, settings: Settings, nodes: list[tuple[Nod
     os.replace(draft, path)
 
 
-def _lines(request: Request, settings: Settings, nodes: list[tuple[Node, Progress]]) -> Iterable[str]:
+def _lines(
+    request: DagRequest, settings: Settings, nodes: list[tuple[DagNode, NodeProgress]]
+) -> Iterable[str]:
     now = time.gmtime()
     done = [node.name for node, progress in nodes if progress.state is NodeState.DONE and node.is_ordinary]
     failed = [node.name for node, progress in nodes if progress.state is NodeState.FAILED]

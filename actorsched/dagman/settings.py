@@ -27,7 +27,7 @@ class Settings(Struct, frozen=True):
     use_strict: int = 1
 
 
-class Request(Struct, frozen=True, forbid_unknown_fields=True):
+class DagRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """It is what the user asked for. The journal keeps it, so that `dag cancel` reads the files alike."""
 
     files: tuple[str, ...]
@@ -51,7 +51,7 @@ _ASSIGNMENT = re.compile(r"([\w.]+)\s*[=:]\s*(.*)")
 
 
 def choose(
-    config: tuple[str, Place | None] | None, environment: Mapping[str, str], request: Request
+    config: tuple[str, Place | None] | None, environment: Mapping[str, str], request: DagRequest
 ) -> tuple[Settings, list[str]]:
     """It also returns the keys of the file that mean nothing here."""
     chosen: dict[str, Any] = {}

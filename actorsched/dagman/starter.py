@@ -21,7 +21,7 @@ Plan = dict[str, Any]
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
-class Held(Exception):
+class JobHeld(Exception):
     pass
 
 
@@ -57,7 +57,7 @@ def main() -> None:
             if signals.is_stopped() or not left or status in plan["final"]:
                 break
             start_output_anew()
-    except (Held, OSError) as error:
+    except (JobHeld, OSError) as error:
         reason = f"{error.filename}: {error.strerror}" if getattr(error, "filename", None) else str(error)  # type: ignore[union-attr]
         print(f"actorsched: {reason}", file=sys.stderr)
         with open(plan["held"], "w", errors="backslashreplace") as file:
@@ -78,11 +78,11 @@ def attempt(plan: Plan, argv: list[str], signals: Signals) -> int:
     remove(scratch)  # A lost attempt may have left its files.
     os.makedirs(scratch, 0o700, exist_ok=True)
     if stdin and not os.path.exists(stdin):
-        raise Held(f"its input {stdin} is not there")
+        raise JobHeld(f"its input {stdin} is not there")
     if transfer:
         for path in transfer["inputs"] + [stdin] * bool(stdin and os.path.isfile(stdin)):
             if not os.path.exists(path):
-                raise Held(f"its input file {path} is not there, in {folder}")
+                raise JobHeld(f"its input file {path} is not there, in {folder}")
             copy(path, os.path.join(scratch, arrives_as(path, transfer)), leave_out=os.path.dirname(scratch))
         os.chdir(scratch)
     argv = [place_program(plan, argv[0]), *argv[1:]]
@@ -95,7 +95,7 @@ def attempt(plan: Plan, argv: list[str], signals: Signals) -> int:
     if transfer and (succeeded or transfer["after_failure"]):
         missing = copy_back(transfer, os.path.join(folder, transfer["destination"]), before)
         if missing and status == 0:  # Otherwise the job's own failure says more.
-            raise Held(f"it did not write {', '.join(missing)}, which transfer_output_files lists")
+            raise JobHeld(f"it did not write {', '.join(missing)}, which transfer_output_files lists")
     return status
 
 
@@ -134,7 +134,7 @@ def run(argv: list[str], stdin: str | None, signals: Signals) -> int:
             if is_script
             else error.strerror
         )
-        raise Held(f"cannot run {os.path.basename(argv[0])}: {why}") from None
+        raise JobHeld(f"cannot run {os.path.basename(argv[0])}: {why}") from None
     return signals.wait_for(child)
 
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from actorsched.dagman.settings import Request, Settings
+from actorsched.dagman.settings import DagRequest, Settings
 from actorsched.dagman.text import Line, Place
 
 
@@ -38,7 +38,7 @@ class Variable(Struct, frozen=True, gc=False):
     place: Place
 
 
-class Node(Struct, eq=False, gc=False):
+class DagNode(Struct, eq=False, gc=False):
     name: str
     role: Role
     place: Place
@@ -65,7 +65,7 @@ class Node(Struct, eq=False, gc=False):
 
 class Workflow(Struct):
     files: list[str]
-    nodes: list[Node] = field(default_factory=list)  # The joins are among them.
+    nodes: list[DagNode] = field(default_factory=list)  # The joins are among them.
     limits: dict[str, int] = field(default_factory=dict)  # These come from MAXJOBS, by category.
     settings: Settings = Settings()
     config: tuple[str, Place] | None = None
@@ -73,11 +73,11 @@ class Workflow(Struct):
     ignored: dict[str, None] = field(default_factory=dict)  # These commands mean nothing here.
 
     @property
-    def visible(self) -> list[Node]:
+    def visible(self) -> list[DagNode]:
         return [node for node in self.nodes if node.role is not Role.JOIN]
 
 
-def inner_request(outer: Request, node: Node) -> Request:
+def inner_request(outer: DagRequest, node: DagNode) -> DagRequest:
     """It gives a sub-DAG's request, which has throttles and rescue files of its own."""
     assert isinstance(node.source, str)
     passed_on = {

@@ -17,28 +17,28 @@ class _OnJobs(Message, frozen=True):
     states: tuple[State, ...] = ()
 
 
-class Cancel(_OnJobs, frozen=True):
+class CancelAction(_OnJobs, frozen=True, tag="Cancel"):
     pass
 
 
-class Retry(_OnJobs, frozen=True):
+class RetryAction(_OnJobs, frozen=True, tag="Retry"):
     pass
 
 
 def perform(remote: Remote, body: bytes) -> Json:
     try:
-        action = json_form.decode(body, Cancel | Retry | cluster.Drain | cluster.Resume)
+        action = json_form.decode(body, CancelAction | RetryAction | cluster.Drain | cluster.Resume)
     except ValueError as error:
         raise BadInput(f"that cannot be done: {error}") from None
     return {"message": _perform(remote, action)}
 
 
-def _perform(remote: Remote, action: Cancel | Retry | cluster.Drain | cluster.Resume) -> str:
+def _perform(remote: Remote, action: CancelAction | RetryAction | cluster.Drain | cluster.Resume) -> str:
     match action:
-        case Cancel(search, states):
+        case CancelAction(search, states):
             count = remote.change(Change(Verb.CANCEL, jobs.selection(search, states))).jobs
             return f"Cancelled {plural(count, 'job')}." if count else "No job was left to cancel."
-        case Retry(search, states):
+        case RetryAction(search, states):
             done = remote.retry(jobs.selection(search, states), {})
             more = f", and {done.dependents:,} that had been skipped" * bool(done.dependents)
             blocked = done.blocked - done.stranded

@@ -27,18 +27,18 @@ from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.transport.json_form import fields
 
 PAGE = 50
-GLIMPSE = 6  # Each list in the overview has this many rows.
+OVERVIEW_ROWS = 6  # Each list in the overview has this many rows.
 
 
 def overview(remote: Remote, query: Query) -> Json:
-    counts, crew = remote.count(Selection()), _sorted(remote.workers())
-    events = remote.ask(ReadEvents(limit=GLIMPSE), Events).events
-    latest = remote.ask(ReadOverview(limit=GLIMPSE), Overview).submissions
+    counts, fleet = remote.count(Selection()), _sorted(remote.workers())
+    events = remote.ask(ReadEvents(limit=OVERVIEW_ROWS), Events).events
+    latest = remote.ask(ReadOverview(limit=OVERVIEW_ROWS), Overview).submissions
     return {
         "counts": counts,
-        "crew": _totals(crew),
+        "totals": _totals(fleet),
         "troubled": [
-            fields(worker, "name", "state", "reason") for worker in crew[:3] if _is_troubled(worker)
+            fields(worker, "name", "state", "reason") for worker in fleet[:3] if _is_troubled(worker)
         ],
         "history": remote.ask(ReadHistory(given(query, "window", Window, 600.0)), History),
         "submissions": [jobs.submission(info) for info in latest],
@@ -48,17 +48,17 @@ def overview(remote: Remote, query: Query) -> Json:
 
 
 def workers(remote: Remote, query: Query) -> Json:
-    crew, start = _sorted(remote.workers()), given(query, "from", Size, 0)
+    fleet, start = _sorted(remote.workers()), given(query, "from", Size, 0)
     glob, state = (containing(query.get("q", "")) or "*").replace("[", "[[]"), query.get("state")
     found = [
         worker
-        for worker in crew
+        for worker in fleet
         if state in (None, "", worker.state)
         and any(fnmatchcase(word, glob) for word in (worker.name, worker.host, *worker.labels))
     ]
     more = start + PAGE < len(found)
     return {
-        "crew": _totals(crew),
+        "totals": _totals(fleet),
         "workers": found[start : start + PAGE],
         "next": start + PAGE if more else None,
     }
@@ -84,11 +84,11 @@ def actors(remote: Remote, query: Query) -> Json:
         return shown | {"problem": str(problem)}
 
 
-def _totals(crew: list[WorkerInfo]) -> Json:
-    present = [worker for worker in crew if worker.state != "lost"]
+def _totals(fleet: list[WorkerInfo]) -> Json:
+    present = [worker for worker in fleet if worker.state != "lost"]
     gpus = usable_gpus(present)
     return {
-        "states": Counter(worker.state for worker in crew),
+        "states": Counter(worker.state for worker in fleet),
         "present": len(present),
         "slots": sum(worker.usable_slots for worker in present),
         "slots_used": sum(worker.slots_used for worker in present),
@@ -100,9 +100,9 @@ def _totals(crew: list[WorkerInfo]) -> Json:
     }
 
 
-def _sorted(crew: list[WorkerInfo]) -> list[WorkerInfo]:
+def _sorted(fleet: list[WorkerInfo]) -> list[WorkerInfo]:
     """Among a thousand, those that need attention must be on the first page."""
-    return sorted(crew, key=lambda worker: (not _is_troubled(worker), natural_order(worker.name)))
+    return sorted(fleet, key=lambda worker: (not _is_troubled(worker), natural_order(worker.name)))
 
 
 def _is_troubled(worker: WorkerInfo) -> bool:

@@ -24,12 +24,12 @@ class Box:
 
 
 @dataclass
-class Layout:
+class GraphLayout:
     boxes: list[Box]
     edges: list[tuple[int, int]]
 
 
-def arrange(graph: Graph) -> Layout:
+def arrange(graph: Graph) -> GraphLayout:
     depths = _depths(graph.children)
     stems = [_DIGITS.sub("*", name) for name in graph.names]
     keys = next(folding for folding in _foldings(depths, stems) if _fits(folding))
@@ -44,7 +44,7 @@ def arrange(graph: Graph) -> Layout:
     pairs = {
         (box_of[node], box_of[child]) for node, children in enumerate(graph.children) for child in children
     }
-    layout = _with_waypoints(Layout(boxes, sorted(pair for pair in pairs if pair[0] != pair[1])))
+    layout = _with_waypoints(GraphLayout(boxes, sorted(pair for pair in pairs if pair[0] != pair[1])))
     _choose_rows(layout)
     return layout
 
@@ -92,7 +92,7 @@ def _label(nodes: list[int], names: list[str], stems: list[str], depths: list[in
     return stems[named[0]] if len({stems[node] for node in named}) == 1 else f"{names[named[0]]}, …"
 
 
-def _with_waypoints(layout: Layout) -> Layout:
+def _with_waypoints(layout: GraphLayout) -> GraphLayout:
     """Otherwise an edge that passes behind a box would seem to come from it. One parent's share theirs."""
     boxes, edges, places = list(layout.boxes), set(), dict[tuple[int, int], int]()
     for parent, child in layout.edges:
@@ -102,10 +102,10 @@ def _with_waypoints(layout: Layout) -> Layout:
                 boxes.append(Box("", [], column))
             edges.add((previous, previous := places[parent, column]))
         edges.add((previous, child))
-    return Layout(boxes, sorted(edges)) if len(places) <= MOST_WAYPOINTS else layout
+    return GraphLayout(boxes, sorted(edges)) if len(places) <= MOST_WAYPOINTS else layout
 
 
-def _choose_rows(layout: Layout) -> None:
+def _choose_rows(layout: GraphLayout) -> None:
     """Boxes go in the order of their parents, which spares most crossings."""
     parents: defaultdict[int, list[Box]] = defaultdict(list)
     for parent, child in layout.edges:

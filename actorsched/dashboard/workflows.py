@@ -8,8 +8,8 @@ from typing import TypeVar
 from actorsched.actors import codec
 from actorsched.client.remote import Remote
 from actorsched.dagman.progress import NodeState
-from actorsched.dagman.published import GRAPH_TOPIC, TOPIC, Graph, Snapshot
-from actorsched.dashboard.graph_layout import Layout, arrange
+from actorsched.dagman.published import GRAPH_TOPIC, TOPIC, Graph, RunState
+from actorsched.dashboard.graph_layout import GraphLayout, arrange
 from actorsched.dashboard.query import Json, Query, given
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.cluster import Published, ReadPublished
@@ -41,7 +41,7 @@ class Workflows:
     def __init__(self) -> None:
         self._summaries: dict[tuple[str, float], Json] = {}
         self._joins: dict[str, tuple[str, list[int]]] = {}  # This has each file's run, and that run's joins.
-        self._drawn: tuple[Graph, Layout] | None = None
+        self._drawn: tuple[Graph, GraphLayout] | None = None
 
     def listing(self, remote: Remote, query: Query) -> Json:
         start, found = given(query, "from", Size, 0), remote.ask(ReadPublished(TOPIC), Published).publications
@@ -56,7 +56,7 @@ class Workflows:
 
     def detail(self, remote: Remote, query: Query) -> Json:
         file = query.get("id") or "?"
-        snapshot, drawn = _read(remote, TOPIC, file, Snapshot), self._drawn
+        snapshot, drawn = _read(remote, TOPIC, file, RunState), self._drawn
         if drawn is None or (drawn[0].run, len(drawn[0].names)) != (snapshot.run, len(snapshot.states)):
             if (graph := _read(remote, GRAPH_TOPIC, file, Graph)).run != snapshot.run:
                 raise BadInput("the workflow is just starting again")
@@ -92,7 +92,7 @@ class Workflows:
         }
 
     def _summary(self, remote: Remote, file: str) -> Json:
-        snapshot = _read(remote, TOPIC, file, Snapshot)
+        snapshot = _read(remote, TOPIC, file, RunState)
         run, joins = self._joins.get(file, (None, []))
         if run != snapshot.run:
             graph = _read(remote, GRAPH_TOPIC, file, Graph)
@@ -120,7 +120,7 @@ def _counts(states: Iterable[int]) -> Counter[str]:
     return counts
 
 
-def _facts(file: str, snapshot: Snapshot, counts: Counter[str]) -> Json:
+def _facts(file: str, snapshot: RunState, counts: Counter[str]) -> Json:
     state = "running" if snapshot.exit_code is None else "failed" if snapshot.exit_code else "succeeded"
     own = {"title": snapshot.title, "started": snapshot.started, "parent": snapshot.parent}
     return own | {"file": file, "state": state, "counts": counts}

@@ -10,8 +10,8 @@ from actorsched.cli.terminal.screen import PLAIN, Screen, width_of
 from actorsched.cli.terminal.tables import lay_out
 from actorsched.cli.views import worker_rows
 from actorsched.cli.views.summary import Summary
-from actorsched.cli.views.top_panels import Picture
-from actorsched.cli.views.top_view import View, still
+from actorsched.cli.views.top_panels import TopData
+from actorsched.cli.views.top_view import TopView, still
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Event, GpuInfo, WorkerInfo
 from actorsched.nodes.protocol.messages.health import Gpu, GpuLoad
@@ -97,13 +97,13 @@ def picture(workers):
     totals = dict.fromkeys(PUBLIC_STATES, 1_000_000)
     summary = Summary(1e9, totals, worker_rows.by_urgency(crowd), arrays, {1: 90.0}, failures)
     history = History([Moment(n, 0, 0, n, 1) for n in range(150)], 2, 0, 0, 0)
-    return Picture(summary, history, [Event(1e9, "lost", "worker \r was lost", {}, n) for n in range(30)])
+    return TopData(summary, history, [Event(1e9, "lost", "worker \r was lost", {}, n) for n in range(30)])
 
 
 @settings(max_examples=60)
 @given(screens, st.lists(st.sampled_from([*"wgjfe x\x1b", "\x1b[A", "\x1b[B", "\x1b[5~"]), max_size=4))
 def test_a_frame_of_top_is_just_as_large_as_the_screen_whatever_is_pressed(screen, keys):
-    view, shown = View(), picture(5)
+    view, shown = TopView(), picture(5)
     for key in "", *keys:
         view.press(key)
         frame = view.frame(screen, shown, None)
@@ -111,7 +111,7 @@ def test_a_frame_of_top_is_just_as_large_as_the_screen_whatever_is_pressed(scree
 
 
 def test_among_a_thousand_workers_the_sick_one_is_in_sight_and_every_other_can_be_reached():
-    view, shown, seen = View(), picture(1000), set()
+    view, shown, seen = TopView(), picture(1000), set()
     frame = "\n".join(view.frame(USUAL, shown, None))
     assert re.search(r"of 1,000\nnode1000 +drained", frame) and "FAILED" in frame and "EVENT" in frame
     view.press("w")

@@ -3,7 +3,7 @@ import textwrap
 from pathlib import Path
 
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.settings import Request
+from actorsched.dagman.settings import DagRequest
 
 
 def write(name, content):
@@ -33,7 +33,7 @@ def done_in(name):
 
 
 def request(*files, **fields):
-    return Request(tuple(map(os.path.abspath, files or ["w.dag"])), os.getcwd(), **fields)
+    return DagRequest(tuple(map(os.path.abspath, files or ["w.dag"])), os.getcwd(), **fields)
 
 
 def read(dag, **fields):

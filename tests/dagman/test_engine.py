@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from actorsched.dagman.core import events
 from actorsched.dagman.core.engine import Engine
-from actorsched.dagman.progress import SUBMIT_FAILED, NodeState, Result
+from actorsched.dagman.progress import SUBMIT_FAILED, NodeState, PartResult
 from actorsched.dagman.running import script_macros
 from tests.dagman.support import edges, read
 
@@ -43,13 +43,13 @@ class Bench:
                     self.argv[name] = script_macros.fill(script, self.workflow.nodes[at], progress, macros)[
                         1:
                     ]
-                case events.Stop(at):
+                case events.StopNode(at):
                     self.stops |= {name for name, node in self.running.items() if node == at}
                 case events.Sleep(at):
                     self.sleeping.add(at)
                 case events.WriteRescue():
                     self.rescued = self.named(NodeState.DONE)
-                case events.Finish(code):
+                case events.FinishRun(code):
                     assert self.code is None and not self.running
                     self.code = code
 
@@ -61,7 +61,7 @@ class Bench:
 
     def end(self, name, value=0, **facts):
         self.stops.discard(name)
-        self.tell(events.PartEnded(self.running.pop(name), Result(value, **facts)))
+        self.tell(events.PartEnded(self.running.pop(name), PartResult(value, **facts)))
 
     def play(self, **values):
         """To the end. `a_pre=[1, 0]` gives the values of that part in turn; the rest succeed."""

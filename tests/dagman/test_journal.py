@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from actorsched.dagman import journal
 from actorsched.dagman import journal_format as stored
 from actorsched.dagman.core.events import Stopped
-from actorsched.dagman.progress import DagStatus, NodeState, Progress, Result
+from actorsched.dagman.progress import DagStatus, NodeProgress, NodeState, PartResult
 from actorsched.nodes.protocol.errors import BadInput
 from tests.cli.support import refused
 from tests.dagman.support import job, lines, request, write
@@ -35,12 +35,12 @@ def attached(dag, **process):
 @pytest.mark.parametrize("tail", [b"\0\0", b"\0" * 4096, b"\0\0\0\x09half"])
 def test_a_torn_journal_keeps_its_whole_records_and_can_be_added_to(here, tail):
     record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([Progress("a\udcff", NodeState.DONE)])
+    record.add([NodeProgress("a\udcff", NodeState.DONE)])
     record.close()
     with open(record.path, "ab") as file:
         file.write(tail)
     record = journal.JournalFile(dag)
-    record.add([Progress("b", NodeState.DONE)])
+    record.add([NodeProgress("b", NodeState.DONE)])
     record.close()
     assert list(journal.read(dag).nodes) == ["a\udcff", "b"]
 
@@ -126,7 +126,9 @@ DONE = {"type": "Progress", "name": "b", "state": 6}
     ],
 )
 def test_a_journal_that_cannot_be_read_is_refused_and_left_as_it_is(here, bad, complaint):
-    (path := here / "w.dag.journal").write_bytes(data := stored.frame([Progress("a", NodeState.DONE)]) + bad)
+    (path := here / "w.dag.journal").write_bytes(
+        data := stored.frame([NodeProgress("a", NodeState.DONE)]) + bad
+    )
     with pytest.raises(BadInput, match=rf"w\.dag\.journal .*{complaint}"):
         journal.JournalFile(str(here / "w.dag"))
     assert path.read_bytes() == data
@@ -134,16 +136,16 @@ def test_a_journal_that_cannot_be_read_is_refused_and_left_as_it_is(here, bad, c
 
 def test_nothing_is_added_after_a_write_that_failed_half_way(here):
     record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([Progress("a", NodeState.DONE)])
+    record.add([NodeProgress("a", NodeState.DONE)])
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            record.add([Progress("b" * 100_000, NodeState.DONE)])
+            record.add([NodeProgress("b" * 100_000, NodeState.DONE)])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     with pytest.raises(OSError, match="too large"):
-        record.add([Progress("c", NodeState.DONE)])
+        record.add([NodeProgress("c", NodeState.DONE)])
     record.close()
     assert list(journal.read(dag).nodes) == ["a"]
 
@@ -210,8 +212,8 @@ def test_the_journals_of_release_0_1_0_open_whole(here, released):
     assert outer.attached.request.settings == {"max_jobs_submitted": 3}
     assert outer.attached.cluster.is_temporary and outer.nested["s"].dag == "/srv/workflow/in.dag"
     queued = stored.Queued("b", 0, 3, ["/srv/workflow/steps.log"], [None])
-    assert outer.jobs["b"] == journal.NodeJob(queued, 2, {0: Result(0)})
-    assert inner.nodes["x"].result == Result(7, "job 3 exited with code 7", "oh no", 5, (7,))
+    assert outer.jobs["b"] == journal.NodeJob(queued, 2, {0: PartResult(0)})
+    assert inner.nodes["x"].result == PartResult(7, "job 3 exited with code 7", "oh no", 5, (7,))
     assert inner.stopped == Stopped(DagStatus.ABORTED, 5, "node x ended with 7, which ABORT-DAG-ON names")
     assert (inner.rescued.path, inner.finished.code) == ("/srv/workflow/in.dag.rescue001", 5)
 
@@ -221,7 +223,7 @@ def test_a_name_that_is_not_utf_8_survives_from_release_0_1_0():
         [["Progress", "\udcff", 7, 0, 0, [1, "", "", 2, [1]]]], unicode_errors="surrogateescape"
     )
     ((records, _),) = stored.frames(framed(payload))
-    assert records == [Progress("\udcff", NodeState.FAILED, 0, 0, Result(1, "", "", 2, (1,)))]
+    assert records == [NodeProgress("\udcff", NodeState.FAILED, 0, 0, PartResult(1, "", "", 2, (1,)))]
 
 
 def test_a_run_that_release_0_1_0_began_goes_on_without_its_finished_nodes(shared, released):

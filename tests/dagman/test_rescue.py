@@ -3,7 +3,7 @@
 import pytest
 
 from actorsched.dagman import rescue
-from actorsched.dagman.progress import NodeState, Progress
+from actorsched.dagman.progress import NodeProgress, NodeState
 from actorsched.dagman.settings import Settings
 from actorsched.dagman.text import Mistake
 from tests.dagman.support import by_name, lines, read, request, write
@@ -13,7 +13,11 @@ pytestmark = pytest.mark.usefixtures("here")
 
 def test_a_rescue_file_has_the_format_of_dagman_and_reads_back():
     dag = "JOB a x\nJOB b x\nRETRY b 3 UNLESS-EXIT 9\nFINAL z x"
-    states = Progress("a", NodeState.DONE), Progress("b", NodeState.FAILED, 1), Progress("z", NodeState.DONE)
+    states = (
+        NodeProgress("a", NodeState.DONE),
+        NodeProgress("b", NodeState.FAILED, 1),
+        NodeProgress("z", NodeState.DONE),
+    )
     nodes = list(zip(read(dag).nodes, states, strict=True))
     rescue.write(path := "r", request(), Settings(reset_retries_upon_rescue=False), nodes)
     written = lines(path)

@@ -254,7 +254,7 @@ def test_the_distributor_hears_of_a_failure_and_gets_the_graph(shared, here):
     events = [it for it in remote.ask(ReadEvents(), Events).events if it.facts.get("file") == name]
     graph, snapshot = (
         codec.decode(remote.ask(ReadPublished(topic, name), Published).publications[0].data, kind)
-        for topic, kind in [(published.GRAPH_TOPIC, published.Graph), (published.TOPIC, published.Snapshot)]
+        for topic, kind in [(published.GRAPH_TOPIC, published.Graph), (published.TOPIC, published.RunState)]
     )
     remote.close()
     assert [(it.kind, it.facts.get("failed")) for it in events] == [

@@ -86,9 +86,9 @@ def test_lists_come_in_pages_that_miss_nothing(cluster, served, api):
 def test_the_overview_counts_no_idle_slot_of_a_drained_worker(cluster, served):
     (worker,) = served.view("workers")["workers"]
     cluster.ask("drain", worker["name"])
-    while_drained = served.view("overview")["crew"]["slots"]
+    while_drained = served.view("overview")["totals"]["slots"]
     cluster.ask("resume", worker["name"])
-    assert (while_drained, served.view("overview")["crew"]["slots"]) == (0, 2)
+    assert (while_drained, served.view("overview")["totals"]["slots"]) == (0, 2)
 
 
 def test_of_a_flood_only_the_end_is_sent(served, api):

@@ -41,7 +41,8 @@ def _headline(allocator: AllocatorInfo) -> str:
     plan = allocator.plan
     where = " ".join(plan.hosts) if plan.time is None else f"--time {display.duration(plan.time)}"
     words = [*plan.worker_options, *(["--", *plan.arguments] if plan.arguments else [])]
-    return f"allocator {allocator.id} ({allocator.state}): {plan.system} {where} --max {plan.most} {shlex.join(words)}"
+    command = f"{plan.system} {where} --max {plan.most} {shlex.join(words)}"
+    return f"allocator {allocator.id} ({allocator.state}): {command}"
 
 
 def _print_troubles(allocator: AllocatorInfo) -> None:

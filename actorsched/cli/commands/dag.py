@@ -18,7 +18,7 @@ from actorsched.nodes.protocol.transport.access import Locator, state_folder
 from actorsched.nodes.protocol.wording import plural
 
 if TYPE_CHECKING:
-    from actorsched.cli.views.dag_terminal import Terminal
+    from actorsched.cli.views.dag_terminal import DagTerminal
     from actorsched.dagman.launch import WorkflowLauncher
 
 FINDINGS_SHOWN = 20
@@ -53,7 +53,7 @@ def run(local: bool, slots: int | None, detach: bool, no_submit: bool, **options
       actorsched dag run pipeline.dag
       actorsched dag run pipeline.dag --detach --max-jobs 20
     """
-    from actorsched.cli.views.dag_terminal import Terminal, detach_from_terminal
+    from actorsched.cli.views.dag_terminal import DagTerminal, detach_from_terminal
     from actorsched.dagman import report
     from actorsched.dagman.core.engine import BY_THE_USER
 
@@ -62,7 +62,7 @@ def run(local: bool, slots: int | None, detach: bool, no_submit: bool, **options
     if no_submit:
         return _check(options, dot=False, strict=False, as_json=False)
     request = dag_options.request(options, given_folder())
-    with Terminal(detach_from_terminal(report.title(request)) if detach else None) as terminal:
+    with DagTerminal(detach_from_terminal(report.title(request)) if detach else None) as terminal:
         if local:
             ending = _launcher(None, terminal, slots).run(request)
         else:
@@ -74,7 +74,7 @@ def run(local: bool, slots: int | None, detach: bool, no_submit: bool, **options
     return ending.history.finished.code or (BY_THE_USER.code if ending.signals else 0)
 
 
-def _launcher(locator: Locator | None, terminal: Terminal, slots: int | None = None) -> WorkflowLauncher:
+def _launcher(locator: Locator | None, terminal: DagTerminal, slots: int | None = None) -> WorkflowLauncher:
     from actorsched.dagman.launch import WorkflowLauncher
 
     return WorkflowLauncher(locator, state_folder(given_folder()), terminal, slots)
@@ -177,7 +177,7 @@ def cancel(file: str) -> None:
     \b
       actorsched dag cancel pipeline.dag
     """
-    from actorsched.cli.views.dag_terminal import Terminal
+    from actorsched.cli.views.dag_terminal import DagTerminal
     from actorsched.dagman import journal, report
 
     report.require_run(history := journal.read(path := os.path.abspath(file)), path)
@@ -185,7 +185,7 @@ def cancel(file: str) -> None:
         complain(f"there is nothing to cancel: {report.verdict(history)}")
         return
     try:
-        with Terminal(None) as terminal:
+        with DagTerminal(None) as terminal:
             history = _launcher(Locator.choose(given_folder()), terminal).cancel(path).history
     except KeyboardInterrupt:
         complain("stopped waiting; `actorsched dag status` shows whether it has stopped")

@@ -14,7 +14,7 @@ from actorsched.cli.commands.submit import COMMAND_FOLLOWS, IN_DOUBT, with_snaps
 from actorsched.cli.common import Terminated, complain, connect, suggesting_local
 from actorsched.cli.job_options import as_keywords, job_options
 from actorsched.cli.views import job_output
-from actorsched.cli.views.progress import REDRAW_EVERY, Progress
+from actorsched.cli.views.progress import REDRAW_EVERY, ProgressLine
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import keywords, submission
 from actorsched.client.submitting.environment import packed_environment
@@ -88,7 +88,7 @@ def _run(remote: Remote, new: Submission, given: keywords.JobOptions, is_local: 
         with with_snapshot(new, packed_environment(), given) as prepared, _ctrl_c_put_off():
             interval = remote.submit(*prepared)
         selection = Selection((interval,))
-        with Progress(remote, selection, prints_output=True, is_local=is_local) as progress:
+        with ProgressLine(remote, selection, prints_output=True, is_local=is_local) as progress:
             pause = REDRAW_EVERY if progress.is_drawn else 2.5
             first, last = interval
             request = ReadOutput(Cursor(first), last, (STDOUT, STDERR), follow=True, timeout=pause)

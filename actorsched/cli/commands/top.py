@@ -31,10 +31,10 @@ def top(interval: str, once: bool, as_json: bool) -> None:
     if (pause := parsing.duration(interval, "--interval")) < 0.1:
         raise BadInput("--interval takes 100ms or more")
     remote = connect()
-    picture = top_panels.Picture.take(remote)
+    data = top_panels.TopData.take(remote)
     if as_json:
-        display.as_json(picture.as_json())
+        display.as_json(data.as_json())
     elif once or not takes_codes(sys.stdout):
-        display.write(top_view.still(Screen.of(sys.stdout), picture))
+        display.write(top_view.still(Screen.of(sys.stdout), data))
     else:
-        top_terminal.watch(Remote(remote.locator, patience=0), picture, pause)
+        top_terminal.watch(Remote(remote.locator, patience=0), data, pause)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actorsched.cli.common import TIMED_OUT, complain, connect, folder_option, json_option, selects_jobs
 from actorsched.cli.terminal import display
-from actorsched.cli.views.progress import REDRAW_EVERY, Progress
+from actorsched.cli.views.progress import REDRAW_EVERY, ProgressLine
 from actorsched.client.explaining import forgotten_failures
 from actorsched.client.remote import Remote
 from actorsched.client.submitting import parsing
@@ -39,7 +39,7 @@ def wait(selection: Selection, timeout: str | None, as_json: bool) -> int:
         remote.workers()
         remote.patience = math.inf
         selection = _pinned(remote, selection)
-        with Progress(remote, selection) as progress:
+        with ProgressLine(remote, selection) as progress:
             found = _until_finished(remote, selection, progress, deadline)
     except KeyboardInterrupt:
         complain("stopped waiting; the jobs go on")
@@ -72,7 +72,7 @@ def _pinned(remote: Remote, selection: Selection) -> Selection:
     return Selection(tuple(ids.merge([(info.first, info.last) for info in remote.jobs(selection)])))
 
 
-def _until_finished(remote: Remote, selection: Selection, progress: Progress, deadline: float) -> Counts:
+def _until_finished(remote: Remote, selection: Selection, progress: ProgressLine, deadline: float) -> Counts:
     pause = REDRAW_EVERY
     while True:
         is_done = remote.wait(selection, min(pause, deadline - time.monotonic()))

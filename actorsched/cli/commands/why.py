@@ -10,7 +10,7 @@ from actorsched.cli.common import connect, folder_option, json_option, one_submi
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined, safe
 from actorsched.cli.views import failure_causes, forecast
-from actorsched.cli.views.explanations import Answer, explain
+from actorsched.cli.views.explanations import Explanation, explain
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Selection
@@ -62,7 +62,7 @@ def why(selection: Selection, as_json: bool) -> None:
     if is_many:
         left = forecast.in_words(forecast.time_left(remote, selection, counts))
         lead = f"job {job} has" if named else f"{sum(counts.values()):,} jobs match:"
-        answers.insert(0, Answer(joined("; ", [f"{lead} {display.counts(counts)}", left]), ""))
+        answers.insert(0, Explanation(joined("; ", [f"{lead} {display.counts(counts)}", left]), ""))
     last, screen = answers[-1], Screen.of(sys.stdout)
     if as_json:
         words: dict[str, object] = {"id": job, "why": "\n".join(answer.text for answer in answers)}
@@ -78,7 +78,7 @@ def _array_of(job: int) -> str | None:
     return str(job >> ids.BITS) if ids.is_member(job) else None
 
 
-def _lines(screen: Screen, answer: Answer) -> Iterator[str]:
+def _lines(screen: Screen, answer: Explanation) -> Iterator[str]:
     first, *rest = screen.wrap(answer.text, screen.width - 2)
     yield from [first, *(f"  {line}" for line in rest)]
     for stream, lines in ("stderr", answer.stderr), ("stdout", answer.stdout):

@@ -13,7 +13,7 @@ from actorsched.cli.terminal import display
 from actorsched.cli.terminal.last_line import is_usable, last_line
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.dagman import report
-from actorsched.dagman.journal import History
+from actorsched.dagman.journal import RunHistory
 from actorsched.dagman.progress import NodeState
 from actorsched.nodes.protocol.os_text import printable
 
@@ -25,7 +25,7 @@ _COLOURS = {
 }
 
 
-class Terminal:
+class DagTerminal:
     """It shows a bar on a terminal, or else a line for each node. Losing it does not stop the workflow."""
 
     def __init__(self, leave: Callable[[], None] | None) -> None:
@@ -63,7 +63,7 @@ class Terminal:
             line = joined("  ", [screen.bar(parts, total, 12), over, elapsed, report.counts(counts), names])
             last_line.draw(screen.cut(line, screen.width - 1))
 
-    def conclude(self, history: History) -> None:
+    def conclude(self, history: RunHistory) -> None:
         if failures := report.failures(history):
             for line in "", *failures:
                 _write(line)

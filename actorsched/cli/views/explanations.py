@@ -19,14 +19,14 @@ from actorsched.nodes.protocol.specs import FINISHED, State
 from actorsched.nodes.protocol.wording import OUT_OF_MEMORY, OUT_OF_TIME, describe_status
 
 
-class Answer(NamedTuple):
+class Explanation(NamedTuple):
     text: str
     command: str  # These words follow "actorsched".
     stderr: Sequence[str] = ()
     stdout: Sequence[str] = ()  # It is filled only if the job wrote nothing to stderr.
 
 
-def explain(remote: Remote, job: int, array: str | None = None) -> Answer:
+def explain(remote: Remote, job: int, array: str | None = None) -> Explanation:
     """With `array`, the command is for all of that."""
     detail = remote.show((job, job))
     state, name = detail.info.state, ids.show(job)
@@ -37,11 +37,11 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Answer:
         if state is State.RUNNING and detail.info.started:
             limit = f" of its {display.duration(detail.options.time)}" if detail.options.time else ""
             text += f" ({display.ticking(time.time() - detail.info.started)}{limit} so far)"
-        return Answer(text, command)
+        return Explanation(text, command)
     if state is State.SUCCEEDED:
-        return Answer(f"job {name} succeeded{_where(detail)}", f"logs {array or name}")
+        return Explanation(f"job {name} succeeded{_where(detail)}", f"logs {array or name}")
     if state is State.CANCELLED:
-        return Answer(
+        return Explanation(
             f"job {name} was cancelled",
             f"retry {array or name} --state cancelled" if array else f"retry {name}",
         )
@@ -52,7 +52,7 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Answer:
     if (detail.info.reason or "").partition(";")[0] == describe_status(-signal.SIGKILL):
         text += ", as the kernel does when memory runs out"
     stderr = job_output.last_words(remote, detail)
-    return Answer(
+    return Explanation(
         text,
         retry + _more_room(detail),
         stderr,
@@ -60,7 +60,7 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Answer:
     )
 
 
-def _skipped(remote: Remote, detail: JobDetail) -> Answer:
+def _skipped(remote: Remote, detail: JobDetail) -> Explanation:
     name, reason = ids.show(detail.info.first), detail.info.reason or ""
     text = f"job {name} was skipped: {reason}"
     with contextlib.suppress(BadInput):  # That job has been forgotten.
@@ -73,7 +73,7 @@ def _skipped(remote: Remote, detail: JobDetail) -> Answer:
                 answer = explain(remote, cause.info.first, str(number) if is_whole else None)
                 return answer._replace(text=f"{text}; {answer.text}")
             text += f"; job {named[1]} has been retried since"
-    return Answer(text, f"retry {name}")
+    return Explanation(text, f"retry {name}")
 
 
 def _where(detail: JobDetail) -> str:

@@ -32,7 +32,7 @@ _UNSUCCESSFUL = State.FAILED, State.CANCELLED, State.SKIPPED
 _TOLD = *_UNSUCCESSFUL, State.RUNNING, State.QUEUED, State.WAITING, State.HELD
 
 
-class Progress:
+class ProgressLine:
     def __init__(
         self, remote: Remote, selection: Selection, prints_output: bool = False, is_local: bool = False
     ) -> None:

@@ -1,4 +1,4 @@
-"""What `top` shows: one picture of the cluster, and the panels that are made of it."""
+"""What `top` shows: one reading of the cluster, and the panels that are made of it."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _WORKERS = "WORKER", "STATE", "SLOTS", "CPU", "MEMORY", "GPUS", "LEFT", "REASON"
 _JOBS = "JOB", "NAME", "PROGRESS", "LEFT", "STATE"
 
 
-class Picture(NamedTuple):
+class TopData(NamedTuple):
     summary: Summary
     history: History
     events: list[Event]
 
     @classmethod
-    def take(cls, remote: Remote) -> Picture:
+    def take(cls, remote: Remote) -> TopData:
         summary = Summary.take(remote, MOST_SUBMISSIONS, MOST_CAUSES)
         latest = remote.ask(ReadEvents(limit=MOST_EVENTS), Events).events
         return cls(summary, remote.ask(ReadHistory(300), History), latest)
@@ -99,10 +99,10 @@ class Panel(NamedTuple):
         return 1 + len(self.items) + bool(self.beyond)
 
 
-def headlines(screen: Screen, picture: Picture, most_lines: int) -> Iterator[str]:
+def headlines(screen: Screen, data: TopData, most_lines: int) -> Iterator[str]:
     return labelled(
         screen,
-        [*picture.summary.headlines(screen), ("pace", _pace(screen, picture.history))],
+        [*data.summary.headlines(screen), ("pace", _pace(screen, data.history))],
         INDENT,
         most_lines,
     )
@@ -128,9 +128,9 @@ def _pace(screen: Screen, history: History) -> str | None:
     return joined("  ", [screen.paint(chart, "cyan"), words])
 
 
-def panels_of(screen: Screen, picture: Picture) -> list[Panel]:
+def panels_of(screen: Screen, data: TopData) -> list[Panel]:
     """The panels come in the order of their claim to room."""
-    summary = picture.summary
+    summary = data.summary
     workers = sorted(
         summary.workers, key=lambda worker: (not worker_rows.needs_a_look(worker), not worker.running)
     )
@@ -138,7 +138,7 @@ def panels_of(screen: Screen, picture: Picture) -> list[Panel]:
         ((worker, gpu) for worker in workers for gpu in worker.gpus),
         key=lambda pair: pair[1].state == "ready",
     )
-    rest, latest = summary.left_out(), picture.events[::-1]
+    rest, latest = summary.left_out(), data.events[::-1]
     earlier = "`actorsched events` has the earlier ones" if latest and latest[-1].number > 1 else None
     failures, other_failures = summary.failures.groups, failure_causes.rest(summary.failures, summary.counts)
     return [

@@ -14,21 +14,21 @@ from collections.abc import Iterator
 
 from actorsched.cli.common import Terminated
 from actorsched.cli.terminal.screen import Screen
-from actorsched.cli.views.top_panels import Picture
-from actorsched.cli.views.top_view import View
+from actorsched.cli.views.top_panels import TopData
+from actorsched.cli.views.top_view import TopView
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 
 BUSY_SHARE = 0.1  # The distributor spends at most this share of its time on our questions.
-SILENCE = 5.0  # Without an answer for this long past the interval, the picture is marked as old.
+SILENCE = 5.0  # Without an answer for this long past the interval, the data is marked as old.
 # These codes switch the alternate screen, the cursor and line wrapping.
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _KEY = re.compile(r"\x1b[\[O][0-9;]*[A-Za-z~]|.", re.DOTALL)
 
-Inbox = queue.SimpleQueue[Picture | BaseException | signal.Signals | str]  # Text is a key.
+Inbox = queue.SimpleQueue[TopData | BaseException | signal.Signals | str]  # Text is a key.
 
 
-def watch(remote: Remote, picture: Picture, pause: float) -> None:
+def watch(remote: Remote, data: TopData, pause: float) -> None:
     inbox: Inbox = queue.SimpleQueue()
     # Signals become messages, so that none strikes while the terminal is being set up or given back.
     for number in signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT, signal.SIGTERM, signal.SIGINT:
@@ -36,13 +36,13 @@ def watch(remote: Remote, picture: Picture, pause: float) -> None:
     threading.Thread(target=_fetch, args=(remote, pause, inbox), daemon=True).start()
     if sys.stdin.isatty():
         threading.Thread(target=_read_keys, args=(inbox,), daemon=True).start()
-    view, trouble = View(), None
+    view, trouble = TopView(), None
     while True:
         with _whole_screen():
             while True:
-                is_old = time.time() - picture.summary.at > pause + SILENCE
+                is_old = time.time() - data.summary.at > pause + SILENCE
                 warning = trouble or ("the distributor is slow to answer" if is_old else None)
-                _paint(view.frame(Screen.of(sys.stdout), picture, warning))
+                _paint(view.frame(Screen.of(sys.stdout), data, warning))
                 match _next(inbox):
                     case "q" | "Q" | "":
                         return
@@ -54,7 +54,7 @@ def watch(remote: Remote, picture: Picture, pause: float) -> None:
                         break
                     case str(key):
                         view.press(key)
-                    case Picture() as picture:
+                    case TopData() as data:
                         trouble = None
                     case BadInput() as error:
                         trouble = str(error)
@@ -80,7 +80,7 @@ def _fetch(remote: Remote, pause: float, inbox: Inbox) -> None:
         time.sleep(max(pause - taken, min(SILENCE / 2, taken / BUSY_SHARE)))
         began = time.monotonic()
         try:
-            inbox.put(Picture.take(remote))
+            inbox.put(TopData.take(remote))
             taken = time.monotonic() - began
         except Exception as error:
             inbox.put(error)

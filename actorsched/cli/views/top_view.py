@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from actorsched.cli.terminal.screen import Screen, joined, padded, width_of
-from actorsched.cli.views.top_panels import Panel, Picture, headlines, panels_of
+from actorsched.cli.views.top_panels import Panel, TopData, headlines, panels_of
 
 EVENTS_IN_A_STILL = 10
 _ORDER = "w", "g", "j", "f", "e"  # These are the panels, by their keys, from the top down.
@@ -15,7 +15,7 @@ _SCROLL = {"\x1b[A": -1, "\x1bOA": -1, "\x1b[B": 1, "\x1bOB": 1}
 _PAGE = {"\x1b[5~": -1, "\x1b[6~": 1, " ": 1}
 
 
-class View:
+class TopView:
     """It shows all the panels, or the one that was chosen with its key."""
 
     def __init__(self) -> None:
@@ -27,8 +27,8 @@ class View:
             self._chosen, self._start = None if key in (self._chosen, "\x1b") else key, 0
         self._start = max(0, self._start + _SCROLL.get(key, 0) + self._page * _PAGE.get(key, 0))
 
-    def frame(self, screen: Screen, picture: Picture, warning: str | None) -> list[str]:
-        lines, panels = [*headlines(screen, picture, 2)], panels_of(screen, picture)
+    def frame(self, screen: Screen, data: TopData, warning: str | None) -> list[str]:
+        lines, panels = [*headlines(screen, data, 2)], panels_of(screen, data)
         room = screen.height - 1 - len(lines)
         if chosen := next((panel for panel in panels if panel.key == self._chosen), None):
             lines += ["", *self._scrolled(screen, chosen, room - 1)]
@@ -37,10 +37,10 @@ class View:
             shares = zip(panels, _shares([panel.height + 1 for panel in panels], room), strict=True)
             for panel, height in sorted(shares, key=lambda share: _ORDER.index(share[0].key)):
                 lines += ["", *panel.lines(screen, 0, height - 2)][:height]
-            if not any(picture.summary.counts.values()):
+            if not any(data.summary.counts.values()):
                 lines += ["", screen.paint("Jobs appear here: try `actorsched submit -- sleep 60`.", "dim")]
         lines = (lines + [""] * screen.height)[: screen.height - 1]
-        return [screen.cut(line, screen.width) for line in (*lines, self._footer(screen, picture, warning))]
+        return [screen.cut(line, screen.width) for line in (*lines, self._footer(screen, data, warning))]
 
     def _scrolled(self, screen: Screen, panel: Panel, room: int) -> list[str]:
         if not (count := len(panel.items)):
@@ -53,8 +53,8 @@ class View:
         self._page, lines = panel.page(screen, self._start, room)
         return lines
 
-    def _footer(self, screen: Screen, picture: Picture, warning: str | None) -> str:
-        clock = time.strftime("%H:%M:%S", time.localtime(picture.summary.at))
+    def _footer(self, screen: Screen, data: TopData, warning: str | None) -> str:
+        clock = time.strftime("%H:%M:%S", time.localtime(data.summary.at))
         if warning:
             return screen.paint(padded(f"as of {clock}: {warning}", screen.width), "reverse")
         names = {"q": "quit", "w": "workers", "g": "GPUs", "j": "jobs", "f": "failures", "e": "events"}
@@ -72,10 +72,10 @@ class View:
         return joined("", [padded(keys, screen.width - len(clock)), screen.paint(clock, "dim")])
 
 
-def still(screen: Screen, picture: Picture) -> Iterator[str]:
+def still(screen: Screen, data: TopData) -> Iterator[str]:
     """It gives one frame, with as many lines as that takes."""
-    yield from headlines(screen, picture, 100)
-    panels = panels_of(screen, picture._replace(events=picture.events[-EVENTS_IN_A_STILL:]))
+    yield from headlines(screen, data, 100)
+    panels = panels_of(screen, data._replace(events=data.events[-EVENTS_IN_A_STILL:]))
     for panel in sorted(panels, key=lambda panel: _ORDER.index(panel.key)):
         if panel.items:
             yield from ["", *panel.lines(screen, 0, len(panel.items), most_lines=3)]

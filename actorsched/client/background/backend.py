@@ -8,7 +8,7 @@
 | callbacks | runs the user's callbacks | nothing |
 | lender | in a job, tells its worker what it waits for | the loan of the job's slots |
 
-They meet in the `Ledger`, and borrow blocking connections from the `ConnectionPool`.
+They meet in the `SubmitLedger`, and borrow blocking connections from the `ConnectionPool`.
 Each of those two has a lock, and nothing else touches its state.
 """
 
@@ -30,7 +30,7 @@ from actorsched.client.background import cancelling
 from actorsched.client.background.connection_pool import LOCAL_CLUSTER_ENDED, ConnectionPool
 from actorsched.client.background.lender import is_in_a_job
 from actorsched.client.background.outcomes import Outcomes
-from actorsched.client.background.submit_ledger import Ledger, Unsent
+from actorsched.client.background.submit_ledger import SubmitLedger, Unsent
 from actorsched.client.background.task_thread import TaskThread
 from actorsched.client.background.waits import Waits
 from actorsched.client.job import Job
@@ -63,7 +63,7 @@ class Backend:
             from actorsched.client.background.future_session import FutureSession
             from actorsched.client.background.session_thread import SessionThread
 
-        self.ledger = ledger = Ledger()
+        self.ledger = ledger = SubmitLedger()
         self.outcomes = Outcomes(self.borrow)
         self.waits = Waits(locator, ledger) if is_in_a_job() else None
         self.cancelled_map: cancelling.CancelledMap | None = None  # This is the last that was left early.

@@ -14,7 +14,7 @@ from actorsched.actors import Reason
 from actorsched.client.background.connection_pool import ConnectionPool
 from actorsched.client.background.outcomes import Outcomes
 from actorsched.client.background.session import Session, SessionMessage
-from actorsched.client.background.submit_ledger import Ledger, Unsent
+from actorsched.client.background.submit_ledger import SubmitLedger, Unsent
 from actorsched.client.background.task_thread import TaskThread
 from actorsched.client.background.waits import Waits
 from actorsched.client.job import Job
@@ -52,7 +52,7 @@ class FutureSession(Session[Job, FromBackend]):
         self,
         pool: ConnectionPool,
         is_temporary: bool,
-        ledger: Ledger,
+        ledger: SubmitLedger,
         outcomes: Outcomes,
         fetcher: TaskThread,
         waits: Waits | None,

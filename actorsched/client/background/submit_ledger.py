@@ -78,7 +78,7 @@ class Unsent(Struct, frozen=True, gc=False):
         return size_of(self.submission) + sum(len(blob.data) for blob in (self.blobs or {}).values())
 
 
-class Ledger:
+class SubmitLedger:
     """Any thread may call it. It settles no future while it holds its lock, since that runs callbacks."""
 
     def __init__(self) -> None:

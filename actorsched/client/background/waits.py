@@ -14,7 +14,7 @@ from typing import Any
 
 from actorsched.client import inside
 from actorsched.client.background.lender import Lender
-from actorsched.client.background.submit_ledger import Ledger
+from actorsched.client.background.submit_ledger import SubmitLedger
 from actorsched.client.job import Job
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.transport.access import Locator
@@ -23,13 +23,13 @@ from actorsched.nodes.protocol.transport.access import Locator
 POLL_COUNTS_FOR = 1.0
 LOOK_PAUSE = 0.05  # Threads are looked at this often, since they begin and cease to wait without telling us.
 _BLOCKED = threading.Condition.wait.__code__  # Queues, events, semaphores and other futures all wait there.
-_BRIEF = threading.Thread.start.__code__, Ledger.wait_for.__code__  # These wait there for no job.
+_BRIEF = threading.Thread.start.__code__, SubmitLedger.wait_for.__code__  # These wait there for no job.
 
 
 class Waits:
     """Any thread may call it. The lender's thread works out the sum, so a wait itself costs little."""
 
-    def __init__(self, locator: Locator, ledger: Ledger) -> None:
+    def __init__(self, locator: Locator, ledger: SubmitLedger) -> None:
         self._ledger = ledger
         self._waits: dict[object, Collection[Job | ids.Interval]] = {}
         self._polled_once: set[Job | ids.Interval] = set()

@@ -49,7 +49,9 @@ def text_of(spec: Spec, ends: Ends) -> str | None:
     """It gives none for a command, or if the arguments cannot be read."""
     if spec.function is None or not spec.function.values:
         return None
-    return _Reader(spec, ends).call(spec.function.code, spec.function.values[0].encode("latin-1", "replace"))
+    return _CallReader(spec, ends).call(
+        spec.function.code, spec.function.values[0].encode("latin-1", "replace")
+    )
 
 
 def _ends(remote: Remote, name: str) -> tuple[bytes, bytes]:
@@ -59,7 +61,7 @@ def _ends(remote: Remote, name: str) -> tuple[bytes, bytes]:
     return b"", b""
 
 
-class _Reader:
+class _CallReader:
     """It reads one call. A pickle may be damaged or made by hand, so no part is trusted to be as usual."""
 
     def __init__(self, spec: Spec, ends: Ends) -> None:

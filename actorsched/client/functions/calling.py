@@ -14,7 +14,7 @@ from actorsched.actors import codec
 from actorsched.client.background.submit_ledger import Prerequisites, Unsent
 from actorsched.client.functions.memo import Memo
 from actorsched.client.functions.pickling import Parcel
-from actorsched.client.job import Job, Owner
+from actorsched.client.job import Job, JobClient
 from actorsched.client.submitting import submission
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.client.submitting.members import refuse_shared_paths
@@ -39,7 +39,7 @@ ARRAY_SECONDS, ARRAY_BYTES = 0.25, 8 << 20
 class Caller:
     """For one set of options."""
 
-    def __init__(self, owner: Owner, client_id: str, given: Mapping[str, Any]) -> None:
+    def __init__(self, owner: JobClient, client_id: str, given: Mapping[str, Any]) -> None:
         self._owner, self._client_id, self._memo = owner, client_id, Memo()
         self._reuse, self._preload = _reuse(given.get("reuse")), _preload(given.get("preload"))
         self._preloads_unasked = given.get("preload") is not False

@@ -18,17 +18,17 @@ NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 OUR_OWN = frozenset({"INDEX", "ID", "ATTEMPT"})  # A command may use these without there being such a column.
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int  # The row begins on this line.
     cells: list[str]
     starts_with_hash: bool = False  # The hash is outside quotes, as that of a comment is.
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     delimiter: str
-    title: list[Row]
-    header: Row
-    body: list[Row]
+    title: list[CsvRow]
+    header: CsvRow
+    body: list[CsvRow]
     named: int  # The command uses this many of the header's cells.
 
     @property
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
         return sum(len(row.cells) == len(self.header.cells) for row in self.body)
 
 
-def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
+def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[CsvRow]:
     """It gives the rows that are not empty. Spaces around a value count only inside quotes."""
     quoted, first_line = False, ""
 
@@ -63,7 +63,7 @@ def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
     try:
         for cells in reader:
             if any(cells := cells if quoted else [cell.strip() for cell in cells]):
-                yield Row(line, cells, first_line.lstrip(" ").startswith("#"))
+                yield CsvRow(line, cells, first_line.lstrip(" ").startswith("#"))
             line, quoted, first_line = reader.line_num + 1, False, ""
     except csv.Error as error:
         too_long = f"a value is longer than {csv.field_size_limit():,} characters, or a quote is not closed"
@@ -71,7 +71,7 @@ def rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
         raise BadInput(f"{name}, line {line}: {too_long if 'limit' in str(error) else quotes}") from None
 
 
-def find(lines: Sequence[str], delimiters: str, used: Set[str], name: str) -> Layout:
+def find(lines: Sequence[str], delimiters: str, used: Set[str], name: str) -> CsvLayout:
     """`used` are the canonical names that the command seems to use, which is the best sign of a header."""
     layouts = [layout for delimiter in delimiters if (layout := _layout(lines, delimiter, used, name))]
     if not layouts:
@@ -102,8 +102,8 @@ def _ends_in_quotes(text: str, delimiter: str) -> bool:
     return "" in re.findall(rf'(?:^|{re.escape(delimiter)}) *+"(?>(?:[^"]|"")*)("?)', text)
 
 
-def _layout(lines: Sequence[str], delimiter: str, used: Set[str], name: str) -> Layout | None:
-    found: list[Row] = []
+def _layout(lines: Sequence[str], delimiter: str, used: Set[str], name: str) -> CsvLayout | None:
+    found: list[CsvRow] = []
     with contextlib.suppress(BadInput):  # It is the wrong delimiter, or the proper reading will say it.
         found.extend(islice(rows(lines, delimiter, name), LINES_LOOKED_AT))
     if not found:
@@ -116,10 +116,10 @@ def _layout(lines: Sequence[str], delimiter: str, used: Set[str], name: str) -> 
         if any(named)
         else next((n for n, row in enumerate(top) if _filled(row) > 1), 0)
     )
-    return Layout(delimiter, found[:at], found[at], found[at + 1 :], named[at])
+    return CsvLayout(delimiter, found[:at], found[at], found[at + 1 :], named[at])
 
 
-def _second_header(best: Layout, layouts: list[Layout]) -> Row | None:
+def _second_header(best: CsvLayout, layouts: list[CsvLayout]) -> CsvRow | None:
     """It finds a row under the supposed header that looks like one too, so the first may be a title."""
     if not best.is_plausible:
         return best.title[0]
@@ -138,7 +138,7 @@ def _holds_several_names(cell: str, used: Set[str]) -> bool:
     return "|" in cell or "  " in cell or bool(words & (used - OUR_OWN))
 
 
-def _unsure(name: str, *candidates: Row) -> BadInput:
+def _unsure(name: str, *candidates: CsvRow) -> BadInput:
     one, other = sorted(candidates)
     return BadInput(
         f"{name}: line {one.line} ({' '.join(one.cells).strip()[:60]!r}) and line {other.line} could each be "
@@ -146,13 +146,13 @@ def _unsure(name: str, *candidates: Row) -> BadInput:
     )
 
 
-def _named(row: Row, used: Set[str]) -> int:
+def _named(row: CsvRow, used: Set[str]) -> int:
     return len(used & set(map(canonical, row.cells))) if used else 0
 
 
-def _filled(row: Row) -> int:
+def _filled(row: CsvRow) -> int:
     return sum(map(bool, row.cells))
 
 
-def _numbers(row: Row) -> set[int]:
+def _numbers(row: CsvRow) -> set[int]:
     return {at for at, cell in enumerate(row.cells) if NUMBER.fullmatch(cell)}

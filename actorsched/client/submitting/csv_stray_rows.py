@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from actorsched.client.submitting.csv_header import LONGEST_TITLE, NUMBER, Row
+from actorsched.client.submitting.csv_header import LONGEST_TITLE, NUMBER, CsvRow
 from actorsched.nodes.protocol.errors import BadInput
 
 log = logging.getLogger("actorsched.client")
@@ -31,7 +31,7 @@ def without_fence(lines: Iterator[str], name: str) -> Iterator[str]:
             yield from lines
 
 
-def checked(body: Iterable[Row], sample: Sequence[Row], name: str) -> Iterator[Row]:
+def checked(body: Iterable[CsvRow], sample: Sequence[CsvRow], name: str) -> Iterator[CsvRow]:
     """It refuses comments, a first row of units and a last row of totals. `sample` is how the body begins."""
     are_colours = all(_COLOUR.fullmatch(row.cells[0]) for row in sample)
     if len(sample) > 1 and not sample[0].starts_with_hash:
@@ -48,7 +48,7 @@ def checked(body: Iterable[Row], sample: Sequence[Row], name: str) -> Iterator[R
         _check_last(last, above, name, is_all=last.line == sample[-1].line)
 
 
-def _check_first(first: Row, rest: Sequence[Row], name: str) -> None:
+def _check_first(first: CsvRow, rest: Sequence[CsvRow], name: str) -> None:
     over_numbers = [cell for at, cell in enumerate(first.cells) if _column(rest, at) is not None]
     is_text = bool(over_numbers) and not any(map(NUMBER.fullmatch, over_numbers))
     has_units = is_text and (any(map(_UNIT.fullmatch, over_numbers)) or set(first.cells) <= {"", "-"})
@@ -58,7 +58,7 @@ def _check_first(first: Row, rest: Sequence[Row], name: str) -> None:
         _mention(name, first, "units")
 
 
-def _check_last(last: Row, above: Sequence[Row], name: str, is_all: bool) -> None:
+def _check_last(last: CsvRow, above: Sequence[CsvRow], name: str, is_all: bool) -> None:
     """`is_all` says that `above` has all the other rows, so that they can be added up."""
     if not any(map(NUMBER.fullmatch, last.cells)):
         return
@@ -83,7 +83,7 @@ def _is_sum(value: float, figures: list[float]) -> bool:
     return value != 0 and len(figures) > 1 and math.isclose(value, sum(figures), rel_tol=1e-3)
 
 
-def _column(rows: Sequence[Row], at: int) -> list[float] | None:
+def _column(rows: Sequence[CsvRow], at: int) -> list[float] | None:
     """It gives a column that holds only numbers. Those that cannot be read for certain are NaN."""
     cells = [cell for row in rows for cell in row.cells[at : at + 1] if cell]
     return list(map(_figure, cells)) if cells and all(map(NUMBER.fullmatch, cells)) else None
@@ -96,15 +96,15 @@ def _figure(cell: str) -> float:
         return math.nan
 
 
-def _text(row: Row) -> str:
+def _text(row: CsvRow) -> str:
     return " ".join(row.cells).strip()[:60]
 
 
-def _mention(name: str, row: Row, kind: str) -> None:
+def _mention(name: str, row: CsvRow, kind: str) -> None:
     log.warning("actorsched: %s, line %d, is a job too; delete it if it holds %s", name, row.line, kind)
 
 
-def _stray(name: str, row: Row, kind: str, side: str) -> BadInput:
+def _stray(name: str, row: CsvRow, kind: str, side: str) -> BadInput:
     return BadInput(
         f"{name}, line {row.line} ({_text(row)!r}), looks like {kind}; delete it, or if "
         f"it is a job, move it {side} another row"

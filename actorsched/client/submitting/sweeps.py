@@ -185,7 +185,7 @@ def _from_file(text: Iterator[str], used: Set[str], name: str) -> Table:
     return names, within_limits(_under(header, csv_stray_rows.checked(body, layout.body, name), name), name)
 
 
-def _under(header: csv_header.Row, body: Iterable[csv_header.Row], name: str) -> Iterator[Values]:
+def _under(header: csv_header.CsvRow, body: Iterable[csv_header.CsvRow], name: str) -> Iterator[Values]:
     named = [at for at, cell in enumerate(header.cells) if cell]
     allowed = {0, *named}  # pandas and R number the rows in a first column without a name.
     for line, cells, _ in body:
@@ -202,7 +202,7 @@ def _under(header: csv_header.Row, body: Iterable[csv_header.Row], name: str) ->
             yield tuple([cells[at] for at in named])
 
 
-def _mention_decimal_comma(layout: csv_header.Layout, name: str) -> None:
+def _mention_decimal_comma(layout: csv_header.CsvLayout, name: str) -> None:
     """It is not made a point, since 64,128 may as well be two numbers."""
     for line, cells, _ in layout.body:
         if value := next(filter(csv_header.DECIMAL_COMMA.fullmatch, cells), None):

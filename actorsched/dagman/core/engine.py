@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from actorsched.dagman.core import events
 from actorsched.dagman.core.events import Event, Instruction, Stopped
-from actorsched.dagman.core.node_board import Board
+from actorsched.dagman.core.node_table import NodeTable
 from actorsched.dagman.core.throttle import Throttle
-from actorsched.dagman.progress import SKIPPED, SUBMIT_FAILED, DagStatus, NodeState, Progress, Result
+from actorsched.dagman.progress import SKIPPED, SUBMIT_FAILED, DagStatus, NodeProgress, NodeState, PartResult
 from actorsched.dagman.running import script_macros
 from actorsched.dagman.workflow import Role, Script, Workflow
 
@@ -23,14 +23,14 @@ class Engine:
     def __init__(
         self,
         workflow: Workflow,
-        saved: Mapping[str, Progress],
+        saved: Mapping[str, NodeProgress],
         stopped: Stopped | None = None,
         skips_final: bool = False,
     ) -> None:
         """`saved` and `stopped` are what an interrupted run of it had recorded."""
         self._nodes, self._settings = workflow.nodes, workflow.settings
         self._out: list[Instruction] = []
-        self.board = Board(workflow.nodes, lambda save: self._out.append(save))
+        self.table = NodeTable(workflow.nodes, lambda save: self._out.append(save))
         self._throttles = {
             PRE: Throttle(self._settings.max_pre_scripts),
             READY: Throttle(self._settings.max_jobs_submitted, workflow.limits),
@@ -52,7 +52,7 @@ class Engine:
     def status(self) -> DagStatus:
         if self.stopped is not None:
             return self.stopped.status
-        return DagStatus.NODE_FAILED if self.board.counts[FAILED] else DagStatus.OK
+        return DagStatus.NODE_FAILED if self.table.counts[FAILED] else DagStatus.OK
 
     def handle(self, event: Event) -> list[Instruction]:
         match event:
@@ -60,44 +60,44 @@ class Engine:
                 if self.stopped is None:
                     self._start_what_can(halted)
                 self._wind_up(halted)
-            case events.PartStarted(at) if self.board.state(at) is QUEUED:
-                self.board.move(at, RUNNING)
+            case events.PartStarted(at) if self.table.state(at) is QUEUED:
+                self.table.move(at, RUNNING)
             case events.PartEnded(at, result):
                 self._on_ended(at, result)
             case events.Woke(at) if at in self._sleeping:
                 self._sleeping.remove(at)
-                self._enter(at, self.board.state(at))
+                self._enter(at, self.table.state(at))
             case events.Remove():
                 self._gave_up = self.stopped is not None or self._code is not None
                 self._stop(BY_THE_USER)
         out, self._out = self._out, []
         return out
 
-    def _restore(self, saved: Mapping[str, Progress]) -> None:
-        board = self.board
+    def _restore(self, saved: Mapping[str, NodeProgress]) -> None:
+        table = self.table
         for at, node in enumerate(self._nodes):
             if (before := saved.get(node.name)) and before.state not in (WAITING, FUTILE):
-                board.put(at, before)
+                table.put(at, before)
             elif node.done:
-                board.move(at, DONE)
+                table.move(at, DONE)
         for at, node in enumerate(self._nodes):
-            if (state := board.state(at)) in (QUEUED, RUNNING):
+            if (state := table.state(at)) in (QUEUED, RUNNING):
                 self._run(at, state)
                 if node.is_ordinary:
                     self._throttles[READY].occupy(at, node.category)
             elif state in (DONE, FAILED):
-                board.pass_on(at)
-        for at in [at for at, progress in enumerate(board.progress) if progress.state in (PRE, READY, POST)]:
-            self._enter(at, board.state(at))
-        board.released.extendleft(reversed(self._services))
+                table.pass_on(at)
+        for at in [at for at, progress in enumerate(table.progress) if progress.state in (PRE, READY, POST)]:
+            self._enter(at, table.state(at))
+        table.released.extendleft(reversed(self._services))
 
     def _start_what_can(self, halted: bool) -> None:
-        released, most_idle = self.board.released, self._settings.max_jobs_idle
+        released, most_idle = self.table.released, self._settings.max_jobs_idle
         while released and not halted:
-            if self.board.state(at := released.popleft()) is WAITING:
+            if self.table.state(at := released.popleft()) is WAITING:
                 self._enter(at, PRE)
         for stage in (POST,) if halted else (POST, PRE, READY):
-            while stage is not READY or not 0 < most_idle <= self.board.counts[QUEUED]:
+            while stage is not READY or not 0 < most_idle <= self.table.counts[QUEUED]:
                 if (at_next := self._throttles[stage].take()) is None:
                     break
                 self._run(at_next, QUEUED if stage is READY else stage)
@@ -111,12 +111,12 @@ class Engine:
         if stage is PRE and node.pre is None:
             stage = READY
         if stage is READY and (node.noop or node.role is Role.JOIN):
-            self.board.put(at, replace(self.board.progress[at], **fields))
-            self._after_job(at, Result(0, cluster=0, exits=(0,)))
+            self.table.put(at, replace(self.table.progress[at], **fields))
+            self._after_job(at, PartResult(0, cluster=0, exits=(0,)))
         elif stage is POST and node.post is None:
-            self._conclude(at, self.board.progress[at].result or Result(0))
+            self._conclude(at, self.table.progress[at].result or PartResult(0))
         else:
-            self.board.move(at, stage, **fields)
+            self.table.move(at, stage, **fields)
             if node.is_ordinary:
                 self._throttles[stage].add(at, node.priority, node.category if stage is READY else None)
             else:
@@ -125,14 +125,14 @@ class Engine:
     def _run(self, at: int, state: NodeState) -> None:
         self._active.add(at)
         if (script := self._script(at, state)) is not None:
-            macros = script_macros.of_workflow(int(self.status), self.board.counts)
-            self._out.append(events.RunScript(at, script, self.board.progress[at], macros))
+            macros = script_macros.of_workflow(int(self.status), self.table.counts)
+            self._out.append(events.RunScript(at, script, self.table.progress[at], macros))
         else:
-            self.board.move(at, state)
-            self._out.append(events.RunJob(at, self.board.progress[at].attempt))
+            self.table.move(at, state)
+            self._out.append(events.RunJob(at, self.table.progress[at].attempt))
 
-    def _on_ended(self, at: int, result: Result) -> None:
-        node, state = self._nodes[at], self.board.state(at)
+    def _on_ended(self, at: int, result: PartResult) -> None:
+        node, state = self._nodes[at], self.table.state(at)
         self._active.remove(at)
         self._throttles[state if state in (PRE, POST) else READY].release(at)
         script = self._script(at, state)
@@ -146,11 +146,11 @@ class Engine:
         elif state is PRE:
             self._after_pre(at, result)
         elif state is POST:
-            self._conclude(at, _blame(result, self.board.progress[at].result))
+            self._conclude(at, _blame(result, self.table.progress[at].result))
         else:
             self._after_job(at, result)
 
-    def _after_pre(self, at: int, result: Result) -> None:
+    def _after_pre(self, at: int, result: PartResult) -> None:
         node = self._nodes[at]
         if result.value == node.pre_skip:
             self._settle(at, DONE)
@@ -164,44 +164,44 @@ class Engine:
             return
         self._abort_if(at, result)
 
-    def _after_job(self, at: int, result: Result) -> None:
+    def _after_job(self, at: int, result: PartResult) -> None:
         if self._nodes[at].post is None:
             self._conclude(at, result, may_retry=result.value != SUBMIT_FAILED)
         else:
             self._enter(at, POST, result=result)
 
-    def _aborts(self, at: int, result: Result) -> bool:
+    def _aborts(self, at: int, result: PartResult) -> bool:
         node = self._nodes[at]
         return node.is_ordinary and node.abort_on is not None and node.abort_on[0] == result.value
 
-    def _conclude(self, at: int, result: Result, may_retry: bool = True) -> None:
-        node, progress = self._nodes[at], self.board.progress[at]
+    def _conclude(self, at: int, result: PartResult, may_retry: bool = True) -> None:
+        node, progress = self._nodes[at], self.table.progress[at]
         may_retry &= progress.result is None or progress.result.value != SUBMIT_FAILED
         may_retry &= progress.attempt < node.retries and result.value not in (0, node.unless_exit)
         if may_retry and not self._aborts(at, result):
-            self.board.move(at, WAITING, attempt=progress.attempt + 1, pre=-1, result=result)
+            self.table.move(at, WAITING, attempt=progress.attempt + 1, pre=-1, result=result)
             self._enter(at, PRE, result=None)
             return
         self._settle(at, FAILED if result.value else DONE, result if result.value else None)
         self._abort_if(at, result)
 
-    def _abort_if(self, at: int, result: Result) -> None:
+    def _abort_if(self, at: int, result: PartResult) -> None:
         node, value = self._nodes[at], result.value
         if node.abort_on and self._aborts(at, result):
             code = (value % 256 or int(value != 0)) if node.abort_on[1] is None else node.abort_on[1]
             reason = f"node {node.name} ended with {value}, which ABORT-DAG-ON names"
             self._stop(Stopped(DagStatus.ABORTED, code, reason))
 
-    def _settle(self, at: int, state: NodeState, result: Result | None = None) -> None:
-        self.board.move(at, state, result=result)
+    def _settle(self, at: int, state: NodeState, result: PartResult | None = None) -> None:
+        self.table.move(at, state, result=result)
         if state is not CANCELLED:
-            self.board.pass_on(at)
+            self.table.pass_on(at)
 
     def _stop(self, why: Stopped) -> None:
         if self.stopped is None:
             self.stopped = why
             self._out.append(why)
-        self.board.released.clear()
+        self.table.released.clear()
         for throttle in self._throttles.values():
             throttle.clear()
         for at, node in enumerate(self._nodes):
@@ -212,9 +212,9 @@ class Engine:
         self._sleeping.discard(at)
         if at in self._active:
             self._stopping.add(at)
-            self._out.append(events.Stop(at))
-        elif self.board.state(at) in (PRE, READY, POST):
-            self.board.move(at, CANCELLED if self.board.state(at) is POST else WAITING)
+            self._out.append(events.StopNode(at))
+        elif self.table.state(at) in (PRE, READY, POST):
+            self.table.move(at, CANCELLED if self.table.state(at) is POST else WAITING)
 
     def _is_busy(self) -> bool:
         """SERVICE nodes do not count."""
@@ -222,16 +222,16 @@ class Engine:
         return len(self._active) + len(self._sleeping) > services
 
     def _wind_up(self, halted: bool) -> None:
-        board, final = self.board, self._final
+        table, final = self.table, self._final
         if self._is_busy():
             return
         if self._code is None:
-            left = sum(board.counts[state] for state in (WAITING, PRE, READY))
-            if halted and left > (final is not None and board.state(final) is WAITING):
+            left = sum(table.counts[state] for state in (WAITING, PRE, READY))
+            if halted and left > (final is not None and table.state(final) is WAITING):
                 self._stop(Stopped(DagStatus.HALTED, 1, "its halt file is there"))
-            self._code = self.stopped.code if self.stopped else int(board.counts[FAILED] > 0)
+            self._code = self.stopped.code if self.stopped else int(table.counts[FAILED] > 0)
             self._rescue_if(self._code)
-            if final is not None and board.state(final) is WAITING and not self._gave_up:
+            if final is not None and table.state(final) is WAITING and not self._gave_up:
                 self._enter(final, PRE)
                 if self._is_busy():
                     return
@@ -239,11 +239,11 @@ class Engine:
             if at not in self._stopping:
                 self._end(at)
         if not self._active:
-            ending = None if final is None else board.state(final)
+            ending = None if final is None else table.state(final)
             code = 0 if ending is DONE else 1 if ending is FAILED else self._code if ending is None else 2
             self._rescue_if(code)
             self._finished = True
-            self._out.append(events.Finish(code))
+            self._out.append(events.FinishRun(code))
 
     def _rescue_if(self, code: int) -> None:
         if code and not self._rescued:
@@ -251,7 +251,7 @@ class Engine:
             self._out.append(events.WriteRescue())
 
 
-def _blame(post: Result, job: Result | None) -> Result:
+def _blame(post: PartResult, job: PartResult | None) -> PartResult:
     """A POST script often only passes on the job's failure, which is then the more telling."""
     if not (post.value and job and job.value):
         return post

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from actorsched.dagman.progress import DagStatus, Progress, Result
+from actorsched.dagman.progress import DagStatus, NodeProgress, PartResult
 from actorsched.dagman.workflow import Script
 
 
@@ -28,7 +28,7 @@ class PartEnded(Struct, frozen=True):
     """The node's script or its job has ended, whichever was under way."""
 
     node: int
-    result: Result
+    result: PartResult
 
 
 class Woke(Struct, frozen=True):
@@ -44,13 +44,13 @@ Event = Look | PartStarted | PartEnded | Woke | Remove
 
 class Save(Struct, frozen=True, gc=False):
     node: int
-    progress: Progress
+    progress: NodeProgress
 
 
 class RunScript(Struct, frozen=True):
     node: int
     script: Script
-    progress: Progress
+    progress: NodeProgress
     macros: dict[str, object]  # These are the macros of the whole workflow.
 
 
@@ -59,7 +59,7 @@ class RunJob(Struct, frozen=True):
     attempt: int
 
 
-class Stop(Struct, frozen=True):
+class StopNode(Struct, frozen=True):
     """It is still answered with `PartEnded`."""
 
     node: int
@@ -74,8 +74,8 @@ class WriteRescue(Struct, frozen=True):
     pass
 
 
-class Finish(Struct, frozen=True):
+class FinishRun(Struct, frozen=True):
     code: int
 
 
-Instruction = Save | Stopped | RunScript | RunJob | Stop | Sleep | WriteRescue | Finish
+Instruction = Save | Stopped | RunScript | RunJob | StopNode | Sleep | WriteRescue | FinishRun

@@ -21,7 +21,7 @@ _PAIR = re.compile(
 )
 
 
-class Command(Struct, gc=False):
+class DagCommand(Struct, gc=False):
     keyword: str  # It is in capitals, with _ for -.
     line: str
     words: list[str]  # These follow the keyword.
@@ -67,7 +67,7 @@ def keyword(word: str) -> str:
     return word.upper().replace("-", "_")
 
 
-def splice_operands(command: Command) -> tuple[str, str, str]:
+def splice_operands(command: DagCommand) -> tuple[str, str, str]:
     """It gives the splice's name, file and folder."""
     match command.operands(1):
         case [file]:
@@ -85,10 +85,10 @@ class Files:
     """It reads each file once, however often it is included or spliced."""
 
     def __init__(self) -> None:
-        self._read: dict[tuple[str, str], tuple[list[Command], int, int]] = {}
+        self._read: dict[tuple[str, str], tuple[list[DagCommand], int, int]] = {}
         self._open: list[str] = []
 
-    def commands(self, path: str, folder: str, named_at: Place | None) -> Iterator[Command]:
+    def commands(self, path: str, folder: str, named_at: Place | None) -> Iterator[DagCommand]:
         """`folder` is where the files that it names are looked up."""
         for command in self._load(path, folder, named_at)[0]:
             if command.keyword == "INCLUDE":
@@ -96,7 +96,7 @@ class Files:
             else:
                 yield command
 
-    def _load(self, path: str, folder: str, named_at: Place | None) -> tuple[list[Command], int, int]:
+    def _load(self, path: str, folder: str, named_at: Place | None) -> tuple[list[DagCommand], int, int]:
         """It also counts the commands and their depth, so that too much is refused before it is built."""
         if (path, folder) not in self._read:
             if (real := os.path.realpath(path)) in self._open:
@@ -123,7 +123,7 @@ def _too_deep(place: Place | None) -> Mistake:
     return Mistake(place, f"includes and splices are nested deeper than the limit of {DEEPEST} levels")
 
 
-def _named_by(command: Command, folder: str) -> tuple[str, str]:
+def _named_by(command: DagCommand, folder: str) -> tuple[str, str]:
     if command.keyword == "SPLICE":
         _, file, inner = splice_operands(command)
         return below(below(folder, inner), file), below(folder, inner)
@@ -132,17 +132,17 @@ def _named_by(command: Command, folder: str) -> tuple[str, str]:
     return below(folder, operands[0]), folder
 
 
-def _split(path: str, content: str) -> Iterator[Command]:
+def _split(path: str, content: str) -> Iterator[DagCommand]:
     raw = text.numbered(content)
     for number, line in text.logical(raw, ("#", "//"), " ", over_blanks=True):
         first, *words = _BLANKS.split(line)
-        command = Command(keyword(first), line, words, Place(path, number))
+        command = DagCommand(keyword(first), line, words, Place(path, number))
         if command.keyword in DESCRIBING and len(words) >= 2 and words[1].startswith(("{", "@=")):
             _read_inline(command, raw)
         yield command
 
 
-def _read_inline(command: Command, raw: Iterator[Line]) -> None:
+def _read_inline(command: DagCommand, raw: Iterator[Line]) -> None:
     name, opener, *surplus = command.words
     if surplus or opener == "@=" or (opener[0] == "{" and opener != "{"):
         raise command.mistake("an inline description starts on the next line, and options follow its end")

@@ -7,12 +7,12 @@ from msgspec import Struct, field
 
 from actorsched.dagman import graph, settings, text
 from actorsched.dagman.dag_files import attributes
-from actorsched.dagman.dag_files.commands import Command, Files, below, keyword, splice_operands
+from actorsched.dagman.dag_files.commands import DagCommand, Files, below, keyword, splice_operands
 from actorsched.dagman.running import script_macros
-from actorsched.dagman.settings import Request
+from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.submit_files.words import split_environment
 from actorsched.dagman.text import Absent, Mistake, Place, Unsupported
-from actorsched.dagman.workflow import Inline, Node, Role, Workflow
+from actorsched.dagman.workflow import DagNode, Inline, Role, Workflow
 
 _ROLES = {
     "JOB": Role.JOB,
@@ -43,7 +43,7 @@ class _Ends(Struct):
     last: list[int]
 
 
-class _Scope(Struct):
+class _DagScope(Struct):
     """It is one DAG file or splice, with what it includes."""
 
     prefix: str
@@ -59,9 +59,9 @@ class _Scope(Struct):
         return name if name.startswith("+") else self.prefix + name
 
 
-def read(request: Request, environment: Mapping[str, str], absent: list[Absent] | None = None) -> Workflow:
+def read(request: DagRequest, environment: Mapping[str, str], absent: list[Absent] | None = None) -> Workflow:
     """It raises Mistake. Given the list `absent`, a missing CONFIG file goes there instead."""
-    reader = _Reader(request)
+    reader = _DagReader(request)
     workflow = reader.read()
     config: tuple[str, Place | None] | None = workflow.config
     if request.config:
@@ -83,12 +83,12 @@ def read(request: Request, environment: Mapping[str, str], absent: list[Absent] 
     return workflow
 
 
-class _Reader:
-    def __init__(self, request: Request) -> None:
+class _DagReader:
+    def __init__(self, request: DagRequest) -> None:
         self._request, self._files = request, Files()
         self._workflow = Workflow(list(request.files))
         self._nodes = self._workflow.nodes
-        self._final: Node | None = None
+        self._final: DagNode | None = None
         self._number = ""
 
     def read(self) -> Workflow:
@@ -97,10 +97,10 @@ class _Reader:
             # DAGMan tells the files apart in the same way.
             self._number = f"{number}." if len(request.files) > 1 else ""
             folder = os.path.dirname(path) if request.use_dag_dir else request.folder
-            self._read_file(path, _Scope("", folder, is_splice=False), None)
+            self._read_file(path, _DagScope("", folder, is_splice=False), None)
         return self._workflow
 
-    def _read_file(self, path: str, scope: _Scope, named_at: Place | None) -> None:
+    def _read_file(self, path: str, scope: _DagScope, named_at: Place | None) -> None:
         rest, declared = [], []
         for command in self._files.commands(path, scope.folder, named_at):
             if command.keyword in _ROLES or command.keyword == "SPLICE":
@@ -120,7 +120,7 @@ class _Reader:
         for command in rest:
             self._obey(command, scope)
 
-    def _claim(self, name: str, command: Command, scope: _Scope) -> str:
+    def _claim(self, name: str, command: DagCommand, scope: _DagScope) -> str:
         """It returns the full name."""
         if "+" in name or keyword(name) in ("PARENT", "CHILD", "ALL_NODES"):
             raise command.mistake(f"{name} cannot be a name: PARENT, CHILD, ALL_NODES and + are reserved")
@@ -129,7 +129,7 @@ class _Reader:
             raise command.mistake(f"the name {name} is already taken{first}")
         return scope.prefix + self._number + name
 
-    def _declare(self, command: Command, scope: _Scope) -> None:
+    def _declare(self, command: DagCommand, scope: _DagScope) -> None:
         role = _ROLES[command.keyword]
         skip = 2 if role is Role.SUBDAG else 1
         form = "SUBDAG EXTERNAL" if role is Role.SUBDAG else command.keyword
@@ -138,7 +138,7 @@ class _Reader:
         if not operands or (role is Role.SUBDAG and command.words[0].upper() != "EXTERNAL"):
             raise command.malformed(form)
         name = command.words[skip - 1]
-        node = Node(self._claim(name, command, scope), role, command.place, folder=scope.folder)
+        node = DagNode(self._claim(name, command, scope), role, command.place, folder=scope.folder)
         options = iter(operands[1:])
         for option in map(str.upper, options):
             if option == "DIR" and (folder := next(options, None)) is not None:
@@ -162,9 +162,11 @@ class _Reader:
         scope.nodes[name] = len(self._nodes)
         self._nodes.append(node)
 
-    def _splice(self, command: Command, outer: _Scope) -> None:
+    def _splice(self, command: DagCommand, outer: _DagScope) -> None:
         name, file, folder = splice_operands(command)
-        inner = _Scope(self._claim(name, command, outer) + "+", below(outer.folder, folder), is_splice=True)
+        inner = _DagScope(
+            self._claim(name, command, outer) + "+", below(outer.folder, folder), is_splice=True
+        )
         self._read_file(below(inner.folder, file), inner, command.place)
         own = [(member, at) for member, at in inner.nodes.items() if self._nodes[at].is_ordinary]
         first = [at for member, at in own if member not in inner.children]
@@ -174,7 +176,7 @@ class _Reader:
             last += ends.last if member not in inner.parents else []
         outer.splices[name] = _Ends(first, last)
 
-    def _obey(self, command: Command, scope: _Scope) -> None:
+    def _obey(self, command: DagCommand, scope: _DagScope) -> None:
         if command.keyword in attributes.READERS:
             self._set(command, scope)
         elif command.keyword == "PARENT":
@@ -189,7 +191,7 @@ class _Reader:
         elif not scope.is_splice:
             (self._config if command.keyword == "CONFIG" else self._environment)(command, scope)
 
-    def _set(self, command: Command, scope: _Scope) -> None:
+    def _set(self, command: DagCommand, scope: _DagScope) -> None:
         name, apply = attributes.READERS[command.keyword](command)
         if name not in scope.nodes and keyword(name) == "ALL_NODES":
             nodes = [node for at in scope.nodes.values() if (node := self._nodes[at]).is_ordinary]
@@ -204,7 +206,7 @@ class _Reader:
             if command.keyword == "CATEGORY":
                 node.category = scope.category(command.words[1])
 
-    def _find(self, name: str, command: Command, scope: _Scope) -> int:
+    def _find(self, name: str, command: DagCommand, scope: _DagScope) -> int:
         if (at := scope.nodes.get(name)) is not None:
             return at
         if name in scope.splices:
@@ -214,7 +216,7 @@ class _Reader:
         hint = "; a comment needs a line of its own" if name[0] == "#" else text.suggestion(name, scope.nodes)
         raise command.mistake(f"there is no node {name}{hint}")
 
-    def _connect(self, command: Command, scope: _Scope) -> None:
+    def _connect(self, command: DagCommand, scope: _DagScope) -> None:
         words = command.words
         middle = next((at for at, word in enumerate(words) if word.upper() == "CHILD"), 0)
         if not 0 < middle < len(words) - 1:
@@ -230,7 +232,7 @@ class _Reader:
         for at in parents:
             self._nodes[at].children += children
 
-    def _members(self, names: list[str], command: Command, scope: _Scope, as_parent: bool) -> list[int]:
+    def _members(self, names: list[str], command: DagCommand, scope: _DagScope, as_parent: bool) -> list[int]:
         found = []
         for name in names:
             if (ends := scope.splices.get(name)) is None:
@@ -250,10 +252,10 @@ class _Reader:
     def _join(self, parents: list[int], children: list[int], place: Place) -> int:
         for at in parents:
             self._nodes[at].children.append(len(self._nodes))
-        self._nodes.append(Node("", Role.JOIN, place, children=children))
+        self._nodes.append(DagNode("", Role.JOIN, place, children=children))
         return len(self._nodes) - 1
 
-    def _config(self, command: Command, scope: _Scope) -> None:
+    def _config(self, command: DagCommand, scope: _DagScope) -> None:
         if len(operands := command.operands()) != 1:
             raise command.malformed("CONFIG file")
         path, before = below(scope.folder, operands[0]), self._workflow.config
@@ -261,7 +263,7 @@ class _Reader:
             raise command.mistake(f"a DAG has one CONFIG file, and {before[1]} names another")
         self._workflow.config = path, command.place
 
-    def _environment(self, command: Command, _: _Scope) -> None:
+    def _environment(self, command: DagCommand, _: _DagScope) -> None:
         """GET needs nothing done, as the whole environment is kept."""
         if len(command.words) < 2 or (action := command.words[0].upper()) not in ("SET", "GET"):
             raise command.malformed("ENV SET NAME=value;NAME=value` or `ENV GET NAME NAME")
@@ -269,7 +271,7 @@ class _Reader:
             self._workflow.environment |= split_environment(command.after(1), command.place)
 
 
-def _unknown(command: Command) -> Mistake:
+def _unknown(command: DagCommand) -> Mistake:
     hint = text.suggestion(word := command.line.split(" ")[0][:80], sorted(_KNOWN))
     if not hint and "=" in command.line:
         hint = "; is this a submit description, and not a DAG file?"

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from actorsched.actors import Actor, Pid, Shutdown
 from actorsched.dagman import text
 from actorsched.dagman.journal import NodeJob
-from actorsched.dagman.journal_format import Placed, Process
-from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, Result
+from actorsched.dagman.journal_format import Placed, ProcessRecord
+from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, PartResult
 from actorsched.dagman.running import logs, preparing
 from actorsched.dagman.running.messages import (
     Accepted,
@@ -72,7 +72,7 @@ class Batch(Actor[_ToBatch]):
                 again = Enqueue(self.pid, replace(self._submit, resent=True), sorted(self._pending))
                 self.send_after(FULL_DISK_PAUSE, again, self._queue)
             case Refused():
-                self.stop(Shutdown(Result(SUBMIT_FAILED, f"its job was refused: {message.message}")))
+                self.stop(Shutdown(PartResult(SUBMIT_FAILED, f"its job was refused: {message.message}")))
             case ProcessStarted(index, worker, since):
                 if index not in self._results:
                     self._record(index, None, logs.executing((self._queued.cluster, index), worker, since))
@@ -101,13 +101,13 @@ class Batch(Actor[_ToBatch]):
         scratch = os.path.join(self._settings.scratch_root, f"{job[0]}.{index}")
         held = preparing.held_reason(scratch) if status == 1 else None
         if held is not None:
-            result = Result(REMOVED, f"{self._name(index)} failed: {held}")
+            result = PartResult(REMOVED, f"{self._name(index)} failed: {held}")
         elif status == 0:
-            result = Result(0)
+            result = PartResult(0)
         else:
             where, words = self._stderr(ended)
             reason = f"{self._name(index)} {ended.reason}{where}{_NOT_FOUND * (status == 127)}"
-            result = Result(REMOVED if status is None else status, reason, words)
+            result = PartResult(REMOVED if status is None else status, reason, words)
         if held is None and status is not None:
             event = logs.terminated(job, status, ended.cpu_seconds)
         else:
@@ -129,10 +129,10 @@ class Batch(Actor[_ToBatch]):
         words = last_words(text.tail(path, LAST_WORDS))
         return f" (stderr is in {text.shown(path)})" * bool(words), words
 
-    def _record(self, index: int, result: Result | None, event: str, scratch: str | None = None) -> None:
+    def _record(self, index: int, result: PartResult | None, event: str, scratch: str | None = None) -> None:
         self._results.pop(index, None)  # This keeps them in the order of their ends.
         self._results[index] = result
-        record, events = Process(self._queued.node, index, result), [(self._queued.logs[index], event)]
+        record, events = ProcessRecord(self._queued.node, index, result), [(self._queued.logs[index], event)]
         self.send(self._settings.manager, BatchChanged(record, events, scratch))
 
     def _withdraw(self) -> None:
@@ -142,6 +142,6 @@ class Batch(Actor[_ToBatch]):
 
     def _finish(self) -> None:
         results = {at: result for at, result in self._results.items() if result is not None}
-        first = next((result for result in results.values() if result.value), Result(0))
+        first = next((result for result in results.values() if result.value), PartResult(0))
         exits = tuple(None if results[at].value == REMOVED else results[at].value for at in sorted(results))
-        self.stop(Shutdown(Result(first.value, first.reason, first.words, self._queued.cluster, exits)))
+        self.stop(Shutdown(PartResult(first.value, first.reason, first.words, self._queued.cluster, exits)))

@@ -27,8 +27,8 @@ from actorsched.dagman.running.remote_calls import (
     ProcessRead,
     ReadProcess,
     RemoteRequest,
-    Served,
-    Unserved,
+    RequestDone,
+    RequestFailed,
 )
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Finished, JobStarted, Refused, Submit
@@ -43,7 +43,7 @@ class _Follower(NamedTuple):
 
 
 _FromBatch = Enqueue | Reattach | Withdraw
-_FromRemote = ProcessRead | ObstacleFound | Served | Unserved
+_FromRemote = ProcessRead | ObstacleFound | RequestDone | RequestFailed
 _ToCluster = _FromBatch | _FromRemote | RemoteRequest  # A request is here when it is to be made again.
 
 
@@ -86,11 +86,11 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
                 self._to_cancel += misfits
                 if text:
                     self._note(text)
-            case Unserved(request):
+            case RequestFailed(request):
                 self.send_after(RETRY_PAUSE, request)
             case _ if isinstance(message, RemoteRequest):
                 self.ask(REMOTE, message)
-            case Served():
+            case RequestDone():
                 pass
             case _:
                 await super().handle(message)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from actorsched.dagman import journal
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.journal import History
-from actorsched.dagman.settings import Request
+from actorsched.dagman.journal import RunHistory
+from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.text import DEEPEST, Mistake, Place
-from actorsched.dagman.workflow import Node, Role, Workflow
+from actorsched.dagman.workflow import DagNode, Role, Workflow
 
 
-def workflow_to_stop(request: Request, environment: Mapping[str, str], history: History) -> Workflow:
+def workflow_to_stop(request: DagRequest, environment: Mapping[str, str], history: RunHistory) -> Workflow:
     """If the files cannot be read, the journal's bare nodes are enough to stop it and write a rescue file."""
     assert history.attached is not None
     try:
@@ -18,15 +18,15 @@ def workflow_to_stop(request: Request, environment: Mapping[str, str], history: 
     except Mistake:
         place = Place(request.files[0])
         nodes = [
-            Node(name, Role.SUBDAG, place, nested.dag, nested.folder)
+            DagNode(name, Role.SUBDAG, place, nested.dag, nested.folder)
             if (nested := history.nested.get(name))
-            else Node(name, Role.JOB, place)
+            else DagNode(name, Role.JOB, place)
             for name in history.attached.names
         ]
         return Workflow(list(request.files), nodes)
 
 
-def jobs_of(history: History, node: str, depth: int = 0) -> Iterator[int]:
+def jobs_of(history: RunHistory, node: str, depth: int = 0) -> Iterator[int]:
     """It gives the node's jobs on the same cluster, also those of any sub-DAGs."""
     if job := history.jobs.get(node):
         yield from job.numbers

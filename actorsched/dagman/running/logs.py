@@ -23,7 +23,7 @@ _COLUMNS = {
 }
 
 
-class Logbook:
+class DagmanLog:
     """It writes `dagman.out`. A failed write stops nothing."""
 
     def __init__(self, path: str, on_failure: Callable[[str], None]) -> None:
@@ -33,7 +33,7 @@ class Logbook:
     def write(self, line: str) -> None:
         self._lines.append(printable(line))
 
-    def table(self, counts: Mapping[NodeState, int]) -> None:
+    def write_counts(self, counts: Mapping[NodeState, int]) -> None:
         self.write(f"Of {sum(counts.values())} nodes total:")
         figures = [sum(counts.get(state, 0) for state in states) for states in _COLUMNS.values()]
         for row in _COLUMNS, ["==="] * len(_COLUMNS), figures:

@@ -14,12 +14,12 @@ from actorsched.dagman import journal_format, report, rescue, starter, text
 from actorsched.dagman.core import events
 from actorsched.dagman.core.engine import BY_THE_USER, Engine
 from actorsched.dagman.core.events import Instruction, RunScript, Save, Stopped
-from actorsched.dagman.progress import DagStatus, NodeState, Result
+from actorsched.dagman.progress import DagStatus, NodeState, PartResult
 from actorsched.dagman.running import leftovers, logs, node_parts, preparing, strays
 from actorsched.dagman.running.batch import last_words
 from actorsched.dagman.running.messages import REMOTE, BatchChanged, ProgramExited, StopPart
 from actorsched.dagman.running.program import LocalProgram
-from actorsched.dagman.running.remote_calls import RETRY_PAUSE, CancelJobs, Served, Unserved
+from actorsched.dagman.running.remote_calls import RETRY_PAUSE, CancelJobs, RequestDone, RequestFailed
 from actorsched.dagman.running.reporting import ProgressReporter
 from actorsched.dagman.running.run import Run
 from actorsched.dagman.workflow import Role
@@ -29,17 +29,19 @@ TICK, SUBDAG_TICK = 0.25, 1.0
 TOUCH_PAUSE = 5.0
 
 
-class _Alarm(Enum):
+class _ManagerTimer(Enum):
     TICK = auto()
     CANCEL_ORPHANS = auto()
 
 
 _ForEngine = events.PartStarted | events.PartEnded | events.Woke
-_ToManager = _ForEngine | BatchChanged | ProgramExited | StopPart | Served | Unserved | Exit | _Alarm
+_ToManager = (
+    _ForEngine | BatchChanged | ProgramExited | StopPart | RequestDone | RequestFailed | Exit | _ManagerTimer
+)
 
 
 class Manager(Actor[_ToManager]):
-    """It exits with `Shutdown` of its `Result`, or of the error that interrupted it."""
+    """It exits with `Shutdown` of its `PartResult`, or of the error that interrupted it."""
 
     trap_exits = True
 
@@ -60,10 +62,10 @@ class Manager(Actor[_ToManager]):
         stopped = history.stopped or (BY_THE_USER if self._removals else None)
         self._engine = Engine(self._run.workflow, history.nodes, stopped, skips_final=self._removals > 1)
         self._parts = node_parts.Parts(self._run, self.pid)
-        self._reporter = ProgressReporter(self._run, self._engine.board, self)
+        self._reporter = ProgressReporter(self._run, self._engine.table, self)
         self._reporter.on_begun()
-        self.send(self.pid, _Alarm.CANCEL_ORPHANS)
-        self.send(self.pid, _Alarm.TICK)
+        self.send(self.pid, _ManagerTimer.CANCEL_ORPHANS)
+        self.send(self.pid, _ManagerTimer.TICK)
 
     async def handle(self, message: _ToManager) -> None:
         with self._giving_up_on_disk_errors():
@@ -74,18 +76,18 @@ class Manager(Actor[_ToManager]):
                     self._on_batch_changed(message)
                 case ProgramExited():
                     self._on_script_exited(message)
-                case Exit(child, Shutdown(Result() as result)) if child in self._owners:
+                case Exit(child, Shutdown(PartResult() as result)) if child in self._owners:
                     self._tell(events.PartEnded(self._owners.pop(child), result))
                 case Exit():
                     if (reason := message.reason) is not Reason.NORMAL:
                         self.stop(reason if isinstance(reason, Shutdown) else Shutdown(reason))
                 case StopPart():
                     self._tell(events.Remove())
-                case Served() | Unserved():
-                    self._reporter.on_published(isinstance(message, Served))
-                case _Alarm.TICK:
+                case RequestDone() | RequestFailed():
+                    self._reporter.on_published(isinstance(message, RequestDone))
+                case _ManagerTimer.TICK:
                     self._on_tick()
-                case _Alarm.CANCEL_ORPHANS:
+                case _ManagerTimer.CANCEL_ORPHANS:
                     await self._cancel_orphans()
                 case _:
                     assert_never(message)
@@ -101,7 +103,7 @@ class Manager(Actor[_ToManager]):
                     "there is a halt file, so no more nodes start" if halted else "the halt file is gone"
                 )
             self._tell(events.Look(halted))
-            self._run.logbook.flush()
+            self._run.log.flush()
 
     def release(self) -> None:
         if self._run.parent is not None:
@@ -124,11 +126,11 @@ class Manager(Actor[_ToManager]):
         if numbers := [number for name in gone for number in leftovers.jobs_of(history, name)]:
             self._run.note(f"cancelling the jobs of nodes that are no longer in the file: {text.some(gone)}")
             # The manager waits, since with nothing else to do the run would end before the request is out.
-            while isinstance(await self.call(REMOTE, CancelJobs(numbers), None), Unserved):
+            while isinstance(await self.call(REMOTE, CancelJobs(numbers), None), RequestFailed):
                 await asyncio.sleep(RETRY_PAUSE)
 
     def _on_tick(self) -> None:
-        self.send_after(SUBDAG_TICK if self._run.parent else TICK, _Alarm.TICK)
+        self.send_after(SUBDAG_TICK if self._run.parent else TICK, _ManagerTimer.TICK)
         if self._engine.status is not DagStatus.REMOVED and os.path.exists(self._run.cancel_file):
             os.unlink(self._run.cancel_file)
             self._tell(events.Remove())
@@ -145,7 +147,7 @@ class Manager(Actor[_ToManager]):
         if isinstance(record, journal_format.Placed):
             history = self._run.journal.history
             where = f"as job {jobs}" if (jobs := report.jobs_of(history, record.node)) else "on this host"
-            self._run.logbook.write(
+            self._run.log.write(
                 f"Submitted node {record.node} {where} (cluster {history.jobs[record.node].queued.cluster})"
             )
         elif record.result is None:
@@ -161,7 +163,7 @@ class Manager(Actor[_ToManager]):
             )
         self._must_sync = True
         reason = f"its {kind} script {order.script.argv[0]} {exited.reason}"
-        self._tell(events.PartEnded(order.node, Result(exited.status, reason, last_words(exited.stderr))))
+        self._tell(events.PartEnded(order.node, PartResult(exited.status, reason, last_words(exited.stderr))))
 
     def _tell(self, event: events.Event) -> None:
         if isinstance(event, events.PartEnded):
@@ -173,7 +175,7 @@ class Manager(Actor[_ToManager]):
             if isinstance(instruction, Save | Stopped)
         ]
         self._run.journal.add(records)
-        stopped = {stop.node for stop in instructions if isinstance(stop, events.Stop)}
+        stopped = {stop.node for stop in instructions if isinstance(stop, events.StopNode)}
         for instruction in instructions:
             self._carry_out(instruction, stopped)
 
@@ -186,22 +188,22 @@ class Manager(Actor[_ToManager]):
                 self.send(self.pid, events.PartEnded(at, node_parts.NOT_STARTED))
             case RunScript():
                 at, kind = instruction.node, instruction.progress.state.name
-                run.logbook.write(f"Running the {kind} script of node {self._nodes[at].name}")
+                run.log.write(f"Running the {kind} script of node {self._nodes[at].name}")
                 program = self.spawn_link(LocalProgram(self._parts.script(instruction), self.pid))
                 self._children[at], self._scripts[program] = program, instruction
             case events.RunJob(at, attempt):
                 self._start(at, attempt, at in stopped)
-            case events.Stop(at):
+            case events.StopNode(at):
                 if at in self._children:
                     self.send(self._children[at], StopPart())
             case events.Sleep(at, seconds):
-                run.logbook.write(f"The script of node {self._nodes[at].name} is deferred for {seconds} s")
+                run.log.write(f"The script of node {self._nodes[at].name} is deferred for {seconds} s")
                 self.send_after(seconds, events.Woke(at))
             case Stopped(reason=reason):
                 run.say(f"stopping, since {reason}")
             case events.WriteRescue():
                 self._write_rescue()
-            case events.Finish(code):
+            case events.FinishRun(code):
                 self._finish(code)
             case _:
                 assert_never(instruction)
@@ -212,12 +214,12 @@ class Manager(Actor[_ToManager]):
         if (rescued := run.journal.history.rescued) is None:
             run.journal.add([rescued := journal_format.Rescued(rescue.next_path(run.request, settings))])
         if rescued.path is not None:
-            pairs = zip(self._nodes, self._engine.board.progress, strict=True)
+            pairs = zip(self._nodes, self._engine.table.progress, strict=True)
             nodes = [(node, progress) for node, progress in pairs if node.name]
             rescue.write(rescued.path, run.request, settings, nodes)
 
     def _start(self, at: int, attempt: int, is_stopped: bool) -> None:
-        part: Actor | Run | Result
+        part: Actor | Run | PartResult
         if self._nodes[at].role is Role.SUBDAG:
             if isinstance(part := self._parts.subdag(at, attempt, is_stopped), Run):
                 self.send(self.pid, events.PartStarted(at))
@@ -226,10 +228,10 @@ class Manager(Actor[_ToManager]):
                     return
                 part = Manager(part)
         else:
-            failed = self._engine.board.counts[NodeState.FAILED]
+            failed = self._engine.table.counts[NodeState.FAILED]
             given = {"dag_status": str(int(self._engine.status)), "failed_count": str(failed)}
             part = self._parts.job(at, attempt, given, is_stopped)
-        if isinstance(part, Result):
+        if isinstance(part, PartResult):
             self.send(self.pid, events.PartEnded(at, part))
         else:
             self._children[at] = child = self.spawn_link(part)
@@ -241,8 +243,8 @@ class Manager(Actor[_ToManager]):
             strays.kill(run.mark)
         starter.remove(preparing.scratch_root(run.dag))
         Path(run.cancel_file).unlink(missing_ok=True)
-        run.journal.add([journal_format.Finished(code, time.time())])
+        run.journal.add([journal_format.RunFinished(code, time.time())])
         run.journal.sync()
         self._reporter.on_finished(code)
-        run.logbook.exiting(code)
+        run.log.exiting(code)
         self.stop(Shutdown(node_parts.result_of(run.journal.history)))

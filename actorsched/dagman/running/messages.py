@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from actorsched.actors import Pid
-from actorsched.dagman.journal_format import Placed, Process
+from actorsched.dagman.journal_format import Placed, ProcessRecord
 from actorsched.nodes.protocol.messages.requests import Submit
 
 # These are the registered names of the actors that a workflow shares with its sub-DAGs.
@@ -66,7 +66,7 @@ class ProcessEnded(Struct, frozen=True):
 class BatchChanged(Struct, frozen=True):
     """The manager logs the events and then saves the record, so that nothing comes between the two."""
 
-    record: Placed | Process
+    record: Placed | ProcessRecord
     events: list[tuple[str | None, str]]  # Each comes with its job's log.
     scratch: str | None = None  # This is a folder that is not needed once the record is saved.
 

@@ -10,9 +10,9 @@ from actorsched.dagman import check, report
 from actorsched.dagman.core.engine import BY_THE_USER
 from actorsched.dagman.core.events import RunScript
 from actorsched.dagman.dag_files import reader
-from actorsched.dagman.journal import History, JournalFile
+from actorsched.dagman.journal import JournalFile, RunHistory
 from actorsched.dagman.journal_format import Nested, Queued
-from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, Result
+from actorsched.dagman.progress import REMOVED, SUBMIT_FAILED, PartResult
 from actorsched.dagman.running import leftovers, script_macros
 from actorsched.dagman.running.batch import Batch, BatchSettings
 from actorsched.dagman.running.messages import CLUSTER, HOST
@@ -26,7 +26,7 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.os_text import to_os
 
-NOT_STARTED = Result(REMOVED, "it was cancelled")
+NOT_STARTED = PartResult(REMOVED, "it was cancelled")
 
 
 class Parts:
@@ -53,7 +53,7 @@ class Parts:
         env = self._env | {b"PWD": to_os(node.folder)}
         return Invocation(argv, node.folder, env, debug=debug, may_linger=True)
 
-    def job(self, at: int, attempt: int, given: dict[str, str], is_stopped: bool) -> Actor | Result:
+    def job(self, at: int, attempt: int, given: dict[str, str], is_stopped: bool) -> Actor | PartResult:
         run, name = self._run, self._nodes[at].name
         known = run.journal.history.jobs.get(name)
         known = known if known and known.queued.attempt == attempt else None
@@ -66,10 +66,10 @@ class Parts:
         try:
             prepared = self._preparer.prepare(at, given)
         except Mistake as mistake:
-            return Result(SUBMIT_FAILED, f"its job could not be submitted: {mistake}")
+            return PartResult(SUBMIT_FAILED, f"its job could not be submitted: {mistake}")
         if not (submissions := prepared.submissions):
             run.say(f"node {name} has nothing to queue, and so succeeds")
-            return Result(0, cluster=cluster)
+            return PartResult(0, cluster=cluster)
         queued = Queued(name, attempt, cluster, prepared.logs, [new.spec.error for new in submissions])
         if known is None or known.queued != queued:
             run.journal.add([queued])
@@ -79,7 +79,7 @@ class Parts:
             run.journal.history.jobs[name], submit, HOST if prepared.on_host else CLUSTER, self._batches
         )
 
-    def subdag(self, at: int, attempt: int, is_stopped: bool) -> Run | Result:
+    def subdag(self, at: int, attempt: int, is_stopped: bool) -> Run | PartResult:
         run, node = self._run, self._nodes[at]
         request = inner_request(run.request, node)
         request = replace(
@@ -112,13 +112,13 @@ class Parts:
                 on_failure.pop_all()
                 return inner
         except BadInput as error:
-            return Result(1, f"its sub-DAG could not start: {error}", exits=(1,))
+            return PartResult(1, f"its sub-DAG could not start: {error}", exits=(1,))
 
 
-def result_of(history: History) -> Result:
+def result_of(history: RunHistory) -> PartResult:
     """A sub-DAG's result stands for that of its node's job."""
     assert history.finished is not None and history.began is not None
     # After a cancel its FINAL node may succeed, but a node marked DONE would never do the rest.
     code = history.finished.code or (BY_THE_USER.code if history.was_cancelled else 0)
     words = "\n".join(report.failures(history)[:40])
-    return Result(code, f"its sub-DAG {report.verdict(history)}", words, history.began.number, (code,))
+    return PartResult(code, f"its sub-DAG {report.verdict(history)}", words, history.began.number, (code,))

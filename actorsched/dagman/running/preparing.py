@@ -12,7 +12,7 @@ from actorsched.actors import codec
 from actorsched.client.submitting import environment, own_streams, submission
 from actorsched.dagman import starter
 from actorsched.dagman.running.context import Context
-from actorsched.dagman.settings import Request
+from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.submit_files import job, nodes, transfer
 from actorsched.dagman.submit_files.macros import Macros
 from actorsched.dagman.text import Mistake
@@ -26,7 +26,7 @@ LEAST_MEMORY = 64 << 20
 LONGEST_TMPDIR = 70  # Programs make sockets under it, and the path of a socket has at most 107 bytes.
 
 
-class Prepared(Struct):
+class PreparedJob(Struct):
     submissions: list[Submission] = []  # msgspec copies the default.
     logs: list[str | None] = []
     environment: bytes = b""
@@ -60,7 +60,7 @@ class Preparer:
     def __init__(
         self,
         workflow: Workflow,
-        request: Request,
+        request: DagRequest,
         variables: Mapping[str, str],
         context: Context,
         note: Callable[[str], None],
@@ -78,9 +78,9 @@ class Preparer:
     def job_name(self, node: str) -> str:
         return printable(f"{self._prefix}:{node}")[-submission.LONGEST_NAME + 8 :]
 
-    def prepare(self, at: int, given: Mapping[str, str]) -> Prepared:
+    def prepare(self, at: int, given: Mapping[str, str]) -> PreparedJob:
         """It raises Mistake, or OSError if the scratch folder cannot be made."""
-        node, prepared = self._workflow.nodes[at], Prepared()
+        node, prepared = self._workflow.nodes[at], PreparedJob()
         macros, queue = self._descriptions.read(at, given)
         for index in self._descriptions.processes(macros, queue, self.root):
             if index == 0:
@@ -106,7 +106,7 @@ class Preparer:
             prepared.logs.append(job.path_of(macros, folder, "log"))
         return prepared
 
-    def _options(self, wanted: job.Resources, priority: int) -> Options:
+    def _options(self, wanted: job.ResourceRequests, priority: int) -> Options:
         slots = min(wanted.cpus, self._context.slots or wanted.cpus)
         memory = wanted.memory and min(wanted.memory, self._context.memory or wanted.memory)
         if (slots, memory) != (wanted.cpus, wanted.memory):
@@ -121,7 +121,7 @@ class Preparer:
         name: str,
         macros: Macros,
         folder: str,
-        wanted: job.Resources,
+        wanted: job.ResourceRequests,
         in_place: bool,
         inherited: Mapping[str, str],
     ) -> Spec:
@@ -175,7 +175,7 @@ def _write_once(path: str, content: str) -> None:
             file.write(data)
 
 
-def _attributes(macros: Macros, wanted: job.Resources, folder: str) -> str:
+def _attributes(macros: Macros, wanted: job.ResourceRequests, folder: str) -> str:
     """It gives the attributes of the job and of its slot, for one file."""
     table = macros.table
     found: dict[str, object] = {"ClusterId": table["clusterid"], "ProcId": table["procid"]}

@@ -58,11 +58,11 @@ class ObstacleFound(Struct, frozen=True):
     text: str | None
 
 
-class Served(Struct, frozen=True):
+class RequestDone(Struct, frozen=True):
     """It answers a request that has no result."""
 
 
-class Unserved(Struct, frozen=True):
+class RequestFailed(Struct, frozen=True):
     """The distributor is away, or has refused. Whoever asked decides whether to ask again."""
 
     request: RemoteRequest
@@ -72,7 +72,7 @@ class RemoteCalls(Resource):
     def __init__(self, locator: Locator) -> None:
         self._remote = Remote(locator, patience=0.1)
 
-    def handle(self, request: RemoteRequest) -> ProcessRead | ObstacleFound | Served | Unserved:
+    def handle(self, request: RemoteRequest) -> ProcessRead | ObstacleFound | RequestDone | RequestFailed:
         try:
             match request:
                 case ReadProcess():
@@ -91,8 +91,8 @@ class RemoteCalls(Resource):
                 case _:
                     assert_never(request)
         except ActorschedError:
-            return Unserved(request)
-        return Served()
+            return RequestFailed(request)
+        return RequestDone()
 
     def close(self) -> None:
         self._remote.close()

@@ -6,7 +6,7 @@ from itertools import islice
 from actorsched.actors import Actor, codec
 from actorsched.dagman import published, report
 from actorsched.dagman.core.events import Save
-from actorsched.dagman.core.node_board import Board
+from actorsched.dagman.core.node_table import NodeTable
 from actorsched.dagman.progress import NodeState
 from actorsched.dagman.running.messages import REMOTE
 from actorsched.dagman.running.remote_calls import PublishAll
@@ -21,9 +21,9 @@ NAMES_SHOWN = 20
 
 
 class ProgressReporter:
-    def __init__(self, run: Run, board: Board, manager: Actor) -> None:
+    def __init__(self, run: Run, table: NodeTable, manager: Actor) -> None:
         """The manager gets the answer to each publication, and passes it to `on_published`."""
-        self._run, self._board, self._manager = run, board, manager
+        self._run, self._table, self._manager = run, table, manager
         self._title = printable(report.title(run.request))
         self._running: dict[str, None] = {}
         self._has_graph = self._is_sending = False
@@ -43,35 +43,35 @@ class ProgressReporter:
         else:
             self._running.pop(name, None)
         if progress.state is NodeState.DONE and not run.workflow.nodes[save.node].done:
-            run.logbook.write(f"Node {name} succeeded")
+            run.log.write(f"Node {name} succeeded")
             run.context.terminal.step(f"node {full_name} succeeded")
         elif progress.result is not None and progress.state in (NodeState.FAILED, NodeState.WAITING):
             retries = run.workflow.nodes[save.node].retries
             more = f"; retry {progress.attempt} of {retries}" if progress.state is NodeState.WAITING else ""
-            run.logbook.write(f"Node {name} failed: {progress.result.reason}{more}")
+            run.log.write(f"Node {name} failed: {progress.result.reason}{more}")
             run.context.terminal.say(f"node {full_name} failed: {progress.result.reason}{more}")
 
     def on_tick(self) -> None:
         now = time.monotonic()
         if self._run.parent is None:
-            self._run.context.terminal.show(self._board.counts, list(islice(self._running, NAMES_SHOWN)))
+            self._run.context.terminal.show(self._table.counts, list(islice(self._running, NAMES_SHOWN)))
         if self._tabled != self._changes and now >= self._table_at:
             self._tabled, self._table_at = self._changes, now + TABLE_PAUSE
-            self._run.logbook.table(self._board.counts)
+            self._run.log.write_counts(self._table.counts)
         if self._published != self._changes and now >= self._publish_at and not self._is_sending:
-            self._publish_at = now + max(1.0, len(self._board.progress) / NODES_A_SECOND)
+            self._publish_at = now + max(1.0, len(self._table.progress) / NODES_A_SECOND)
             self._publish(None)
 
     def on_finished(self, code: int) -> None:
         run, history = self._run, self._run.journal.history
-        run.logbook.table(self._board.counts)
+        run.log.write_counts(self._table.counts)
         for line in *report.failures(history), report.verdict(history), report.next_step(history):
             if line:
-                run.logbook.write(line)
+                run.log.write(line)
         if code == 0:
-            run.logbook.write("All jobs Completed!")
+            run.log.write("All jobs Completed!")
         self._publish(code)
-        failed = [printable(node.name) for node in self._board.progress if node.state is NodeState.FAILED]
+        failed = [printable(node.name) for node in self._table.progress if node.state is NodeState.FAILED]
         rescue = history.rescued.path if history.rescued else None
         facts: Facts = {"exit_code": code, "failed": failed[:100], "rescue": rescue and printable(rescue)}
         kind = "workflow_failed" if code else "workflow_succeeded"
@@ -93,7 +93,7 @@ class ProgressReporter:
 
     def _publish(self, code: int | None) -> None:
         run, nodes, jobs = self._run, self._run.workflow.nodes, self._run.journal.history.jobs
-        progress, name = self._board.progress, printable(run.dag)
+        progress, name = self._table.progress, printable(run.dag)
         failed = (
             (at, node.result.reason)
             for at, node in enumerate(progress)
@@ -106,7 +106,7 @@ class ProgressReporter:
             }
             names, children = [node.name for node in nodes], [node.children for node in nodes]
             parts[published.GRAPH_TOPIC] = published.Graph(run.began.run, names, children, subdags)
-        parts[published.TOPIC] = published.Snapshot(
+        parts[published.TOPIC] = published.RunState(
             run.began.run,
             self._title,
             run.began.at,

@@ -14,21 +14,21 @@ from actorsched.dagman.journal import JournalFile, this_manager
 from actorsched.dagman.journal_format import Attached, Began
 from actorsched.dagman.progress import NodeState
 from actorsched.dagman.running.context import Context
-from actorsched.dagman.running.logs import Logbook
-from actorsched.dagman.settings import Request
+from actorsched.dagman.running.logs import DagmanLog
+from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.text import Mistake
 from actorsched.dagman.workflow import Workflow
 
 
-def logbook_of(request: Request, on_failure: Callable[[str], None] = lambda _: None) -> Logbook:
+def dagman_log_of(request: DagRequest, on_failure: Callable[[str], None] = lambda _: None) -> DagmanLog:
     folder, name = os.path.split(request.files[0])
-    return Logbook(os.path.join(request.log_folder or folder, f"{name}.dagman.out"), on_failure)
+    return DagmanLog(os.path.join(request.log_folder or folder, f"{name}.dagman.out"), on_failure)
 
 
 class Run:
     def __init__(
         self,
-        request: Request,
+        request: DagRequest,
         workflow: Workflow,
         journal: JournalFile,
         environment: Mapping[str, str],
@@ -41,16 +41,16 @@ class Run:
         self.parent = caller[0] if caller else None
         # These nodes lead to it.
         self.path: tuple[str, ...] = (*caller[0].path, caller[1]) if caller else ()
-        self.logbook = logbook_of(request, self.note)
+        self.log = dagman_log_of(request, self.note)
         self.dag = request.files[0]
         self.halt_file, self.cancel_file = f"{self.dag}.halt", f"{self.dag}.cancel"
         self.nodes_log = f"{self.dag}.nodes.log"
         self._noted: set[str] = set()
         self.is_resumed = journal.history.is_unfinished
-        self.logbook.write(f"**** actorsched dag pid {os.getpid()} STARTING UP: {report.title(request)}")
+        self.log.write(f"**** actorsched dag pid {os.getpid()} STARTING UP: {report.title(request)}")
         if request.environment:  # It may hold secrets, and both files come to quote it.
-            self.logbook.flush()
-            for path in filter(os.path.isfile, (journal.path, self.logbook.path)):
+            self.log.flush()
+            for path in filter(os.path.isfile, (journal.path, self.log.path)):
                 with contextlib.suppress(OSError):  # Not every filesystem has modes.
                     os.chmod(path, 0o600)
         records = [] if self.is_resumed else [self._begin()]
@@ -70,7 +70,7 @@ class Run:
         return hashlib.sha256(ascii((self.began.run, *parts)).encode()).digest()[:16]
 
     def say(self, line: str) -> None:
-        self.logbook.write(line)
+        self.log.write(line)
         self.context.terminal.say(f"{report.title(self.request)}: {line}" if self.parent else line)
 
     def note(self, line: str) -> None:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from actorsched.dagman import text
-from actorsched.dagman.progress import NodeState, Progress
+from actorsched.dagman.progress import NodeProgress, NodeState
 from actorsched.dagman.text import Mistake
-from actorsched.dagman.workflow import Node, Script
+from actorsched.dagman.workflow import DagNode, Script
 
 _ALWAYS = frozenset(
     {"$JOB", "$NODE", "$RETRY", "$MAX_RETRIES", "$DAG_STATUS", "$DAGID"}
@@ -18,7 +18,7 @@ _POST_ONLY = frozenset(
 )
 
 
-def check(nodes: list[Node]) -> None:
+def check(nodes: list[DagNode]) -> None:
     for node in nodes:
         for script, is_post in (node.pre, False), (node.post, True):
             for word in script.argv[1:] if script else ():
@@ -42,7 +42,7 @@ def of_workflow(status: int, counts: Mapping[NodeState, int]) -> dict[str, objec
     }
 
 
-def fill(script: Script, node: Node, progress: Progress, workflow: dict[str, object]) -> list[str]:
+def fill(script: Script, node: DagNode, progress: NodeProgress, workflow: dict[str, object]) -> list[str]:
     values = workflow | {"$JOB": node.name, "$NODE": node.name}
     values |= {"$RETRY": progress.attempt, "$MAX_RETRIES": node.retries}
     if progress.state is NodeState.POST and (job := progress.result) is not None:

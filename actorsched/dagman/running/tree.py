@@ -37,7 +37,7 @@ from actorsched.actors import (
     System,
 )
 from actorsched.actors.threads import ThreadActor
-from actorsched.dagman.progress import Result
+from actorsched.dagman.progress import PartResult
 from actorsched.dagman.running import strays
 from actorsched.dagman.running.cluster_jobs import ClusterJobs
 from actorsched.dagman.running.host_jobs import HostJobs
@@ -65,12 +65,12 @@ def _actors(run: Run, removals: int) -> dict[str, Actor]:
     }
 
 
-class _Patience(Enum):
+class _SignalTimer(Enum):
     EXPLAIN = auto()
     GIVE_UP = auto()
 
 
-class _Root(Procedure[signal.Signals | _Patience | Down | Exit]):
+class _Root(Procedure[signal.Signals | _SignalTimer | Down | Exit]):
     def __init__(self, run: Run, removals: int) -> None:
         self._run, self._actors = run, _actors(run, removals)
         self._has_given_up = False
@@ -88,16 +88,18 @@ class _Root(Procedure[signal.Signals | _Patience | Down | Exit]):
         await self.system.stop(supervisor, HURRY if self.signals else PATIENCE)
         return reason.detail if isinstance(reason, Shutdown) else reason
 
-    async def handle(self, message: signal.Signals | _Patience | Down | Exit) -> None:
+    async def handle(self, message: signal.Signals | _SignalTimer | Down | Exit) -> None:
         match message:
             case signal.Signals():
                 self.signals.append(message)
                 self.cast(MANAGER, StopPart())
-                self.send_after(HURRY, _Patience.EXPLAIN if len(self.signals) == 1 else _Patience.GIVE_UP)
-            case _Patience.EXPLAIN:
+                self.send_after(
+                    HURRY, _SignalTimer.EXPLAIN if len(self.signals) == 1 else _SignalTimer.GIVE_UP
+                )
+            case _SignalTimer.EXPLAIN:
                 line = "waiting for its jobs, and any FINAL node; another Ctrl-C leaves them"
                 self._run.context.terminal.say(line)
-            case _Patience.GIVE_UP:
+            case _SignalTimer.GIVE_UP:
                 self._has_given_up = True
             case Down() | Exit():  # `run` reads the reason from the pid.
                 pass
@@ -109,7 +111,7 @@ def _child(name: str, actor: Actor) -> Child:
     return Child(name, lambda: actor, Restart.TEMPORARY, shutdown=None)
 
 
-def execute(run: Run, removals: int = 0) -> tuple[Result | ActorschedError, list[int]]:
+def execute(run: Run, removals: int = 0) -> tuple[PartResult | ActorschedError, list[int]]:
     """It returns how the run ended, or why it could not go on; and the signals that came."""
     root = _Root(run, removals)
 
@@ -119,7 +121,7 @@ def execute(run: Run, removals: int = 0) -> tuple[Result | ActorschedError, list
         for number in signal.SIGINT, signal.SIGTERM:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 system.loop.add_signal_handler(number, pid.send, number)
-        run.logbook.flush()
+        run.log.flush()
         run.context.terminal.on_started()
         reason = await pid.exited()
         for actor in system.actors:
@@ -137,6 +139,6 @@ def execute(run: Run, removals: int = 0) -> tuple[Result | ActorschedError, list
     finally:
         if run.journal.history.finished is None:
             strays.kill(run.mark)
-    if not isinstance(ending, Result | ActorschedError):
+    if not isinstance(ending, PartResult | ActorschedError):
         ending = ActorschedError(f"the workflow's manager crashed: {ending!r}")
     return ending, root.signals

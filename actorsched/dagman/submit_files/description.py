@@ -12,7 +12,7 @@ from typing import NamedTuple
 from actorsched.dagman import text
 from actorsched.dagman.submit_files.macros import Macros, key_of
 from actorsched.dagman.text import DEEPEST, Line, Mistake, Place, Unsupported
-from actorsched.dagman.workflow import Inline, Node
+from actorsched.dagman.workflow import DagNode, Inline
 
 VERSION = 25, 14, 0  # `if version` is compared with this.
 MOST_INCLUDES = 10_000
@@ -37,7 +37,9 @@ class Statement(NamedTuple):
     items: tuple[str, ...] | None = None  # These are the lines in the brackets of a `queue`.
 
 
-def read(node: Node, macros: Macros, append_by_default: bool, may_run: bool, content: str = "") -> Statement:
+def read(
+    node: DagNode, macros: Macros, append_by_default: bool, may_run: bool, content: str = ""
+) -> Statement:
     """It fills `macros`, and returns the queue statement. `content` is that of the node's file, if any."""
     late = []
     for variable in node.variables:
@@ -47,7 +49,7 @@ def read(node: Node, macros: Macros, append_by_default: bool, may_run: bool, con
             late.append((variable.name, value, variable.place))
         else:
             macros.define(variable.name, value, variable.place)
-    reader = _Reader(macros, may_run)
+    reader = _DescriptionReader(macros, may_run)
     if isinstance(node.source, Inline):
         queue = reader.obey(_of_inline(node.source), 0) or Statement("queue", "", "", node.place)
     elif (found := reader.obey(_of_text(node.source, content), 0)) is None:
@@ -77,7 +79,7 @@ def output_of(command: str, macros: Macros, place: Place, may_run: bool) -> str:
     return text.decode(done.stdout, place.path)
 
 
-class _Reader:
+class _DescriptionReader:
     def __init__(self, macros: Macros, may_run: bool) -> None:
         self._macros, self._may_run = macros, may_run
         self._queue: Statement | None = None

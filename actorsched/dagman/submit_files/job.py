@@ -23,7 +23,7 @@ _IMAGES = "container_image", "docker_image", "my.singularityimage"
 _FOREIGN = "grid", "globus", "parallel", "mpi", "java", "vm", "standard"
 
 
-class Resources(NamedTuple):
+class ResourceRequests(NamedTuple):
     cpus: int
     gpus: float
     memory: int | None  # It is in bytes, as is the disk.
@@ -120,7 +120,7 @@ def path_of(macros: Macros, folder: str, *names: str) -> str | None:
     return None if value in ("", os.devnull) else os.path.join(folder, value.removeprefix("file://"))
 
 
-def resources(macros: Macros, note: Note, only: str = "") -> Resources:
+def resources(macros: Macros, note: Note, only: str = "") -> ResourceRequests:
     """With `only`, such as "cpus", the rest keep their defaults: one may be worked out from another."""
 
     def number(name: str, most: int, unit: str = "") -> float | None:
@@ -152,7 +152,7 @@ def resources(macros: Macros, note: Note, only: str = "") -> Resources:
 
     memory, disk = number("request_memory", LARGEST_MEMORY, "M"), number("request_disk", 1 << 62, "K")
     gpus, priority = number("request_gpus", MOST_GPUS) or 0, number("priority", 0)
-    return Resources(
+    return ResourceRequests(
         cpus=max(1, math.ceil(number("request_cpus", LARGEST_COUNT) or 1)),
         gpus=float(gpus if gpus < 1 else math.ceil(gpus)),
         memory=math.ceil(memory / _UNITS["M"]) << 20 if memory else None,

@@ -85,6 +85,6 @@ def _placement(macros: Macros, name: str) -> Value:
     return None
 
 
-def sizes(wanted: job.Resources) -> tuple[int, int, int, int]:
+def sizes(wanted: job.ResourceRequests) -> tuple[int, int, int, int]:
     """It gives CPUs, GPUs, memory and disk, in HTCondor's units and with its defaults."""
     return wanted.cpus, math.ceil(wanted.gpus), (wanted.memory or 128 << 20) >> 20, (wanted.disk or 0) >> 10

@@ -15,13 +15,13 @@ const EVENT_STATES = {
   workflow_succeeded: "succeeded",
 };
 
-export function render({ counts, crew, troubled, history, submissions, failures, events }, query) {
+export function render({ counts, totals, troubled, history, submissions, failures, events }, query) {
   const end = history.moments.at(-1).at;
   const period = { start: end - (query.window ?? 600), end };
   const more = (view, settings) => h("a", { href: address(view, settings) }, "See all");
   return [
     head(title, windowChoice()),
-    tiles(counts, crew, history),
+    tiles(counts, totals, history),
     troubled.length > 0 &&
       h("section.card.troubled", { "aria-label": "Workers that need attention" }, troubled.map(trouble)),
     h("div.pair", throughput(history, period), queue(history, period)),
@@ -47,7 +47,7 @@ function tile(label, value, note, href, state) {
   return h("a.card.tile", { href }, name, h("strong", value), h("small", note));
 }
 
-function tiles(counts, crew, history) {
+function tiles(counts, totals, history) {
   const ofJobs = (label, note) => {
     const state = label.toLowerCase();
     return tile(label, number(counts[state]), note, address("jobs", { state }), state);
@@ -59,13 +59,13 @@ function tiles(counts, crew, history) {
   const share =
     finished &&
     `${((100 * counts.failed) / finished).toLocaleString("en-US", { maximumSignificantDigits: 2 })}% of those that ran`;
-  const away = Object.entries(crew.states)
+  const away = Object.entries(totals.states)
     .filter(([state]) => state !== "ready")
     .map(([state, n]) => `${number(n)} ${state}`);
-  const gpuNote = crew.gpus_drained ? `${number(crew.gpus_drained)} drained` : "none drained";
+  const gpuNote = totals.gpus_drained ? `${number(totals.gpus_drained)} drained` : "none drained";
   return h(
     "div.tiles",
-    ofJobs("Running", `${number(crew.slots_used)} of ${plural(crew.slots, "slot")} in use`),
+    ofJobs("Running", `${number(totals.slots_used)} of ${plural(totals.slots, "slot")} in use`),
     ofJobs(
       "Queued",
       [left && `about ${duration(left)} left`, ...others("waiting", "held")].filter(Boolean).join(" · "),
@@ -74,12 +74,12 @@ function tiles(counts, crew, history) {
     ofJobs("Failed", [counts.failed && share, ...others("skipped", "cancelled")].filter(Boolean).join(" · ")),
     tile(
       "Workers",
-      number(crew.present),
-      away.join(" · ") || (crew.present ? "all ready" : "none has joined"),
+      number(totals.present),
+      away.join(" · ") || (totals.present ? "all ready" : "none has joined"),
       address("workers"),
     ),
-    crew.gpus + crew.gpus_drained > 0 &&
-      tile("GPUs in use", `${number(crew.gpus_used)} / ${number(crew.gpus)}`, gpuNote, address("workers")),
+    totals.gpus + totals.gpus_drained > 0 &&
+      tile("GPUs in use", `${number(totals.gpus_used)} / ${number(totals.gpus)}`, gpuNote, address("workers")),
   );
 }
 

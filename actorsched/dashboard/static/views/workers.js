@@ -7,8 +7,8 @@ export const title = "Workers";
 
 const STATES = ["ready", "starting", "paused", "draining", "drained", "lost"];
 
-export function render({ crew, workers, next }) {
-  const none = Object.keys(crew.states).length
+export function render({ totals, workers, next }) {
+  const none = Object.keys(totals.states).length
     ? empty("No worker matches")
     : empty(
         "No workers yet",
@@ -34,7 +34,7 @@ export function render({ crew, workers, next }) {
   ];
   return [
     head(title, search("Search by name, host or label")),
-    stateChoice(crew.states, STATES),
+    stateChoice(totals.states, STATES),
     h(
       "section.card.workers",
       { "aria-label": "List" },

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from actorsched.dagman import graph
 from actorsched.dagman.core.events import Save
-from actorsched.dagman.progress import NodeState, Progress
-from actorsched.dagman.workflow import Node, Role
+from actorsched.dagman.progress import NodeProgress, NodeState
+from actorsched.dagman.workflow import DagNode, Role
 
 
-class Board:
-    def __init__(self, nodes: list[Node], on_change: Callable[[Save], None]) -> None:
+class NodeTable:
+    def __init__(self, nodes: list[DagNode], on_change: Callable[[Save], None]) -> None:
         self._nodes, self._on_change = nodes, on_change
-        self.progress = [Progress(node.name, NodeState.WAITING) for node in nodes]
+        self.progress = [NodeProgress(node.name, NodeState.WAITING) for node in nodes]
         self._counted = [node.is_ordinary or node.role is Role.FINAL for node in nodes]
         self.counts = Counter({NodeState.WAITING: sum(self._counted)})
         self._awaited = graph.parent_counts(nodes)
@@ -31,7 +31,7 @@ class Board:
         if self._nodes[at].role is not Role.JOIN:
             self._on_change(Save(at, progress))
 
-    def put(self, at: int, progress: Progress) -> None:
+    def put(self, at: int, progress: NodeProgress) -> None:
         if self._counted[at]:
             self.counts[self.progress[at].state] -= 1
             self.counts[progress.state] += 1
