@@ -19,6 +19,8 @@ from actorsched.nodes.protocol.messages.health import WHOLE, Gpu, share_of_each
 from actorsched.nodes.protocol.sizes import show_excess, show_size
 from actorsched.nodes.protocol.specs import MOST_GPUS, Options
 
+UNLIMITED = 1 << 62
+
 
 class ResourceItem(Struct, frozen=True, gc=False):
     id: str
@@ -68,7 +70,7 @@ class Shortfall(Struct, frozen=True, gc=False):
     """The first need that is not met. It is false and a grant is true, so one can write `if fit(...)`."""
 
     need: Need
-    available: float  # What is free of the count, or how many suitable items have room.
+    available: int  # What is free of the count, or how many suitable items have room.
 
     def __bool__(self) -> Literal[False]:
         return False
@@ -77,7 +79,7 @@ class Shortfall(Struct, frozen=True, gc=False):
 class Inventory(Struct):
     """What is free on a worker, or in the cluster. Of a resource that it does not list, it has none."""
 
-    counts: dict[str, float] = field(default_factory=dict)  # A count is below 0 while it is overbooked.
+    counts: dict[str, int] = field(default_factory=dict)  # A count is below 0 while it is overbooked.
     items: dict[str, tuple[ResourceItem, ...]] = field(default_factory=dict)  # These may be given out.
     taken: dict[tuple[str, str], int] = field(default_factory=dict)  # The shares in use, by resource and id.
 
@@ -90,14 +92,14 @@ class Inventory(Struct):
         other.items[resource] = tuple(item for item in self.items[resource] if item.id in wanted)
         return other
 
-    def assume(self, resource: str, amount: float) -> None:
+    def assume(self, resource: str, amount: int) -> None:
         """Sets how much there is on a worker that has not joined yet. Its items are only numbered."""
         if resource in self.items:
-            self.items[resource] = _numbered_items(int(min(amount, MOST_GPUS)))
+            self.items[resource] = _numbered_items(min(amount, MOST_GPUS))
         else:
             self.counts[resource] = amount
 
-    def available(self, need: Need) -> float:
+    def available(self, need: Need) -> int:
         """What is free of the count, or how many suitable items have room for the need's share."""
         free = self.counts.get(need.resource)
         return len(self.items_for(need)) if free is None else free
@@ -125,14 +127,15 @@ class Inventory(Struct):
     def give_back(self, grant: Grant) -> None:
         self.take(grant, -1)
 
-    def room_for(self, needs: Iterable[Need]) -> float:
+    def room_for(self, needs: Iterable[Need], extra: Mapping[str, int] | None = None) -> int:
         """How many jobs with these needs `fit` would grant, one after the other."""
-        room = math.inf
+        room = UNLIMITED
         for need in needs:
             if (free := self.counts.get(need.resource)) is None:
                 free = sum(self._shares_left(need, item) for item in self.items_for(need))
-            if free < math.inf:
-                room = min(room, max(0, free // need.amount))
+            elif extra:
+                free += extra.get(need.resource, 0)
+            room = min(room, max(0, free // need.amount))
         return room
 
     def take_for(self, needs: Iterable[Need], jobs: int) -> None:
@@ -156,7 +159,7 @@ class Inventory(Struct):
 
 
 def fit(
-    needs: tuple[Need, ...], free: Inventory, extra: Mapping[str, float] | None = None
+    needs: tuple[Need, ...], free: Inventory, extra: Mapping[str, int] | None = None
 ) -> Grant | Shortfall:
     """Takes nothing. `extra` is what may be used of a count beyond what is free, such as lent slots."""
     granted = needs
@@ -206,7 +209,7 @@ def grant_of(options: Options, gpus: tuple[str, ...], slots: int | None = None) 
     return Grant((*chosen, *(need for need in needs if need.resource != GPUS)))
 
 
-def inventory_of(slots: int, memory: float, gpus: Iterable[Gpu] = ()) -> Inventory:
+def inventory_of(slots: int, memory: int, gpus: Iterable[Gpu] = ()) -> Inventory:
     """That of an empty worker."""
     items = tuple(ResourceItem(gpu.id, gpu.model, gpu.memory, gpu.mig) for gpu in gpus)
     return Inventory({SLOTS: slots, MEMORY: memory}, {GPUS: items})
@@ -223,16 +226,16 @@ class Wording(NamedTuple):
             return f"{show_size(amount)} of {self.many}"
         return self.one if amount == 1 else f"{amount} {self.many}"
 
-    def needed_and_had(self, needed: int, had: float) -> tuple[str, str]:
+    def needed_and_had(self, needed: int, had: int) -> tuple[str, str]:
         """Two sizes are shown finely enough to differ."""
         if self.is_bytes:
-            larger, smaller = show_excess(needed, int(had))
+            larger, smaller = show_excess(needed, had)
             return f"{larger} of {self.many}", smaller
-        return self.amount(needed), str(int(had) or "none")
+        return self.amount(needed), str(had or "none")
 
-    def asking_for(self, amount: float) -> str:
+    def asking_for(self, amount: int) -> str:
         """The option of `submit` and `update` that asks for so much."""
-        return f"{self.option} {int(amount) >> 20}M" if self.is_bytes else f"{self.option} {int(amount)}"
+        return f"{self.option} {amount >> 20}M" if self.is_bytes else f"{self.option} {amount}"
 
 
 WORDING = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages.health import WHOLE, Cause, share_of_each
+from actorsched.nodes.protocol.messages.health import Cause
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import (
     CHECKPOINT,
@@ -21,74 +21,79 @@ from actorsched.nodes.protocol.messages.work import (
     Started,
     Waiting,
 )
+from actorsched.nodes.protocol.resources import Grant, fit
 from actorsched.nodes.protocol.specs import Outcome, State
 from actorsched.nodes.scheduling.jobs.jobs import (
     MOST_LOSSES,
-    MOST_STALLS,
+    MOST_WALLTIME_EVICTIONS,
     NO_CHECKPOINT,
+    Aside,
     Checkpoint,
     Job,
 )
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent
-from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
 
-MOST_ENVIRONMENTS = 64  # That a worker is asked to remember.
+MOST_ENVIRONMENTS = 64  # A worker is asked to remember so many.
 
 
 class Attempts:
     def __init__(self, table: Table, fleet: Fleet, journal: Journal) -> None:
-        self.just_ended: dict[int, Ended] = {}  # By job, since the last commit began.
+        self.just_ended: dict[int, Ended] = {}  # By job, it has those since the last commit began.
         self._table, self._fleet, self._journal = table, fleet, journal
 
-    def dispatch(self, span: Job, worker: Worker, gpus: tuple[str, ...], borrows: bool = False) -> Job:
-        """Sends the first member of the span, and returns it."""
-        job = span if span.first == span.last else self._table.split(span, 1)
-        job.attempt, route = job.attempt + 1, job.route
-        while worker.replaced and (job.first, job.attempt) in worker.replaced:
+    def dispatch(self, jobs: Job, worker: WorkerState, grant: Grant, borrows: bool = False) -> Job:
+        """Sends the first job of the range, and returns it."""
+        job, now = jobs if jobs.first == jobs.last else self._table.split(jobs, 1), self._journal.now
+        job.attempt += 1
+        while worker.greeting.replaced and (job.first, job.attempt) in worker.greeting.replaced:
             job.attempt += 1  # After a restore, the worker may still speak of another job by these numbers.
-        job.worker, job.reason, job.route = worker.identity.id, None, None
-        job.gpus = ",".join(gpus) if gpus else None
-        worker.starts_left -= 1
+        booking = Booking(job, grant, now + _limit(job), False, now, job.route)
+        booking.ahead = not borrows and booking.slots > worker.free_slots
+        job.worker, job.previous_worker, job.gpus = worker.identity.id, None, booking.gpus
+        job.reason = job.route = None
         self._table.move(job, State.SENT)
-        if job.losses >= MOST_LOSSES - 1:
-            worker.run_time = math.inf  # Nothing is sent ahead to a worker that runs a job alone.
-        slots = job.options.slots if borrows else job.slots_on(worker.identity.slots)
-        if ahead := slots > worker.free and not borrows:
-            worker.least_urgent_ahead = max(job.urgency, worker.least_urgent_ahead or job.urgency)
-        now = self._journal.now
-        self._fleet.book(worker, Booking(job, slots, now + _limit(job), ahead, gpus, now, route=route))
+        self._fleet.book(worker, booking, is_new=True)
+        if job.losses >= MOST_LOSSES - 1:  # It runs alone.
+            self._fleet.stop_sending_ahead(worker)
 
-        submission, send = job.submission, self._journal.send
-        if (digest := submission.row.environment) not in worker.environments:
-            if forget_others := len(worker.environments) >= MOST_ENVIRONMENTS:
-                worker.environments.clear()
-            worker.environments.add(digest)
-            send(worker.connection, Environment(digest, self._table.environments[digest], forget_others))
-        values = submission.values(job.first & ids.SINGLE)
-        spec = submission.row.spec
+        submission, known = job.submission, worker.greeting.environments
+        if (digest := submission.row.environment) not in known:
+            if forget_others := len(known) >= MOST_ENVIRONMENTS:
+                known.clear()
+            known.add(digest)
+            variables = self._table.environments[digest]
+            self._journal.send(worker.connection, Environment(digest, variables, forget_others))
         left_by, stream, size = NO_CHECKPOINT if job.checkpoint.size is None else job.checkpoint
-        what = spec, job.options, digest, values, left_by, gpus, stream, size or 0
-        send(worker.connection, Start(job.first, job.attempt, *what, borrows))
+        start = Start(
+            job.first, job.attempt, submission.row.spec, job.options, digest,
+            submission.values(job.first & ids.SINGLE), left_by, job.gpus, stream, size or 0, borrows,
+        )  # fmt: skip
+        self._journal.send(worker.connection, start)
         return job
 
-    def evict(self, worker: Worker, booking: Booking, reason: str) -> None:
+    def evict(self, worker: WorkerState, booking: Booking, reason: str) -> None:
         booking.eviction = reason
         self.recall(worker, [booking])
         if worker.connection is not None:
             self._journal.send(worker.connection, Evict(booking.job.first, booking.job.attempt, reason))
 
-    def recall(self, worker: Worker, bookings: list[Booking]) -> None:
-        wanted = [booking for booking in bookings if booking.job.state is State.SENT and not booking.recalled]
+    def recall(self, worker: WorkerState, bookings: list[Booking]) -> None:
+        wanted = [
+            booking
+            for booking in bookings
+            if booking.job.state is State.SENT and booking not in worker.ahead.recalled
+        ]
         if wanted and worker.connection is not None:  # Otherwise it gives them all back when it reconnects.
             for booking in wanted:
-                booking.recalled = True
-            worker.recalls += len(wanted)
+                self._fleet.set_recalled(worker, booking, True)
             attempts = [(booking.job.first, booking.job.attempt) for booking in wanted]
             self._journal.send(worker.connection, Recall(attempts))
 
-    def booking(self, worker: Worker, job: int, attempt: int) -> Booking | None:
+    def booking(self, worker: WorkerState, job: int, attempt: int) -> Booking | None:
         """The fence: a worker that was cut off can speak of an attempt that has been replaced."""
         booking = worker.bookings.get(job)
         return booking if booking is not None and booking.job.attempt == attempt else None
@@ -98,7 +103,7 @@ class Attempts:
             booking.job.reason = waiting.reason
             self._table.touch(booking.job)
 
-    def on_started(self, worker: Worker, booking: Booking, started: Started) -> None:
+    def on_started(self, worker: WorkerState, booking: Booking, started: Started) -> None:
         job = booking.job
         if job.reason is not None and job.intent is not Intent.CANCEL:  # It waits no more.
             job.reason = None
@@ -108,8 +113,8 @@ class Attempts:
             booking.ends_by = self._journal.now + _limit(job)
         if job.intent is Intent.HOLD:
             job.intent = None  # It came too late.
-        worker.recalls -= booking.recalled
-        booking.recalled, booking.started, booking.since = False, started.at, self._journal.now
+        self._fleet.set_recalled(worker, booking, False)
+        booking.started, booking.since = started.at, self._journal.now
         self._journal.changes.attempts.append(
             AttemptInfo(
                 job.first, job.attempt, worker.identity.name, started.at,
@@ -127,14 +132,17 @@ class Attempts:
         if place > job.checkpoint[:2]:  # A report may come twice.
             job.checkpoint = Checkpoint(*place, new.size)
             if new.size is not None:
-                job.stalls = 0
+                job.walltime_evictions = 0
         self._journal.changes.stale_checkpoints[new.job] = job.checkpoint[:2]
         self._table.touch(job)
 
-    def on_ended(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+    def on_succeeded(self, booking: Booking, ended: Ended) -> None:
+        booking.success = ended
+
+    def on_ended(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         """Records the attempt. What that means for the job is for `conclude`."""
         if ended.run_time is not None:
-            worker.observe(ended.run_time)
+            self._fleet.observe(worker, ended.run_time)
         if ended.stdout or ended.stderr or ended.result:
             self._journal.changes.output += ended.chunks()
         if (booking.job.checkpoint.attempt or booking.has_begun_a_checkpoint) and (
@@ -143,62 +151,63 @@ class Attempts:
             self._journal.changes.stale_checkpoints[ended.job] = ended.attempt + 1, 0
             booking.job.checkpoint = NO_CHECKPOINT
         if ended.walltime is not None and not booking.job.checkpoint.is_from(ended.attempt):
-            booking.job.stalls += ended.walltime
+            booking.job.walltime_evictions += ended.walltime
         booking.job.worker = None
         if ended.outcome is Outcome.LOST:
             booking.job.losses += 1
-            booking.job.careful = True
+            booking.job.needs_free_slot = True
         self._record(worker, booking, ended)
         if worker.starts_left <= 0 and not worker.bookings:
             self._journal.send(worker.connection, Retire())
 
-    def on_returned(self, worker: Worker, booking: Booking) -> None:
+    def on_returned(self, worker: WorkerState, booking: Booking) -> None:
         job = booking.job
         if job.state is State.RUNNING:  # It cannot both have started and not; trust neither.
             self.lose(worker, booking, f"worker {worker.identity.name} no longer has it")
             return
-        if not booking.recalled:  # Its backlog has stopped moving, so what we know of its jobs is stale.
-            worker.run_time = math.inf
-        self._fleet.unbook(worker, booking)
-        job.attempt -= 1
-        job.worker, worker.starts_left = None, worker.starts_left + 1
+        if (
+            booking not in worker.ahead.recalled
+        ):  # Its backlog has stopped, so its recent run times are stale.
+            self._fleet.stop_sending_ahead(worker)
+        self._fleet.unbook(worker, booking, is_unstarted=True)
+        job.attempt, job.worker = job.attempt - 1, None
         self.requeue(job, None)
 
-    def lose(self, worker: Worker, booking: Booking, reason: str, counts: bool = True) -> None:
-        """The job keeps its `worker`, so that the attempt can be adopted until it is replaced."""
+    def lose(self, worker: WorkerState, booking: Booking, reason: str, counts: bool = True) -> None:
+        """The job remembers the worker, so that the attempt can be adopted until it is replaced."""
         if booking.success is not None:
             self.on_ended(worker, booking, booking.success)
             self.conclude(worker, booking, booking.success)
             return
         job = booking.job
-        if job.state is State.RUNNING or job.careful:  # A careful job starts as soon as it arrives.
+        if job.state is State.RUNNING or job.needs_free_slot:  # Such a job starts as soon as it arrives.
             job.losses += counts
         else:
             reason += ", perhaps before the job started"
-        job.careful = True
+        job.needs_free_slot, job.worker, job.previous_worker = True, None, job.worker
         ended = Ended(job.first, job.attempt, Outcome.LOST, reason, started=booking.started)
         self._record(worker, booking, ended)
         self._settle(job, ended)
 
-    def adopt(self, worker: Worker, attempt: Attempt) -> bool:
+    def adopt(self, worker: WorkerState, attempt: Attempt) -> bool:
         """Gives a worker that was thought lost its attempt back, if no other has been sent since."""
         job = self._table.find(attempt[0])
-        if job is None or (job.worker, job.attempt) != (worker.identity.id, attempt[1]) or job.parked:
+        if job is None or (job.previous_worker, job.attempt) != (worker.identity.id, attempt[1]):
             return False
-        share = share_of_each(job.options.gpus)
-        has_gpus = all(worker.gpu_use.get(gpu, 0) + share <= WHOLE for gpu in job.gpu_ids)
-        if job.quota <= 0 or not has_gpus:  # Another job has taken its place under --max-running, or its GPU.
-            job.worker = None
-            self._table.touch(job)
+        if job.is_kept_by_health:
             return False
-        job.losses, job.reason = max(0, job.losses - 1), None
+        job.previous_worker, grant = None, job.held_on(worker.identity.slots)
+        items = tuple(need for need in grant.needs if need.items)
+        if not (self._table.cluster.room_for(job) and fit(items, worker.resources.free)):
+            self._table.touch(job)  # Another job has taken its place under --max-running, or its GPU.
+            return False
+        job.worker, job.losses, job.reason = worker.identity.id, max(0, job.losses - 1), None
         job.intent = Intent.HOLD if job.state is State.HELD else None
         self._table.move(job, State.RUNNING)
-        self._fleet.book(worker, Booking(job, job.slots_on(worker.identity.slots), gpus=job.gpu_ids))
-        worker.adopted_in = self._journal.changes.number
+        self._fleet.book(worker, Booking(job, grant))
         return True
 
-    def conclude(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+    def conclude(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         job = booking.job
         self.just_ended[ended.job] = ended
         is_excused = ended.outcome is Outcome.FAILED and worker.is_sick(booking.gpus)
@@ -207,16 +216,16 @@ class Attempts:
         else:
             self._settle(job, ended)
 
-    def hold_back(self, job: Job, worker: Worker, ended: Ended) -> None:
-        """In place of `conclude`, for a failure that may be its node's. `charge` or `refund` follows."""
+    def hold_back(self, job: Job, worker: WorkerState, ended: Ended) -> None:
+        """A failure that may be its node's comes here and not to `conclude`. `charge` or `refund` follows."""
         self._table.move(job, State.QUEUED)
-        self._table.park(job)
-        job.intent, job.reason, job.worker = Intent.FAIL, ended.reason, worker.identity.id
+        self._table.set_aside(job, Aside.FAILURE_IN_DOUBT)
+        job.intent, job.reason, job.previous_worker = Intent.FAIL, ended.reason, worker.identity.id
 
     def charge(self, job: Job) -> None:
         self._use_a_retry(job, job.reason, is_hopeless=False)
 
-    def refund(self, job: Job, worker: Worker) -> None:
+    def refund(self, job: Job, worker: WorkerState) -> None:
         self.requeue(job, _excuse(worker, job.reason))
 
     def fail(self, job: Job, reason: str) -> None:
@@ -236,7 +245,7 @@ class Attempts:
         elif job.losses >= MOST_LOSSES:
             blame = f"its worker was lost {job.losses} times while it ran, so the job is the likely cause"
             self._finish(job, State.FAILED, f"{blame}; the last time, {reason}")
-        elif job.stalls >= MOST_STALLS:
+        elif job.walltime_evictions >= MOST_WALLTIME_EVICTIONS:
             blame = "its workers reached their time limit again and again, and it left no new checkpoint"
             advice = "give it a --time, longer-lived workers, or have it write $ACTORSCHED_CHECKPOINT"
             self._finish(job, State.FAILED, f"it can never finish: {blame}; {advice}")
@@ -250,10 +259,10 @@ class Attempts:
         else:
             self.requeue(job, f"retry {job.failures} of {job.options.retries}: {reason}")
 
-    def _record(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+    def _record(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         self._fleet.unbook(worker, booking)
         if ended.started is not None and ended.run_time is not None:
-            at = ended.started + ended.run_time  # Both on the worker's clock, whatever ours says.
+            at = ended.started + ended.run_time  # Both are on the worker's clock, whatever ours says.
         else:
             at = max(self._journal.wall_time, ended.started or 0)
         self._journal.changes.attempts.append(
@@ -270,24 +279,24 @@ class Attempts:
         if job.intent is Intent.CANCEL:
             self._finish(job, State.CANCELLED, "cancelled by the user")
         elif job.state is State.QUEUED:
-            job.intent, job.reason, job.worker = None, reason, None
+            job.intent, job.reason, job.previous_worker = None, reason, None
             self._table.touch(job)
-            self._table.unpark(job)
+            self._table.put_back(job, Aside.FAILURE_IN_DOUBT)
         else:
             state = State.HELD if job.intent is Intent.HOLD else State.QUEUED
             job.intent, job.reason = None, reason
             self._table.move(job, state)
 
     def _finish(self, job: Job, state: State, reason: str | None) -> None:
-        job.intent, job.reason, job.worker = None, reason, None
+        job.intent, job.reason, job.previous_worker = None, reason, None
         self._table.move(job, state)
 
 
-def _indices(worker: Worker, booking: Booking) -> str | None:
+def _indices(worker: WorkerState, booking: Booking) -> str | None:
     return ",".join(map(worker.node.gpu_index, booking.gpus)) or None
 
 
-def _excuse(worker: Worker, reason: str | None) -> str:
+def _excuse(worker: WorkerState, reason: str | None) -> str:
     return f"requeued for free, as worker {worker.node.name} is at fault: {reason}"
 
 

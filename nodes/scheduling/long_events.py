@@ -21,15 +21,19 @@ EVENT_COST = 50  # In jobs. Most events take less, but a report or a submit can 
 Steps = Generator[int | Consult, Any, None]
 
 
-class Chores:
+class EventQueue:
     def __init__(self, begin: Callable[[Event], Steps | None], journal: Journal) -> None:
         self.slice = SLICE
         self._begin, self._journal = begin, journal
         self._steps: Steps | None = None
         self._events: deque[tuple[Event, float]] = deque()
 
+    @property
+    def is_idle(self) -> bool:
+        return self._steps is None and not self._events
+
     def add(self, event: Event) -> None:
-        is_idle = self._steps is None and not self._events
+        is_idle = self.is_idle
         self._events.append((event, self._journal.latest))
         if is_idle:
             self.go_on()

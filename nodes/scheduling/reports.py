@@ -7,6 +7,9 @@ as long as no outcome waits behind them.
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -23,19 +26,36 @@ from actorsched.nodes.protocol.messages.work import (
     Report,
     Started,
     Succeeded,
+    Waiting,
 )
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health.health import Health
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.workers.fleet import Booking, Cut, Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
 
-MOST_KEPT_FREE, SHARE_KEPT_FREE = 256 << 20, 1 / 6  # Of the disk, whichever is less.
+MOST_KEPT_FREE, SHARE_KEPT_FREE = 256 << 20, 1 / 6  # Whichever is less of the disk is kept free.
 # While the disk is only nearly full, each stream gets a share of the room that is left, so that no number of
 # them can use it up. The last of the disk is for the queue itself, but for a quarter that holds last words.
 LEFT_FOR_THE_QUEUE = 32 << 20
 LARGEST_SHARE, SHARE_OF_ROOM, SHARE_FOR_LAST_WORDS = 1 << 20, 1 / 128, 1 / 2048
-ON_A_FULL_DISK = 2 << 20  # Of all streams together. It comes out of the reserve.
+ON_A_FULL_DISK = 2 << 20  # All streams together may take so much of the reserve.
 TAIL, LAST_WORDS = 64 << 10, 1 << 10
+
+
+@dataclass(slots=True)
+class _Cut:
+    """A stream that the disk had no room for. Only its tail is kept after the first `head` bytes."""
+
+    head: int
+    dropped_before: int  # Earlier cuts have dropped so much.
+    tail: bytes = b""
+    end: int = 0
+    is_over: bool = False
+
+    @property
+    def dropped(self) -> int:
+        return self.dropped_before + max(0, self.end - len(self.tail) - self.head)
 
 
 class Reports:
@@ -46,6 +66,8 @@ class Reports:
         self.disk_full, self.disk_low = disk_full, False
         self._kept_free, self._free = 0.0, math.inf
         self._reserve = ON_A_FULL_DISK
+        self._unsaved: dict[Hashable, list[Report]] = {}  # By connection, these wait for room on the disk.
+        self._cuts: dict[Booking, dict[int, _Cut]] = {}  # Each booking has its cuts by stream.
 
     @property
     def disk(self) -> Disk:
@@ -56,54 +78,68 @@ class Reports:
             self._kept_free = min(MOST_KEPT_FREE, SHARE_KEPT_FREE * total)
         self.disk_low, self._free = free < self._kept_free, free
 
+    def forget_what_is_over(self) -> None:
+        """A worker sends its unsaved reports again on its next connection."""
+        fleet = self._fleet
+        self._unsaved = {key: reports for key, reports in self._unsaved.items() if key in fleet.by_connection}
+        self._cuts = {booking: cuts for booking, cuts in self._cuts.items() if fleet.is_booked(booking)}
+
+    def has_unsaved(self, worker: WorkerState) -> bool:
+        return bool(self._unsaved.get(worker.connection))
+
     def on_room(self) -> None:
         """The last measure is of the full disk, and would cut the output that has waited."""
         self.disk_full, self.disk_low, self._free = False, False, math.inf
 
-    def on_report(self, worker: Worker, report: Report) -> None:
+    def on_report(self, worker: WorkerState, report: Report) -> None:
         if self.disk_full and report.is_bulky:
-            worker.unsaved.append(report)
+            self._unsaved.setdefault(worker.connection, []).append(report)
             self.save_waiting(worker)
         else:
             self._save(worker, report)
 
-    def save_waiting(self, worker: Worker) -> None:
-        while worker.unsaved and (not self.disk_full or self._is_due(worker)):
-            self._save(worker, worker.unsaved.pop(0))
+    def save_waiting(self, worker: WorkerState) -> None:
+        unsaved = self._unsaved.get(worker.connection)
+        while unsaved and (not self.disk_full or self._is_due(worker, unsaved)):
+            self._save(worker, unsaved.pop(0))
 
-    def take(self, worker: Worker, items: list[Item]) -> None:
+    def take(self, worker: WorkerState, items: list[Item]) -> None:
         attempts, is_short = self._attempts, self.disk_low or self.disk_full
         for item in items:
             if (booking := attempts.booking(worker, item.job, item.attempt)) is None:
                 continue
-            if isinstance(item, Ended):
-                self._health.on_ended(
-                    worker, booking, self._cut_ending(booking, item) if is_short or booking.cuts else item
-                )
-            elif isinstance(item, Started):
-                attempts.on_started(worker, booking, item)
-            elif isinstance(item, Output):
-                attempts.on_output(booking, self._cut(booking, item))
-            elif isinstance(item, Checkpointed):
-                attempts.on_checkpointed(booking, item)
-            elif isinstance(item, Succeeded):
-                booking.success = item.ended
-            elif isinstance(item, Awaiting):
-                self._fleet.lend(worker, booking, item.jobs)
-            else:
-                attempts.on_waiting(booking, item)
+            match item:
+                case Ended():
+                    is_cut = is_short or booking in self._cuts
+                    self._health.on_ended(
+                        worker, booking, self._cut_ending(booking, item) if is_cut else item
+                    )
+                case Started():
+                    attempts.on_started(worker, booking, item)
+                case Output():
+                    attempts.on_output(booking, self._cut(booking, item))
+                case Checkpointed():
+                    attempts.on_checkpointed(booking, item)
+                case Succeeded():
+                    attempts.on_succeeded(booking, item.ended)
+                case Awaiting():
+                    self._fleet.lend(worker, booking, item.jobs)
+                case Waiting():
+                    attempts.on_waiting(booking, item)
+                case _:
+                    assert_never(item)
 
-    def _save(self, worker: Worker, report: Report) -> None:
+    def _save(self, worker: WorkerState, report: Report) -> None:
         self.take(worker, report.items)
         self._journal.send(worker.connection, Ack(report.number))
 
-    def _is_due(self, worker: Worker) -> bool:
-        """For the first that waits on a full disk. A result or a checkpoint is of no use in part."""
-        items = worker.unsaved[0].items
-        whole = sum(len(it.data) for it in items if isinstance(it, Output) and it.stream >= RESULT)
-        whole += sum(len(it.result) for it in items if isinstance(it, Ended))
-        has_outcomes = worker.has_outcomes or any(
-            isinstance(it, Ended) for each in worker.unsaved for it in each.items
+    def _is_due(self, worker: WorkerState, unsaved: list[Report]) -> bool:
+        """Whether the first must be saved on a full disk. A result or a checkpoint is of no use in part."""
+        items = unsaved[0].items
+        whole = sum(len(item.data) for item in items if isinstance(item, Output) and item.stream >= RESULT)
+        whole += sum(len(item.result) for item in items if isinstance(item, Ended))
+        has_outcomes = worker.liveness.has_outcomes or any(
+            isinstance(item, Ended) for report in unsaved for item in report.items
         )
         if is_due := has_outcomes and whole <= self._reserve:
             self._reserve -= whole
@@ -111,7 +147,7 @@ class Reports:
 
     def _cut(self, booking: Booking, chunk: Output) -> Output:
         """With no room for it, only the stream's tail is kept from here on."""
-        cut, end = booking.cuts.get(chunk.stream) if booking.cuts else None, chunk.offset + len(chunk.data)
+        cut, end = self._cuts.get(booking, {}).get(chunk.stream), chunk.offset + len(chunk.data)
         if chunk.stream >= RESULT or not (self.disk_low or self.disk_full):
             if cut:
                 cut.is_over = True
@@ -119,13 +155,13 @@ class Reports:
         if cut is None or cut.is_over:
             if self._has_room_for(chunk):
                 return chunk
-            if not booking.cuts:
+            if booking not in self._cuts:
                 job = ids.show(chunk.job)
                 self._journal.note(
                     "output_cut", f"the output of job {job} is cut, for lack of disk space", job=job
                 )
-            cut = Cut(chunk.offset if chunk.head is None else chunk.head, cut.dropped if cut else 0)
-            booking.cuts = {**(booking.cuts or {}), chunk.stream: cut}
+            cut = _Cut(chunk.offset if chunk.head is None else chunk.head, cut.dropped if cut else 0)
+            self._cuts.setdefault(booking, {})[chunk.stream] = cut
         tail = cut.tail + chunk.data if cut.end == chunk.offset else chunk.data
         tail = tail[-(LAST_WORDS if self.disk_full else min(TAIL, self._share())) :]
         self._free -= len(tail) - len(cut.tail)
@@ -151,5 +187,5 @@ class Reports:
         for chunk in ended.chunks():
             if chunk.stream < RESULT:
                 self._attempts.on_output(booking, self._cut(booking, chunk))
-        dropped = sum(it.dropped for it in (booking.cuts or {}).values())
+        dropped = sum(cut.dropped for cut in self._cuts.pop(booking, {}).values())
         return replace(ended, stdout=b"", stderr=b"", dropped=max(ended.dropped, dropped))

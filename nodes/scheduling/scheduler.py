@@ -49,16 +49,17 @@ from actorsched.nodes.scheduling.jobs.requests import Requests
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.jobs.watches import Watches
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.long_events import Chores, Steps
+from actorsched.nodes.scheduling.long_events import EventQueue, Steps
 from actorsched.nodes.scheduling.placement.lending import Lending
 from actorsched.nodes.scheduling.placement.placement import Round
 from actorsched.nodes.scheduling.records import Saved
 from actorsched.nodes.scheduling.reports import Reports
 from actorsched.nodes.scheduling.scaling.messages import ScalingRequest
 from actorsched.nodes.scheduling.scaling.scaling import Scaling
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.membership import Membership
 from actorsched.nodes.scheduling.workers.steering import Steering
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 
 class Scheduler:
@@ -78,8 +79,8 @@ class Scheduler:
         self._scaling = Scaling(table, fleet, journal, self._membership.on_gone)
         self._reports = Reports(fleet, attempts, health, journal, saved.disk_full)
         self._lending = Lending(table, fleet, attempts)
-        self._unrestored: Saved | None = Saved(jobs=[it for it in saved.jobs if it.intent])
-        self.chores = Chores(self._begin, journal)
+        self._unrestored: Saved | None = Saved(jobs=[row for row in saved.jobs if row.intent])
+        self.events = EventQueue(self._begin, journal)
         self._owner_until, self._unbroken_since = -math.inf, math.inf
         self._wants_pulse = self._has_news = False
         self._retries: list[tuple[object, Revive]] = []
@@ -99,11 +100,11 @@ class Scheduler:
             case Flush():
                 if self._has_news:
                     self._has_news = False
-                    self.chores.add(event)
+                    self.events.add(event)
             case Committed():  # It calls for no decision, and what it releases should go out at once.
-                self.chores.add(event)
+                self.events.add(event)
             case Continue(answer):
-                self.chores.go_on(answer)
+                self.events.go_on(answer)
             case Pulsed():
                 self._owner_until, self._unbroken_since = event.owner_until, event.unbroken_since
                 journal.wall_offset = event.wall_offset
@@ -117,7 +118,9 @@ class Scheduler:
 
     def check(self) -> None:
         """Raises AssertionError if its parts disagree. It looks at everything, and changes nothing."""
-        invariants.check(self.table, self.fleet)
+        invariants.check_always(self.table, self.fleet)
+        if self.events.is_idle and self._unrestored is None:
+            invariants.check_nothing_is_forgotten(self.table, self.fleet, self._health, self.journal.now)
 
     @property
     def _disk_full(self) -> bool:
@@ -125,7 +128,7 @@ class Scheduler:
 
     def _add(self, event: Event) -> None:
         self._has_news = True
-        self.chores.add(event)
+        self.events.add(event)
 
     def _begin(self, event: Event) -> Steps | None:
         if self._unrestored is not None:
@@ -163,6 +166,7 @@ class Scheduler:
             self._save_waiting_reports()
         self._membership.expire_leases(self._unbroken_since)
         self._membership.ask_neighbours()
+        self._reports.forget_what_is_over()
         self._health.lacks.review(now)
         if not self._scaling.may_add_workers:
             self._lending.break_deadlock(now)
@@ -170,9 +174,9 @@ class Scheduler:
     def _save_waiting_reports(self) -> None:
         for worker in list(self.fleet.by_connection.values()):
             self._reports.save_waiting(worker)
-            self._membership.let_go_if_done(worker)
+            self._let_go_if_done(worker)
 
-    def _from_worker(self, worker: Worker, message: object) -> None:
+    def _from_worker(self, worker: WorkerState, message: object) -> None:
         match message:
             case Report():
                 self._reports.on_report(worker, message)
@@ -183,10 +187,14 @@ class Scheduler:
             case Condition():
                 self._health.drains.on_condition(worker, message)
             case Leaving(reason):
-                self._membership.on_leaving(worker, reason)
+                self.fleet.set_leaving(worker, reason)
             case Gone(other) if other != worker.identity.id:
                 self._membership.on_gone(message)
-        self._membership.let_go_if_done(worker)
+        self._let_go_if_done(worker)
+
+    def _let_go_if_done(self, worker: WorkerState) -> None:
+        if worker.leaving and not self._reports.has_unsaved(worker):
+            self._membership.let_go_if_done(worker)
 
     def _from_client(self, connection: Hashable, message: object, reply: object) -> Steps | None:
         send = self.journal.send
@@ -270,7 +278,7 @@ class Scheduler:
     def _place(self) -> Steps:
         yield from self._dependencies.settle()
         if not self._disk_full:
-            if self.fleet.lenders:
+            if self.fleet.loans:
                 self._lending.place(self.journal.now)
             yield from Round(
                 self.table, self.fleet, self._attempts, self._health.lacks, self.journal.now

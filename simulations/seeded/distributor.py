@@ -101,7 +101,7 @@ class Distributor(Process):
         self._scheduler = Scheduler(
             saved, self.epoch, scenario.lease, shortest if scenario.shortest else None
         )
-        self._scheduler.chores.slice = self.loop.random.choice([3, 60, SLICE, SLICE])  # Its runs are small.
+        self._scheduler.events.slice = self.loop.random.choice([3, 60, SLICE, SLICE])  # Its runs are small.
         if saved.disk_full:
             self.later(5.0, self._try_reserve)
         self._tick()

@@ -4,8 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from actorsched.nodes.protocol.messages.allocations import Offer
 from actorsched.nodes.protocol.messages.work import Condition
+from actorsched.nodes.protocol.resources import needs_of
+from actorsched.nodes.protocol.specs import Options
+from actorsched.nodes.scheduling.jobs.jobs import Requirements
+from actorsched.nodes.scheduling.scaling.demand import Want
 from actorsched.nodes.scheduling.scaling.messages import AwaitStir, Stirred
+from actorsched.nodes.scheduling.scaling.worker_room import Room
 from tests.allocators.rig import Rig
 from tests.scheduling.bench import GIB, Bench, lines_run
 
@@ -191,3 +197,8 @@ def test_what_it_asks_for_is_stable_within_its_limit_and_begins_with_a_useful_on
     assert bool(new) == bool(fits) and len(new) <= min(most, sum(it["array"] for it in fits))
     assert not rig.wait(5) and not rig.cancelled
     assert not new or bench.holds(rig.start(new[0], gpus=gpus))
+
+
+def test_the_least_share_of_a_gpu_can_be_planned_for():
+    options = Options(gpus=5e-324)
+    assert Room(Offer(slots=4, gpus=1)).capacity(Want(Requirements(needs_of(options)), options, True)) == 4

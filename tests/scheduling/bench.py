@@ -21,7 +21,7 @@ from tests.scheduling.memory_store import MemoryStore
 
 LEASE = 8.0
 GIB = 1 << 30
-MOST_CHECKED = 200  # Submissions. The check of the invariants reads them all, at every step.
+CHECKED_PER_STEP = 10  # The invariants are checked at every step, or less often if there is more to read.
 
 
 def job_id(text):
@@ -71,7 +71,7 @@ class Bench:
         self.starts = {}  # The latest of each job.
         self.conditions = {}
         self.slow_disk, self.saving = False, None
-        self._identities, self._serial = {}, count(1)
+        self._identities, self._serial, self._unchecked = {}, count(1), 0
         self.restart()
 
     def restart(self, disk_full=False, unbroken_since=None):
@@ -84,8 +84,7 @@ class Bench:
         pending = deque([event, events.Flush()])
         while pending:
             instructions = self.scheduler.handle(pending.popleft(), self.now)
-            if len(self.scheduler.table.submissions) < MOST_CHECKED and sys.gettrace() is None:
-                self.scheduler.check()
+            self._check_if_due()
             for instruction in instructions:
                 match instruction:
                     case events.Commit(changes):
@@ -105,6 +104,13 @@ class Bench:
                             del self.connections[name]
         if self.saving is not None and not self.slow_disk:
             self.commit()
+
+    def _check_if_due(self):
+        table, self._unchecked = self.scheduler.table, self._unchecked + 1
+        size = max(len(table.submissions), table.queue.size) + len(self.scheduler.fleet.workers)
+        if self._unchecked * CHECKED_PER_STEP >= size and sys.gettrace() is None:
+            self._unchecked = 0
+            self.scheduler.check()
 
     def commit(self):
         changes, self.saving = self.saving, None

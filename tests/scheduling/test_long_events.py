@@ -36,7 +36,7 @@ def filled(shape, size):
     """Job 1 is running. Each has a priority of its own, so that no two are alike."""
     bench = Bench()
     bench.join("w")
-    bench.scheduler.chores.slice = 20
+    bench.scheduler.events.slice = 20
     plain = bench.request().submissions[0]
     bench.submit()
     bench.start("1")

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store import tables, tombstones
+from actorsched.nodes.protocol import resources
 from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import Send
@@ -17,7 +18,9 @@ from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
 from actorsched.nodes.scheduling.jobs.jobs import Job
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.scheduler import Scheduler
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.lease import Lease
 from actorsched.nodes.worker.core.outbox import Outbox
@@ -56,6 +59,7 @@ def first_failure(promise, kind=Scenario):
 def prove(monkeypatch, sabotage, promise, kind):
     with monkeypatch.context() as patch:
         sabotage(patch)
+        patch.setattr(Scheduler, "check", lambda self: None)  # It is the judge that has to notice.
         seed = first_failure(promise, kind).seed
     assert not World(seed, kind=kind).run().broken
 
@@ -123,24 +127,32 @@ def wait_for_nobody(patch):
     patch.setattr(Dependencies, "_erect", lambda *_: ())
 
 
+def count_none_of(patch, resource):
+    take = resources.Inventory.take
+
+    def take_the_rest(self, grant, times=1):
+        take(self, resources.Grant(tuple(need for need in grant.needs if need.resource != resource)), times)
+
+    patch.setattr(resources.Inventory, "take", take_the_rest)
+
+
 def count_no_memory(patch):
     build = Slots.__init__
     patch.setattr(Slots, "__init__", lambda self, count, _, *rest: build(self, count, 1 << 62, *rest))
-    patch.setattr(Worker, "free_memory", 1 << 62)
+    count_none_of(patch, resources.MEMORY)
 
 
 def count_no_gpus(patch):
-    patch.setattr("actorsched.nodes.scheduling.workers.fleet.share_of_each", lambda gpus: 1)
-    patch.setattr("actorsched.nodes.scheduling.placement.gpus.share_of_each", lambda gpus: 1)
-    patch.setattr("actorsched.nodes.worker.core.slots.share_of_each", lambda gpus: 0)
+    count_none_of(patch, resources.GPUS)
+    patch.setattr("actorsched.nodes.worker.core.slots.share_of_each", lambda gpus: 0, raising=False)
 
 
 def count_gpus_for_each_worker(patch):
-    patch.setattr(Fleet, "_neighbours", lambda self, worker: [worker])
+    patch.setattr(Fleet, "neighbours", lambda self, worker: [worker])
 
 
 def ignore_drains(patch):
-    patch.setattr(Worker, "is_in_service", property(lambda self: not self.leaving))
+    patch.setattr(WorkerState, "is_in_service", property(lambda self: not self.leaving))
 
 
 def charge_the_job_for_its_node(patch):
@@ -291,6 +303,11 @@ def test_the_checks_can_fail(monkeypatch, sabotage, promise):
 )
 def test_the_checks_of_the_state_file_can_fail(monkeypatch, sabotage, promise, kind):
     prove(monkeypatch, sabotage, promise, kind)
+
+
+def test_a_scheduler_that_disagrees_with_itself_is_caught(monkeypatch):
+    monkeypatch.setattr(Fleet, "_tell_neighbours", lambda *_: None)
+    first_failure("the scheduler agrees with itself")
 
 
 def test_a_failure_gives_the_story_of_the_job_and_a_command_that_replays_it(monkeypatch):

@@ -8,6 +8,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.allocations import Allocation, AllocatorInfo, Offer, Phase
 from actorsched.nodes.protocol.messages.cluster import Standing
 from actorsched.nodes.protocol.messages.requests import JobDetail
+from actorsched.nodes.protocol.resources import WORDING
 from actorsched.nodes.protocol.specs import Options
 
 LIST = "alloc list"
@@ -80,27 +81,14 @@ def _offers(allocator: AllocatorInfo) -> list[Offer]:
 
 
 def _misfit(offer: Offer, job: JobDetail) -> str | None:
-    """It follows the rule that the allocators go by."""
-    from actorsched.nodes.scheduling.jobs.jobs import Needs
-    from actorsched.nodes.scheduling.scaling.demand import Want
-    from actorsched.nodes.scheduling.scaling.worker_room import Room
-
-    options, python = job.options, job.spec.function.python if job.spec.function else None
-    needs = Needs(
-        options.slots, None, False, False, None, options.memory or 0, python, options.gpus, options.labels
-    )
-    return Room(offer).misfit(Want(needs, options, is_queued=True))
+    return offer.misfit(job.options, job.spec.function.python if job.spec.function else None)
 
 
 def _within(offer: Offer, options: Options) -> str:
     """It gives the options with which the job would fit."""
     changes = ["--on ''"] if set(options.labels) - set(offer.labels) else []
-    if offer.gpus is not None and options.gpus > offer.gpus:
-        changes.append(f"--gpus {offer.gpus}")
-    if offer.slots is not None and options.slots > offer.slots:
-        changes.append(f"--slots {offer.slots}")
-    if offer.memory is not None and (options.memory or 0) > offer.memory:
-        changes.append(f"--memory {offer.memory >> 20}M")
+    for shortfall in offer.shortfalls(options):
+        changes.append(WORDING[shortfall.need.resource].asking_for(shortfall.available))
     if offer.time_limit is not None and (options.time or 0) > USABLE_TIME * offer.time_limit:
         changes.append(f"--time {max(1, USABLE_TIME * offer.time_limit // 60):.0f}m")
     return " ".join(changes)

@@ -71,13 +71,12 @@ def _bundles(database: sqlite3.Connection) -> Iterator[tuple[SubmissionRow, JobR
         f" LEFT JOIN submissions ON number = first >> {ids.BITS}"
         f" WHERE finished IS NULL AND {_IS_FRESH} ORDER BY first"
     )
-    commons, digests = intake.Commons(), dict[bytes, bytes]()
+    interner, digests = intake.Interner(), dict[bytes, bytes]()
     for (submitted, digest, packed, state, updated), alike in groupby(rows, itemgetter(slice(5))):
         if submitted is None:
             raise Unsound("a job's command is lost")
         digest = digests.setdefault(digest, digest)
-        specs = {number: records.unpack(spec, Spec) for _, _, _, _, _, number, spec in alike}
-        commons.share(specs.values())
+        specs = {number: interner.intern(records.unpack(spec, Spec)) for *_, number, spec in alike}
         kinds = zip(map(sub, specs, count()), map(intake.python_of, specs.values()), strict=True)
         numbers = iter(specs)
         for _, consecutive in groupby(kinds):
@@ -127,7 +126,7 @@ def _with_submissions(
         for number, kind, first, last in tables.select(database, tables.NEEDS, theirs, listed):
             # A range that reached past the newest job does not take in the submission itself, or later ones.
             needs[number, kind].append((first, min(last, (number << ids.BITS) - 1)))
-    digests: dict[bytes, bytes] = {}
+    interner, digests = intake.Interner(), dict[bytes, bytes]()
     query = f"SELECT number, submitted, environment, options, spec FROM submissions {theirs} ORDER BY number"
     for number, submitted, digest, packed, spec in database.execute(query, listed):
         saved.submissions.append(
@@ -135,7 +134,7 @@ def _with_submissions(
                 number=number,
                 submitted=submitted,
                 environment=digests.setdefault(digest, digest),
-                spec=records.unpack(spec, Spec),
+                spec=interner.intern(records.unpack(spec, Spec)),
                 options=unpack_options(packed),
                 pages=tuple(pages.get(number, ())),
                 after=tuple(needs.get((number, NEEDS_SUCCESS), ())),
@@ -144,7 +143,6 @@ def _with_submissions(
         )
     if len({row.first >> ids.BITS for row in jobs}) != len(saved.submissions):
         raise Unsound("a job's command is lost")
-    intake.Commons().share(row.spec for row in saved.submissions)
     _add_environments(database, saved)
     return saved
 

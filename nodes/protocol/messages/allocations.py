@@ -1,13 +1,27 @@
 """Allocators, which start and stop workers as the queue needs them. These structs are also stored."""
 
+import math
 from enum import StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from actorsched.nodes.protocol import lifetime
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.work import Message, Size
-from actorsched.nodes.protocol.specs import Count, Label, Seconds
+from actorsched.nodes.protocol.resources import (
+    GPUS,
+    MEMORY,
+    SLOTS,
+    UNLIMITED,
+    WORDING,
+    Inventory,
+    Shortfall,
+    fit,
+    inventory_of,
+    needs_of,
+)
+from actorsched.nodes.protocol.specs import Count, Label, Options, Seconds
 
 MOST_ALLOCATIONS = 1000  # Of one allocator, at once.
 MOST_WORKERS = 10_000  # Likewise. Each round of scaling looks at every one that could be started.
@@ -35,6 +49,49 @@ class Offer(Struct, frozen=True, array_like=True):
     retire_after: Count | None = None
     name: str | None = None  # None is its host's.
     is_cut_short: bool = False
+
+    @property
+    def time_for_jobs(self) -> float:
+        return math.inf if self.time_limit is None else self.time_limit - lifetime.margin(self.time_limit)
+
+    def inventory(self) -> Inventory:
+        """That of such a worker when it is empty. It has none of what is `unknown`."""
+        empty = inventory_of(self.slots or 0, self.memory or 0)
+        empty.assume(GPUS, self.gpus or 0)
+        return empty
+
+    def unknown(self) -> dict[str, int]:
+        """The resources that it leaves open, with the least that a worker is expected to have of each."""
+        guesses = (SLOTS, self.slots, self.gpus or 0), (MEMORY, self.memory, UNLIMITED), (GPUS, self.gpus, 0)
+        return {resource: least for resource, offered, least in guesses if offered is None}
+
+    def shortfalls(self, options: Options) -> list[Shortfall]:
+        """Each need of such a job that its workers are known not to meet."""
+        empty, unknown = self.inventory(), self.unknown()
+        found = (fit((need,), empty) for need in needs_of(options) if need.resource not in unknown)
+        return [shortfall for shortfall in found if isinstance(shortfall, Shortfall)]
+
+    def misfit(self, options: Options, python: str | None) -> str | None:
+        """Why its workers could not run such jobs. The words follow "jobs that"."""
+        for shortfall in self.shortfalls(options) if set(options.labels) <= set(self.labels) else ():
+            need = shortfall.need
+            needed, had = WORDING[need.resource].needed_and_had(need.amount, shortfall.available)
+            return f"need {needed}, and its workers have {had}"
+        return self.lacks_feature(options, python, self.time_for_jobs)
+
+    def lacks_feature(self, options: Options, python: str | None, time_left: float) -> str | None:
+        """The same for all that is not a resource."""
+        if missing := [label for label in options.labels if label not in self.labels]:
+            return f"need the label {missing[0]}, which its workers lack"
+        if self.python is not None and python not in (None, self.python):
+            return f"need Python {python}, and its workers have {self.python}"
+        if self.time_limit is None:
+            return None
+        if self.is_cut_short and options.time is None:
+            return "have no --time"
+        if (needed := lifetime.needed(options, self.time_limit)) > time_left:
+            return f"need {needed:,.0f} s, and its workers have {max(0, time_left):,.0f} s for jobs"
+        return None
 
 
 class Plan(Struct, frozen=True, array_like=True):

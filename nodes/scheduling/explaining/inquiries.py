@@ -1,6 +1,7 @@
 """The questions that only the scheduler can answer. They change nothing, so no answer waits for a commit."""
 
 from itertools import islice
+from typing import assert_never
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import ListUnfinished, Unfinished, WhyUnfinished
@@ -32,7 +33,16 @@ def answer(
         case ListUnfinished(limit):
             return _unfinished(limit, table, fleet)
         case FindWorker(name):
-            return next((link for link, it in fleet.by_connection.items() if it.identity.name == name), None)
+            return next(
+                (
+                    worker.connection
+                    for worker in fleet.by_connection.values()
+                    if worker.identity.name == name
+                ),
+                None,
+            )
+        case _:
+            assert_never(inquiry)
 
 
 def _unfinished(limit: int, table: Table, fleet: Fleet) -> Unfinished:

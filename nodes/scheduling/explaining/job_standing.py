@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import shlex
+from itertools import islice
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Standing, Wants
-from actorsched.nodes.protocol.sizes import show_size
+from actorsched.nodes.protocol.resources import WORDING, Shortfall, needs_of
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.wording import NEEDS
 from actorsched.nodes.scheduling.explaining import obstacles
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, Job
+from actorsched.nodes.scheduling.jobs.queue import jobs_in
 from actorsched.nodes.scheduling.jobs.table import Table
-from actorsched.nodes.scheduling.placement import gpus
 from actorsched.nodes.scheduling.records import Intent
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 LONGEST_CHAIN = MOST_COUNTED = 10_000
 
@@ -48,40 +50,42 @@ def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float, di
     if job.state is State.HELD:
         return "is held", f"release {ids.show_interval((job.first, job.last))}", "user"
     if job.state in WITH_A_WORKER:
-        assert job.worker is not None
-        return _with_a_worker(name, job, fleet.workers[job.worker])
+        return _with_a_worker(name, job, fleet)
     if disk_full:
         return "is queued, but the distributor's disk is full, so no job starts", "status", "time"
-    if job.intent is Intent.FAIL:
+    if job.aside is Aside.FAILURE_IN_DOUBT:
         text = f"is set aside for a moment: {obstacles.held_back(job, fleet)}"
-        return _with_pause((text, "workers", "time"), [fleet.workers[job.worker or ""]])
-    if job.parked:
+        return _with_pause((text, "workers", "time"), [fleet.workers[job.previous_worker or ""]])
+    if job.is_kept_by_health:
         return f"is set aside for a moment: {job.reason or 'it is to test a worker'}", "workers", "time"
-    if job.quota <= 0:
+    if not table.cluster.room_for(job):
         limit = job.options.max_running or 0
         text = f"is queued: its array has --max-running {limit}, and as many members are running"
         return text, f"update {whole} --max-running {2 * limit}", "time"
     if not (workers := [worker for worker in fleet.workers.values() if worker.is_present]):
         return "is queued, and there is no worker", "worker", "worker"
-    if obstacle := obstacles.find(job.needs, job.options, workers, now):
+    if obstacle := obstacles.find(job.requirements, job.options, workers, now):
         text = f"is queued, but {'it ' * obstacle.text.startswith(NEEDS)}{obstacle.text}"
         return text, obstacle.command or f"update {whole} {obstacle.update}", "worker"
-    text, command, wants = _in_line(job_id, job, whole, table, [it for it in workers if it.ready], now)
+    text, command, wants = _in_queue(job_id, job, whole, table, workers, now)
     if job.route and job.route.is_strict:
         text += f"; it {job.reason}"
-    return _with_pause((text, command, wants), [it for it in workers if it.could_run(job.needs)])
+    return _with_pause(
+        (text, command, wants), [worker for worker in workers if worker.could_run(job.requirements)]
+    )
 
 
-def _with_pause(words: _Words, workers: list[Worker]) -> _Words:
-    if (worker := next((it for it in workers if it.paused), None)) is None:
+def _with_pause(words: _Words, workers: list[WorkerState]) -> _Words:
+    if (worker := next((worker for worker in workers if worker.paused), None)) is None:
         return words
     name = worker.node.name
     return f"{words[0]}; worker {name} is paused: {worker.paused}", f"resume {shlex.quote(name)}", "time"
 
 
-def _with_a_worker(name: str, job: Job, worker: Worker) -> _Words:
+def _with_a_worker(name: str, job: Job, fleet: Fleet) -> _Words:
+    worker = fleet.holder(job)
     where, booking = f"worker {worker.node.name}", worker.bookings[job.first]
-    if worker.lost_at is not None:
+    if worker.is_lost:
         text = f"was on {where}, which fell silent; as a --once job it waits up to an hour for it"
         return text, f"cancel {name}", "user"
     if worker.connection is None:
@@ -96,8 +100,8 @@ def _with_a_worker(name: str, job: Job, worker: Worker) -> _Words:
         )
     if job.reason is not None:
         return f"is with {where}, and {job.reason}", f"cancel {name}", "time"
-    if booking.awaits:
-        awaited = ids.show_interval(booking.awaits[0])
+    if loan := fleet.loans.get(booking):
+        awaited = ids.show_interval(loan.awaits[0])
         text = f"is running on {where}, and lends its slots while it waits for job {awaited}"
         return text, f"jobs {awaited}", "time"
     if booking.success is not None:
@@ -107,34 +111,47 @@ def _with_a_worker(name: str, job: Job, worker: Worker) -> _Words:
     return f"is running on {worker.node.describe(booking.gpus)}", f"logs {name} -f", "time"
 
 
-def _in_line(job_id: int, job: Job, whole: str, table: Table, ready: list[Worker], now: float) -> _Words:
-    needs, options = job.needs, job.options
-    if not (able := [it for it in ready if it.could_run(needs) and it.has_time_for(options, now)]):
+def _in_queue(
+    job_id: int, job: Job, whole: str, table: Table, present: list[WorkerState], now: float
+) -> _Words:
+    requirements, options = job.requirements, job.options
+    workers = [
+        worker
+        for worker in present
+        if worker.ready and worker.could_run(requirements) and worker.has_time_for(options, now)
+    ]
+    if not workers:
         return "is queued: the workers that could run it are starting or paused", "workers", "time"
-    ahead, first, is_exact = table.queue.ahead_of(
-        job, lambda others: any(it.could_run(others) for it in able), MOST_COUNTED
-    )
-    ahead += (job_id - job.first) // job.step
-    which = "the worker" if len(able) == 1 else f"the {len(able):,} workers"
-    with_gpus = [it for it in able if gpus.pick(options.gpus, it.gpus, it.gpu_use) is not None]
-    with_slots = [it for it in with_gpus if it.free >= job.slots_on(it.identity.slots)]
-    if needs.losses and (needs.alone or not any(it.has_room_in_group(needs) for it in able)):
-        company = "alone" if needs.alone else "beside only a few others of which that is so"
-        lack = f"its worker has been lost under it {needs.losses} times, so it runs {company}"
-    elif not with_gpus:
-        lack = f"too few GPUs are free on {which} that could run it"
-    elif not with_slots:
-        lack = f"too few slots are free on {which} that could run it"
-    elif not any(it.has_room_now(job, now) for it in with_slots):
-        lack = f"it needs {show_size(needs.memory)} of memory, and other jobs have reserved too much"
-    elif first is not None:
+    entries = table.queue.ahead_of(job, lambda others: any(worker.could_run(others) for worker in workers))
+    rivals = [rival for rival in jobs_in(islice(entries, MOST_COUNTED)) if table.cluster.room_for(rival)]
+    is_exact = next(entries, None) is None
+    first = min(rivals, key=lambda rival: (rival.urgency, rival.last), default=None)
+    lack = _lack(job, workers, now)
+    if lack is None and first is not None:
         lack = f"what is free is kept for job {ids.show(first.first)}, which needs more"
-    else:
-        lack = "it is about to be placed"
-    if not ahead:
+    lack = lack or "it is about to be placed"
+    if not (ahead := sum(rival.count for rival in rivals) + (job_id - job.first) // job.step):
         return f"is next in the queue: {lack}", "workers", "room"
     place = f"{'' if is_exact else 'more than '}{ahead:,} job{'s' * (ahead != 1)}"
     highest = max(options.priority, first.options.priority if first else options.priority)
     leads_its_array = job_id == job.first and first and first.submission is not job.submission
     target = whole if leads_its_array else ids.show(job_id)
     return f"is queued behind {place}: {lack}", f"update {target} --priority {highest + 1}", "room"
+
+
+def _lack(job: Job, workers: list[WorkerState], now: float) -> str | None:
+    """Why none of the workers that could run the job has room for it now, if that is so."""
+    requirements = job.requirements
+    if requirements.alone or not any(worker.has_room_in_group(job) for worker in workers):
+        company = "alone" if requirements.alone else "beside only a few others of which that is so"
+        return f"its worker has been lost under it {job.losses} times, so it runs {company}"
+    found = [worker.fit_now(job, requirements, now) for worker in workers]
+    if any(found):
+        return None
+    # The worker that meets the most needs says best what is lacking.
+    unmet = {shortfall.need for shortfall in found if isinstance(shortfall, Shortfall)}
+    need = max(unmet, key=needs_of(job.options).index)
+    if (words := WORDING[need.resource]).is_bytes:
+        return f"it needs {words.amount(need.amount)}, and other jobs have reserved too much"
+    which = "the worker" if len(workers) == 1 else f"the {len(workers):,} workers"
+    return f"too few {words.many} are free on {which} that could run it"

@@ -18,11 +18,12 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health.canaries import Canaries
 from actorsched.nodes.scheduling.health.drains import Drains
 from actorsched.nodes.scheduling.health.evidence import has_run_for, kind_of, time_to_outlive
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job, Route
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, Job, Route
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import CONFIRMED, Drained
-from actorsched.nodes.scheduling.workers.fleet import ANY_GPU, Booking, Fleet, Node, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import ANY_GPU, Booking, NodeState, WorkerState
 
 RECENT = 600.0  # For so long a pass speaks for a place, a lone case stays open, and a bad setting is kept.
 LONGEST_INTERVAL = 60.0  # Between canaries.
@@ -43,7 +44,7 @@ def setting_of(job: Job, cause: Cause) -> Hashable:
 class _Case:
     """A place that has been drained by way of jobs."""
 
-    node: Node
+    node: NodeState
     drains: list[Drained]  # Empty once the place has been mended, while its jobs may yet trip elsewhere.
     opened: float
     needs_a_gpu: bool  # Only a job with one can speak for the place.
@@ -68,10 +69,10 @@ class _Case:
     def settings(self) -> set[Hashable]:
         return {setting_of(job, self.cause) for job in self.tripped}
 
-    def covers(self, node: Node, gpus: tuple[str, ...]) -> bool:
+    def covers(self, node: NodeState, gpus: tuple[str, ...]) -> bool:
         return self.node is node and (not self.gpus or any(gpu in self.gpus for gpu in gpus))
 
-    def suits(self, worker: Worker) -> bool:
+    def suits(self, worker: WorkerState) -> bool:
         """Whether the worker would start a job there. It does not until it knows that we have heard."""
         busy = (gpu for gpu, _ in worker.condition.busy)
         return worker.condition.unready is None and not any(gpu in self.gpus for gpu in busy)
@@ -79,8 +80,8 @@ class _Case:
     def recent_passes(self, now: float) -> Iterator[Job]:
         key = (self.gpus or [ANY_GPU])[0] if self.needs_a_gpu else None
         for worker in self.node.workers:
-            if key in worker.passed and worker.passed[key][1] > now - RECENT:
-                yield worker.passed[key][0]
+            if (success := worker.track_record.passed.get(key)) and success.at > now - RECENT:
+                yield success.job
             for it in worker.bookings.values():
                 is_there = key is None or key in it.gpus or (key == ANY_GPU and it.gpus)
                 if is_there and it.since > now - RECENT and has_run_for(it, self.outlive, now):
@@ -97,7 +98,6 @@ class Checks:
             tuple[Cause, Hashable], float
         ] = {}  # Jobs in these settings drain nothing; until when.
         self._cases: list[_Case] = []
-        self._parked: dict[Job, int] = {}  # By us, and after which attempt.
         self._tripped_before: dict[Job, list[str]] = {}  # Where, for jobs that have had one more try.
 
     def restore(self) -> None:
@@ -125,7 +125,7 @@ class Checks:
     def on_success(self, job: Job) -> None:
         self.bad = {key: until for key, until in self.bad.items() if key[1] != setting_of(job, key[0])}
 
-    def on_fault(self, worker: Worker, booking: Booking, ended: Ended, fault: Fault) -> None:
+    def on_fault(self, worker: WorkerState, booking: Booking, ended: Ended, fault: Fault) -> None:
         """The job has been requeued, unless it is finished."""
         job, node = booking.job, worker.node
         case = next((it for it in self._cases if it.drains and it.covers(node, fault.gpus)), None)
@@ -154,8 +154,8 @@ class Checks:
             places = [it.node.name for it in self._cases if job in it.tripped]
             self._table.route(job, Route(avoid=frozenset(places)))
             if len(places) > 1:  # Or it could drain the whole cluster before the first canary is heard.
-                self._table.park(job)
-                self._parked[job], case.next_try = job.attempt, -math.inf
+                self._table.set_aside(job, Aside.TRIPPED_CHECKS)
+                case.next_try = -math.inf
 
     def on_failure(self, job: Job, ended: Ended) -> None:
         """With no fault. If it is a canary, then its hooks and its probe have passed there."""
@@ -164,10 +164,13 @@ class Checks:
                 self._clear(case, job)
                 return
 
-    def about_to_be_judged(self) -> set[Node]:
+    def about_to_be_judged(self) -> set[NodeState]:
         """Their repair can wait a moment, since the job may turn out to be the cause."""
         fresh = (it for it in self._cases if self._journal.now < it.opened + SETTLING)
         return {it.node for it in fresh if self._can_be_tried_elsewhere(it)}
+
+    def jobs_kept(self) -> set[Job]:
+        return {job for case in self._cases for job in case.tripped}
 
     def examine(self) -> None:
         now = self._journal.now
@@ -184,7 +187,7 @@ class Checks:
                 self._close(case)
             elif not case.drains:
                 case.canary = None
-                self._unpark_all(case)
+                self._put_back(case)
             elif case.drains[0].doubtful:
                 self._examine(case)
             elif len(self._cases) == 1 and now > case.opened + RECENT and not case.unfinished:
@@ -212,11 +215,11 @@ class Checks:
                 return
             if self._clear_by_recent_pass(case) or self._send_canary(case, workers[0]):
                 return
-        self._unpark_all(case)
+        self._put_back(case)
 
     def _has_passed(self, job: Job, case: _Case) -> bool:
         if job.state is State.RUNNING:
-            worker = self._fleet.workers[job.worker or ""]
+            worker = self._fleet.holder(job)
             return worker.is_present and has_run_for(
                 worker.bookings[job.first], case.outlive, self._journal.now
             )
@@ -226,7 +229,9 @@ class Checks:
         """For jobs that cannot be tried again, as when they succeed and their epilog fails."""
         if len(case.tripped) <= ENOUGH_CANARIES or case.unfinished:
             return False
-        passes = (it.passed[None] for it in self._fleet.workers.values() if None in it.passed)
+        passes = filter(
+            None, (worker.track_record.passed.get(None) for worker in self._fleet.workers.values())
+        )
         return any(at > case.opened and setting_of(job, case.cause) in case.settings for job, at in passes)
 
     def _shared_with(self, case: _Case) -> list[_Case]:
@@ -237,13 +242,13 @@ class Checks:
     def _can_be_tried_elsewhere(self, case: _Case) -> bool:
         return any(job.state in WITH_A_WORKER or self._fleet.could_place(job) for job in case.unfinished)
 
-    def _send_canary(self, case: _Case, worker: Worker) -> bool:
+    def _send_canary(self, case: _Case, worker: WorkerState) -> bool:
         """One in another setting, if there is any."""
         if not case.suits(worker) or any(
             it not in case.drains and it.gpu in (None, *case.gpus) for it in case.node.drains
         ):
             return False
-        devices = [it for it in worker.condition.gpus if it.id in case.gpus] if case.gpus else worker.gpus
+        gpus = case.gpus or worker.usable_gpus
         pool = [
             job
             for job in self._canaries.pool()
@@ -251,8 +256,8 @@ class Checks:
         ]
         settings, now = case.settings, self._journal.now
         unlike = [job for job in pool if setting_of(job, case.cause) not in settings]
-        case.canary = self._canaries.send(unlike, worker, devices, now) or self._canaries.send(
-            pool, worker, devices, now
+        case.canary = self._canaries.send(unlike, worker, gpus, now) or self._canaries.send(
+            pool, worker, gpus, now
         )
         case.canaries += case.canary is not None
         return case.canary is not None
@@ -297,7 +302,7 @@ class Checks:
             elif job.state is State.QUEUED:
                 where = f"on {' and '.join(list(dict.fromkeys(places))[:3])}, where other jobs pass"
                 self._attempts.fail(job, f"{cases[-1].tripped[job]} ({where}, so the job is the cause)")
-            self._unpark(job)
+            self._table.put_back(job, Aside.TRIPPED_CHECKS)
             for case in cases:
                 del case.tripped[job]
                 case.will_rerun.pop(job, None)
@@ -309,18 +314,11 @@ class Checks:
 
     def _close(self, case: _Case) -> None:
         self._cases.remove(case)
-        self._unpark_all(case)
-        for drain in case.drains:
-            drain.doubtful, drain.job = False, None if drain.job is None else CONFIRMED
-        if case.drains:
-            self._drains.changed(case.node)
+        self._put_back(case)
+        self._drains.confirm(case.node, case.drains)
 
-    def _unpark_all(self, case: _Case) -> None:
-        for job in [it for it in case.tripped if it in self._parked]:
-            if not any(it.canary and job in it.tripped for it in self._cases):
-                self._unpark(job)
-
-    def _unpark(self, job: Job) -> None:
-        """A later attempt may be parked for another reason: its failure is held back."""
-        if self._parked.pop(job, None) == job.attempt:
-            self._table.unpark(job)
+    def _put_back(self, case: _Case) -> None:
+        """A job stays aside for as long as a canary is out for any place where it has tripped the check."""
+        for job in [job for job in case.tripped if job.aside is Aside.TRIPPED_CHECKS]:
+            if not any(other.canary and job in other.tripped for other in self._cases):
+                self._table.put_back(job, Aside.TRIPPED_CHECKS)

@@ -9,16 +9,17 @@ from __future__ import annotations
 from collections.abc import Collection
 from enum import Enum, auto
 
+from actorsched.nodes.protocol.resources import GPUS, fit, needs_of
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health import streaks
 from actorsched.nodes.scheduling.health.canaries import Canaries
 from actorsched.nodes.scheduling.health.evidence import has_run_for, kind_of, time_to_outlive
 from actorsched.nodes.scheduling.health.streaks import Comparison, Failures, Streak
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, Job
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.placement import gpus
-from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
 
 LONGEST_PAUSE = 30.0
 FIRST_CANARIES = 2  # Before any like job has passed elsewhere.
@@ -32,9 +33,11 @@ class Verdict(Enum):
     UNPROVEN = auto()
 
 
-def could_run_on_other_gpus(job: Job, worker: Worker, but: Collection[str]) -> bool:
-    devices = [it for it in worker.gpus if it.id not in but]
-    return bool(job.options.gpus) and gpus.pick(job.options.gpus, devices, {}) is not None
+def could_run_on_other_gpus(job: Job, worker: WorkerState, but: Collection[str]) -> bool:
+    wanted = tuple(need for need in needs_of(job.options) if need.resource == GPUS)
+    return bool(
+        wanted and fit(wanted, worker.resources.usable.only(GPUS, set(worker.usable_gpus) - set(but)))
+    )
 
 
 class Comparisons:
@@ -44,7 +47,7 @@ class Comparisons:
         fleet: Fleet,
         attempts: Attempts,
         journal: Journal,
-        of_workers: dict[Worker, Streak],
+        of_workers: dict[WorkerState, Streak],
     ) -> None:
         self._table, self._fleet, self._attempts, self._journal = table, fleet, attempts, journal
         self._streaks, self._canaries = of_workers, Canaries(table, attempts)
@@ -57,15 +60,15 @@ class Comparisons:
 
     def end(self, streak: Streak, why: str | None) -> None:
         if comparison := self.under_way.pop(streak, None):
-            for job in filter(_is_reserved, comparison.reserved):
-                self._table.unpark(job)
+            for job in comparison.reserved:
+                self._table.put_back(job, Aside.CANARY)
         if (worker := streak.worker).paused:
-            worker.paused, name = None, worker.node.name
-            self._fleet.reconsider(worker.node)
+            self._fleet.set_paused(worker, None)
             if why is not None:
+                name = worker.node.name
                 self._journal.note("unpaused", f"worker {name} goes on: {why}", worker=name)
 
-    def on_success(self, worker: Worker, booking: Booking) -> None:
+    def on_success(self, worker: WorkerState, booking: Booking) -> None:
         for streak, comparison in self.under_way.items():
             if streak.is_elsewhere(worker, booking) and comparison.failures.kind == kind_of(booking.job):
                 comparison.note_pass(booking)
@@ -108,7 +111,7 @@ class Comparisons:
         is_sick = streaks.is_likely(comparison, len(passing), self._failed_elsewhere(streak))
         return Verdict.SICK if is_sick else Verdict.UNPROVEN
 
-    def _is_comparable(self, other: Worker, streak: Streak) -> bool:
+    def _is_comparable(self, other: WorkerState, streak: Streak) -> bool:
         """Whether it could run such jobs, and is not failing them all too."""
         failures, theirs = self.under_way[streak].failures, self._streaks.get(other)
         if other.node is streak.worker.node:
@@ -129,15 +132,17 @@ class Comparisons:
             for it in self._streaks.values()
             if it is not streak
             and failures.kind in it.by_kind
-            and (it.worker.passed or it not in self.under_way)
+            and (it.worker.track_record.passed or it not in self.under_way)
         )
         return failures.record.failed - failures.failed_before + sum(unsettled)
 
-    def _may_show_more(self, comparison: Comparison, others: list[Worker], is_pass_pending: bool) -> bool:
+    def _may_show_more(
+        self, comparison: Comparison, others: list[WorkerState], is_pass_pending: bool
+    ) -> bool:
         if comparison.canaries or comparison.controls or self._pool(comparison):
             return True
         is_looping = comparison.failures.may_be_from_a_loop(comparison.newest, self._journal.wall_time)
-        if is_looping or any(it.recalls for it in others):
+        if is_looping or any(other.ahead.recalled for other in others):
             return True  # More jobs are on their way to the queue.
         return is_pass_pending and comparison.canaries_owed <= len(comparison.reserved)
 
@@ -149,13 +154,14 @@ class Comparisons:
 
     def _send_canaries(self, streak: Streak, comparison: Comparison, has_passes: bool) -> None:
         worker, now = streak.worker, self._journal.now
-        devices = [it for it in worker.gpus if streak.gpus is None or it.id in streak.gpus]
-        comparison.reserved = reserved = list(filter(_is_reserved, comparison.reserved))
-        while worker.free > 0 and _takes_draws(worker):
+        gpus = [gpu for gpu in worker.usable_gpus if streak.gpus is None or gpu in streak.gpus]
+        # The user may have held or cancelled some.
+        comparison.reserved = reserved = [job for job in comparison.reserved if job.aside is Aside.CANARY]
+        while worker.free_slots > 0 and _takes_draws(worker):
             pool = self._pool(comparison)
             if not self._is_canary_due(comparison, has_passes, sum(it.count for it in pool)):
                 return
-            if not (job := self._canaries.send(reserved[-1:] or pool, worker, devices, now)):
+            if not (job := self._canaries.send(reserved[-1:] or pool, worker, gpus, now)):
                 return
             comparison.canaries[job] = None
             del reserved[-1:]
@@ -173,32 +179,32 @@ class Comparisons:
         """Or faster workers would leave none."""
         while len(comparison.reserved) < comparison.canaries_owed and (pool := self._pool(comparison)):
             comparison.reserved.append(job := self._canaries.draw(pool))
-            self._table.park(job)
+            self._table.set_aside(job, Aside.CANARY)
 
-    def _send_controls(self, streak: Streak, others: list[Worker], most: int) -> None:
+    def _send_controls(self, streak: Streak, others: list[WorkerState], most: int) -> None:
         first, now, comparison = self._table.queue.first(), self._journal.now, self.under_way[streak]
-        if first and first[0].options.priority > comparison.failures.last.options.priority:
+        if first and first.job.options.priority > comparison.failures.last.options.priority:
             return
         for worker in others:
-            devices = streak.other_gpus(worker) if worker.machine == streak.worker.machine else worker.gpus
+            gpus = (
+                streak.other_gpus(worker) if worker.machine == streak.worker.machine else worker.usable_gpus
+            )
             is_able = _takes_draws(worker) if worker is streak.worker else worker.ready
-            while is_able and worker.free > 0 and len(comparison.controls) < most:
-                if not (job := self._canaries.send(self._pool(comparison), worker, devices, now)):
+            while is_able and worker.free_slots > 0 and len(comparison.controls) < most:
+                if not (job := self._canaries.send(self._pool(comparison), worker, gpus, now)):
                     break
                 comparison.controls[job] = None
 
-    def _pause(self, worker: Worker, comparison: Comparison) -> None:
+    def _pause(self, worker: WorkerState, comparison: Comparison) -> None:
         if not worker.paused:
             comparison.paused_at, name = self._journal.now, worker.node.name
-            worker.paused = (
-                f"jobs keep failing there, and it is compared with others for up to {LONGEST_PAUSE:g} s"
-            )
-            self._fleet.reconsider(worker.node)
+            why = f"jobs keep failing there, and it is compared with others for up to {LONGEST_PAUSE:g} s"
+            self._fleet.set_paused(worker, why)
             self._attempts.recall(worker, list(worker.bookings.values()))
             self._journal.note("paused", f"worker {name} is paused: {worker.paused}", worker=name)
 
 
-def _takes_draws(suspect: Worker) -> bool:
+def _takes_draws(suspect: WorkerState) -> bool:
     """Even while it is paused."""
     return suspect.is_present and suspect.condition.unready is None
 
@@ -210,8 +216,3 @@ def _is_like(booking: Booking, streak: Streak, comparison: Comparison) -> bool:
         and not job.failures
         and kind_of(job) == comparison.failures.kind
     )
-
-
-def _is_reserved(job: Job) -> bool:
-    """Still, since the user may have held or cancelled it."""
-    return job.parked and job.intent is None

@@ -10,8 +10,9 @@ from actorsched.nodes.protocol.messages.health import Cause, Fault
 from actorsched.nodes.protocol.messages.work import Condition, Repair, Resumed
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.records import Drained
-from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Node, Worker
+from actorsched.nodes.scheduling.records import CONFIRMED, Drained
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import Booking, NodeState, WorkerState
 
 MOST_REPAIRS = 3  # Then the node waits for a person.
 REPAIRS_FORGOTTEN_AFTER = 86400.0
@@ -22,7 +23,9 @@ class Drains:
         self._fleet, self._attempts, self._journal = fleet, attempts, journal
         self._unrepaired = dict.fromkeys(node for node in fleet.nodes.values() if node.drains)
 
-    def add(self, node: Node, fault: Fault, job: int | None = None, doubtful: bool = False) -> list[Drained]:
+    def add(
+        self, node: NodeState, fault: Fault, job: int | None = None, doubtful: bool = False
+    ) -> list[Drained]:
         """Returns those that are new."""
         standing = {(it.cause, it.gpu) for it in node.drains}
         new = [
@@ -31,68 +34,72 @@ class Drains:
             if (fault.cause, gpu) not in standing
         ]
         if new:
-            node.drains += new
+            self._fleet.set_drains(node, (*node.drains, *new))
             self._note("drained", node, new, "is drained", fault.reason)
-            self.changed(node)
+            self._save(node)
             for worker in node.workers:
                 self._attempts.recall(worker, using(worker, fault.gpus))
         return new
 
-    def lift(self, node: Node, which: Callable[[Drained], bool], why: str, kind: str = "returned") -> bool:
+    def lift(
+        self, node: NodeState, which: Callable[[Drained], bool], why: str, kind: str = "returned"
+    ) -> bool:
         """Except for what one of its workers still finds."""
         faults = [fault for it in node.workers if it.connection is not None for fault in it.condition.faults]
         standing = {(fault.cause, gpu) for fault in faults for gpu in fault.gpus or (None,)}
         if lifted := [it for it in node.drains if which(it) and (it.cause, it.gpu) not in standing]:
-            node.drains = [it for it in node.drains if it not in lifted]
-            self.changed(node)
+            self._fleet.set_drains(node, (drain for drain in node.drains if drain not in lifted))
+            self._save(node)
             still = "" if not node.is_drained else ", but is still drained for another reason"
             self._note(kind, node, lifted, "has a drain lifted" if still else "is back in use", why + still)
         return bool(lifted)
 
-    def resume(self, node: Node, gpu: str | None) -> bool:
+    def resume(self, node: NodeState, gpu: str | None) -> bool:
         node.repairs = 0
-        self.changed(node)
+        self._save(node)
         for worker in node.workers:
             kept = tuple(it for it in worker.condition.faults if gpu is not None and gpu not in it.gpus)
-            worker.condition = replace(worker.condition, faults=kept)
+            self._fleet.set_condition(worker, replace(worker.condition, faults=kept))
             if worker.connection is not None:
                 self._journal.send(worker.connection, Resumed(() if gpu is None else (gpu,)))
         return self.lift(node, lambda it: gpu in (None, it.gpu), "it was resumed", "resumed")
 
-    def changed(self, node: Node) -> None:
-        self._journal.changes.nodes[node.name, node.host] = node.row()
-        self._unrepaired[node] = None
-        self._fleet.reconsider(node)
+    def confirm(self, node: NodeState, drains: list[Drained]) -> None:
+        """The jobs whose checks found these faults are not their cause."""
+        for drain in drains:
+            drain.doubtful, drain.job = False, None if drain.job is None else CONFIRMED
+        if drains:
+            self._save(node)
 
-    def on_hello(self, worker: Worker, condition: Condition) -> None:
+    def on_hello(self, worker: WorkerState, condition: Condition) -> None:
         self.on_condition(worker, condition)
         if worker.node.drains:
             self._unrepaired[worker.node] = None
         if ordered := [it for it in worker.node.drains if it.repairer == worker.identity.id]:
             self._send_repair(worker, ordered)  # The first may have been lost with the connection.
 
-    def on_condition(self, worker: Worker, condition: Condition) -> None:
-        node, worker.condition = worker.node, condition
-        self._fleet.reconsider(node)
+    def on_condition(self, worker: WorkerState, condition: Condition) -> None:
+        node = worker.node
+        self._fleet.set_condition(worker, condition)
         for fault in condition.faults:
             self.add(node, fault)
             for it in node.drains:  # It is no job's doing then, and the worker will see when it is over.
                 if it.job is not None and it.cause is fault.cause and it.gpu in fault.gpus:
                     it.job, it.doubtful = None, False
-                    self.changed(node)
+                    self._save(node)
         if condition.unready is not None or not node.drains:
             return
         checked = {None, *(gpu.id for gpu in condition.gpus)} - {gpu for gpu, _ in condition.busy}
         if restarted := [it for it in node.drains if it.gpu in checked and _has_restarted_since(it, worker)]:
             for drain in restarted:  # If it is still sick, the next repair is due.
                 drain.boot, drain.repairer = node.boot, None
-            self.changed(node)
+            self._save(node)
             self.lift(node, lambda it: it in restarted, "it has restarted, and its checks pass")
         probed = [it for it in node.drains if it.cause is Cause.PROBE and it.job is None]
         self.lift(node, lambda it: it in probed and it.gpu in checked, "its probe passes again")
         self.lift(node, lambda it: it.cause is Cause.CHECK, "its health check passes again")
 
-    def order_repairs(self, but: Collection[Node]) -> None:
+    def order_repairs(self, but: Collection[NodeState]) -> None:
         for node in list(self._unrepaired):
             due = [it for it in node.drains if it.is_fault and it.repairer is None]
             able = [it for it in node.workers if it.identity.repairs and it.is_present]
@@ -101,7 +108,11 @@ class Drains:
             elif node not in but and not any(it.bookings or it.condition.unready for it in node.workers):
                 self._repair(able[0], due)
 
-    def _repair(self, worker: Worker, due: list[Drained]) -> None:
+    def _save(self, node: NodeState) -> None:
+        self._journal.changes.nodes[node.name, node.host] = node.row()
+        self._unrepaired[node] = None
+
+    def _repair(self, worker: WorkerState, due: list[Drained]) -> None:
         node, now = worker.node, self._journal.wall_time
         if now - node.repaired_at > REPAIRS_FORGOTTEN_AFTER:
             node.repairs = 0
@@ -111,19 +122,21 @@ class Drains:
         else:
             node.repairs, node.repaired_at = node.repairs + 1, now
             self._note("repair", node, due, "runs its --on-fault command", due[0].reason)
-            worker.condition = replace(worker.condition, unready="its --on-fault command is running")
+            self._fleet.set_condition(
+                worker, replace(worker.condition, unready="its --on-fault command is running")
+            )
             self._send_repair(worker, due)
         for drain in due:
             drain.repairer = "" if gives_up else worker.identity.id
-        self.changed(node)
+        self._save(node)
 
-    def _send_repair(self, worker: Worker, drains: list[Drained]) -> None:
+    def _send_repair(self, worker: WorkerState, drains: list[Drained]) -> None:
         gpus = tuple(it.gpu for it in drains if it.gpu is not None)
         fault = Fault(drains[0].cause, drains[0].reason, gpus if len(gpus) == len(drains) else ())
         # The time tells one repair from the next, even after `resume` has reset their count.
         self._journal.send(worker.connection, Repair(int(worker.node.repaired_at * 1000), fault))
 
-    def _note(self, kind: str, node: Node, drains: list[Drained], what: str, reason: str) -> None:
+    def _note(self, kind: str, node: NodeState, drains: list[Drained], what: str, reason: str) -> None:
         gpus = [node.gpu_index(it.gpu) for it in drains if it.gpu is not None]
         gpus = list(dict.fromkeys(gpus)) if len(gpus) == len(drains) else []
         who = f"GPU {','.join(gpus)} of worker {node.name}" if gpus else f"worker {node.name}"
@@ -133,12 +146,12 @@ class Drains:
         )  # fmt: skip
 
 
-def using(worker: Worker, gpus: Collection[str]) -> list[Booking]:
+def using(worker: WorkerState, gpus: Collection[str]) -> list[Booking]:
     """With no GPUs, all that the worker holds."""
     return [it for it in worker.bookings.values() if not gpus or any(gpu in gpus for gpu in it.gpus)]
 
 
-def _has_restarted_since(drain: Drained, worker: Worker) -> bool:
+def _has_restarted_since(drain: Drained, worker: WorkerState) -> bool:
     """The machine has, or at least the worker since --on-fault ran."""
     repaired = bool(drain.repairer) and drain.repairer != worker.identity.id
     repaired = repaired and not any(

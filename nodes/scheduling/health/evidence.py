@@ -9,7 +9,7 @@ from itertools import pairwise
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.jobs.jobs import Job
-from actorsched.nodes.scheduling.workers.fleet import Booking
+from actorsched.nodes.scheduling.workers.worker_state import Booking
 
 SHORTEST_STREAK = 4
 BY_CHANCE = 1e-7  # A streak must be less likely than this, for jobs that are known to fail now and then.

@@ -1,5 +1,7 @@
 """The one way in: each ending passes through here on its way to becoming the job's outcome."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol.messages.work import Ended
@@ -8,11 +10,13 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.health.drains import Drains
 from actorsched.nodes.scheduling.health.suspects import Suspects
+from actorsched.nodes.scheduling.jobs.jobs import Aside, Job
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.placement.lacks import Lacks
 from actorsched.nodes.scheduling.records import Intent, Saved
-from actorsched.nodes.scheduling.workers.fleet import ANY_GPU, Booking, Fleet, Node, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import ANY_GPU, Booking, NodeState, Success, WorkerState
 
 
 class Health:
@@ -29,7 +33,7 @@ class Health:
         held = (self._table.find(row.first) for row in saved.jobs if row.intent is Intent.FAIL)
         self.suspects.restore([job for job in held if job is not None])
 
-    def on_ended(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+    def on_ended(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         if ended.worker_lacks and ended.outcome is Outcome.FAILED and ended.fault is None:
             self._on_lack(worker, booking, ended)
             return
@@ -50,7 +54,7 @@ class Health:
         elif ended.outcome is Outcome.SUCCEEDED and ended.fault is None:
             self._on_success(worker, booking)
 
-    def resume(self, node: Node, gpu: str | None) -> bool:
+    def resume(self, node: NodeState, gpu: str | None) -> bool:
         """Returns whether anything was drained or paused."""
         was_paused = self.suspects.resume(node)
         return self.drains.resume(node, gpu) or was_paused
@@ -60,10 +64,14 @@ class Health:
         self.suspects.examine()
         self.drains.order_repairs(but=self.checks.about_to_be_judged())
 
-    def _on_success(self, worker: Worker, booking: Booking) -> None:
-        worker.passed[None] = passed = booking.job, self._journal.now
+    def jobs_kept(self) -> dict[Aside, Collection[Job]]:
+        """The jobs that it will come back to, by the reason for which it may have set them aside."""
+        return {Aside.TRIPPED_CHECKS: self.checks.jobs_kept(), **self.suspects.jobs_kept()}
+
+    def _on_success(self, worker: WorkerState, booking: Booking) -> None:
+        worker.track_record.passed[None] = passed = Success(booking.job, self._journal.now)
         if booking.gpus:
-            worker.passed.update(dict.fromkeys((ANY_GPU, *booking.gpus), passed))
+            worker.track_record.passed.update(dict.fromkeys((ANY_GPU, *booking.gpus), passed))
         if self.suspects.streaks or self.suspects.records.by_kind:
             self.suspects.on_success(worker, booking)
         if self.checks.bad:
@@ -71,7 +79,7 @@ class Health:
         if self.lacks.known:
             self.lacks.on_success(worker, booking.job)
 
-    def _on_lack(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+    def _on_lack(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         """None of the job has run, so it can be tried elsewhere, even with --once."""
         job = booking.job
         route = self.lacks.on_lack(worker, job, ended.reason or "", booking.route, self._journal.now)

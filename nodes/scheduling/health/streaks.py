@@ -7,11 +7,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from actorsched.nodes.protocol import ids
-from actorsched.nodes.protocol.messages.health import Gpu
 from actorsched.nodes.scheduling.health import evidence
 from actorsched.nodes.scheduling.health.evidence import Record
 from actorsched.nodes.scheduling.jobs.jobs import Job
-from actorsched.nodes.scheduling.workers.fleet import Booking, Choice, Worker
+from actorsched.nodes.scheduling.workers.worker_state import Booking, Choice, WorkerState
 
 SAME_TIME = 10.0  # A job that started elsewhere so long before the first failure still compares with it.
 NEXT_SUBMIT, SLOWEST_LOOP = 2.0, 15.0  # If a loop is submitting jobs one by one, the next comes within this.
@@ -108,7 +107,7 @@ class Comparison:
 
 @dataclass(slots=True, eq=False)
 class Streak:
-    worker: Worker
+    worker: WorkerState
     compares_from: float  # Jobs that started elsewhere before this may have had other inputs.
     gpus: set[str] | None  # All that its jobs had; None once a job had none.
     common_gpus: set[str]
@@ -119,12 +118,12 @@ class Streak:
     held: list[Job] = field(default_factory=list)
 
     @classmethod
-    def begin(cls, worker: Worker, gpus: tuple[str, ...], began: float) -> Streak:
-        if not worker.passed and began - worker.began <= SAME_TIME:
+    def begin(cls, worker: WorkerState, gpus: tuple[str, ...], began: float) -> Streak:
+        if not worker.track_record.passed and began - worker.liveness.began <= SAME_TIME:
             # It has failed from its start, when the others may long have been full.
             return cls(worker, -math.inf, set(), set(gpus))
         # If jobs passed here until a moment ago, what broke them may break the next ones everywhere.
-        _, passed_at = worker.passed.get(None, (None, -math.inf))
+        _, passed_at = worker.track_record.passed.get(None, (None, -math.inf))
         return cls(worker, max(began - SAME_TIME, min(began, passed_at)), set(), set(gpus))
 
     def add(self, gpus: tuple[str, ...], run_time: float, reason: str, now: float) -> None:
@@ -132,11 +131,11 @@ class Streak:
         self.gpus = self.gpus | set(gpus) if gpus and self.gpus is not None else None
         self.common_gpus &= set(gpus)
 
-    def other_gpus(self, worker: Worker) -> list[Gpu]:
+    def other_gpus(self, worker: WorkerState) -> list[str]:
         """Those of that worker's on which none of these jobs has failed."""
-        return [it for it in worker.gpus if it.id not in (self.gpus or ())]
+        return [gpu for gpu in worker.usable_gpus if gpu not in (self.gpus or ())]
 
-    def is_elsewhere(self, worker: Worker, booking: Booking) -> bool:
+    def is_elsewhere(self, worker: WorkerState, booking: Booking) -> bool:
         """On another node, or on other GPUs."""
         if self.gpus is not None and not self.gpus.isdisjoint(booking.gpus):
             return self.worker.machine != worker.machine
@@ -193,7 +192,10 @@ def fails_every_kind(streak: Streak) -> bool:
 
 def next_choice(streak: Streak) -> Choice:
     """The last choice gets the ends of sweeps, which may be what is bad. So it must fail a beginning too."""
-    is_due = len(_failed_only_there(streak)) >= FEWEST_KINDS - 1 and streak.worker.choice is not Choice.FIRST
+    is_due = (
+        len(_failed_only_there(streak)) >= FEWEST_KINDS - 1
+        and streak.worker.track_record.choice is not Choice.FIRST
+    )
     return Choice.FIRST if is_due else Choice.LAST
 
 

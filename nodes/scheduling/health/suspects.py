@@ -28,11 +28,12 @@ from actorsched.nodes.scheduling.health.evidence import (
     kind_of,
 )
 from actorsched.nodes.scheduling.health.streaks import Failures, Streak
-from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.jobs.jobs import Aside, Job
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Drained, Intent
-from actorsched.nodes.scheduling.workers.fleet import Booking, Choice, Fleet, Node, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import Booking, Choice, NodeState, WorkerState
 
 LONGEST_STREAK = 64  # Jobs that mostly fail would need a longer one, and are not looked into.
 MOST_HELD = 1000
@@ -46,23 +47,23 @@ class Suspects:
     ) -> None:
         self._fleet, self._attempts = fleet, attempts
         self._drains, self._journal = drains, journal
-        self.streaks: dict[Worker, Streak] = {}
+        self.streaks: dict[WorkerState, Streak] = {}
         self.records = Records()
         self._holding: dict[Streak, None] = {}
         self._comparisons = Comparisons(table, fleet, attempts, journal, self.streaks)
         self._compared = self._comparisons.under_way
-        self._reruns: dict[Node, tuple[list[Drained], list[Job]]] = {}  # They may yet clear the node.
+        self._reruns: dict[NodeState, tuple[list[Drained], list[Job]]] = {}  # They may yet clear the node.
 
     def restore(self, jobs: list[Job]) -> None:
         """Takes up the failures that the last distributor had held back."""
         for job in jobs:
-            if worker := self._fleet.workers.get(job.worker or ""):
-                booking = Booking(job, 0, gpus=job.gpu_ids, since=self._journal.now)
+            if worker := self._fleet.workers.get(job.previous_worker or ""):
+                booking = Booking(job, job.held_on(worker.identity.slots), since=self._journal.now)
                 self._hold(self._count(worker, booking, 0.0, job.reason or ""), job)
             else:
                 self._attempts.charge(job)
 
-    def on_success(self, worker: Worker, booking: Booking) -> None:
+    def on_success(self, worker: WorkerState, booking: Booking) -> None:
         job = booking.job
         if (streak := self.streaks.get(worker)) and streak.is_broken_by(booking):
             self._end(streak, f"job {ids.show(job.first)} has passed there")
@@ -70,7 +71,7 @@ class Suspects:
             self.records.of(kind, self._journal.now).count(failed=False)
         self._comparisons.on_success(worker, booking)
 
-    def on_failure(self, worker: Worker, booking: Booking, ended: Ended) -> None:
+    def on_failure(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         job, run_time = booking.job, ended.run_time or 0.0
         self._comparisons.on_failure(booking)
         says_nothing = ended.hopeless or job.intent or run_time >= min(TOO_SLOW, job.options.time or math.inf)
@@ -90,17 +91,23 @@ class Suspects:
         elif not (is_futile or streak in self._compared) and failures.count >= failures.record.streak_needed:
             self._comparisons.begin(streak, failures)
 
-    def on_removed(self, worker: Worker) -> None:
+    def on_removed(self, worker: WorkerState) -> None:
         if streak := self.streaks.pop(worker, None):
             self._comparisons.end(streak, None)
             self._charge(streak)
 
-    def resume(self, node: Node) -> bool:
+    def resume(self, node: NodeState) -> bool:
         """Returns whether that ended a pause."""
         paused = [self.streaks[worker] for worker in node.workers if worker.paused]
         for streak in paused:
             self._excuse(streak, "it was resumed")
         return bool(paused)
+
+    def jobs_kept(self) -> dict[Aside, set[Job]]:
+        return {
+            Aside.FAILURE_IN_DOUBT: {job for streak in self._holding for job in streak.held},
+            Aside.CANARY: {job for comparison in self._compared.values() for job in comparison.reserved},
+        }
 
     def examine(self) -> None:
         """Before placement, so that canaries and controls get the free slots."""
@@ -111,7 +118,7 @@ class Suspects:
         self.records.forget_stale(self._journal.now)
         # Jobs that are sent ahead are too many to hold back, and leave none to compare.
         is_unclear = any(not it.record.failed for each in self._holding for it in each.by_kind.values())
-        self._fleet.send_ahead(not (self._compared or is_unclear))
+        self._fleet.allow_sending_ahead(not (self._compared or is_unclear))
 
     def report_what_is_settled(self, is_watched: Callable[[Job], bool]) -> bool:
         """After placement, since only then is it known whether a streak can go on."""
@@ -124,17 +131,17 @@ class Suspects:
                 worker.connection is None or worker.bookings or self._expects_more(streak, is_watched)
             ):
                 self._charge(streak)  # The count stays, for jobs that trickle in.
-                worker.choice = streaks.next_choice(streak)
+                worker.track_record.choice = streaks.next_choice(streak)
             settled |= streak not in self._holding
         return settled
 
-    def _could_run_elsewhere(self, worker: Worker, booking: Booking) -> bool:
+    def _could_run_elsewhere(self, worker: WorkerState, booking: Booking) -> bool:
         job = booking.job
         return could_run_on_other_gpus(job, worker, booking.gpus) or self._fleet.could_place(
             job, {worker.node.name}
         )
 
-    def _count(self, worker: Worker, booking: Booking, run_time: float, reason: str) -> Streak:
+    def _count(self, worker: WorkerState, booking: Booking, run_time: float, reason: str) -> Streak:
         job, now, kind = booking.job, self._journal.now, kind_of(booking.job)
         began = min(now, booking.since)
         streak = self.streaks.get(worker) or self.streaks.setdefault(
@@ -144,7 +151,7 @@ class Suspects:
         record, failures = self.records.of(kind, now), streak.by_kind.get(kind)
         if failures is None or failures.record is not record:
             failures = streak.by_kind[kind] = Failures(
-                kind, record, job, record.passed, record.failed, worker.choice
+                kind, record, job, record.passed, record.failed, worker.track_record.choice
             )
             if len(streak.by_kind) > LONGEST_STREAK:
                 del streak.by_kind[next(iter(streak.by_kind))]
@@ -192,7 +199,7 @@ class Suspects:
             self._attempts.refund(job, worker)
         del self.streaks[worker]
 
-    def _review(self, node: Node, drains: list[Drained], jobs: list[Job]) -> None:
+    def _review(self, node: NodeState, drains: list[Drained], jobs: list[Job]) -> None:
         """Long jobs leave room for doubt: those that ran well elsewhere may have been the only good ones."""
         failed = sum(it.intent is Intent.FAIL or it.state is State.FAILED for it in jobs)
         if any(it.state is State.SUCCEEDED for it in jobs):
@@ -207,7 +214,10 @@ class Suspects:
 
     def _excuse(self, streak: Streak, why: str) -> None:
         failures = self._compared[streak].failures
-        failures.excused_at, streak.worker.choice = failures.passed_elsewhere, streaks.next_choice(streak)
+        failures.excused_at, streak.worker.track_record.choice = (
+            failures.passed_elsewhere,
+            streaks.next_choice(streak),
+        )
         self._comparisons.end(streak, why)
         self._charge(streak)
 
@@ -218,12 +228,12 @@ class Suspects:
         for failures in streak.by_kind.values():
             for _ in range(min(failures.count, LONGEST_STREAK)):
                 failures.record.count(failed=True)
-        streak.worker.choice = Choice.USUAL
+        streak.worker.track_record.choice = Choice.USUAL
         del self.streaks[streak.worker]
 
     def _charge(self, streak: Streak) -> None:
         for job in self._release(streak):
-            if streak.worker.is_sick(job.gpu_ids):  # One of its checks has failed meanwhile.
+            if streak.worker.is_sick(job.gpus):  # One of its checks has failed meanwhile.
                 self._attempts.refund(job, streak.worker)
             else:
                 self._attempts.charge(job)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import assert_never
 
 import msgspec
 
@@ -23,12 +25,14 @@ from actorsched.nodes.protocol.specs import NOT_STARTED, Options, State
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies, Unsuccessful
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
-from actorsched.nodes.scheduling.jobs.keys import Keys
+from actorsched.nodes.scheduling.jobs.selections import matching
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent
-from actorsched.nodes.scheduling.workers.fleet import Booking, Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
 
+MOST_RESENT = 10_000
 NO_ROOM_TO_SUBMIT = Refused(
     "the distributor's disk is full, so nothing was submitted; free some space, "
     "for example with `actorsched forget --older-than 7d`",
@@ -41,11 +45,36 @@ Updater = Callable[[Options], Options]
 
 @dataclass(slots=True)
 class Tally:
-    """Of a change so far. A job that has been sent is changed only if its worker gives it back unstarted."""
+    """What a change has done so far. A job that was sent is changed only if it comes back unstarted."""
 
     jobs: int = 0
     running: int = 0
-    recalled: list[tuple[Worker, Booking]] = field(default_factory=list)
+    recalled: list[tuple[WorkerState, Booking]] = field(default_factory=list)
+
+
+class Keys:
+    """The keys of submits that the store cannot answer for, so that no submit is taken twice."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._unsaved: dict[bytes, int] = {}
+        self._commits: deque[tuple[int, bytes]] = deque()
+        # The store is asked only about a resend. The original may be later still, on the old connection.
+        self._resent: OrderedDict[bytes, int] = OrderedDict()
+
+    def number_of(self, submit: Submit) -> int | None:
+        return self._unsaved.get(submit.key) or self._resent.get(submit.key)
+
+    def remember(self, submit: Submit, first_number: int) -> None:
+        while self._commits and self._commits[0][0] <= self._journal.committed:
+            del self._unsaved[self._commits.popleft()[1]]
+        if submit.resent:
+            self._resent[submit.key] = first_number
+            if len(self._resent) > MOST_RESENT:
+                self._resent.popitem(last=False)
+        else:
+            self._unsaved[submit.key] = first_number
+            self._commits.append((self._journal.changes.number, submit.key))
 
 
 class Commands:
@@ -70,11 +99,11 @@ class Commands:
         return Submitted(number)
 
     def change(self, request: Change, updated: Updater, tally: Tally) -> None:
-        for span, interval in self._table.matching(request.selection):
-            tally.running += span.state is State.RUNNING
-            if not _applies(request.verb, span):
+        for job_range, interval in matching(request.selection, self._table):
+            tally.running += job_range.state is State.RUNNING
+            if not _applies(request.verb, job_range):
                 continue
-            job = self._table.isolate(span, interval)
+            job = self._table.isolate(job_range, interval)
             if job.state is State.SENT and request.verb in (Verb.HOLD, Verb.UPDATE):
                 tally.recalled.append(self._take_back(job, request.verb))
                 continue
@@ -91,6 +120,8 @@ class Commands:
                     self._table.move(job, State.WAITING if job.submission.barriers else State.QUEUED)
                 case Verb.UPDATE:
                     self._table.set_options(job, updated(job.options))
+                case _:
+                    assert_never(request.verb)
 
     def settle(self, verb: Verb, updated: Updater, tally: Tally, is_overdue: bool) -> None:
         """Counts the recalled jobs that have come back or have started. It must come before placement."""
@@ -111,32 +142,28 @@ class Commands:
 
     def _cancel(self, job: Job) -> None:
         if job.state not in WITH_A_WORKER:
-            job.reason, job.worker = "cancelled by the user", None
+            job.reason, job.previous_worker = "cancelled by the user", None
             job.intent = None if job.intent is Intent.FAIL else job.intent
             self._table.move(job, State.CANCELLED)
             return
         # It stays unfinished until its processes are gone, which only its worker can tell.
-        worker = self._holder(job)
+        worker = self._fleet.holder(job)
         job.intent, job.reason = Intent.CANCEL, "being cancelled"
         self._table.touch(job)
-        if worker.lost_at is not None:
+        if worker.is_lost:
             self._attempts.lose(
                 worker, worker.bookings[job.first], f"worker {worker.identity.name} fell silent"
             )
         elif worker.connection is not None:
             self._journal.send(worker.connection, Cancel(job.first, job.attempt))
 
-    def _take_back(self, job: Job, verb: Verb) -> tuple[Worker, Booking]:
-        worker = self._holder(job)
+    def _take_back(self, job: Job, verb: Verb) -> tuple[WorkerState, Booking]:
+        worker = self._fleet.holder(job)
         if verb is Verb.HOLD:
             job.intent = Intent.HOLD
             self._table.touch(job)
         self._attempts.recall(worker, [booking := worker.bookings[job.first]])
         return worker, booking
-
-    def _holder(self, job: Job) -> Worker:
-        assert job.worker is not None
-        return self._fleet.workers[job.worker]
 
 
 def updater(changes: NewOptions) -> Updater:

@@ -1,12 +1,14 @@
 """Turns a submit into rows, in which jobs that are alike share what they can.
 
-Consecutive single jobs that differ only in what they run become one bundle: one row, and one span of ids.
+Consecutive single jobs that differ only in what they run become one bundle: one row, and one range of ids.
 """
 
-from collections.abc import Iterable, Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator
 from itertools import groupby
 
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
 from actorsched.nodes.protocol import capabilities, ids
 from actorsched.nodes.protocol.messages.requests import Submit
@@ -15,9 +17,9 @@ from actorsched.nodes.scheduling.records import BUNDLE_STEP, SubmissionRow
 
 
 def rows_of(
-    submit: Submit, first_number: int, now: float, environment: bytes
+    submit: Submit, first_number: int, now: float, environment: bytes, interner: Interner
 ) -> Iterator[tuple[SubmissionRow, State, list[range]]]:
-    """Each with the state that its jobs begin in, and their ids."""
+    """Each row comes with the state that its jobs begin in, and their ids."""
     number, options = first_number - 1, submit.submissions[0].options
     for _, alike in groupby(submit.submissions, _kind):
         *earlier, new = alike
@@ -27,16 +29,17 @@ def rows_of(
         if new.after or new.after_any:
             state, new = State.WAITING, _with_final_ids(new, first_number)
         options = options if new.options == options else new.options
+        *specs, spec = [interner.intern(each.spec) for each in (*earlier, new)]
         row = SubmissionRow(
-            number, now, environment, new.spec, options, new.members.pages if new.members else (), key,
-            new.after, new.after_any, new.blobs, tuple([it.spec for it in earlier]),
+            number, now, environment, spec, options, new.members.pages if new.members else (), key,
+            new.after, new.after_any, new.blobs, tuple(specs),
         )  # fmt: skip
         if new.members:
             base = number << ids.BITS
-            spans = [range(base + start, base + last + 1, step) for start, last, step in new.members.ranges]
+            ranges = [range(base + start, base + last + 1, step) for start, last, step in new.members.ranges]
         else:
-            spans = [singles(first, number)]
-        yield row, State.HELD if new.hold else state, spans
+            ranges = [singles(first, number)]
+        yield row, State.HELD if new.hold else state, ranges
 
 
 def singles(first: int, last: int) -> range:
@@ -49,30 +52,30 @@ def python_of(spec: Spec) -> tuple[str | None, tuple[str, ...]]:
     return None if spec.function is None else spec.function.python, capabilities.needed_by(spec)
 
 
-class Commons:
+class Interner:
     """Jobs that are submitted one by one are mostly alike, and each arrives with copies of its own."""
 
     def __init__(self) -> None:
         self._last = Spec("", (), "")
 
-    def share(self, specs: Iterable[Spec]) -> None:
-        last = self._last
-        word = dict(zip(last.argv, last.argv, strict=True)).setdefault
-        for spec in specs:
-            if spec.cwd == last.cwd:
-                force_setattr(spec, "cwd", last.cwd)
-            if spec.name == last.name:
-                force_setattr(spec, "name", last.name)
-            if argv := spec.argv:
-                force_setattr(spec, "argv", tuple(map(word, argv, argv)))
-            if spec.env and spec.env == last.env:
-                force_setattr(spec, "env", last.env)
-            if spec.function and last.function and spec.function.code == last.function.code:
-                force_setattr(spec.function, "code", last.function.code)
-                if spec.function.python == last.function.python:
-                    force_setattr(spec.function, "python", last.function.python)
-            last = spec
-        self._last = last
+    def intern(self, spec: Spec) -> Spec:
+        """An equal spec, made of the last one's strings where they are the same."""
+        last, function = self._last, spec.function
+        if (
+            function
+            and (before := last.function)
+            and (function.code, function.python) == (before.code, before.python)
+        ):
+            function = replace(function, code=before.code, python=before.python)
+        self._last = replace(
+            spec,
+            name=last.name if spec.name == last.name else spec.name,
+            argv=tuple(map(dict(zip(last.argv, last.argv, strict=True)).get, spec.argv, spec.argv)),
+            cwd=last.cwd if spec.cwd == last.cwd else spec.cwd,
+            env=last.env if spec.env == last.env else spec.env,
+            function=function,
+        )
+        return self._last
 
 
 def _kind(new: Submission) -> object:
@@ -82,11 +85,13 @@ def _kind(new: Submission) -> object:
 
 
 def _with_final_ids(new: Submission, first_number: int) -> Submission:
-    after, after_any = (
-        tuple(ids.made_final(it, first_number) for it in its) for its in (new.after, new.after_any)
-    )
+    after = tuple(ids.made_final(interval, first_number) for interval in new.after)
+    after_any = tuple(ids.made_final(interval, first_number) for interval in new.after_any)
     spec = new.spec
     if (function := spec.function) and function.results:
-        results = tuple((*ids.made_final(it[:2], first_number), it[2]) for it in function.results)
+        results = tuple(
+            (*ids.made_final((first, last), first_number), is_call)
+            for first, last, is_call in function.results
+        )
         spec = replace(spec, function=replace(function, results=results))
     return replace(new, spec=spec, after=after, after_any=after_any)

@@ -5,22 +5,21 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol import capabilities
-from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity
+from actorsched.nodes.protocol.messages.work import CHECKPOINT
+from actorsched.nodes.protocol.resources import SLOTS, Grant, Need, grant_of, needs_of
 from actorsched.nodes.protocol.specs import PAGE, Options, Spec, State, Values, values_in
 from actorsched.nodes.scheduling.jobs.order import SortKey
 from actorsched.nodes.scheduling.records import BUNDLE_STEP, Intent, JobRow, SubmissionRow
 
-if TYPE_CHECKING:
-    from actorsched.nodes.scheduling.jobs.queue import Entry, Line
-
 MOST_LOSSES = 5
-MOST_STALLS = 9  # Weighted by `Walltime`: three whole lives of a worker, or nine late starts.
+MOST_WALLTIME_EVICTIONS = 9  # `Walltime` weights them: three whole lives of a worker, or nine late starts.
 
 _ENDINGS = {State.SUCCEEDED, State.FAILED, State.CANCELLED}
 TRANSITIONS: dict[State, set[State]] = {
@@ -49,7 +48,7 @@ def group_size(losses: int, slots: int) -> int:
 class Checkpoint(NamedTuple):
     attempt: int
     stream: int
-    size: int | None  # None if the job has deleted it.
+    size: int | None  # It is None if the job has deleted it.
 
     def is_from(self, attempt: int) -> bool:
         return self.attempt == attempt and self.size is not None
@@ -66,17 +65,30 @@ class Route(Struct, frozen=True, gc=False):
     is_strict: bool = False  # Otherwise it is dropped as soon as no worker that is ready suits it.
 
 
-class Needs(Struct, frozen=True, gc=False):
-    """What jobs must have in common to share a line. There are few kinds, however many jobs there are."""
+class Aside(Enum):
+    """Why a job that users see as queued is not in the queue. Only whoever set it aside puts it back."""
 
-    slots: int
-    time_class: int | None  # Limits within a factor of two are alike.
-    may_go_ahead: bool
-    losses: int  # 0 for fewer than two.
-    quota: tuple[int, int] | None  # The array and its limit, once it has reached that.
-    memory: int = 0  # In a line's, the least that any of its jobs may need.
+    FAILURE_IN_DOUBT = (
+        auto()
+    )  # It has failed, and `health/suspects.py` is finding out if its node is to blame.
+    TRIPPED_CHECKS = auto()  # It has drained two places, and `health/checks.py` hears a canary first.
+    CANARY = auto()  # `health/comparisons.py` keeps it, to test a suspect worker with.
+    TOO_LONG = auto()  # No worker has time for it, and it would block the shorter jobs of its class.
+    PROVIDED_FOR = auto()  # The round of placement that is under way has kept a worker for it.
+
+
+_BY_HEALTH = frozenset({Aside.FAILURE_IN_DOUBT, Aside.TRIPPED_CHECKS, Aside.CANARY})
+
+
+class Requirements(Struct, frozen=True, gc=False):
+    """What jobs must have in common to share a class in the queue. There are few, however many jobs."""
+
+    needs: tuple[Need, ...]  # A class has the least that any of its jobs may need.
+    time_class: int | None = None  # Limits within a factor of two are alike.
+    may_go_ahead: bool = False
+    losses: int = 0  # It is 0 for fewer than two.
+    array_limit: tuple[int, int] | None = None  # The array and its --max-running, once it has reached that.
     python: str | None = None
-    gpus: float = 0.0
     labels: tuple[str, ...] = ()
     route: Route | None = None
     capabilities: tuple[str, ...] = ()
@@ -85,31 +97,24 @@ class Needs(Struct, frozen=True, gc=False):
     def alone(self) -> bool:
         return self.losses >= MOST_LOSSES - 1
 
-    def are_within(self, worker: Identity) -> bool:
-        """Whether the worker could ever run such a job, GPUs apart."""
-        return (
-            self.slots <= worker.slots
-            and self.memory <= worker.memory
-            and self.python in (None, worker.python)
-            and (not self.labels or set(self.labels) <= set(worker.labels))
-        )
-
 
 class LiveSubmission:
     """A job or an array, while any of it is unfinished. The last job of a bundle stands for it all."""
 
-    __slots__ = ("active", "barriers", "changed_in", "earlier", "followers", "jobs", "row", "throttled")
+    __slots__ = (
+        "barriers", "changed_in", "cluster_grant", "earlier", "followers", "has_reached_limit", "jobs", "row",
+    )  # fmt: skip
 
     def __init__(self, row: SubmissionRow) -> None:
         self.earlier: deque[Spec] | None = None  # What the other jobs of its bundle run.
         if row.earlier:
             self.earlier, row = deque(row.earlier), replace(row, earlier=())
         self.row = row
-        self.jobs: list[Job] = []  # In order.
-        self.active = 0  # Members with a worker.
-        self.barriers = 0  # Its dependencies that are not yet met.
-        self.throttled: dict[Line, None] | None = None  # Its own lines, closed until fewer are active.
-        self.changed_in = 0  # A commit's number.
+        self.jobs: list[Job] = []  # They are in the order of their ids.
+        self.barriers = 0  # So many of its dependencies are not yet met.
+        self.cluster_grant: Grant | None = None  # Each of its jobs holds this while it is with a worker.
+        self.has_reached_limit = False  # Its --max-running has held a member back.
+        self.changed_in = 0  # The number of the last commit that changed it.
         self.followers: tuple[Hashable, ...] = ()  # Connections that are told when a single job has finished.
 
     @property
@@ -122,15 +127,15 @@ class LiveSubmission:
 
 
 class Job:
-    """One job, or a span: like members of an array, or a bundle of single jobs that have not run.
+    """One job, or a range of like jobs: members of an array, or a bundle of single jobs that have not run.
 
-    A span is split when part of it is treated apart.
+    A range is split when part of it is treated apart.
     """
 
     __slots__ = (
-        "attempt", "careful", "checkpoint", "entry", "failures", "finished", "first", "gpus", "intent", "key",
-        "last", "losses", "options", "parked", "reason", "route", "stalls", "state", "step", "submission",
-        "worker",
+        "aside", "attempt", "checkpoint", "failures", "finished", "first", "gpus", "intent", "key", "last",
+        "losses", "needs_free_slot", "options", "previous_worker", "reason", "route", "state", "step",
+        "submission", "ticket", "walltime_evictions", "worker",
     )  # fmt: skip
 
     def __init__(
@@ -139,22 +144,25 @@ class Job:
         self.submission = submission
         self.first, self.last, self.step = jobs.start, jobs[-1], jobs.step
         self.state = state
+        # A queued job has exactly one of these two, and any other job has neither.
+        self.ticket: int | None = None  # The number of its entry in the queue.
+        self.aside: Aside | None = None
         self.options = options
         self.key = key
         self.attempt = 0  # The latest that was sent out. One that is returned unstarted is not counted.
-        self.worker: str | None = None  # Holds that attempt or, if the job is waiting, was lost with it.
+        self.worker: str | None = None  # That worker holds the attempt.
+        # That one was lost with the attempt, and may yet bring it back. Or it failed there, and is in doubt.
+        self.previous_worker: str | None = None
+        self.gpus: tuple[str, ...] = ()  # The attempt was given these.
         self.checkpoint = NO_CHECKPOINT
         self.failures = 0
         self.losses = 0
-        self.stalls = 0  # Evictions by walltime since its last checkpoint.
-        self.gpus: str | None = None
+        self.walltime_evictions = 0  # They count since its last checkpoint.
+        self.needs_free_slot = False  # A lost worker held it, so it is not sent ahead.
         self.route: Route | None = None
-        self.parked = False  # It counts as queued, but is kept out of the queue for now.
-        self.careful = False  # A lost worker held it, so it goes only to a free slot.
         self.intent: Intent | None = None
         self.reason: str | None = None
         self.finished: float | None = None
-        self.entry: Entry | None = None
 
     @property
     def ids(self) -> range:
@@ -169,52 +177,63 @@ class Job:
         return self.step == BUNDLE_STEP
 
     @property
-    def gpu_ids(self) -> tuple[str, ...]:
-        return tuple(self.gpus.split(",")) if self.gpus else ()
+    def is_in_queue(self) -> bool:
+        return self.ticket is not None
+
+    @property
+    def is_kept_by_health(self) -> bool:
+        return self.aside in _BY_HEALTH
 
     @property
     def urgency(self) -> Urgency:
         return -self.options.priority, self.key
 
     @property
-    def needs(self) -> Needs:
+    def requirements(self) -> Requirements:
         options, submission = self.options, self.submission
-        # A throttled job would use its quota while it waited, and a GPU is granted when its job is sent.
-        ahead = not (self.careful or options.once or options.max_running or options.gpus)
+        # A job would count against --max-running while it waited, and a GPU is granted when its job is sent.
+        ahead = not (self.needs_free_slot or options.once or options.max_running or options.gpus)
         time_class = None if options.time is None else math.frexp(options.time)[1]
-        quota = None
-        if submission.throttled is not None and options.max_running:
-            quota = submission.row.number, options.max_running
+        array_limit = None
+        if submission.has_reached_limit and options.max_running:
+            array_limit = submission.row.number, options.max_running
         spec, losses = submission.row.spec, self.losses if self.losses > 1 else 0
         python = None if spec.function is None else spec.function.python
-        return Needs(
-            options.slots, time_class, ahead, losses, quota, options.memory or 0, python,
-            options.gpus, options.labels, self.route, capabilities.needed_by(spec, options),
+        return Requirements(
+            needs_of(options), time_class, ahead, losses, array_limit, python, options.labels, self.route,
+            capabilities.needed_by(spec, options),
         )  # fmt: skip
 
-    @property
-    def quota(self) -> int:
-        """How many more members of its array may be sent."""
-        limit = self.options.max_running
-        return self.count if limit is None or self.is_bundle else limit - self.submission.active
+    def needs_on(self, worker_slots: int) -> tuple[Need, ...]:
+        """A job that runs alone takes all the slots."""
+        if self.losses >= MOST_LOSSES - 1:
+            return needs_of(self.options, max(self.options.slots, worker_slots))
+        return needs_of(self.options)
 
-    def slots_on(self, worker_slots: int) -> int:
-        """A job that runs alone takes them all."""
-        slots = self.options.slots
-        return max(slots, worker_slots) if self.losses >= MOST_LOSSES - 1 else slots
+    def held_on(self, worker_slots: int) -> Grant:
+        """What its latest attempt holds, for when that has to be booked again."""
+        return grant_of(self.options, self.gpus, Grant(self.needs_on(worker_slots)).amount(SLOTS))
 
     def row(self) -> JobRow:
         options = None if self.options is self.submission.row.options else self.options
         checkpoint = self.checkpoint
         return JobRow(
-            self.first, self.last, self.step, self.state, self.attempt, self.worker, self.failures,
-            self.losses, self.careful, self.intent, self.reason, self.finished, options, checkpoint.attempt,
-            self.stalls, self.gpus, checkpoint.stream, checkpoint.size,
+            self.first, self.last, self.step, self.state, self.attempt, self.worker or self.previous_worker,
+            self.failures, self.losses, self.needs_free_slot, self.intent, self.reason, self.finished,
+            options, checkpoint.attempt, self.walltime_evictions, ",".join(self.gpus) or None,
+            checkpoint.stream, checkpoint.size,
         )  # fmt: skip
 
     def restore(self, row: JobRow) -> None:
-        self.attempt, self.worker, self.intent, self.reason = row.attempt, row.worker, row.intent, row.reason
-        self.failures, self.losses, self.careful = row.failures, row.losses, row.careful
-        self.stalls, self.gpus, self.parked = row.stalls, row.gpus, row.intent is Intent.FAIL
+        self.attempt, self.intent, self.reason = row.attempt, row.intent, row.reason
+        self.failures, self.losses = row.failures, row.losses
+        self.needs_free_slot, self.walltime_evictions = row.careful, row.stalls
+        self.gpus = tuple(row.gpus.split(",")) if row.gpus else ()
+        if row.state in WITH_A_WORKER:
+            self.worker = row.worker
+        else:
+            self.previous_worker = row.worker
+        if row.intent is Intent.FAIL:
+            self.aside = Aside.FAILURE_IN_DOUBT
         if row.checkpoint:
             self.checkpoint = Checkpoint(row.checkpoint, row.checkpoint_stream, row.checkpoint_size)

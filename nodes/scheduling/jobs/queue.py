@@ -1,154 +1,174 @@
 """The queued jobs, most urgent first.
 
-Jobs with equal needs share a heap, a line, so that one look settles all of them when the first cannot run.
+Jobs with equal requirements form a class, with a heap of its own. When the first job of a class cannot run,
+that one look settles them all.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from actorsched.nodes.protocol.resources import FEW_SIZES, Inventory, Need
 from actorsched.nodes.protocol.specs import Options
-from actorsched.nodes.scheduling.jobs.jobs import Job, Needs, Urgency
-from actorsched.nodes.scheduling.jobs.order import SortKey
+from actorsched.nodes.scheduling.jobs.jobs import Job, Requirements, Urgency
 
 
-class Line:
-    __slots__ = ("briefest", "closed", "front", "heap", "needs")
+class JobClass:
+    __slots__ = ("briefest", "closed", "front", "heap", "requirements")
 
-    def __init__(self, needs: Needs, options: Options) -> None:
-        self.needs = needs
-        self.heap: list[Entry] = []
-        self.front: Entry | None = None  # The entry that stands for this line among the fronts.
+    def __init__(self, requirements: Requirements, options: Options) -> None:
+        self.requirements = requirements
+        self.heap: list[QueueEntry] = []
+        self.front: QueueEntry | None = None  # This entry stands for the class in the queue's own heap.
         self.closed = False
-        self.briefest = options  # Of the jobs that it has held, one that needs the least of a worker's life.
+        self.briefest = options  # No job that it has held needs less of a worker's life.
 
 
-# A span is ranked by its last id, which stays the same while members are taken off its front.
-# An entry counts only while it is its job's `entry`; the others are dropped when they come up.
-Entry = tuple[int, SortKey, int, int, Job, Line]
+class QueueEntry(Struct, order=True):
+    """It counts only while its job has its ticket. The others are dropped when they come up."""
+
+    urgency: Urgency
+    last: int  # A range is ranked by its last id, which stays while members are taken off its front.
+    ticket: int
+    job: Job
+    job_class: JobClass
+
+
+def jobs_in(entries: Iterable[QueueEntry]) -> Iterator[Job]:
+    return (entry.job for entry in entries if entry.job.ticket == entry.ticket)
 
 
 class Queue:
     def __init__(self) -> None:
-        self.most_urgent_arrival: Urgency | None = None  # Since placement last looked.
-        self.lines: dict[Needs, Line] = {}
-        self._fronts: list[Entry] = []
-        self._worker_memories = [0]  # Every size that has been seen, in order.
-        self._serial = 0
-        self._size = 0
+        self.classes: dict[Requirements, JobClass] = {}
+        self.fronts: list[QueueEntry] = []  # A heap of the first entry of each open class.
+        self.size = 0
+        self._most_urgent_arrival: Urgency | None = None
+        # For each resource, this has every amount that a worker has offered, in order.
+        self._worker_sizes: defaultdict[str, list[int]] = defaultdict(lambda: [0])
+        self._tickets = 0
         self._removals = 0
 
     def add(self, job: Job) -> None:
-        needs, urgency = job.needs, job.urgency
-        if needs.memory:
-            needs = replace(needs, memory=self._least_alike(needs.memory))
+        requirements, urgency = self.class_of(job), job.urgency
         is_promising = False
-        if (line := self.lines.get(needs)) is None:
-            line = self.lines[needs] = Line(needs, job.options)
-        elif job.options is not line.briefest and _length(job.options) < _length(line.briefest):
-            line.briefest = job.options
-            is_promising = line.closed  # It may fit where the others did not.
-        self._serial += 1
-        self._size += 1
-        job.entry = entry = (*urgency, job.last, self._serial, job, line)
-        heappush(line.heap, entry)
+        if (job_class := self.classes.get(requirements)) is None:
+            job_class = self.classes[requirements] = JobClass(requirements, job.options)
+        elif job.options is not job_class.briefest and _length(job.options) < _length(job_class.briefest):
+            job_class.briefest = job.options
+            is_promising = job_class.closed  # It may fit where the others did not.
+        self.size += 1
+        job.ticket = self._tickets = self._tickets + 1
+        heappush(job_class.heap, entry := QueueEntry(urgency, job.last, job.ticket, job, job_class))
         if is_promising:
-            self.open(line)
-        elif line.heap[0] is entry and not line.closed:
-            line.front = entry
-            heappush(self._fronts, entry)
-        if self.most_urgent_arrival is None or urgency < self.most_urgent_arrival:
-            self.most_urgent_arrival = urgency
+            self.open(job_class)
+        elif job_class.heap[0] is entry and not job_class.closed:
+            job_class.front = entry
+            heappush(self.fronts, entry)
+        if self._most_urgent_arrival is None or urgency < self._most_urgent_arrival:
+            self._most_urgent_arrival = urgency
 
     def remove(self, job: Job) -> None:
-        if job.entry is not None:
-            job.entry = None
-            self._size -= 1
+        if job.ticket is not None:
+            job.ticket = None
+            self.size -= 1
             self._removals += 1
-            if self._removals > self._size + 1000:
+            if self._removals > self.size + 1000:
                 self._compact()
 
-    def first(self) -> tuple[Job, Line] | None:
-        """The most urgent job of the open lines."""
-        while fronts := self._fronts:
+    def first(self) -> QueueEntry | None:
+        """The most urgent job of the open classes."""
+        while fronts := self.fronts:
             entry = fronts[0]
-            job, line = entry[4], entry[5]
-            if line.front is entry and job.entry is entry:
-                return job, line
+            is_front = entry.job_class.front is entry
+            if is_front and entry.job.ticket == entry.ticket:
+                return entry
             heappop(fronts)
-            if line.front is entry:
-                self.open(line)
+            if is_front:
+                self.open(entry.job_class)
         return None
 
-    def ahead_of(
-        self, job: Job, competes: Callable[[Needs], bool], most: int
-    ) -> tuple[int, Job | None, bool]:
-        """How many jobs come first, the first of them, and whether all were counted within `most` steps."""
-        mine, count = (*job.urgency, job.last), 0
-        first: Entry | None = None
-        for line in self.lines.values():
-            places = [0] if line.heap and line.heap[0][:3] < mine and competes(line.needs) else []
+    def pop_most_urgent_arrival(self) -> Urgency | None:
+        """That of the jobs which have been added since the last call."""
+        urgency, self._most_urgent_arrival = self._most_urgent_arrival, None
+        return urgency
+
+    def ahead_of(self, job: Job, competes: Callable[[Requirements], bool]) -> Iterator[QueueEntry]:
+        """The entries that come before the job, in no order. It looks at no others."""
+        own = job.urgency, job.last
+
+        def is_ahead(heap: list[QueueEntry], place: int) -> bool:
+            return place < len(heap) and (heap[place].urgency, heap[place].last) < own
+
+        for job_class in self.classes.values():
+            heap = job_class.heap
+            places = [0] if is_ahead(heap, 0) and competes(job_class.requirements) else []
             while places:
-                if (at := places.pop()) < len(line.heap) and (entry := line.heap[at])[:3] < mine:
-                    if (most := most - 1) < 0:
-                        return count, first and first[4], False
-                    places += 2 * at + 1, 2 * at + 2
-                    if entry[4].entry is entry and entry[4].quota > 0:
-                        count, first = count + entry[4].count, min(entry, first or entry)
-        return count, first and first[4], True
+                yield heap[place := places.pop()]
+                places += [child for child in (2 * place + 1, 2 * place + 2) if is_ahead(heap, child)]
 
-    def jobs_of(self, line: Line) -> Iterator[Job]:
-        return (entry[4] for entry in line.heap if entry[4].entry is entry)
+    def close(self, job_class: JobClass) -> None:
+        """Has `first` pass the class over."""
+        if self.fronts and self.fronts[0] is job_class.front:  # Each reopening would leave a copy behind.
+            heappop(self.fronts)
+        job_class.closed, job_class.front = True, None
 
-    def close(self, line: Line) -> None:
-        """Has `first` pass the line over."""
-        if self._fronts and self._fronts[0] is line.front:  # Or each reopening would leave a copy behind.
-            heappop(self._fronts)
-        line.closed, line.front = True, None
-
-    def open(self, line: Line) -> None:
-        heap = line.heap
-        while heap and heap[0][4].entry is not heap[0]:
+    def open(self, job_class: JobClass) -> None:
+        heap = job_class.heap
+        while heap and heap[0].job.ticket != heap[0].ticket:
             heappop(heap)
-        line.closed, line.front = False, heap[0] if heap else None
+        job_class.closed, job_class.front = False, heap[0] if heap else None
         if heap:
-            heappush(self._fronts, heap[0])
-        elif self.lines.get(line.needs) is line:
-            del self.lines[line.needs]
+            heappush(self.fronts, heap[0])
+        elif self.classes.get(job_class.requirements) is job_class:
+            del self.classes[job_class.requirements]
 
     def open_all(self) -> None:
-        for line in [line for line in self.lines.values() if line.closed]:
-            self.open(line)
+        for job_class in [job_class for job_class in self.classes.values() if job_class.closed]:
+            self.open(job_class)
 
-    def tell_apart_at(self, memory: int) -> None:
-        """Parts the jobs that a worker with this much memory could run from those that it could not."""
-        sizes = self._worker_memories
-        if memory in sizes[(at := bisect_left(sizes, memory)) : at + 1]:
-            return
-        mixed = self._least_alike(memory + 1)
-        sizes.insert(at, memory)
-        entries = [it for line in self.lines.values() if line.needs.memory == mixed for it in line.heap]
-        for job in [entry[4] for entry in entries if entry[4].entry is entry]:
-            self.remove(job)
-            self.add(job)
+    def class_of(self, job: Job) -> Requirements:
+        requirements = job.requirements
+        for need in requirements.needs:
+            if need.resource not in FEW_SIZES:
+                return replace(requirements, needs=tuple(map(self._least_alike, requirements.needs)))
+        return requirements
 
-    def _least_alike(self, memory: int) -> int:
-        """Sizes within a factor of two that fit the same workers are alike."""
-        too_small = self._worker_memories[bisect_left(self._worker_memories, memory) - 1]
-        return max(too_small + 1, 1 << memory.bit_length() - 1)
+    def tell_apart_at(self, offered: Inventory) -> None:
+        """Parts the jobs that a worker with this offer could run from those that it could not."""
+        for resource in [name for name in (*offered.counts, *offered.items) if name not in FEW_SIZES]:
+            sizes, size = self._worker_sizes[resource], offered.available(Need(resource, 1))
+            if size in sizes[(place := bisect_left(sizes, size)) : place + 1]:
+                continue
+            mixed = self._least_alike(Need(resource, size + 1))
+            sizes.insert(place, size)
+            heaps = [each.heap for each in self.classes.values() if mixed in each.requirements.needs]
+            for job in [job for heap in heaps for job in jobs_in(heap)]:
+                self.remove(job)
+                self.add(job)
+
+    def _least_alike(self, need: Need) -> Need:
+        """Amounts within a factor of two that fit the same workers are alike."""
+        if need.resource in FEW_SIZES:
+            return need
+        sizes = self._worker_sizes[need.resource]
+        too_small = sizes[bisect_left(sizes, need.amount) - 1]
+        return replace(need, amount=max(too_small + 1, 1 << need.amount.bit_length() - 1))
 
     def _compact(self) -> None:
         self._removals = 0
-        self._fronts = []
-        for line in list(self.lines.values()):
-            line.heap = [entry for entry in line.heap if entry[4].entry is entry]
-            heapify(line.heap)
-            if not (line.closed and line.heap):
-                self.open(line)
+        self.fronts = []
+        for job_class in list(self.classes.values()):
+            job_class.heap = [entry for entry in job_class.heap if entry.job.ticket == entry.ticket]
+            heapify(job_class.heap)
+            if not (job_class.closed and job_class.heap):
+                self.open(job_class)
 
 
 def _length(options: Options) -> float:

@@ -10,6 +10,7 @@ from actorsched.nodes.scheduling.events import Consult, Revive, Revived, Submitt
 from actorsched.nodes.scheduling.jobs import pieces, retries
 from actorsched.nodes.scheduling.jobs.commands import Commands, Tally, Updater, updater
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies, Unsuccessful
+from actorsched.nodes.scheduling.jobs.selections import matching
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.jobs.watches import Watches
 from actorsched.nodes.scheduling.journal import Journal
@@ -90,7 +91,7 @@ class Requests:
     def _refuse_what_has_no_effect(self, request: Change) -> None:
         if request.options.get("max_running") is None:
             return
-        jobs = [ids.clip(span.ids, part).start for span, part in self._table.matching(request.selection)]
+        jobs = [ids.clip(span.ids, part).start for span, part in matching(request.selection, self._table)]
         if jobs and not any(map(ids.is_member, jobs)):
             raise BadInput(
                 f"--max-running limits the members of one array, and job {ids.show(jobs[0])} is a "

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -12,32 +14,85 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.specs import FINISHED, Options, State
 from actorsched.nodes.scheduling.jobs import intake
-from actorsched.nodes.scheduling.jobs.jobs import TRANSITIONS, WITH_A_WORKER, Job, LiveSubmission, Route
+from actorsched.nodes.scheduling.jobs.cluster_counts import ClusterCounts
+from actorsched.nodes.scheduling.jobs.jobs import (
+    TRANSITIONS,
+    WITH_A_WORKER,
+    Aside,
+    Job,
+    LiveSubmission,
+    Route,
+)
 from actorsched.nodes.scheduling.jobs.order import Order, QueuedJob, SortKey
-from actorsched.nodes.scheduling.jobs.queue import Line, Queue
-from actorsched.nodes.scheduling.jobs.roster import Roster, last_id
+from actorsched.nodes.scheduling.jobs.queue import Queue
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.long_events import Steps
 from actorsched.nodes.scheduling.records import Saved, SubmissionRow, environment_digest
 
+last_id = attrgetter("last")
 
-class Table(Roster):
+
+class Table:
     def __init__(self, saved: Saved, journal: Journal, order: Order | None) -> None:
-        super().__init__()
+        self.submissions: dict[int, LiveSubmission] = {}  # A bundle is there once, under its last number.
+        self.bundles: list[int] = []  # Their numbers are kept in order.
+        self.environments: dict[bytes, bytes] = {}
+        self.environment_users: Counter[bytes] = Counter()
         self.queue = Queue()
+        self.too_long: dict[Job, None] = {}  # These are set aside until there is a new worker.
+        self.cluster = ClusterCounts(self.queue)
         self.next_number = saved.next_number
-        self.changed: dict[Job, None] = {}  # Since the last commit began.
-        self.finished: list[Job] = []  # Whose dependents have not heard yet.
+        self.changed: dict[Job, None] = {}  # The next commit saves these.
+        self.finished: list[Job] = []  # Their dependents have not heard yet.
         self._journal, self._order = journal, order
         self._last_digest = b""
-        self._commons = intake.Commons()
-        self.too_long: list[Job] = []  # For any worker that is here.
+        self._interner = intake.Interner()
         self.restore(saved)
+
+    # Finding jobs
+
+    def find(self, job_id: int) -> Job | None:
+        return next(self.overlapping((job_id, job_id)), None)
+
+    def overlapping(self, interval: ids.Interval) -> Iterator[Job]:
+        """In order, the ranges that have a member in the interval. The table must not change meanwhile."""
+        first, last = interval
+        numbers, live = range(first >> ids.BITS, (last >> ids.BITS) + 1), self.submissions
+        inside = numbers if len(numbers) <= len(live) else sorted(filter(numbers.__contains__, live))
+        beyond = bisect_left(self.bundles, numbers.stop)
+        for number in chain(inside, self.bundles[beyond : beyond + 1]):
+            if (submission := live.get(number)) is not None:
+                jobs = submission.jobs
+                for at in range(bisect_left(jobs, first, key=last_id), len(jobs)):
+                    if jobs[at].first > last:
+                        break
+                    if jobs[at].step == 1 or ids.clip(jobs[at].ids, interval):
+                        yield jobs[at]
+
+    def bundles_in(self, interval: ids.Interval) -> list[Job]:
+        start, end = (bisect_left(self.bundles, job_id >> ids.BITS) for job_id in interval)
+        bundles = (self.submissions[number].jobs[0] for number in self.bundles[start : end + 1])
+        return [bundle for bundle in bundles if ids.clip(bundle.ids, interval)]
+
+    def oldest(self, most: int) -> Iterator[int]:
+        """The numbers of submissions, roughly in order."""
+        numbers = (submission.numbers for submission in self.submissions.values())
+        return islice(chain.from_iterable(numbers), most)
+
+    def newest(self, most: int) -> Iterator[Job]:
+        """The ranges of the latest submissions, the very latest first."""
+        recent = range(max(1, self.next_number - most), self.next_number)
+        self.unpacked((recent.start << ids.BITS, recent.stop << ids.BITS), 0)
+        numbers = {*recent, *self.bundles[-most:], *islice(reversed(self.submissions), most)}
+        latest = filter(None, map(self.submissions.get, sorted(numbers, reverse=True)))
+        return islice((job for submission in latest for job in submission.jobs[:-most:-1]), most)
+
+    # Changing them
 
     def restore(self, saved: Saved) -> None:
         """Takes in saved jobs: at the start, or when finished ones have been retried."""
         self.environments |= saved.environments
-        grown = [self.submissions[it.number] for it in saved.submissions if it.number in self.submissions]
+        grown = [self.submissions[row.number] for row in saved.submissions if row.number in self.submissions]
         for submission_row in saved.submissions:
             if submission_row.number not in self.submissions:
                 self._admit(submission_row)
@@ -54,18 +109,18 @@ class Table(Roster):
         """Returns those that depend on others."""
         dependent = []
         changes = self._journal.changes
-        if self.environments.get(self._last_digest) != submit.environment:  # Comparing is far quicker.
+        if self.environments.get(self._last_digest) != submit.environment:  # Hashing it is far slower.
             self._last_digest = environment_digest(submit.environment)
         digest = self._last_digest
         if digest not in self.environments:
             self.environments[digest] = changes.environments[digest] = submit.environment
-        self._commons.share([it.spec for it in submit.submissions])
-        for row, state, spans in intake.rows_of(submit, self.next_number, self._journal.wall_time, digest):
+        rows = intake.rows_of(submit, self.next_number, self._journal.wall_time, digest, self._interner)
+        for row, state, ranges in rows:
             changes.submissions.append(row)
             submission, sort_key = self._admit(row), self._sort_key(row, row.options)
             if row.after or row.after_any:
                 dependent.append(submission)
-            for jobs in spans:
+            for jobs in ranges:
                 self.touch(job := Job(submission, jobs, state, row.options, sort_key))
                 self._append(job)
                 changes.counts[state] += len(jobs)
@@ -79,22 +134,25 @@ class Table(Roster):
         counts, count = self._journal.changes.counts, job.count
         counts[old] -= count
         counts[state] += count
-        job.state, job.parked = state, False
+        job.state = state
         self.touch(job)
-        self.queue.remove(job)
-        submission.active += (state in WITH_A_WORKER) - (old in WITH_A_WORKER)
+        if job.ticket is not None:
+            self.queue.remove(job)
+        elif job.aside is not None:
+            self._clear_aside(job)
         if state is State.QUEUED:
             self.queue.add(job)
-        elif state in FINISHED:
+        if (grant := submission.cluster_grant) and (state in WITH_A_WORKER) != (old in WITH_A_WORKER):
+            (self.cluster.free.take if state in WITH_A_WORKER else self.cluster.give_back)(grant)
+        if state in FINISHED:
             job.finished = self._journal.wall_time
             self.finished.append(job)
             self._drop(job)
-        if submission.throttled and old in WITH_A_WORKER and state not in WITH_A_WORKER:
-            while submission.throttled:
-                self.queue.open(submission.throttled.popitem()[0])
 
     def set_options(self, job: Job, options: Options) -> None:
         job.options, job.key = options, self._sort_key(job.submission.row, options)
+        if options.max_running:
+            self.cluster.on_limited(job)
         self.touch(job)
         self._requeue(job)
 
@@ -107,45 +165,34 @@ class Table(Roster):
         self.touch(job)
         self._requeue(job)
 
-    def park(self, job: Job) -> None:
+    def set_aside(self, job: Job, why: Aside) -> None:
+        """Takes a queued job out of the queue. Any change of its state ends that too."""
         self.queue.remove(job)
-        job.parked = True
+        self._clear_aside(job)
+        job.aside = why
+        if why is Aside.TOO_LONG:
+            self.too_long[job] = None
 
-    def unpark(self, job: Job) -> None:
-        job.parked = False
-        self._enqueue_if_queued(job)
-
-    def set_aside_as_too_long(self, job: Job) -> None:
-        """So that it does not block the shorter jobs of its line."""
-        self.queue.remove(job)
-        self.too_long.append(job)
+    def put_back(self, job: Job, why: Aside) -> None:
+        """Does nothing unless the job is still set aside for that reason."""
+        if job.aside is why:
+            self._clear_aside(job)
+            self.queue.add(job)
 
     def reconsider(self) -> None:
         """There is a worker or a GPU that there was not before."""
-        while self.too_long:
-            self._enqueue_if_queued(self.too_long.pop())
+        for job in list(self.too_long):
+            self.put_back(job, Aside.TOO_LONG)
         self.queue.open_all()
 
     def touch(self, job: Job) -> None:
         self.changed[job] = None
         job.submission.changed_in = self._journal.changes.number
 
-    def throttle(self, job: Job, line: Line) -> None:
-        """Has the queue pass a job over until one of its array's active members ends.
-
-        The array gets a line of its own, so that one step shuts out all its spans, and one lets them back.
-        """
-        if job.submission.throttled is None:
-            job.submission.throttled = {}
-        if line.needs.quota is None:
-            self.queue.remove(job)
-            self.queue.add(job)
-        else:
-            self.queue.close(line)
-            job.submission.throttled[line] = None
+    # Splitting ranges
 
     def split(self, job: Job, count: int) -> Job:
-        """Takes the first `count` members off a span, as a span that is not yet in the queue."""
+        """Takes the first `count` members off a range, as a range that is not yet in the queue."""
         if job.is_bundle:
             return self._split_bundle(job, count)
         head = Job(job.submission, job.ids[:count], job.state, job.options, job.key)
@@ -158,7 +205,7 @@ class Table(Roster):
         return head
 
     def isolate(self, job: Job, interval: ids.Interval) -> Job:
-        """The part of a span that lies in the interval, as a span of its own."""
+        """The part of a range that lies in the interval, as a range of its own."""
         inside = ids.clip(job.ids, interval)
         if before := (inside.start - job.first) // job.step:
             self._enqueue_if_queued(self.split(job, before))
@@ -168,24 +215,16 @@ class Table(Roster):
 
     def unpack(self, interval: ids.Interval) -> Steps:
         """Takes the jobs in the interval out of their bundles."""
-        for span in self.bundles_in(interval):
-            count = (job := self.isolate(span, interval)).count
+        for bundle in self.bundles_in(interval):
+            count = (job := self.isolate(bundle, interval)).count
             self._unpack(job)
             yield count
 
     def unpacked(self, interval: ids.Interval, most: int) -> list[Job]:
-        """The first spans in an interval of few submissions, none of them a bundle."""
+        """The first ranges in an interval of few submissions, none of them a bundle."""
         for _ in self.unpack(interval):
             pass
         return list(islice(self.overlapping(interval), most))
-
-    def newest(self, most: int) -> Iterator[Job]:
-        """Spans of the latest submissions, the very latest first."""
-        recent = range(max(1, self.next_number - most), self.next_number)
-        self.unpacked((recent.start << ids.BITS, recent.stop << ids.BITS), 0)
-        numbers = {*recent, *self._bundles[-most:], *islice(reversed(self.submissions), most)}
-        latest = filter(None, map(self.submissions.get, sorted(numbers, reverse=True)))
-        return islice((job for it in latest for job in it.jobs[:-most:-1]), most)
 
     def _unpack(self, job: Job) -> None:
         while job.is_bundle:
@@ -208,19 +247,56 @@ class Table(Roster):
             self.touch(head)
         return head
 
+    # Keeping the indexes and the queue in step
+
+    def _admit(self, row: SubmissionRow) -> LiveSubmission:
+        self.environment_users[row.environment] += 1
+        if row.earlier:
+            insort(self.bundles, row.number)
+        submission = self.submissions[row.number] = LiveSubmission(row)
+        return submission
+
     def _append(self, job: Job) -> None:
+        if job.options.max_running:
+            self.cluster.on_limited(job)
         job.submission.jobs.append(job)
-        job.submission.active += job.state in WITH_A_WORKER
+        if (grant := job.submission.cluster_grant) and job.state in WITH_A_WORKER:
+            self.cluster.free.take(grant)
         self._enqueue_if_queued(job)
         if self._order is not None:  # It ranks each job by itself.
             self._unpack(job)
 
+    def _unbundle(self, submission: LiveSubmission) -> None:
+        del self.bundles[bisect_left(self.bundles, submission.row.number)]
+
+    def _drop(self, job: Job) -> None:
+        submission = job.submission
+        siblings, row = submission.jobs, submission.row
+        del siblings[bisect_left(siblings, job.last, key=last_id)]
+        if siblings:
+            return
+        del self.submissions[row.number]
+        if submission.earlier:
+            self._unbundle(submission)
+        if submission.cluster_grant:
+            self.cluster.on_finished(submission)
+        self.environment_users[row.environment] -= 1
+        if not self.environment_users[row.environment]:
+            del self.environment_users[row.environment], self.environments[row.environment]
+
+    def _clear_aside(self, job: Job) -> None:
+        self.too_long.pop(job, None)
+        job.aside = None
+
     def _requeue(self, job: Job) -> None:
+        """Its requirements or its rank have changed."""
+        if job.aside is Aside.TOO_LONG:
+            self._clear_aside(job)
         self.queue.remove(job)
         self._enqueue_if_queued(job)
 
     def _enqueue_if_queued(self, job: Job) -> None:
-        if job.state is State.QUEUED and job.entry is None and not job.parked:
+        if job.state is State.QUEUED and job.ticket is None and job.aside is None:
             self.queue.add(job)
 
     def _sort_key(self, row: SubmissionRow, options: Options) -> SortKey:

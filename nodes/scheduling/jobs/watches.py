@@ -13,6 +13,7 @@ from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import FINISHED, State
 from actorsched.nodes.scheduling.jobs import pieces
 from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.jobs.selections import matching
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.long_events import Steps
@@ -147,7 +148,7 @@ class Watches:
 
     def _read_on(self, watch: _Watch) -> int:
         assert watch.pending is not None
-        for job, (first, last) in self._table.matching(watch.unread.pop()):
+        for job, (first, last) in matching(watch.unread.pop(), self._table):
             watch.pending.append((max(job.first, first), min(job.last, last)))
         return pieces.PIECE
 

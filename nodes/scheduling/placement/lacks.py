@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from actorsched.nodes.protocol import first_command, ids
 from actorsched.nodes.protocol.specs import Spec
 from actorsched.nodes.scheduling.jobs.jobs import Job, Route
+from actorsched.nodes.scheduling.jobs.queue import jobs_in
 from actorsched.nodes.scheduling.jobs.table import Table
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 KEPT_FOR = 60.0  # Then further jobs try those workers again, since what they lacked may have been put there.
 LOOK_AHEAD = 200  # If so many lines of `--commands` lack the same, the rest are taken to lack it too.
@@ -29,7 +31,7 @@ class Lacks:
         self.known: OrderedDict[Hashable, _Lack] = OrderedDict()  # The oldest first.
 
     def on_lack(
-        self, worker: Worker, job: Job, reason: str, avoided: Route | None, now: float
+        self, worker: WorkerState, job: Job, reason: str, avoided: Route | None, now: float
     ) -> Route | None:
         """Returns the job's way round the workers that lack it, if there is one."""
         lack = self.known.setdefault(_key(job, job.first), _Lack(now + KEPT_FOR, reason))
@@ -38,18 +40,22 @@ class Lacks:
         lack.nodes.add(worker.node.name)
         return self._route(job, lack.nodes | (avoided.avoid if avoided and avoided.is_strict else set()))
 
-    def on_success(self, worker: Worker, job: Job) -> None:
+    def on_success(self, worker: WorkerState, job: Job) -> None:
         if lack := self.known.get(_key(job, job.first)):
             lack.nodes.discard(worker.node.name)
 
-    def steer(self, span: Job) -> bool:
-        """For the next to be placed. Returns whether it has got a new route, and so another line."""
-        earlier = span.submission.earlier
-        lack = self.known.get(_key(span, span.first, earlier[0] if earlier else None))
-        avoided = span.route.avoid if span.route else frozenset()
-        if lack is None or lack.nodes <= avoided or not (route := self._route(span, lack.nodes | avoided)):
+    def steer(self, job_range: Job) -> bool:
+        """Returns whether the job that is next to be placed has got a new route, and so another class."""
+        earlier = job_range.submission.earlier
+        lack = self.known.get(_key(job_range, job_range.first, earlier[0] if earlier else None))
+        avoided = job_range.route.avoid if job_range.route else frozenset()
+        if (
+            lack is None
+            or lack.nodes <= avoided
+            or not (route := self._route(job_range, lack.nodes | avoided))
+        ):
             return False
-        job = self._table.isolate(span, (span.first, self._last_alike(span, lack)))
+        job = self._table.isolate(job_range, (job_range.first, self._last_alike(job_range, lack)))
         job.reason = job.reason or f"waits for another worker: {lack.reason}"
         self._table.touch(job)
         self._table.route(job, route)
@@ -59,22 +65,22 @@ class Lacks:
         """A job whose other workers have all gone is tried once more where it could not start."""
         while self.known and next(iter(self.known.values())).until <= now:
             self.known.popitem(last=False)
-        for line in [
-            it for it in self._table.queue.lines.values() if it.needs.route and it.needs.route.is_strict
-        ]:
-            jobs = self._table.queue.jobs_of(line)
+        for job_class in list(self._table.queue.classes.values()):
+            if not ((route := job_class.requirements.route) and route.is_strict):
+                continue
+            jobs = jobs_in(job_class.heap)
             if (job := next(jobs, None)) and job.route and not self._route(job, job.route.avoid):
                 for each in [job, *jobs]:
                     self._table.route(each, None)
 
-    def _last_alike(self, span: Job, lack: _Lack) -> int:
-        """The last of the span's first jobs that must avoid those workers."""
-        if span.is_bundle:
-            return span.first
-        for member in span.ids[1:LOOK_AHEAD] if _is_commands(span.submission.row.spec) else ():
-            if (its := self.known.get(_key(span, member))) is None or its.nodes != lack.nodes:
-                return member - span.step
-        return span.last
+    def _last_alike(self, job_range: Job, lack: _Lack) -> int:
+        """The last of the range's first jobs that must avoid those workers."""
+        if job_range.is_bundle:
+            return job_range.first
+        for member in job_range.ids[1:LOOK_AHEAD] if _is_commands(job_range.submission.row.spec) else ():
+            if (its := self.known.get(_key(job_range, member))) is None or its.nodes != lack.nodes:
+                return member - job_range.step
+        return job_range.last
 
     def _route(self, job: Job, nodes: set[str] | frozenset[str]) -> Route | None:
         is_possible = self._fleet.could_place(job, nodes, however_late=True)
@@ -85,22 +91,22 @@ def _is_commands(spec: Spec) -> bool:
     return not spec.argv and spec.function is None
 
 
-def _key(span: Job, job: int, spec: Spec | None = None) -> Hashable:
-    """What a worker must have for that job of the span to start."""
-    spec = spec or span.submission.row.spec
+def _key(job_range: Job, job: int, spec: Spec | None = None) -> Hashable:
+    """What a worker must have for that job of the range to start."""
+    spec = spec or job_range.submission.row.spec
     folders = [path.rpartition("/")[0] for path in (spec.output, spec.error) if path]
-    program = _program(span, job, spec)
+    program = _program(job_range, job, spec)
     paths = spec.cwd, program, *folders
     is_its_own = ids.is_member(job) and ("$" in program or any("{" in path for path in paths))
-    return job if is_its_own else (span.submission.row.environment, spec.env, *paths)
+    return job if is_its_own else (job_range.submission.row.environment, spec.env, *paths)
 
 
-def _program(span: Job, job: int, spec: Spec) -> str:
+def _program(job_range: Job, job: int, spec: Spec) -> str:
     """That of a shell job is its first command's, since every worker has the shell."""
     if spec.function is not None:
         return spec.name
     if spec.argv:
         script, otherwise = first_command.script_of(spec.argv), spec.argv[0]
     else:
-        script, otherwise = next(iter(span.submission.values(job & ids.SINGLE)), None), spec.name
+        script, otherwise = next(iter(job_range.submission.values(job & ids.SINGLE)), None), spec.name
     return (script and first_command.word(script)) or otherwise

@@ -7,212 +7,282 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
+from heapq import heapify, heappop, heappush, heapreplace
 
+from msgspec import Struct
+
+from actorsched.nodes.protocol.resources import FEW_SIZES, SLOTS, UNLIMITED, Grant, Shortfall, needs_of
 from actorsched.nodes.protocol.specs import Options, State
 from actorsched.nodes.scheduling.attempts import Attempts
-from actorsched.nodes.scheduling.jobs.jobs import Job, Needs, Urgency
-from actorsched.nodes.scheduling.jobs.queue import Line
+from actorsched.nodes.scheduling.jobs.jobs import Aside, Job, Requirements, Urgency
+from actorsched.nodes.scheduling.jobs.queue import JobClass
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.long_events import Steps
-from actorsched.nodes.scheduling.placement import gpus
 from actorsched.nodes.scheduling.placement.backfill import Reservation, distance
-from actorsched.nodes.scheduling.placement.candidates import Candidates
 from actorsched.nodes.scheduling.placement.lacks import Lacks
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
-TURNS = 16  # Jobs of a line that may wait for a worker with a backlog of their width, and reserve nothing.
-BACKFILL_DEPTH = 100  # Lines that are tried in vain for the reserved workers, before a round gives up.
+TURNS = (
+    16  # So many jobs of a class may wait for a worker with a backlog of their width, and reserve nothing.
+)
+BACKFILL_DEPTH = 100  # A round gives up once it has tried so many classes in vain for the reserved workers.
+ANY_SLOTS = {SLOTS: UNLIMITED}  # A job that is sent ahead needs all else to be free, but waits for its slots.
 
-_Kind = tuple[Line, object]  # Jobs of one kind suit the same workers, their memory apart.
+_Kind = tuple[JobClass, object]  # Jobs of one kind suit the same workers, apart from how much they need.
+_Place = tuple[WorkerState, Grant]
 
 
 class Round:
     def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, lacks: Lacks, now: float) -> None:
         self._lacks = lacks
         self._table, self._fleet, self._attempts, self._now = table, fleet, attempts, now
-        self._open = fleet.open()  # Less those that fill up or are reserved.
-        self._candidates: dict[_Kind, Candidates] = {}
-        self._reservable: dict[_Kind, list[Worker]] = {}  # The nearest to fitting is last.
-        self._reservations: list[Reservation] = []  # Those with a free slot.
-        self._refusals: defaultdict[Line, int] = defaultdict(int)
+        self._open = fleet.open()  # Workers leave it as they fill up or are reserved.
+        self._candidates: dict[_Kind, _Candidates] = {}
+        self._reservable: dict[_Kind, list[WorkerState]] = {}  # The nearest to fitting is last.
+        self._reservations: list[Reservation] = []  # Only those with a free slot are listed.
+        self._refusals: defaultdict[JobClass, int] = defaultdict(int)
         self._provided_for: list[Job] = []
-        self._backlogs: dict[_Kind, Urgency | None] = {}  # Of the least urgent that it could follow.
+        # For each kind of job, the urgency of the last job in the best backlog that it could join.
+        self._backlogs: dict[_Kind, Urgency | None] = {}
         self._turns: defaultdict[_Kind, int] = defaultdict(int)
-        self._movable: dict[tuple[Needs, float | None], bool] = {}
-        self._passed_over: list[Line] = []
+        self._movable: dict[tuple[Requirements, float | None], bool] = {}
+        self._passed_over: list[JobClass] = []
 
     def run(self) -> Steps:
-        queue = self._table.queue
-        if self._fleet.has_widened:
-            self._fleet.has_widened = False
-            self._table.reconsider()
+        table, queue = self._table, self._table.queue
+        if self._fleet.pop_has_widened():
+            table.reconsider()
         self._recall_less_urgent()
         patience = BACKFILL_DEPTH
         while (self._open or (self._reservations and patience)) and (first := queue.first()):
-            job, line = first
-            if job.quota <= 0:
-                self._table.throttle(job, line)
+            job, job_class = first.job, first.job_class
+            if (shortfall := table.cluster.shortfall(job)) is not None:
+                table.cluster.block(job, job_class, shortfall)
             elif self._lacks.known and self._lacks.steer(job):
                 pass
-            elif worker := self._choose(job, line):
-                granted = job.options.gpus and gpus.pick(job.options.gpus, worker.gpus, worker.gpu_use)
-                self._attempts.dispatch(job, worker, granted or ())
-                if worker.room_ahead <= 0:
+            elif place := self._choose(job, job_class):
+                worker, grant = place
+                self._attempts.dispatch(job, worker, grant)
+                if not worker.can_take_more:
                     self._open.pop(worker, None)
             else:
                 patience -= not self._open
-                if self._waits_for_its_like(job, line):
+                if self._waits_for_its_like(job, job_class):
                     self._provide_for(job)
                 else:
-                    self._reserve(job, line)
+                    self._reserve(job, job_class)
             yield 1
-        for line in self._passed_over:
-            queue.open(line)
+        for job_class in self._passed_over:
+            queue.open(job_class)
         for job in self._provided_for:
-            queue.add(job)
-        queue.most_urgent_arrival = None
+            table.put_back(job, Aside.PROVIDED_FOR)
+        queue.pop_most_urgent_arrival()  # The jobs that were put back are no news to the next round.
         self._recall_for_idle_workers()
 
     @cached_property
     def _any_ends(self) -> bool:
-        return any(worker.ends_at < math.inf for worker in self._open)
+        return any(worker.greeting.ends_at < math.inf for worker in self._open)
 
-    def _kind(self, job: Job, line: Line) -> _Kind:
-        return line, self._any_ends and (job.options.time, job.options.grace)
+    def _kind(self, job: Job, job_class: JobClass) -> _Kind:
+        return job_class, self._any_ends and (job.options.time, job.options.grace)
 
-    def _choose(self, job: Job, line: Line) -> Worker | None:
-        if (candidates := self._candidates.get(kind := self._kind(job, line))) is None:
-            candidates = self._candidates[kind] = Candidates(self._open)
-        options = job.options
-        worker = candidates.least_busy(options.memory or 0, partial(self._is_open_to, job, line.needs))
-        if self._reservations and not line.needs.alone and (worker is None or worker.free < options.slots):
-            return self._backfill(job, line) or worker
-        return worker
+    # Starting a job now
 
-    def _backfill(self, job: Job, line: Line) -> Worker | None:
-        """A reservation that has refused a job is not tried for the later ones of its line."""
+    def _choose(self, job: Job, job_class: JobClass) -> _Place | None:
+        if (candidates := self._candidates.get(kind := self._kind(job, job_class))) is None:
+            candidates = self._candidates[kind] = _Candidates(self._open)
+        requirements = job_class.requirements
+        place = candidates.least_busy(job.options, partial(self._fit, job, requirements))
+        if (
+            not self._reservations
+            or requirements.alone
+            or (place and place[0].free_slots >= job.options.slots)
+        ):
+            return place
+        return self._backfill(job, job_class) or place
+
+    def _fit(self, job: Job, requirements: Requirements, worker: WorkerState) -> Grant | Shortfall | None:
+        if worker not in self._open or (requirements.losses and not worker.has_room_in_group(job)):
+            return None
+        may_wait = requirements.may_go_ahead and worker.could_queue(job.options.slots)
+        return worker.fit_now(job, requirements, self._now, ANY_SLOTS if may_wait else None)
+
+    def _backfill(self, job: Job, job_class: JobClass) -> _Place | None:
+        """A reservation that has refused a job is not tried for the later ones of its class."""
         ends_by = math.inf if job.options.time is None else self._now + job.options.time
-        while (at := self._refusals[line]) < len(self._reservations):
-            worker = self._reservations[at].worker
-            fits = worker.starts_left > 0 and worker.has_room_now(job, self._now)
-            if fits and _suits(worker, line.needs) and self._reservations[at].admit(job.options, ends_by):
-                return worker
-            self._refusals[line] += 1
+        while self._refusals[job_class] < len(self._reservations):
+            reservation = self._reservations[self._refusals[job_class]]
+            worker = reservation.worker
+            if worker.starts_left > 0 and worker.has_room_in_group(job):
+                grant = worker.fit_now(job, job_class.requirements, self._now)
+                if grant and reservation.admit(grant, ends_by):
+                    return worker, grant
+            self._refusals[job_class] += 1
         return None
 
-    def _is_open_to(self, job: Job, needs: Needs, worker: Worker) -> bool:
-        if worker not in self._open or not _suits(worker, needs):
-            return False
-        slots = job.slots_on(worker.identity.slots)
-        has_room = worker.free >= slots or (needs.may_go_ahead and worker.could_queue(slots))
-        return has_room and worker.has_time_for(job.options, self._now)
+    # Providing for a job that has to wait
 
-    def _waits_for_its_like(self, job: Job, line: Line) -> bool:
+    def _waits_for_its_like(self, job: Job, job_class: JobClass) -> bool:
         """A worker with a backlog of its width will soon have room, and a reservation leaves slots idle."""
-        if (kind := self._kind(job, line)) not in self._backlogs:
-            backlogged = self._fleet.overbooked() if line.needs.may_go_ahead else ()
-            able = (it for it in backlogged if self._could_follow(job, line.needs, it))
-            last_sent = (next(reversed(it.bookings.values())).job for it in able)
-            self._backlogs[kind] = max((it.urgency for it in last_sent), default=None)
+        if (kind := self._kind(job, job_class)) not in self._backlogs:
+            requirements = job_class.requirements
+            last_sent = (
+                next(reversed(worker.bookings.values())).job
+                for worker in (self._fleet.overbooked() if requirements.may_go_ahead else ())
+                if worker.could_queue(job.options.slots)
+                and worker.fit_now(job, requirements, self._now, ANY_SLOTS)
+            )
+            self._backlogs[kind] = max((other.urgency for other in last_sent), default=None)
         self._turns[kind] += job.count
         # Behind more urgent jobs it could be overtaken for ever, while less urgent ones ran elsewhere.
         backlog = self._backlogs[kind]
         return backlog is not None and job.urgency <= backlog and self._turns[kind] <= TURNS
 
-    def _could_follow(self, job: Job, needs: Needs, worker: Worker) -> bool:
-        return (
-            worker.could_queue(needs.slots)
-            and worker.could_run(needs)
-            and (job.options.memory or 0) <= max(0, worker.free_memory)
-            and worker.has_time_for(job.options, self._now)
-        )
-
     def _provide_for(self, job: Job) -> None:
-        """The round goes on without it."""
-        self._table.queue.remove(job)
+        """The round goes on without the job."""
+        self._table.set_aside(job, Aside.PROVIDED_FOR)
         self._provided_for.append(job)
 
-    def _reserve(self, job: Job, line: Line) -> None:
-        """Reserves a worker for each member of the span, and passes the line over if there are too few."""
-        queue, options = self._table.queue, job.options
-        if (able := self._reservable.get(kind := self._kind(job, line))) is None:
-            able = [it for it in self._open if it.could_run(line.needs) and it.has_room_in_group(line.needs)]
-            able = [it for it in able if it.has_time_for(options, self._now)]
-            # The choice is made afresh each round. It can only move to a worker that is nearer to fitting,
-            # so the wait is bounded.
-            able.sort(key=lambda it: distance(it, job.slots_on(it.identity.slots), options))
-            able.reverse()
-            self._reservable[kind] = able
-        wanted = left = min(job.count, job.quota)
-        while able and (left or able[-1] not in self._open):
-            if (worker := able.pop()) in self._open:
+    def _reserve(self, job: Job, job_class: JobClass) -> None:
+        """Reserves a worker for each job of the range, and passes the class over if there are too few."""
+        table = self._table
+        if (workers := self._reservable.get(kind := self._kind(job, job_class))) is None:
+            workers = self._reservable[kind] = self._by_distance(job, job_class.requirements)
+        wanted = left = table.cluster.room_for(job)
+        while workers and (left or workers[-1] not in self._open):
+            if (worker := workers.pop()) in self._open:
                 left -= 1
                 self._keep_for(job, worker)
-        if able:
+        if workers:
             self._provide_for(job)
-            return
-        if left < wanted or self._could_ever_run(line, options):
-            queue.close(line)
-            self._passed_over.append(line)
+        elif left < wanted or self._could_ever_run(job_class, job.options):
+            table.queue.close(job_class)
+            self._passed_over.append(job_class)
         elif job.route is not None and not job.route.is_strict:
-            self._table.route(job, None)
-        elif line.briefest is not job.options and self._could_ever_run(line, line.briefest):
-            self._table.set_aside_as_too_long(job)
+            table.route(job, None)
+        elif job_class.briefest is not job.options and self._could_ever_run(job_class, job_class.briefest):
+            table.set_aside(job, Aside.TOO_LONG)
         else:
-            queue.close(line)  # Until the fleet widens.
+            table.queue.close(job_class)  # It stays closed until the fleet widens.
 
-    def _keep_for(self, job: Job, worker: Worker) -> None:
-        """Workers that offer the same GPUs are kept too, or their jobs would take each that comes free."""
-        wants = {worker: (job.slots_on(worker.identity.slots), job.options)}
-        if job.options.gpus:
-            wants |= dict.fromkeys(worker.gpu_sharers, (0, Options(gpus=job.options.gpus)))
-        for each in [it for it in wants if it in self._open]:
-            del self._open[each]
-            if each.free > 0:
-                self._reservations.append(Reservation(each, *wants[each]))
+    def _by_distance(self, job: Job, requirements: Requirements) -> list[WorkerState]:
+        """Each round chooses afresh. It can only move to a worker that is nearer, so the wait is bounded."""
+        workers = [
+            worker
+            for worker in self._open
+            if worker.could_run(requirements)
+            and worker.has_room_in_group(job)
+            and worker.has_time_for(job.options, self._now)
+        ]
+        workers.sort(key=lambda worker: distance(worker, job.needs_on(worker.identity.slots)))
+        return workers[::-1]
 
-    def _could_ever_run(self, line: Line, options: Options) -> bool:
+    def _keep_for(self, job: Job, worker: WorkerState) -> None:
+        """Workers that offer the same items are kept too, or their jobs would take each that comes free."""
+        wanted = {worker: (needs := job.needs_on(worker.identity.slots))}
+        if items := tuple(need for need in needs if need.resource in worker.resources.free.items):
+            wanted |= dict.fromkeys(worker.resources.sharers, items)
+        for kept in [kept for kept in wanted if kept in self._open]:
+            del self._open[kept]
+            if kept.free_slots > 0:
+                self._reservations.append(Reservation(kept, wanted[kept]))
+
+    def _could_ever_run(self, job_class: JobClass, options: Options) -> bool:
         return any(
-            worker.ready and worker.could_run(line.needs) and worker.has_time_for(options, self._now)
+            worker.ready
+            and worker.could_run(job_class.requirements)
+            and worker.has_time_for(options, self._now)
             for worker in self._fleet.workers.values()
         )
 
+    # Taking back jobs that were sent ahead
+
     def _recall_less_urgent(self) -> None:
-        if (arrival := self._table.queue.most_urgent_arrival) is None:
-            return
-        for worker in self._fleet.overbooked():
-            if worker.least_urgent_ahead is not None and worker.least_urgent_ahead > arrival:
-                worker.least_urgent_ahead = arrival
-                bookings = worker.bookings.values()
-                self._attempts.recall(
-                    worker, [it for it in bookings if it.ahead and it.job.urgency > arrival]
-                )
+        if (arrival := self._table.queue.pop_most_urgent_arrival()) is not None:
+            for worker in self._fleet.overbooked():
+                self._attempts.recall(worker, self._fleet.pop_less_urgent(worker, arrival))
 
     def _recall_for_idle_workers(self) -> None:
         if not self._open or not (overbooked := self._fleet.overbooked()):
             return
-        idle = [worker for worker in self._open if worker.free > 0]
-        wanted = len(idle) - sum(worker.recalls > 0 for worker in overbooked)
-        for worker in sorted((it for it in overbooked if not it.recalls), key=lambda it: it.free):
+        idle = [worker for worker in self._open if worker.free_slots > 0]
+        unasked = [worker for worker in overbooked if not worker.ahead.recalled]
+        wanted = len(idle) - (len(overbooked) - len(unasked))
+        for worker in sorted(unasked, key=lambda worker: worker.free_slots):
             if wanted <= 0:
                 return
             waiting = [booking for booking in worker.bookings.values() if booking.job.state is State.SENT]
-            # Of the later half of its surplus. A job that no idle worker can run would only be sent back.
-            later = waiting[worker.free // (2 * waiting[-1].slots) :] if waiting else []
-            movable = [it for it in later if self._one_could_run(idle, it.job)]
+            # It gives up the later half of its surplus, less the jobs that would only be sent back to it.
+            later = waiting[worker.free_slots // (2 * waiting[-1].slots) :] if waiting else []
+            movable = [booking for booking in later if self._one_could_run(idle, booking.job)]
             self._attempts.recall(worker, movable)
             wanted -= bool(movable)
 
-    def _one_could_run(self, workers: list[Worker], job: Job) -> bool:
-        needs = job.needs
-        if (known := self._movable.get(kind := (needs, job.options.time))) is None:
-            known = any(it.could_run(needs) and it.has_room_now(job, self._now) for it in workers)
-            self._movable[kind] = known
-        return known
+    def _one_could_run(self, workers: list[WorkerState], job: Job) -> bool:
+        requirements = job.requirements
+        if (kind := (requirements, job.options.time)) not in self._movable:
+            self._movable[kind] = any(worker.fit_now(job, requirements, self._now) for worker in workers)
+        return self._movable[kind]
 
 
-def _suits(worker: Worker, needs: Needs) -> bool:
-    """It could run such a job, and has the GPUs for it now."""
-    has_gpus = not needs.gpus or gpus.pick(needs.gpus, worker.gpus, worker.gpu_use) is not None
-    return has_gpus and worker.could_run(needs) and (not needs.losses or worker.has_room_in_group(needs))
+class _Rank(Struct, order=True):
+    """The least busy worker sorts first."""
+
+    share_booked: float
+    choice: int
+    minus_free_slots: int
+    cpu_percent: float
+    serial: int
+    worker: WorkerState
+
+
+def _rank(worker: WorkerState) -> _Rank:
+    slots, free = worker.identity.slots, worker.free_slots
+    choice, load = worker.track_record.choice, worker.liveness.load
+    return _Rank((slots - free) / slots, choice, -free, load.cpu_percent, worker.serial, worker)
+
+
+class _Short(Struct, order=True):
+    """The worker that has most of what it was short of sorts first."""
+
+    minus_available: int
+    serial: int
+    worker: WorkerState
+
+
+class _Candidates:
+    """The workers for one kind of job in one round, in the order of choice, so that no job looks at all.
+
+    A worker only gets busier in a round. So no stale rank is too low, and a worker that had no room is out,
+    unless a later job needs less of what it was short of.
+    """
+
+    def __init__(self, workers: Iterable[WorkerState]) -> None:
+        self._heap = list(map(_rank, workers))
+        heapify(self._heap)
+        self._short_of: dict[str, list[_Short]] = {}
+
+    def least_busy(
+        self, options: Options, fit_on: Callable[[WorkerState], Grant | Shortfall | None]
+    ) -> _Place | None:
+        heap = self._heap
+        for need in needs_of(options) if self._short_of else ():
+            short = self._short_of.get(need.resource)
+            while short and -short[0].minus_available >= need.amount:
+                heappush(heap, _rank(heappop(short).worker))
+        while heap:
+            worker = heap[0].worker
+            if heap[0].minus_free_slots != -worker.free_slots:
+                heapreplace(heap, _rank(worker))
+                continue
+            if found := fit_on(worker):
+                return worker, found
+            heappop(heap)
+            if found is not None and (resource := found.need.resource) not in FEW_SIZES:
+                heappush(
+                    self._short_of.setdefault(resource, []), _Short(-found.available, worker.serial, worker)
+                )
+        return None

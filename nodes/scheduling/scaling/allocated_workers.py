@@ -8,7 +8,8 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from actorsched.nodes.protocol.messages.allocations import Offer
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 SICK_FOR = 900.0  # Then a host is tried again, since only a worker there can show that it is well.
 
@@ -33,12 +34,12 @@ def key_of(launch: str) -> str:
     return launch.partition("-")[0]
 
 
-def describe(workers: Collection[Worker], fleet: Fleet, now: float) -> Crew:
+def describe(workers: Collection[WorkerState], fleet: Fleet, now: float) -> Crew:
     held = [it for it in workers if fleet.workers.get(it.identity.id) is it]
-    there = [it for it in held if it.lost_at is None]
+    there = [it for it in held if not it.is_lost]
     drains = [_spoilt_by(it) for it in there]
     sound = [it for it in workers if not (it.condition.unready or it.condition.warning or it.node.drains)]
-    sound = [it for it in sound if it.connection_number >= 0]  # An inherited one has not shown its GPUs.
+    sound = [it for it in sound if it.has_said_hello]  # An inherited one has not shown its GPUs.
     first = next(iter(workers)).identity
     return Crew(
         names=tuple(dict.fromkeys(it.identity.name for it in workers)),
@@ -46,8 +47,11 @@ def describe(workers: Collection[Worker], fleet: Fleet, now: float) -> Crew:
         is_there=bool(there),
         is_busy=any(it.bookings for it in held),
         is_free=any(it.ready and not it.bookings for it in there),
-        has_worked=any(it.bookings or it.run_time < math.inf for it in workers),
-        idle_for=min((now - it.passed[None][1] for it in workers if None in it.passed), default=math.inf),
+        has_worked=any(it.bookings or it.ahead.run_time < math.inf for it in workers),
+        idle_for=min(
+            (now - it.track_record.passed[None][1] for it in workers if None in it.track_record.passed),
+            default=math.inf,
+        ),
         drained=drains[0] if drains and all(drains) else None,
         sample=_sample(sound[-1]) if sound else None,
         allocation=first.allocation,
@@ -55,12 +59,12 @@ def describe(workers: Collection[Worker], fleet: Fleet, now: float) -> Crew:
     )
 
 
-def _sample(worker: Worker) -> Offer:
+def _sample(worker: WorkerState) -> Offer:
     who = worker.identity
     return Offer(who.slots, who.memory, len(worker.condition.gpus), who.python, time_limit=who.time_limit)
 
 
-def _spoilt_by(worker: Worker) -> str | None:
+def _spoilt_by(worker: WorkerState) -> str | None:
     """Not while its checks or its --on-fault command run."""
     node = worker.node
     if not node.drains or worker.bookings or worker.connection is None or worker.condition.unready:

@@ -1,21 +1,22 @@
 """The jobs that more workers could start now, gathered into kinds.
 
-Of a long line only a sample is read, large enough to fill all that the allocators may ask for.
+Only a sample of a long class is read, large enough to fill all that the allocators may ask for.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from actorsched.nodes.protocol import lifetime
 from actorsched.nodes.protocol.specs import Options, State
-from actorsched.nodes.scheduling.jobs.jobs import Job, LiveSubmission, Needs
+from actorsched.nodes.scheduling.jobs.jobs import Job, Requirements
+from actorsched.nodes.scheduling.jobs.queue import jobs_in
 from actorsched.nodes.scheduling.jobs.table import Table
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 # A successor is asked for this long before a worker's jobs are evicted, or this share of its life before.
 LEAD, LEAD_SHARE = 30.0, 0.1
@@ -25,11 +26,11 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Want:
-    needs: Needs
+    requirements: Requirements
     options: Options
     is_queued: bool  # Then placement has found no room for it on the workers that are ready.
     count: int = 0
-    later: int = 0  # More of them, which --max-running holds back.
+    later: int = 0  # A resource of the cluster holds so many more back.
 
     @property
     def time(self) -> float:
@@ -38,18 +39,16 @@ class Want:
 
 class Demand:
     def __init__(self, table: Table, fleet: Fleet, now: float, sample: int, turn: int) -> None:
-        """As `turn` counts up, the samples go through the whole of each line."""
+        """As `turn` counts up, the samples go through the whole of each class."""
         self.is_sampled = False
         self._kinds: dict[tuple[object, Options], Want] = {}
-        self._quota_used: Counter[LiveSubmission] = Counter()
-        for line in table.queue.lines.values():
-            entries = self._sample(line.heap, sample, turn)
-            self._add_queued((entry[4] for entry in entries if entry[4].entry is entry), line)
-        aside = dict.fromkeys(self._sample(table.too_long, sample, turn))
-        self._add_queued(it for it in aside if it.state is State.QUEUED and not (it.entry or it.parked))
+        self._cluster, self._free_in_cluster = table.cluster, table.cluster.free.copy()
+        for job_class in table.queue.classes.values():
+            self._add_queued(jobs_in(self._sample(job_class.heap, sample, turn)), job_class)
+        self._add_queued(self._sample(list(table.too_long), sample, turn))
         for worker in fleet.workers.values():
             for job in _stranded(worker, now):
-                self._want(job, (job.needs, "held"), is_queued=False).count += 1
+                self._want(job, (job.requirements, "held"), is_queued=False).count += 1
         self.wants = sorted(self._kinds.values(), key=_precedence)
 
     def _sample(self, items: list[T], size: int, turn: int) -> list[T]:
@@ -57,24 +56,24 @@ class Demand:
         self.is_sampled |= stride > 1
         return items[turn % stride :: stride]
 
-    def _add_queued(self, jobs: Iterable[Job], line: object = None) -> None:
+    def _add_queued(self, jobs: Iterable[Job], job_class: object = None) -> None:
         for job in jobs:
-            want, allowed = self._want(job, line or job.needs, is_queued=True), job.count
-            if job.options.max_running is not None:
-                allowed = max(0, min(allowed, job.quota - self._quota_used[job.submission]))
-                self._quota_used[job.submission] += allowed
+            want = self._want(job, job_class or job.requirements, is_queued=True)
+            allowed = self._cluster.room_for(job, self._free_in_cluster)
+            if job.options.max_running and (grant := job.submission.cluster_grant):
+                self._free_in_cluster.take(grant, allowed)
             want.count += allowed
             want.later += job.count - allowed
 
     def _want(self, job: Job, kind: object, is_queued: bool) -> Want:
         if (want := self._kinds.get(key := (kind, job.options))) is None:
-            want = self._kinds[key] = Want(job.needs, job.options, is_queued)
+            want = self._kinds[key] = Want(job.requirements, job.options, is_queued)
         return want
 
 
-def _stranded(worker: Worker, now: float) -> Iterator[Job]:
-    """Those that wait for a slot there, and those that its time limit is about to evict."""
-    surplus, limit = -worker.free, worker.identity.time_limit
+def _stranded(worker: WorkerState, now: float) -> Iterator[Job]:
+    """The jobs that wait for a slot there, and those that its time limit is about to evict."""
+    surplus, limit = -worker.free_slots, worker.identity.time_limit
     if surplus <= 0 and limit is None:
         return
     for booking in reversed(worker.bookings.values()):
@@ -84,13 +83,13 @@ def _stranded(worker: Worker, now: float) -> Iterator[Job]:
         if job.state is State.SENT and surplus > 0:
             surplus -= booking.slots
             yield job
-        elif limit is not None and booking.ends_by > worker.ends_at:
-            evicted_at = worker.ends_at - lifetime.warning(job.options.grace, limit)
+        elif limit is not None and booking.ends_by > worker.greeting.ends_at:
+            evicted_at = worker.greeting.ends_at - lifetime.warning(job.options.grace, limit)
             if now >= evicted_at - min(LEAD, LEAD_SHARE * limit):
                 yield job
 
 
 def _precedence(want: Want) -> tuple[float, ...]:
-    """Large ones first, which packs best."""
-    it = want.options
-    return -it.priority, -it.gpus, -it.slots, -(it.memory or 0), -want.time
+    """Large jobs come first, which packs best."""
+    options = want.options
+    return -options.priority, -options.gpus, -options.slots, -(options.memory or 0), -want.time

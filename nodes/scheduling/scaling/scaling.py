@@ -26,9 +26,10 @@ from actorsched.nodes.scheduling.scaling.messages import (
     Stirred,
 )
 from actorsched.nodes.scheduling.scaling.worker_room import Room, time_needed
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
-SMALLEST_SAMPLE, LARGEST_SAMPLE = 500, 10_000  # Jobs of one line.
+SMALLEST_SAMPLE, LARGEST_SAMPLE = 500, 10_000  # So many jobs of one class are looked at.
 RECONNECTING = 10.0  # For this long a worker without a connection is counted on.
 
 
@@ -38,7 +39,7 @@ class Scaling:
         self._table, self._fleet, self._journal, self._gone = table, fleet, journal, gone
         self._quarantine = Quarantine(fleet)
         self._holders: dict[str, Holdings] = {}  # By key.
-        self._launched: dict[str, dict[Worker, None]] = {}  # By launch; also those that have left.
+        self._launched: dict[str, dict[WorkerState, None]] = {}  # By launch; also those that have left.
         self._asking: list[tuple[Holdings, object]] = []
         self._watching: list[tuple[int, object]] = []
         self._is_wanted: set[str] = set()  # The keys of those whose workers some queued job would fit.
@@ -56,7 +57,7 @@ class Scaling:
             case AwaitStir(stamp):
                 self._watching.append((stamp, reply))
 
-    def on_connection(self, worker: Worker | None) -> None:
+    def on_connection(self, worker: WorkerState | None) -> None:
         """It has got or lost one. A worker may come and go between two rounds of its allocator."""
         if worker is not None:
             self._stirs += 1
@@ -100,14 +101,13 @@ class Scaling:
     def _launches_of(self, holdings: Holdings) -> list[str]:
         return [launch for launch in self._launched if allocated_workers.key_of(launch) == holdings.key]
 
-    def _enlist(self, worker: Worker) -> None:
+    def _enlist(self, worker: WorkerState) -> None:
         launch = worker.identity.launch
         if launch is None or (holdings := self._holders.get(allocated_workers.key_of(launch))) is None:
             return
         self._launched.setdefault(launch, {})[worker] = None
         if launch in holdings.retiring and not worker.must_retire:
-            worker.must_retire = True
-            self._fleet.changed(worker)
+            self._fleet.set_retiring(worker)
             if worker.connection is not None:
                 self._journal.send(worker.connection, Retire())
 
@@ -138,8 +138,10 @@ class Scaling:
         demand = Demand(self._table, self._fleet, now, sample, self._turn)
         wants = self._left_by_workers(demand.wants, now)
         advice.is_tentative = bool(demand.wants) or demand.is_sampled
-        rooms = [Room(offer) for offer in dict.fromkeys(it.offer for it in asker.openings)]
-        misfits = [[room.misfit(want) for room in rooms] for want in wants]
+        offers = dict.fromkeys(opening.offer for opening in asker.openings)
+        misfits = [
+            [offer.misfit(want.options, want.requirements.python) for offer in offers] for want in wants
+        ]
         fitting = [it for it, reasons in zip(wants, misfits, strict=True) if it.count and not all(reasons)]
         advice.is_wanted = bool(fitting)
         (self._is_wanted.add if fitting else self._is_wanted.discard)(asker.key)
@@ -165,8 +167,14 @@ class Scaling:
     def _left_by_workers(self, wants: list[Want], now: float) -> list[Want]:
         held = [it for it in wants if not it.is_queued]
         for worker in self._fleet.workers.values() if wants else ():
-            is_expected = worker.lost_at is None and now < max(worker.last_heard, self._began) + RECONNECTING
-            if worker.is_in_service and worker.free > 0 and (worker.connection is not None or is_expected):
+            is_expected = (
+                not worker.is_lost and now < max(worker.liveness.last_heard, self._began) + RECONNECTING
+            )
+            if (
+                worker.is_in_service
+                and worker.free_slots > 0
+                and (worker.connection is not None or is_expected)
+            ):
                 Room.on(worker, now).fill(held if worker.ready else wants)
         return [it for it in wants if it.count or it.later]
 

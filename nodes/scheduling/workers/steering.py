@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.cluster import (
@@ -25,7 +27,8 @@ from actorsched.nodes.scheduling.jobs.jobs import Route
 from actorsched.nodes.scheduling.jobs.table import Table
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.workers import worker_info
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Node
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import NodeState
 
 
 class Steering:
@@ -51,13 +54,18 @@ class Steering:
                     return self._retire(name)
                 case Move():
                     return self._move(request)
+                case _:
+                    assert_never(request)
         except BadInput as error:
             return Refused(str(error))
 
     def _drain(self, request: Drain) -> Affected:
         places, reason = self._places(request.worker, request.gpu), request.reason or "drained by hand"
         for node, gpu in places:
-            node.drains = [it for it in node.drains if it.is_fault or it.gpu != gpu]  # For the new reason.
+            # An earlier drain by hand makes way for the new reason.
+            self._fleet.set_drains(
+                node, (drain for drain in node.drains if drain.is_fault or drain.gpu != gpu)
+            )
             self._drains.add(node, fault := Fault(Cause.PERSON, reason, () if gpu is None else (gpu,)))
             for worker in node.workers if request.now else ():
                 for booking in using(worker, fault.gpus):
@@ -71,8 +79,7 @@ class Steering:
         if not (workers := [it for node in nodes for it in node.workers if it.connection is not None]):
             raise BadInput(f"worker {name} is not connected, so it cannot be told to retire")
         for worker in workers:
-            worker.must_retire = True
-            self._fleet.changed(worker)
+            self._fleet.set_retiring(worker)
             self._journal.send(worker.connection, Retire())
         return Affected(sum(_running(node, None) for node in nodes))
 
@@ -84,8 +91,7 @@ class Steering:
             raise BadInput(f"job {name} is not running, so there is nothing to move")
         if job.options.once:
             raise BadInput(f"job {name} is a --once job: it could be stopped, but not started again")
-        assert job.worker is not None
-        worker = self._fleet.workers[job.worker]
+        worker = self._fleet.holder(job)
         here, others = worker.node.name, {node.name for node in self._fleet.nodes.values()}
         if request.to is not None:
             others -= {node.name for node in self._nodes(request.to)}
@@ -95,22 +101,24 @@ class Steering:
         if not self._fleet.could_place(job, avoid, self._journal.now):
             where = "no other worker can" if request.to is None else f"worker {request.to} cannot"
             raise BadInput(f"{where} take job {name}, so it was left running; see `actorsched workers`")
-        job.route = Route(avoid) if request.to is None else Route(only=self._nodes(request.to)[0].name)
+        self._table.route(
+            job, Route(avoid) if request.to is None else Route(only=self._nodes(request.to)[0].name)
+        )
         self._attempts.evict(worker, worker.bookings[job.first], f"moved from worker {here}")
         return Affected(1)
 
-    def _nodes(self, name: str) -> list[Node]:
-        """By name, or else by host."""
+    def _nodes(self, name: str) -> list[NodeState]:
+        """The nodes of that name, or else those of that host."""
         nodes = [it for it in self._fleet.nodes.values() if it.workers or it.drains]
         found = [it for it in nodes if it.name == name] or [it for it in nodes if it.host == name]
         if not found:
             raise BadInput(f"there is no worker {name}; `actorsched workers` lists them")
         return found
 
-    def _places(self, name: str, gpu: str | None) -> list[tuple[Node, str | None]]:
+    def _places(self, name: str, gpu: str | None) -> list[tuple[NodeState, str | None]]:
         if gpu is None:
             return [(node, None) for node in self._nodes(name)]
-        places: dict[tuple[Node, str | None], None] = {}
+        places: dict[tuple[NodeState, str | None], None] = {}
         known: dict[str, None] = {}
         for node in self._nodes(name):
             devices = {it.gpu: it.gpu for it in node.drains if it.gpu is not None}
@@ -124,7 +132,7 @@ class Steering:
         return list(places)
 
 
-def _drained_elsewhere(places: list[tuple[Node, str | None]]) -> list[tuple[Node, str | None]]:
+def _drained_elsewhere(places: list[tuple[NodeState, str | None]]) -> list[tuple[NodeState, str | None]]:
     """Their GPUs that are drained under the name of another worker that offers them too."""
     return [
         (other, it.id)
@@ -136,6 +144,6 @@ def _drained_elsewhere(places: list[tuple[Node, str | None]]) -> list[tuple[Node
     ]
 
 
-def _running(node: Node, gpu: str | None) -> int:
+def _running(node: NodeState, gpu: str | None) -> int:
     bookings = [it for worker in node.workers for it in using(worker, () if gpu is None else (gpu,))]
     return sum(it.job.state is State.RUNNING for it in bookings)

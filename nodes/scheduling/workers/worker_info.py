@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from actorsched.nodes.protocol.messages.cluster import GpuInfo, WorkerInfo, Workers
 from actorsched.nodes.protocol.messages.health import WHOLE, Cause, Gpu
+from actorsched.nodes.protocol.resources import GPUS, MEMORY
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.records import Drained
-from actorsched.nodes.scheduling.workers.fleet import Fleet, Node, Worker
+from actorsched.nodes.scheduling.workers.fleet import Fleet
+from actorsched.nodes.scheduling.workers.worker_state import NodeState, WorkerState
 
 
 def describe_all(fleet: Fleet, now: float) -> Workers:
@@ -18,22 +21,23 @@ def describe_all(fleet: Fleet, now: float) -> Workers:
     )
 
 
-def _describe_away(node: Node) -> WorkerInfo:
+def _describe_away(node: NodeState) -> WorkerInfo:
     reason = f"away, and drained: {_reasons(node.drains)}"
     return WorkerInfo(node.name, "lost", reason, node.host, drained_by=_causes(node))
 
 
-def _describe(worker: Worker, now: float) -> WorkerInfo:
+def _describe(worker: WorkerState, now: float) -> WorkerInfo:
     who, condition = worker.identity, worker.condition
     running = [booking for booking in worker.bookings.values() if booking.job.state is State.RUNNING]
     used = min(who.slots, sum(booking.slots for booking in running))
     gpus = tuple(_describe_gpu(worker, gpu) for gpu in condition.gpus)
+    ends_at, free_memory = worker.greeting.ends_at, worker.resources.free.counts[MEMORY]
     facts = (
-        who.process.host, who.process.pid, who.slots, used, len(running), who.memory, worker.booked_memory,
-        worker.load, gpus, who.labels, who.allocation,
-        None if worker.ends_at == math.inf else max(0.0, worker.ends_at - now), _causes(worker.node),
+        who.process.host, who.process.pid, who.slots, used, len(running), who.memory,
+        who.memory - free_memory, worker.liveness.load, gpus, who.labels, who.allocation,
+        None if ends_at == math.inf else max(0.0, ends_at - now), _causes(worker.node),
     )  # fmt: skip
-    if worker.lost_at is not None:
+    if worker.is_lost:
         return WorkerInfo(who.name, "lost", "its lease ran out", *facts)
     if worker.connection is None:
         return WorkerInfo(who.name, "lost", "not connected; its lease still runs", *facts)
@@ -49,18 +53,18 @@ def _describe(worker: Worker, now: float) -> WorkerInfo:
     return WorkerInfo(who.name, "ready", "; ".join(filter(None, [*notes, condition.warning])) or None, *facts)
 
 
-def _describe_gpu(worker: Worker, gpu: Gpu) -> GpuInfo:
-    reserved = worker.gpu_use.get(gpu.id, 0) / WHOLE
-    load = next((it for it in worker.load.gpus if it.id == gpu.id), None)
+def _describe_gpu(worker: WorkerState, gpu: Gpu) -> GpuInfo:
+    reserved = worker.resources.free.taken.get((GPUS, gpu.id), 0) / WHOLE
+    load = next((it for it in worker.liveness.load.gpus if it.id == gpu.id), None)
     if drains := [it for _, it in worker.gpu_drains(gpu.id)]:
         return GpuInfo(gpu, "drained", _reasons(drains), reserved, load)
     reason = dict(worker.condition.busy).get(gpu.id)
     return GpuInfo(gpu, "ready" if reason is None else "busy", reason, reserved, load)
 
 
-def _reasons(drains: list[Drained]) -> str:
+def _reasons(drains: Iterable[Drained]) -> str:
     return "; ".join(dict.fromkeys(it.reason for it in drains))
 
 
-def _causes(node: Node) -> tuple[Cause, ...]:
+def _causes(node: NodeState) -> tuple[Cause, ...]:
     return tuple(dict.fromkeys(it.cause for it in node.drains if it.gpu is None))
