@@ -1,6 +1,6 @@
 """An Erlang-style actor runtime on asyncio. It knows nothing of jobs; see docs/actors.md.
 
-`threads` and `peer` are imported by their own names, since pykka and aiohttp are slow to load.
+`threads` and `peer` are imported by their own names. The second needs aiohttp, which is slow to load.
 """
 
 from importlib import import_module
@@ -73,7 +73,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        # On first use, so that a one-shot command can have `codec` without waiting for asyncio to load.
+        # Names load on first use, so that a one-shot command can have `codec` without waiting for asyncio.
         if name in __all__:
             for part in "signals", "pid", "timers", "actor", "system", "port", "supervisor", "subprocesses":
                 if hasattr(module := import_module(f"{__name__}.{part}"), name):

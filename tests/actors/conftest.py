@@ -2,7 +2,6 @@ import asyncio
 import logging
 import threading
 
-import pykka
 import pytest
 import uvloop
 
@@ -17,7 +16,7 @@ def pytest_asyncio_loop_factories(config, item):
 @pytest.fixture
 async def system():
     """Afterwards kills every actor, and fails if a task or thread stays or a callback raised."""
-    threads, pykkas = set(threading.enumerate()), set(pykka.ActorRegistry.get_all())
+    threads = set(threading.enumerate())
     system, unhandled = System(), []
     system.loop.set_exception_handler(lambda _, context: unhandled.append(context))
     system.poller  # noqa: B018  # It opens its descriptor at first use, which would look like a leak.
@@ -30,7 +29,6 @@ async def system():
     for thread in set(threading.enumerate()) - threads:
         thread.join(PATIENCE)
         assert not thread.is_alive()
-    assert set(pykka.ActorRegistry.get_all()) <= pykkas
     assert not unhandled
 
 

@@ -1,4 +1,4 @@
-"""The bridge to pykka's threads."""
+"""Threads as actors."""
 
 import asyncio
 import threading
