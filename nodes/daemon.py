@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
@@ -10,6 +9,7 @@ import signal
 import time
 from collections import OrderedDict
 from importlib import import_module
+from typing import Any
 
 from actorsched.actors import Actor, StartFailed, System
 from actorsched.nodes import heap
@@ -30,12 +30,12 @@ def prepare_process() -> None:
     os.close(spare)
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > 2:
-            with contextlib.suppress(OSError):  # The listing's own.
+            with contextlib.suppress(OSError):  # The listing's own is closed by now.
                 os.set_inheritable(descriptor, False)
 
 
 def load_aiohttp() -> None:
-    """Without the system's certificates, which take a third of its import. Nodes trust only their pin."""
+    """Skips the system's certificates, which take a third of its import. Nodes trust only their pin."""
     theirs, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
     import_module("aiohttp")
     del os.environ["SSL_CERT_FILE"]
@@ -48,20 +48,20 @@ def allow_descriptors(wanted: int) -> None:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Without SIGHUP under `nohup`."""
+    """SIGHUP is left out under `nohup`."""
     ignored = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return [number for number in STOP_SIGNALS if not (ignored and number is signal.SIGHUP)]
 
 
 def log_to(handler: logging.Handler) -> None:
     logging.raiseExceptions = False  # A full disk costs lines, and adds no tracebacks about that.
-    handler.addFilter(Repeats())
+    handler.addFilter(RepeatFilter())
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[handler]
     )
 
 
-class Repeats(logging.Filter):
+class RepeatFilter(logging.Filter):
     """Lets a line through 8 times, then the 16th, the 32nd and so on, until an hour passes without it."""
 
     def __init__(self) -> None:
@@ -82,19 +82,20 @@ class Repeats(logging.Filter):
 
 async def run_tree(system: System, tree: Actor, until: asyncio.Future[None]) -> None:
     """Raises the error that `until` is given, or the one that kept a child from starting."""
-    gc.freeze()  # What is loaded by now stays, and need not be searched for cycles again and again.
-    gc.set_threshold(20_000)
-    bytes(4 << 20)  # Freeing it makes glibc keep such blocks, not map new pages for each TLS read and frame.
-    heap.keep_tidy(system.loop, collect_cycles=True)
+    heap.tune_for_load()
+    heap.keep_tidy(system.loop)
     try:
         root = await system.start(tree)
     except StartFailed as failure:
         if isinstance(failure.cause, ActorschedError):
             raise failure.cause from None
         raise
+    endings: list[asyncio.Future[Any]] = [until, asyncio.ensure_future(root.exited())]
     try:
-        if not root.alive or await root.outlive(until) is root:
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        if not until.done():
             raise ActorschedError("stopped after repeated crashes, which the lines above describe")
+        until.result()
     finally:
         await system.stop(root)
 

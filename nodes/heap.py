@@ -11,9 +11,9 @@ import gc
 import sys
 from time import thread_time
 
-LOOK_EVERY = 1.0  # Seconds.
-# CPU seconds between two searches for cycles, which so take about a hundredth: a huge heap is searched
-# seldom, and an idle process hardly ever.
+LOOK_EVERY = 1.0
+# This many CPU seconds pass between two searches for cycles, which so take about a hundredth of the time.
+# A huge heap is searched seldom, and an idle process hardly ever.
 LEAST_WORK, WORK_PER_OBJECT = 0.25, 10e-6
 TRIMS_PER_SEARCH = 10  # A trim costs far less, and large blocks soon wander over all the free pages.
 
@@ -23,13 +23,20 @@ _IS_GLIBC = hasattr(_libc, "gnu_get_libc_version")
 
 
 def share_between_threads() -> None:
-    """Before any thread starts. Otherwise each has a heap of its own, whose free end cannot be given back."""
+    """Call it before any thread starts, or each gets a heap whose free end cannot be given back."""
     if _IS_GLIBC:
         _libc.mallopt(_M_ARENA_MAX, 1)
 
 
-def keep_tidy(loop: asyncio.AbstractEventLoop, collect_cycles: bool) -> None:
-    """For as long as the loop runs. Call it on the loop's thread, whose work it goes by."""
+def tune_for_load() -> None:
+    """Call it once the modules are loaded."""
+    gc.freeze()  # What is loaded by now stays, and need not be searched for cycles again and again.
+    gc.set_threshold(20_000)
+    bytes(4 << 20)  # Freeing it makes glibc keep such blocks, not map new pages for each TLS read and frame.
+
+
+def keep_tidy(loop: asyncio.AbstractEventLoop, collect_cycles: bool = True) -> None:
+    """Tidies for as long as the loop runs. Call it on the loop's thread, whose work it goes by."""
     at_start = sys.getallocatedblocks()
 
     def look(searched_at: float, trimmed_at: float) -> None:

@@ -19,7 +19,7 @@ COMMAND = sys.executable, "-P", "-m", "actorsched"  # -P: the user's files must 
 
 
 def start(arguments: list[str], stdin: int, output: int, fork: bool) -> subprocess.Popen[bytes]:
-    """In a session of its own.
+    """Starts the command in a session of its own.
 
     `fork` is for our own programs, before they have started a thread or a uvloop, which keeps descriptors.
     """
@@ -69,5 +69,5 @@ def _show_in_ps(words: list[str]) -> None:
 def _close_descriptors() -> None:
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > 2:
-            with contextlib.suppress(OSError):  # The listing's own.
+            with contextlib.suppress(OSError):  # The listing's own is closed by now.
                 os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Starting and stopping a keeper, with its distributor and worker, on this machine."""
+"""Starting and stopping a local supervisor, with its distributor and worker, on this machine."""
 
 import contextlib
 import math
@@ -14,10 +14,10 @@ from actorsched.client.remote import Remote
 from actorsched.nodes import programs
 from actorsched.nodes.protocol import forks
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
-from actorsched.nodes.protocol.keeper_files import LOG_FILE, WORKER_HAS_LEFT, is_up, recorded_keeper
 from actorsched.nodes.protocol.messages.cluster import WorkerInfo
 from actorsched.nodes.protocol.processes import is_alive
 from actorsched.nodes.protocol.transport.access import ACCESS_FILE, Locator, make_state_folder
+from actorsched.nodes.protocol.up_files import LOG_FILE, WORKER_HAS_LEFT, is_up, recorded_supervisor
 
 POLL = 0.01
 FILE_POLL = 0.002
@@ -26,14 +26,14 @@ STARTING = 30.0
 NO_WORKER = "--no-worker"
 
 
-class Keeper:
+class LocalSupervisor:
     """It runs in a session of its own, so that neither Ctrl-C nor a closed terminal reaches it."""
 
     def __init__(self, folder: str, arguments: list[str], temporary: bool, fork: bool) -> None:
         make_state_folder(folder)
         self.folder, self.log = folder, os.path.join(folder, LOG_FILE)
         try:
-            # The log is kept open, since a temporary keeper takes the folder with it when it fails.
+            # The log is kept open, since a temporary local supervisor takes the folder with it when it fails.
             self._log = open(os.open(self.log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "rb")  # noqa: SIM115
         except OSError as error:
             raise BadInput(f"cannot write {self.log}: {error.strerror}; give another --dir") from None
@@ -102,19 +102,21 @@ class TemporaryCluster:
     ) -> None:
         folder = tempfile.mkdtemp(prefix="actorsched-local-")
         self.locator = Locator(folder)
-        self._keeper = Keeper(folder, ["--host", "127.0.0.1", *arguments], temporary=True, fork=fork)
+        self._supervisor = LocalSupervisor(
+            folder, ["--host", "127.0.0.1", *arguments], temporary=True, fork=fork
+        )
         try:
             with forks.guard():
                 meanwhile()
-            self._keeper.wait_for_address()
+            self._supervisor.wait_for_address()
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self._keeper.process.terminate()
-        self._keeper.process.communicate()
-        shutil.rmtree(self._keeper.folder, ignore_errors=True)
+        self._supervisor.process.terminate()
+        self._supervisor.process.communicate()
+        shutil.rmtree(self._supervisor.folder, ignore_errors=True)
 
 
 def bring_up(folder: str, arguments: list[str]) -> bool:
@@ -123,9 +125,9 @@ def bring_up(folder: str, arguments: list[str]) -> bool:
         try:
             if _answers(folder):
                 raise BadInput(f"a distributor is already running in {folder}; `actorsched worker` joins it")
-            keeper = Keeper(folder, arguments, temporary=False, fork=True)
-            keeper.wait_for_distributor() if NO_WORKER in arguments else keeper.wait_for_worker()
-            keeper.process.returncode = 0  # It is meant to outlive us, which Popen would warn of.
+            supervisor = LocalSupervisor(folder, arguments, temporary=False, fork=True)
+            supervisor.wait_for_distributor() if NO_WORKER in arguments else supervisor.wait_for_worker()
+            supervisor.process.returncode = 0  # It is meant to outlive us, which Popen would warn of.
             return True
         except ActorschedError:
             if not is_up(folder):  # Otherwise another `up` was quicker.
@@ -154,15 +156,15 @@ def _answers(folder: str) -> bool:
 
 def bring_down(folder: str, on_delay: Callable[[], None]) -> bool:
     """It returns when all has stopped, with False if nothing was up."""
-    if (keeper := recorded_keeper(folder)) is None or (alive := is_alive(keeper)) is False:
+    if (supervisor := recorded_supervisor(folder)) is None or (alive := is_alive(supervisor)) is False:
         return False
     if alive is None:
-        raise BadInput(f"{folder} was brought up on {keeper.host}; run `actorsched down` there")
+        raise BadInput(f"{folder} was brought up on {supervisor.host}; run `actorsched down` there")
     with contextlib.suppress(ProcessLookupError):
-        os.kill(keeper.pid, signal.SIGTERM)
-        os.kill(keeper.pid, signal.SIGCONT)
+        os.kill(supervisor.pid, signal.SIGTERM)
+        os.kill(supervisor.pid, signal.SIGCONT)
     delayed_at = time.monotonic() + NOTICEABLE
-    while is_alive(keeper):
+    while is_alive(supervisor):
         if time.monotonic() > delayed_at:
             delayed_at = math.inf
             on_delay()

@@ -21,8 +21,8 @@ from actorsched.dagman.running.run import Run, dagman_log_of
 from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.workflow import Workflow
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
-from actorsched.nodes.protocol.keeper_files import is_up
 from actorsched.nodes.protocol.transport.access import Locator
+from actorsched.nodes.protocol.up_files import is_up
 
 WARNINGS_SHOWN = 10
 

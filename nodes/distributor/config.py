@@ -1,3 +1,5 @@
+"""The distributor's options."""
+
 from dataclasses import dataclass
 
 from actorsched.nodes.protocol.messages.work import PULSES_PER_LEASE
@@ -12,7 +14,7 @@ class Config:
     order: Order | None = None
     lease: float = 8.0
     standby: bool = False
-    notify: str | None = None  # A shell command.
+    notify: str | None = None  # This is a shell command.
 
     @property
     def pulse_period(self) -> float:

@@ -47,7 +47,7 @@ def run(config: Config) -> None:
 
 
 def _abandon(config: Config, why: ActorschedError) -> NoReturn:
-    """No orderly end: closing the database would write stale pages over our successor's."""
+    """There is no orderly end: closing the database would write stale pages over our successor's."""
     log.error("%s", why)
     if config.standby and os.path.isdir(config.folder):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
@@ -60,4 +60,4 @@ async def _serve(config: Config, owned: ownership.Ownership, signals: list[signa
     for number in signals:
         system.loop.add_signal_handler(number, daemon.settle, end)
     await daemon.run_tree(system, distributor_tree(config, owned), end)
-    await asyncio.sleep(0)  # Lets the closed connections go.
+    await asyncio.sleep(0)  # This lets the closed connections go.

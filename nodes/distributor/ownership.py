@@ -26,18 +26,18 @@ from actorsched.nodes.protocol.processes import is_alive, this_process
 
 log = logging.getLogger("actorsched.distributor")
 
-TAKE_OVER_AFTER = 2 * STILL_AFTER  # Pulse periods.
+TAKE_OVER_AFTER = 2 * STILL_AFTER  # This counts pulse periods.
 
 
-class Owner(msgspec.Struct, frozen=True):
+class OwnerFile(msgspec.Struct, frozen=True):
     process: ProcessId
     period: Period
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _OwnerState:
     epoch: int
-    owner: Owner | None  # None if its file cannot be read.
+    owner: OwnerFile | None  # It is None if its file cannot be read.
     resigned: bool
     pulse: Pulse | None
     touched: int = 0
@@ -100,7 +100,7 @@ def _take_next_epoch(folder: str, period: float, standby: bool) -> int:
         epoch = seen.epoch + 1
         try:
             atomic_files.write(
-                _path(folder, epoch), msgspec.json.encode(Owner(this_process(), period)), os.link
+                _path(folder, epoch), msgspec.json.encode(OwnerFile(this_process(), period)), os.link
             )
         except FileExistsError:
             continue
@@ -116,7 +116,7 @@ def _take_next_epoch(folder: str, period: float, standby: bool) -> int:
         return epoch
 
 
-def _wait_for_vacancy(folder: str, period: float, standby: bool) -> tuple[_Sighting, bool]:
+def _wait_for_vacancy(folder: str, period: float, standby: bool) -> tuple[_OwnerState, bool]:
     seen, since, announced = _look(folder), clock(), False
     while True:
         began, latest = clock(), _look(folder)
@@ -138,19 +138,20 @@ def _wait_for_vacancy(folder: str, period: float, standby: bool) -> tuple[_Sight
         time.sleep(min(0.25, its_period / 4))
 
 
-def _look(folder: str) -> _Sighting:
+def _look(folder: str) -> _OwnerState:
     if not (epochs := _epochs(folder)):
         last = pulse.read(folder)  # There is one if the owner file was deleted by hand.
-        return _Sighting(last.epoch if last else 0, None, last is None, last)
+        return _OwnerState(last.epoch if last else 0, None, last is None, last)
     owner, resigned, touched = None, False, 0
     with contextlib.suppress(OSError, ValueError), open(_path(folder, epochs[-1]), "rb") as file:
         resigned, touched = not (content := file.read()), os.fstat(file.fileno()).st_mtime_ns
-        owner = msgspec.json.decode(content, type=Owner)
-    return _Sighting(epochs[-1], owner, resigned, pulse.read(folder), touched)
+        owner = msgspec.json.decode(content, type=OwnerFile)
+    return _OwnerState(epochs[-1], owner, resigned, pulse.read(folder), touched)
 
 
 def _epochs(folder: str) -> list[int]:
-    return sorted(int(it[1]) for name in os.listdir(folder) if (it := re.fullmatch(r"owner\.([0-9]+)", name)))
+    matches = (re.fullmatch(r"owner\.([0-9]+)", name) for name in os.listdir(folder))
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def _path(folder: str, epoch: int) -> str:

@@ -121,7 +121,8 @@ def _convert(value: Any, counterparts: dict[type, type]) -> Any:
     if (kind := counterparts.get(type(value))) is None:
         return value
     names = kind.__struct_fields__  # type: ignore[attr-defined]
-    return kind(**{name: _convert(it, counterparts) for name, it in asdict(value).items() if name in names})
+    fields = {name: _convert(field, counterparts) for name, field in asdict(value).items() if name in names}
+    return kind(**fields)
 
 
 def _checked(message: Message) -> Message:

@@ -21,9 +21,10 @@ log = logging.getLogger("actorsched")
 
 VERSION = 2
 # Every version keeps this framing, and from version 2 on its first record is a title.
-_HEAD = struct.Struct(">II")  # A record's length, and the checksum of all records up to its end.
+_HEAD = struct.Struct(">II")  # It holds a record's length, and the checksum of all records up to its end.
 _TITLE = re.compile(rb"actorsched will, version (\d{1,9})")
-_NAME = re.compile(r"will\.([0-9a-f]{16})((?:\.\d+)?\.draft)?")  # The folder may hold a user's files too.
+# The pattern is strict, since the folder may hold a user's files too.
+_NAME = re.compile(r"will\.(?P<worker>[0-9a-f]{16})(?P<draft>(?:\.\d+)?\.draft)?")
 
 
 class Unreadable(Exception):
@@ -67,8 +68,8 @@ def find(folder: str, with_drafts: bool, worker: str | None = None) -> set[str]:
         found = filter(None, map(_NAME.fullmatch, os.listdir(folder)))
     except OSError:
         return set()
-    wanted = (it for it in found if (with_drafts or not it[2]) and worker in (None, it[1]))
-    return {os.path.join(folder, it[0]) for it in wanted}
+    wanted = (name for name in found if worker in (None, name["worker"]))
+    return {os.path.join(folder, name[0]) for name in wanted if with_drafts or not name["draft"]}
 
 
 def is_draft(path: str) -> bool:
@@ -76,7 +77,7 @@ def is_draft(path: str) -> bool:
 
 
 def read(path: str, oldest: int = 1) -> Iterator[Message]:
-    """As far as it is whole. Raises Unreadable, also for a version before `oldest`."""
+    """Reads it as far as it is whole. Raises Unreadable, also for a version before `oldest`."""
     try:
         with open(path, "rb") as file:
             records = _records(file)

@@ -10,27 +10,27 @@ import pytest
 from msgspec.structs import replace
 
 from actorsched.client import up_options
-from actorsched.nodes.protocol.keeper_files import recorded_keeper
 from actorsched.nodes.protocol.processes import _start_ticks, this_process
+from actorsched.nodes.protocol.up_files import recorded_supervisor
 from tests.cli.support import refused, the_sentence
 from tests.harness import DEADLINE, IDLE, until
 
 UP = "up", "--host", "127.0.0.1"
 
 
-def keeper_of(cluster):
-    return psutil.Process(recorded_keeper(cluster.folder).pid)
+def supervisor_of(cluster):
+    return psutil.Process(recorded_supervisor(cluster.folder).pid)
 
 
-def child_of(keeper, command):
-    (child,) = (it for it in keeper.children() if command in it.cmdline())
+def child_of(supervisor, command):
+    (child,) = (it for it in supervisor.children() if command in it.cmdline())
     return child
 
 
-def end_keeper(cluster, number):
+def end_supervisor(cluster, number):
     """Waits for the last thread: one that is in a sync keeps its locks, though `processes` misses it."""
     everything = [it.pid for it in cluster.processes()]
-    keeper_of(cluster).send_signal(number)
+    supervisor_of(cluster).send_signal(number)
     until(lambda: not any(map(_start_ticks, everything)) and not cluster.processes(), "all to end")
 
 
@@ -54,9 +54,9 @@ def test_up_takes_the_nodes_options_and_after_down_carries_on_with_the_queue(clu
 def test_a_bare_up_has_the_last_ones_options_and_folder_until_a_down(cluster):
     (cluster.work / "mine.py").write_text("def newest(job): return -job.id")
     cluster.cli(*UP, "--no-worker", "--order", "mine:newest")
-    end_keeper(cluster, signal.SIGTERM)
+    end_supervisor(cluster, signal.SIGTERM)
     assert "--host=127.0.0.1 --order=mine:newest --no-worker" in cluster.cli("up", cwd="/").stderr
-    assert ["worker" in it.cmdline() for it in keeper_of(cluster).children()] == [False]
+    assert ["worker" in it.cmdline() for it in supervisor_of(cluster).children()] == [False]
     cluster.cli("down")
     assert up_options.return_to(cluster.folder) == []
     assert "--slots is for a worker" in refused(cluster, *UP, "--no-worker", "--slots", 1)
@@ -84,34 +84,34 @@ def test_what_up_leaves_running_is_named_in_ps_and_holds_none_of_its_callers_fil
 
 def test_a_killed_distributor_or_worker_is_restarted(cluster):
     cluster.cli(*UP)
-    keeper, said, gate = keeper_of(cluster), cluster.channel(), cluster.channel()
+    supervisor, said, gate = supervisor_of(cluster), cluster.channel(), cluster.channel()
     job = cluster.submit(f"{said.say('$ACTORSCHED_ATTEMPT')}; {gate.wait}")
     assert said.hear() == "1"
-    child_of(keeper, "worker").kill()
+    child_of(supervisor, "worker").kill()
     assert said.hear() == "2"
-    child_of(keeper, "distributor").kill()
+    child_of(supervisor, "distributor").kill()
     gate.tell()
     until(lambda: (cluster.folder / "up.log").read_text().count("listening on") == 2, "the new distributor")
     cluster.cli("wait", job)
     assert said.is_silent()
 
 
-def test_a_killed_keeper_takes_its_nodes_along_and_up_waits_for_the_new_worker(cluster):
+def test_a_killed_supervisor_takes_its_nodes_along_and_up_waits_for_the_new_worker(cluster):
     cluster.cli(*UP, "--name", "old")
-    end_keeper(cluster, signal.SIGKILL)
+    end_supervisor(cluster, signal.SIGKILL)
     cluster.cli(*UP, "--name", "new")
     assert ("new", "ready") in [(it["name"], it["state"]) for it in cluster.json("workers")]
 
 
 def test_in_the_foreground_sigterm_evicts_the_jobs_and_stops_all(cluster):
     said = cluster.channel()
-    keeper = cluster.start(*UP, "--foreground")
-    keeper.await_log("joined")
+    supervisor = cluster.start(*UP, "--foreground")
+    supervisor.await_log("joined")
     cluster.submit(f"trap '{said.say('TERM')}; exit' TERM; {said.say('started')}; {IDLE}")
     assert said.hear() == "started"
-    keeper.send_signal(signal.SIGTERM)
+    supervisor.send_signal(signal.SIGTERM)
     assert said.hear() == "TERM"
-    assert keeper.wait(DEADLINE) == 0 and not cluster.processes()
+    assert supervisor.wait(DEADLINE) == 0 and not cluster.processes()
 
 
 def test_up_works_on_a_filesystem_without_locks(cluster):
@@ -130,7 +130,7 @@ main()
 
 @pytest.fixture
 def bystander(cluster):
-    """A live process, and a way to put its record, changed, where a keeper's would be."""
+    """A live process, and a way to put its record, changed, where a local supervisor's would be."""
     process = cluster.spawn(program=["cat"], stdin=-1)
     with open(f"/proc/{process.pid}/stat") as file:
         record = replace(this_process(), pid=process.pid, start_ticks=int(file.read().split()[21]))

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from actorsched import ActorschedError, BadInput, Client, NoDistributor
-from actorsched.nodes.protocol.keeper_files import recorded_keeper
+from actorsched.nodes.protocol.up_files import recorded_supervisor
 from tests.client.support import run_program, sh, start_program
 from tests.harness import DEADLINE, until
 
@@ -145,7 +145,7 @@ def test_jobs_fail_and_shutdown_returns_if_a_local_cluster_dies(cluster, monkeyp
         job = client.command(sh(f"{started.say()}; sleep 100"))
         started.hear()
         [folder] = cluster.tmp.glob("actorsched-local-*")
-        os.kill(recorded_keeper(str(folder)).pid, signal.SIGKILL)
+        os.kill(recorded_supervisor(str(folder)).pid, signal.SIGKILL)
         with pytest.raises(NoDistributor, match="local cluster has ended"):
             job.result(DEADLINE)
         for use in lambda: client.command(["true"]), lambda: client.job(job.id):

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from actorsched.actors import System
-from actorsched.nodes.daemon import Repeats
+from actorsched.nodes.daemon import RepeatFilter
 from actorsched.nodes.distributor.store.opening import open_database
-from actorsched.nodes.keeper import LARGEST_LOG, LogTrimmer
+from actorsched.nodes.local_supervisor import LARGEST_LOG, LogTrimmer
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor
 from actorsched.nodes.protocol.messages.requests import Submitted
@@ -104,7 +104,7 @@ async def test_the_log_of_up_is_cut_and_its_last_part_kept(tmp_path):
 
 
 def test_the_same_complaint_for_days_keeps_the_log_bounded():
-    repeats, written = Repeats(), []
+    repeats, written = RepeatFilter(), []
     for text in ["x" * 10_000] * 20_000 + ["news"]:
         if repeats.filter(record := logging.makeLogRecord({"msg": text})):
             written.append(record.getMessage())

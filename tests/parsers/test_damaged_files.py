@@ -7,7 +7,7 @@ import pytest
 
 from actorsched.client.submitting import submission
 from actorsched.nodes.distributor import ownership
-from actorsched.nodes.protocol import keeper_files, pulse
+from actorsched.nodes.protocol import pulse, up_files
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.messages.work import Pulse
 from actorsched.nodes.protocol.processes import this_process
@@ -32,14 +32,14 @@ def test_a_damaged_access_file_gives_an_access_or_says_how_to_mend_it(tmp_path):
 def test_a_damaged_pulse_or_owner_file_never_gives_a_period_that_cannot_be_waited_for(tmp_path):
     for _ in damaged(tmp_path / "pulse", msgspec.json.encode(Pulse(1, 2, 10.5))):
         assert (found := pulse.read(str(tmp_path))) is None or 0 < found.period <= 300
-    for _ in damaged(tmp_path / "owner.1", msgspec.json.encode(ownership.Owner(this_process(), 10.5))):
+    for _ in damaged(tmp_path / "owner.1", msgspec.json.encode(ownership.OwnerFile(this_process(), 10.5))):
         assert (found := ownership._look(str(tmp_path)).owner) is None or 0 < found.period <= 300
 
 
-def test_a_damaged_record_of_a_keeper_names_no_live_process(tmp_path):
+def test_a_damaged_record_of_a_supervisor_names_no_live_process(tmp_path):
     gone = msgspec.structs.replace(this_process(), start_ticks=1)
     for _ in damaged(tmp_path / "up.json", msgspec.json.encode(gone)):
-        assert not keeper_files.is_up(str(tmp_path))
+        assert not up_files.is_up(str(tmp_path))
 
 
 def test_a_damaged_table_gives_a_value_for_each_column_or_a_sentence(tmp_path):

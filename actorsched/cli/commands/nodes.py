@@ -13,9 +13,9 @@ from actorsched.cli.common import complain, folder_option, given_folder, togethe
 from actorsched.cli.worker_options import arguments_for, worker_config, worker_options
 from actorsched.client.submitting import parsing
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.keeper_files import LOG_FILE, is_up
 from actorsched.nodes.protocol.messages.work import LONGEST_LEASE, SHORTEST_LEASE
 from actorsched.nodes.protocol.transport.access import Locator, state_folder
+from actorsched.nodes.protocol.up_files import LOG_FILE, is_up
 
 distributor_options = together(
     click.option("--host", metavar="H", help="The address to listen on [all]."),
@@ -117,10 +117,10 @@ def up(no_worker: bool, foreground: bool, temporary: bool, **given: Any) -> None
         raise BadInput(f"{for_worker[0].partition('=')[0]} is for a worker; leave out that or --no-worker")
     if foreground:
         with _loading_a_node():  # The nodes that it forks then have their modules too.
-            from actorsched.nodes import keeper
+            from actorsched.nodes import local_supervisor
 
         its_worker = None if no_worker else ["worker", *for_worker]
-        keeper.run(folder, ["distributor", *for_distributor], its_worker, temporary)
+        local_supervisor.run(folder, ["distributor", *for_distributor], its_worker, temporary)
         return
     from actorsched.client import local, up_options
 

@@ -17,7 +17,6 @@ from actorsched.actors.peer import Received
 from actorsched.client.background.connection_pool import LOCAL_CLUSTER_ENDED
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import ActorschedError, NoDistributor, misunderstanding
-from actorsched.nodes.protocol.keeper_files import is_up
 from actorsched.nodes.protocol.messages.payloads import PIECE, BlobPiece, Missing, PutBlobs
 from actorsched.nodes.protocol.messages.requests import (
     Done,
@@ -31,6 +30,7 @@ from actorsched.nodes.protocol.messages.requests import (
 )
 from actorsched.nodes.protocol.transport import websocket
 from actorsched.nodes.protocol.transport.access import Locator
+from actorsched.nodes.protocol.up_files import is_up
 
 LOOK_EVERY = 1.5  # The session looks this often, in seconds, whether the oldest job has moved.
 MOST_LOOKS = 40  # At most this many pass between two calls of `on_quiet` for one job.

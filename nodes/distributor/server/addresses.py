@@ -10,7 +10,7 @@ from actorsched.nodes.protocol.errors import BadInput
 
 log = logging.getLogger("actorsched.distributor")
 
-# Below the kernel's range for outgoing connections, one of which could take ours during a restart.
+# These are below the kernel's range for outgoing connections, one of which could take ours in a restart.
 _OWN_CHOICE = range(20000, 32000)
 
 
@@ -31,11 +31,11 @@ def listen(host: str | None, port: int | None, last_port: int | None) -> socket.
 
 
 def hosts(host: str | None) -> tuple[str, ...]:
-    """Our name first. Then addresses, for nodes that cannot resolve it."""
+    """Returns our name, and then our addresses for nodes that cannot resolve it."""
     if host not in (None, "", "0.0.0.0", "::"):
         assert host is not None
         return (host,)
-    import psutil  # Here, to spare a temporary cluster the wait.
+    import psutil  # It loads only here, to spare a temporary cluster the wait.
 
     family = socket.AF_INET6 if host == "::" else socket.AF_INET
     up = {name for name, stats in psutil.net_if_stats().items() if stats.isup}
@@ -45,5 +45,6 @@ def hosts(host: str | None) -> tuple[str, ...]:
         for entry in entries
         if name in up and entry.family == family
     ]
-    usable = sorted((it for it in addresses if not it.is_link_local), key=lambda it: it.is_loopback)
+    usable = [address for address in addresses if not address.is_link_local]
+    usable.sort(key=lambda address: address.is_loopback)
     return socket.gethostname(), *map(str, usable)

@@ -83,7 +83,7 @@ async def _long_poll(system: System, request: ReadOutput | ReadResults | ReadEve
 
 
 async def _retry(system: System, request: Retry) -> object:
-    """Page by page, so that heartbeats get their turn."""
+    """Retries page by page, so that heartbeats get their turn."""
     total: tuple[int, ...] = astuple(Retried(0))
     after: int | None = -1
     while after is not None:

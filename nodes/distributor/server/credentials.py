@@ -47,7 +47,7 @@ def load(folder: str) -> Credentials:
 
 
 def _create() -> bytes:
-    # Loaded here, since only the first start needs it.
+    # It loads only here, since only the first start needs it.
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import msgspec
 
-# Not through `aiohttp.web`, which takes twice as long to load, for its router and applications.
+# `aiohttp.web` has all these, but takes twice as long to load, for its router and applications.
 from aiohttp.http import HttpProcessingError
 from aiohttp.web_protocol import RequestPayloadError
 from aiohttp.web_request import BaseRequest
@@ -23,7 +23,7 @@ from actorsched.actors.peer import Peer
 from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.distributor.config import Config
 from actorsched.nodes.distributor.server import addresses, api, credentials
-from actorsched.nodes.distributor.server.token_gate import GREETING_TIMEOUT, Gate
+from actorsched.nodes.distributor.server.token_gate import GREETING_TIMEOUT, TokenGate
 from actorsched.nodes.protocol import OLDEST_WORKER, VERSION, VERSION_HEADER, WORKER_PATH
 from actorsched.nodes.protocol.errors import NoDistributor
 from actorsched.nodes.protocol.messages.live_views import Tree
@@ -50,13 +50,13 @@ _http_log.addFilter(_is_our_fault)
 
 
 def _is_understood(path: str, version: str) -> bool:
-    """To refuse a worker would cost its jobs."""
+    """An older worker is let in, since to refuse it would cost its jobs."""
     if path == WORKER_PATH and re.fullmatch("[0-9]{1,9}", version):
         return int(version) >= OLDEST_WORKER
     return version == str(VERSION)
 
 
-class Listener(Actor):
+class Listener(Actor[Exit]):
     trap_exits = True  # Its peers end all the time.
 
     def __init__(self, config: Config) -> None:
@@ -75,7 +75,7 @@ class Listener(Actor):
         )
         self._http = Server(self._route, logger=_http_log, access_log=None, handler_cancellation=True)
         self._server = await self.system.loop.create_server(
-            lambda: Gate(secrets.token, self._http),
+            lambda: TokenGate(secrets.token, self._http),
             sock=port,
             ssl=secrets.context,
             backlog=4096,
@@ -113,7 +113,7 @@ class Listener(Actor):
         return Response(status=404, text="no such path")
 
     async def _serve_metrics(self) -> StreamResponse:
-        # Only if someone scrapes, and on a thread, since heartbeats must not wait for a slow disk.
+        # It loads only if someone scrapes, and on a thread, since heartbeats must not wait for a slow disk.
         metrics = await asyncio.to_thread(import_module, "actorsched.nodes.distributor.server.metrics")
         return Response(
             body=await metrics.scrape(self.system), headers={"Content-Type": metrics.CONTENT_TYPE}
@@ -140,7 +140,7 @@ class Listener(Actor):
         except (ValueError, HttpProcessingError, RequestPayloadError) as error:
             hint = "" if is_json else "; for JSON, send Content-Type: application/json"
             return Response(status=400, text=ascii(str(error)) + hint)
-        if is_json and isinstance(message, Submit):  # `curl --retry` cannot say that it is.
+        if is_json and isinstance(message, Submit):  # `curl --retry` cannot mark what it sends again.
             message = replace(message, resent=True)
         body = form.encode(await api.answer(self.system, message))
         return Response(body=body, content_type="application/json" if is_json else "application/msgpack")

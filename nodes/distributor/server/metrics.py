@@ -31,9 +31,9 @@ class _Scrape(Collector):
 async def scrape(system: System) -> bytes:
     counts = await api.answer(system, CountJobs(Selection()))
     history = await api.answer(system, ReadHistory(10))
-    crew = await api.answer(system, ListWorkers())
-    assert isinstance(counts, Counts) and isinstance(history, History) and isinstance(crew, Workers)
-    families = chain(_of_jobs(counts, history), _of_workers(crew.workers), _of_actors(tree_of(system)))
+    listed = await api.answer(system, ListWorkers())
+    assert isinstance(counts, Counts) and isinstance(history, History) and isinstance(listed, Workers)
+    families = chain(_of_jobs(counts, history), _of_workers(listed.workers), _of_actors(tree_of(system)))
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Scrape(families))
@@ -47,7 +47,7 @@ def _family(name: str, text: str, labels: str, samples: Iterable[Sequence[Any]])
     values: Counter[tuple[str, ...]] = Counter()
     for *names, value in samples:
         if value is not None:
-            values[tuple(printable(str(it)) for it in names)] += value
+            values[tuple(printable(str(label)) for label in names)] += value
     for key, value in values.items():
         family.add_metric(key, value)
     return family
@@ -60,26 +60,27 @@ def _of_jobs(counts: Counts, history: History) -> Iterator[Metric]:
     yield _family("commits_total", "Changes of the queue written to disk.", "", [[history.commits]])
 
 
-def _of_workers(crew: list[WorkerInfo]) -> Iterator[Metric]:
-    present = [it for it in crew if it.state != "lost"]
-    yield _family("workers", "Workers in each state.", "state", _by_state(WorkerInfo, crew))
-    gpus = [(worker.name, it) for worker in present for it in worker.gpus]
-    yield _family("gpus", "GPUs in each state.", "state", _by_state(GpuInfo, [it for _, it in gpus]))
+def _of_workers(workers: list[WorkerInfo]) -> Iterator[Metric]:
+    present = [worker for worker in workers if worker.state != "lost"]
+    yield _family("workers", "Workers in each state.", "state", _by_state(WorkerInfo, workers))
+    gpus = [(worker.name, gpu) for worker in present for gpu in worker.gpus]
+    yield _family("gpus", "GPUs in each state.", "state", _by_state(GpuInfo, [gpu for _, gpu in gpus]))
     for name, text, value in (
-        ("slots", "Slots that it has.", lambda it: it.slots),
-        ("slots_used", "Slots of its running jobs.", lambda it: it.slots_used),
-        ("drained", "1 if it is drained.", lambda it: int(bool(it.drained_by))),
-        ("cpu_ratio", "CPU load of its machine.", lambda it: it.load.cpu_percent / 100),
-        ("memory_used_bytes", "Memory in use on its machine.", lambda it: it.load.memory_used),
-        ("memory_total_bytes", "Memory of its machine.", lambda it: it.load.memory_total),
+        ("slots", "Slots that it has.", lambda worker: worker.slots),
+        ("slots_used", "Slots of its running jobs.", lambda worker: worker.slots_used),
+        ("drained", "1 if it is drained.", lambda worker: int(bool(worker.drained_by))),
+        ("cpu_ratio", "CPU load of its machine.", lambda worker: worker.load.cpu_percent / 100),
+        ("memory_used_bytes", "Memory in use on its machine.", lambda worker: worker.load.memory_used),
+        ("memory_total_bytes", "Memory of its machine.", lambda worker: worker.load.memory_total),
     ):
-        yield _family(f"worker_{name}", text, "worker", [(it.name, value(it)) for it in present])
+        yield _family(f"worker_{name}", text, "worker", [(worker.name, value(worker)) for worker in present])
     for name, text, value in (
-        ("reserved_ratio", "The share of it that jobs hold.", lambda it: it.reserved),
+        ("reserved_ratio", "The share of it that jobs hold.", lambda gpu: gpu.reserved),
         ("busy_ratio", "The share of the time that it works.", _busy_ratio),
-        ("memory_used_bytes", "Its memory in use.", lambda it: it.load and it.load.memory_used),
+        ("memory_used_bytes", "Its memory in use.", lambda gpu: gpu.load and gpu.load.memory_used),
     ):
-        yield _family(f"gpu_{name}", text, "worker gpu", [(who, it.gpu.index, value(it)) for who, it in gpus])
+        samples = [(worker_name, gpu.gpu.index, value(gpu)) for worker_name, gpu in gpus]
+        yield _family(f"gpu_{name}", text, "worker gpu", samples)
 
 
 def _busy_ratio(gpu: GpuInfo) -> float | None:
@@ -87,15 +88,17 @@ def _busy_ratio(gpu: GpuInfo) -> float | None:
 
 
 def _by_state(kind: type, items: Sequence[WorkerInfo | GpuInfo]) -> list[tuple[str, int]]:
-    """With the empty states too, so that an alert has a series to watch."""
-    counts = Counter(it.state for it in items)
+    """Empty states are listed too, so that an alert has a series to watch."""
+    counts = Counter(item.state for item in items)
     return [(state, counts[state]) for state in get_args(kind.__annotations__["state"])]
 
 
 def _of_actors(tree: Tree) -> Iterator[Metric]:
     def named(branches: list[Branch]) -> list[Branch]:
-        return [it for branch in branches for it in (branch, *named(branch.children)) if it.name]
+        return [actor for branch in branches for actor in (branch, *named(branch.children)) if actor.name]
 
     actors = named(tree.roots)
-    yield _family("actor_mailbox", "Messages waiting.", "actor", [(it.name, it.mailbox) for it in actors])
-    yield _family("actor_restarts_total", "Restarts.", "actor", [(it.name, it.restarts) for it in actors])
+    mailboxes = [(actor.name, actor.mailbox) for actor in actors]
+    restarts = [(actor.name, actor.restarts) for actor in actors]
+    yield _family("actor_mailbox", "Messages waiting.", "actor", mailboxes)
+    yield _family("actor_restarts_total", "Restarts.", "actor", restarts)

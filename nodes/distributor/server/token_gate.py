@@ -13,7 +13,7 @@ GREETING_TIMEOUT = 10.0
 _TOKEN = re.compile(rb"\r\nauthorization: *bearer +(\S+) *\r\n", re.IGNORECASE)
 
 
-class Gate(asyncio.Protocol):
+class TokenGate(asyncio.Protocol):
     """Reads the first request's head, then hands the connection over to the HTTP server, or hangs up."""
 
     def __init__(self, token: str, server: Callable[[], asyncio.Protocol]) -> None:
@@ -49,7 +49,7 @@ class Gate(asyncio.Protocol):
     def _refuse(self, status: str, text: str) -> None:
         head = f"HTTP/1.1 {status}\r\n{VERSION_HEADER}: {VERSION}\r\nConnection: close\r\n"
         self._transport.write(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
-        # Not `close`, which would read on until the other side closes. The pause lets the answer out first.
+        # `close` would read on until the other side closes. The pause lets the answer out before `abort`.
         self._refused = True
         self._transport.pause_reading()
         asyncio.get_running_loop().call_later(0.005, self._transport.abort)
