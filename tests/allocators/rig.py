@@ -3,7 +3,7 @@
 from itertools import count
 
 from actorsched.actors import codec
-from actorsched.nodes.distributor.allocators.backends.interface import Sighting
+from actorsched.nodes.distributor.allocators.backends.interface import AllocationStatus
 from actorsched.nodes.distributor.allocators.core.allocation_ledger import AllocationLedger
 from actorsched.nodes.protocol.messages.allocations import AllocatorInfo, Offer, Phase, Plan, Progress
 from actorsched.nodes.scheduling.scaling.messages import Assess
@@ -44,7 +44,7 @@ class Rig:
         self.advise()
         while wanted := self.advise().new:
             new.append(it := self.ledger.intend(*wanted[0], self.bench.now))
-            answer = self.refusal or Sighting(Phase.PENDING, str(next(_job_ids)))
+            answer = self.refusal or AllocationStatus(Phase.PENDING, str(next(_job_ids)))
             self.ledger.on_submitted(it, answer, self.bench.now)
         self.advise()
         return new
@@ -75,13 +75,15 @@ class Rig:
         """All are as they were, unless there is an `answer`."""
         if asked := self.ledger.unseen():
             if answer is None:
-                answer = {it.launch: Sighting(it.state, it.id) for it in asked if it.id}
-            self.ledger.on_looked(asked, answer, self.bench.now, self.bench.now)
+                answer = {it.launch: AllocationStatus(it.state, it.id) for it in asked if it.id}
+            self.ledger.on_polled(asked, answer, self.bench.now, self.bench.now)
 
     def end(self, allocation, reason="COMPLETED", is_dead=True):
         self.advise()
-        rest = {it.launch: Sighting(it.state, it.id) for it in self.ledger.unseen() if it.id}
-        self.poll(rest | {allocation.launch: Sighting(Phase.ENDED, allocation.id, reason, is_dead=is_dead)})
+        rest = {it.launch: AllocationStatus(it.state, it.id) for it in self.ledger.unseen() if it.id}
+        self.poll(
+            rest | {allocation.launch: AllocationStatus(Phase.ENDED, allocation.id, reason, is_dead=is_dead)}
+        )
 
     def restart(self):
         self.ledger = AllocationLedger(codec.decode(codec.encode(self.ledger.info), AllocatorInfo), "job")

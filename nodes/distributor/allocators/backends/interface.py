@@ -45,9 +45,6 @@ class AllocationStatus(Struct, frozen=True):
     is_dead: bool = False  # None of its processes is left, for certain.
 
 
-Sighting = AllocationStatus
-
-
 class BatchSystem(Protocol):
     noun: str  # It stands before an allocation's id in a sentence.
     submits_at_once: int

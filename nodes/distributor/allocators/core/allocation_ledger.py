@@ -164,8 +164,6 @@ class AllocationLedger:
                 self._on_status(allocation, found[allocation.launch], now)
         self._sum_up()
 
-    on_looked = on_polled
-
     def on_unanswered(self, host: str, error: BatchError) -> None:
         if host not in self._unanswered:
             self._tell("allocator_failing", None, f"gets no answer, and will ask again: {error}")
