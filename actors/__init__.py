@@ -8,14 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from actorsched.actors.actor import Actor, Procedure
-    from actorsched.actors.pid import Monitor, Pid
+    from actorsched.actors.pid import AlreadyStarted, Down, Exit, Monitor, Pid
     from actorsched.actors.port import BasePort, Data, Port, ProgramEnded
     from actorsched.actors.signals import (
-        AlreadyStarted,
         Call,
         CallFailed,
-        Down,
-        Exit,
         Reason,
         Returns,
         Shutdown,

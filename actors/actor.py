@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import logging
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-from actorsched.actors.pid import Monitor, Pid
+from actorsched.actors.pid import Down, Exit, Monitor, Pid, log
 from actorsched.actors.signals import (
     PING,
     Call,
     CallFailed,
-    Down,
-    Exit,
     M_contra,
     Reason,
     Returns,
@@ -24,15 +21,10 @@ from actorsched.actors.signals import (
     StopRequested,
     is_orderly,
 )
+from actorsched.actors.system import CALL_TIMEOUT, Spawnable
 from actorsched.actors.timers import Timer
 
-if TYPE_CHECKING:
-    from actorsched.actors.system import System
-
-log = logging.getLogger("actorsched.actors")
-
-BATCH = 128  # Messages that an actor handles before the others get a turn.
-CALL_TIMEOUT = 5.0
+BATCH = 128  # An actor handles this many messages before the others get a turn.
 
 T = TypeVar("T")
 
@@ -49,12 +41,9 @@ class _Shield:
         self.depth -= 1
 
 
-class Actor(Generic[M_contra]):
+class Actor(Spawnable[M_contra]):
     """Subclass it and override the callbacks. They run one at a time, in the actor's own task."""
 
-    trap_exits = False  # This holds at the start; `set_trap_exits` changes it later.
-    pid: Pid[M_contra]
-    system: System
     # These names are mangled, so that a subclass can have a `_stopping` of its own.
     __stopping = False
     __reason: object = None
@@ -67,7 +56,7 @@ class Actor(Generic[M_contra]):
             if not inspect.iscoroutinefunction(getattr(cls, name)):
                 raise TypeError(f"write `async def {name}` in {cls.__name__}, not `def {name}`")
 
-    # Callbacks
+    # Callbacks. `Spawnable` has one more, `release`.
 
     async def init(self) -> None:
         """Runs first. `start` returns after it, and fails if it raises or stops."""
@@ -80,10 +69,7 @@ class Actor(Generic[M_contra]):
         """Runs when the mailbox has emptied, or after a full batch: the place to act once for many."""
 
     async def terminate(self, reason: object) -> None:
-        """Runs after `stop`, a crash, or the parent's trapped exit. Not after a kill or a failed `init`."""
-
-    def release(self) -> None:
-        """Runs at death whatever the cause, before anyone hears of it. For what the OS must get back."""
+        """Runs after `stop`, a crash, or the parent's trapped exit, but not a kill or a failed `init`."""
 
     # Messages
 

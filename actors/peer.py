@@ -17,8 +17,8 @@ from msgspec import Meta, Struct
 
 from actorsched.actors import codec
 from actorsched.actors.actor import Actor
-from actorsched.actors.pid import Pid
-from actorsched.actors.signals import Call, CallFailed, Down, Reason, Shutdown
+from actorsched.actors.pid import Down, Pid
+from actorsched.actors.signals import Call, CallFailed, Reason, Shutdown
 
 if TYPE_CHECKING:
     from aiohttp.web import WebSocketResponse
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 OWNER_BACKLOG = 256  # With more than this in its owner's mailbox, a peer stops reading.
 LAST_WORD_TIMEOUT = 1.0
 TRICKLE_PERIOD = 1.0
-TRICKLE_BYTES = 4096  # More than small talk in one period.
-_BYTES_RECEIVED = struct.Struct("128xQ")  # In Linux's `struct tcp_info`.
+TRICKLE_BYTES = 4096  # This is more than the small messages of one period.
+_BYTES_RECEIVED = struct.Struct("128xQ")  # This is a field of Linux's `struct tcp_info`.
 _UNREADABLE = aiohttp.WSCloseCode.PROTOCOL_ERROR, aiohttp.WSCloseCode.MESSAGE_TOO_BIG
 _Number = Annotated[int, Meta(le=1 << 62)]  # A reply has its negative, which msgpack must be able to hold.
 
@@ -40,7 +40,7 @@ class Received(Struct, frozen=True):
 
 
 class Trickle(Struct, frozen=True):
-    """Among the messages of `Received`: something large is on its way, so the other side lives."""
+    """It comes in `Received` while something large is on its way, and shows that the other side lives."""
 
 
 class _Reply(Struct, frozen=True):
@@ -153,9 +153,9 @@ class Peer(Actor):
                 before = total
 
     async def _close_with(self, error: codec.Malformed) -> None:
-        """Or the other side would take it for an outage, and send the same again for ever."""
+        """Says why it closes, or the other side would take it for an outage and send the same for ever."""
         why = str(error).encode("ascii", "backslashreplace")[:120]  # A closing frame holds little more.
-        with contextlib.suppress(OSError):  # A time-out too.
+        with contextlib.suppress(OSError):  # That covers a timeout too.
             async with asyncio.timeout(LAST_WORD_TIMEOUT):
                 await self._socket.close(code=aiohttp.WSCloseCode.PROTOCOL_ERROR, message=why)
 

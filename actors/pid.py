@@ -4,17 +4,54 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import logging
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic, Protocol
 
-from actorsched.actors.signals import PING, Call, Down, Exit, M_contra, Reason
+from msgspec import Struct
 
-if TYPE_CHECKING:
-    from actorsched.actors.system import System
-    from actorsched.actors.timers import Timer
+from actorsched.actors.signals import PING, Call, M_contra, Reason
+
+log = logging.getLogger("actorsched.actors")
 
 _serials = itertools.count(1)
+
+
+class Exit(Struct, frozen=True):
+    """An exit signal, as an actor that traps exits receives it."""
+
+    sender: Pid | None
+    reason: object
+
+
+class Down(Struct, frozen=True):
+    monitor: Monitor
+    target: Pid | str
+    reason: object
+
+
+class AlreadyStarted(Exception):
+    def __init__(self, pid: Pid) -> None:
+        super().__init__(f"the name {pid.name!r} belongs to {pid}")
+        self.pid = pid
+
+
+class Registry:
+    """What the pids of one event loop share. `System` is the whole of it."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.names: dict[str, Pid] = {}
+        self.dying: deque[Pid] = deque()
+
+    def report_crash(self, pid: Pid, reason: object) -> None:
+        error = reason if isinstance(reason, BaseException) else None
+        log.error("%s crashed: %r", pid.name or pid.kind, reason, exc_info=error)
+
+
+class _Cancellable(Protocol):
+    def cancel(self) -> object: ...
 
 
 class Monitor:
@@ -45,7 +82,7 @@ class Pid(Generic[M_contra]):
         "reason", "release", "serial", "system", "task", "timers", "traps", "waiters", "waker",
     )  # fmt: skip
 
-    def __init__(self, system: System, kind: str, release: Callable[[], None]) -> None:
+    def __init__(self, system: Registry, kind: str, release: Callable[[], None]) -> None:
         self.system = system
         self.kind = kind
         self.serial = next(_serials)
@@ -55,15 +92,15 @@ class Pid(Generic[M_contra]):
         self.traps = False
         self.parent: Pid | None = None
         self.calling: Pid | None = None
-        self.task: asyncio.Task[None] | None = None  # To cancel at death.
+        self.task: asyncio.Task[None] | None = None  # It is cancelled at death.
         self.release: Callable[[], None] | None = release
         self.mailbox: deque[object] = deque()
         self.waker: asyncio.Future[None] | None = None
         self.links: dict[Pid, None] = {}
         # Each takes the next exit signal from that pid, whether or not the actor traps exits.
         self.exit_handlers: dict[Pid, Callable[[object], None]] = {}
-        self.monitors: dict[Monitor, None] = {}  # Both those on this actor and those that it holds.
-        self.timers: dict[Timer, None] = {}
+        self.monitors: dict[Monitor, None] = {}  # These are on this actor, or held by it.
+        self.timers: dict[_Cancellable, None] = {}
         self.waiters: dict[asyncio.Future[Any], None] = {}  # Each gets this pid as its result, at death.
 
     def __repr__(self) -> str:
@@ -84,7 +121,7 @@ class Pid(Generic[M_contra]):
         return self.reason
 
     async def outlive(self, future: asyncio.Future[Any]) -> Any:
-        """The result of `future`, or this pid if it dies first."""
+        """Returns the result of `future`, or this pid if it dies first."""
         self.waiters[future] = None
         try:
             return await future
@@ -141,7 +178,7 @@ class Pid(Generic[M_contra]):
         self.reason = reason
         if self.name is not None:
             del self.system.names[self.name]
-        # A work queue, because a long chain of links would overflow the stack.
+        # This is a work queue, because a long chain of links would overflow the stack.
         dying = self.system.dying
         dying.append(self)
         if len(dying) == 1:

@@ -15,17 +15,18 @@ from typing import Self
 from msgspec import Struct
 
 from actorsched.actors import spawning
-from actorsched.actors.actor import Actor, log
+from actorsched.actors.actor import Actor
 from actorsched.actors.lifeline import Lifeline
-from actorsched.actors.pid import Pid
+from actorsched.actors.pid import Pid, log
 from actorsched.actors.signals import Reason
 from actorsched.actors.spawning import Limits, Strings
+from actorsched.actors.system import System
 
 STDOUT, STDERR = 1, 2
 _READ_SIZE = 1 << 16
 _LARGEST_PIPE = 1 << 20
 _SMALL_READ, _SMALL_READS = 1 << 10, 8  # After this many of them, a program counts as writing piecemeal.
-_REST = 0.001  # Too brief for such a program to fill a pipe.
+_REST = 0.001  # This is too brief for such a program to fill a pipe.
 _STATUS_LOST = 255
 
 
@@ -38,9 +39,9 @@ class Data(Struct, frozen=True):
 class ProgramEnded(Struct, frozen=True):
     """The reason in a port's exit signal."""
 
-    status: int  # The exit code, or minus the signal.
+    status: int  # It is the exit code, or minus the signal.
     cpu_seconds: float
-    max_rss: int  # In bytes. Linux starts it at the peak of the process that spawned the program.
+    max_rss: int  # It is in bytes. Linux starts it at the peak of the process that spawned the program.
     left_something: bool  # Its group has other members, or someone still holds its pipes.
 
 
@@ -58,6 +59,7 @@ class BasePort(Pid):
         "os_pid",
         "running",
     )
+    system: System
 
     def __init__(self, owner: Actor) -> None:
         super().__init__(owner.system, type(self).__name__, self._close)
@@ -93,7 +95,7 @@ class BasePort(Pid):
     def drain(self) -> None:
         """Sends the owner what the pipes hold now, even when paused."""
         for pipe in list(self._pipes):
-            for _ in range(_LARGEST_PIPE // _READ_SIZE + 1):  # Bounded, as a descendant may be writing.
+            for _ in range(_LARGEST_PIPE // _READ_SIZE + 1):  # A descendant may write without end.
                 if not self._read(pipe):
                     break
 

@@ -1,4 +1,4 @@
-"""Exit reasons, the messages that the runtime itself sends, and its errors."""
+"""Exit reasons, calls, and the errors of the runtime."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from msgspec import Struct
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
-
-    from actorsched.actors.pid import Monitor, Pid
 
     # The defaults keep a bare `Actor`, `Pid` or `Call` valid. Only the type checker needs them.
     M_contra = TypeVar("M_contra", contravariant=True, default=Any)
@@ -51,19 +49,6 @@ def is_orderly(reason: object) -> bool:
     return reason is Reason.NORMAL or reason is Reason.SHUTDOWN or isinstance(reason, Shutdown)
 
 
-class Exit(Struct, frozen=True):
-    """An exit signal, as an actor that traps exits receives it."""
-
-    sender: Pid | None
-    reason: object
-
-
-class Down(Struct, frozen=True):
-    monitor: Monitor
-    target: Pid | str
-    reason: object
-
-
 class Call(Struct, Generic[Q_co], frozen=True):
     """A request that wants an answer. The handler may keep it and call `reply` later."""
 
@@ -89,7 +74,7 @@ _GLOSSES = {
 
 
 class CallFailed(Exception):
-    def __init__(self, target: Pid | str, reason: object) -> None:
+    def __init__(self, target: object, reason: object) -> None:
         gloss = _GLOSSES.get(reason, "") if isinstance(reason, Reason) else ""
         super().__init__(f"the call to {target} failed: {reason!r}{gloss}")
         self.reason = reason
@@ -106,12 +91,6 @@ class StartFailed(Exception):
     def cause(self) -> object:
         """The reason of the innermost child that failed, through any number of supervisors."""
         return self.reason.cause if isinstance(self.reason, StartFailed) else self.reason
-
-
-class AlreadyStarted(Exception):
-    def __init__(self, pid: Pid) -> None:
-        super().__init__(f"the name {pid.name!r} belongs to {pid}")
-        self.pid = pid
 
 
 class UnknownName(LookupError):

@@ -17,12 +17,12 @@ from typing import Any
 
 _libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the GIL, which is cheaper for calls that never block.
 _posix_spawn = ctypes.CDLL(None).posix_spawn  # This releases it, as an exec can hang on a file server.
-_PIDFD_OPEN = 434  # The same on every architecture.
+_PIDFD_OPEN = 434  # It is the same on every architecture.
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173}.get(os.uname().machine)
 _PRIVATE_SIGNALS = 32, 33  # libc refuses to reset them, and they come ignored from `make`, for one.
 _SETPGROUP, _SETSIGDEF, _SETSIGMASK, _SETSID = 0x02, 0x04, 0x08, 0x80
-_OPAQUE = ctypes.c_uint64 * 64  # Larger than any libc's attributes or file actions.
-_SPARE_DESCRIPTORS, _SMALLEST_STACK = 128, 1 << 20  # What this process may need while it starts a program.
+_OPAQUE = ctypes.c_uint64 * 64  # It is larger than any libc's attributes or file actions.
+_SPARE_DESCRIPTORS, _SMALLEST_STACK = 128, 1 << 20  # This process may need that much to start a program.
 
 Limits = Sequence[tuple[int, tuple[int, int]]]  # The arguments of `setrlimit`.
 

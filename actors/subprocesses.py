@@ -149,7 +149,7 @@ class Subprocess:
 
 
 class Completed(Struct, frozen=True):
-    status: int  # The exit code, or minus the signal.
+    status: int  # It is the exit code, or minus the signal.
     stdout: bytes
     stderr: bytes
     timed_out: bool

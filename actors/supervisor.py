@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,8 @@ from msgspec import Struct
 
 from actorsched.actors.actor import Actor
 from actorsched.actors.backoff import backoff
-from actorsched.actors.pid import Pid
-from actorsched.actors.signals import AlreadyStarted, Call, Exit, Reason, Returns, StartFailed, is_orderly
-
-log = logging.getLogger("actorsched.actors")
+from actorsched.actors.pid import AlreadyStarted, Exit, Pid, log
+from actorsched.actors.signals import Call, Reason, Returns, StartFailed, is_orderly
 
 FIRST_DELAY, LONGEST_DELAY = 0.1, 30.0
 
@@ -58,7 +55,7 @@ class Child:
                 f"each restart of {self.name} needs a new actor, so give its class or a function that makes "
                 f"one, as in Child({self.name!r}, lambda: {type(self.create).__name__}(...))"
             )
-        Restart(self.restart)  # Raises for anything else, which would pass for TRANSIENT.
+        Restart(self.restart)  # This raises for anything else, which would pass for TRANSIENT.
 
 
 @dataclass(eq=False)

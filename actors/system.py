@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from functools import cached_property
-from typing import Any, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
-from actorsched.actors.actor import CALL_TIMEOUT, Actor, log
-from actorsched.actors.pid import Pid
+from actorsched.actors.pid import AlreadyStarted, Exit, Pid, Registry
 from actorsched.actors.poller import Poller
 from actorsched.actors.signals import (
     PING,
-    AlreadyStarted,
     Call,
     CallFailed,
-    Exit,
+    M_contra,
     Reason,
     Returns,
     StartFailed,
@@ -23,18 +21,33 @@ from actorsched.actors.signals import (
 )
 from actorsched.actors.timers import Timers
 
+CALL_TIMEOUT = 5.0
+
 T = TypeVar("T")
 
 
-class System:
+class Spawnable(Generic[M_contra]):
+    """What the system needs of an actor. Its one subclass is `Actor`."""
+
+    trap_exits = False  # This holds at the start; `set_trap_exits` changes it later.
+    pid: Pid[M_contra]
+    system: System
+
+    def release(self) -> None:
+        """Runs at death whatever the cause, before anyone hears of it. It frees what the OS must get back."""
+
+    async def _live(self, started: asyncio.Future[None] | None) -> None:
+        """Runs the actor's whole life, and settles `started` once it has started."""
+        raise NotImplementedError
+
+
+class System(Registry):
     """The actors of one event loop, and the way to reach them from code that is not an actor."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.names: dict[str, Pid] = {}
-        self.starts: Counter[str] = Counter()  # How often a supervisor has started each child.
+        super().__init__()
+        self.starts: Counter[str] = Counter()  # It counts how often a supervisor has started each child.
         self.timers = Timers(self.loop, self.cast)
-        self.dying: deque[Pid] = deque()
         self._tasks: dict[asyncio.Task[None], Pid] = {}  # The loop holds tasks only weakly.
 
     @cached_property
@@ -50,13 +63,13 @@ class System:
             return self.names.get(target)
         return target if target.alive else None
 
-    def spawn(self, actor: Actor[T], name: str | None = None, parent: Pid | None = None) -> Pid[T]:
+    def spawn(self, actor: Spawnable[T], name: str | None = None, parent: Pid | None = None) -> Pid[T]:
         """Creates the actor, linked to `parent` if there is one, without waiting for its `init`."""
         return self._spawn(actor, name, parent, None)
 
     async def start(
         self,
-        actor: Actor[T],
+        actor: Spawnable[T],
         name: str | None = None,
         timeout: float | None = None,
         parent: Pid | None = None,
@@ -143,14 +156,10 @@ class System:
         task.remove_done_callback(self._forget)
         del self._tasks[task]
 
-    def report_crash(self, pid: Pid, reason: object) -> None:
-        error = reason if isinstance(reason, BaseException) else None
-        log.error("%s crashed: %r", pid.name or pid.kind, reason, exc_info=error)
-
     def _spawn(
-        self, actor: Actor, name: str | None, parent: Pid | None, started: asyncio.Future[None] | None
+        self, actor: Spawnable, name: str | None, parent: Pid | None, started: asyncio.Future[None] | None
     ) -> Pid:
-        if not isinstance(actor, Actor):
+        if not isinstance(actor, Spawnable):
             raise TypeError(f"start an instance of an actor, such as Counter(), not {actor!r}")
         if name is not None and name in self.names:
             raise AlreadyStarted(self.names[name])
@@ -174,8 +183,8 @@ class System:
         try:
             task.result()
         except BaseException as error:
-            if task.cancelling():  # Perhaps from outside, or before its first step.
+            if task.cancelling():  # It may have been cancelled from outside, or before its first step.
                 pid.die(Reason.KILLED)
-            else:  # Such as a handler that awaited something which another had cancelled.
+            else:  # A handler may have awaited something that another had cancelled.
                 self.report_crash(pid, error)
                 pid.die(error)

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from actorsched.actors.actor import Actor
-from actorsched.actors.pid import Pid
-from actorsched.actors.signals import Call, Exit, Reason
+from actorsched.actors.pid import Exit, Pid
+from actorsched.actors.signals import Call, Reason
 
 # The thread gets this many requests at once. The rest wait in the mailbox, where `backlog` counts them.
 IN_FLIGHT = 64

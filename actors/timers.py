@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable
 from time import monotonic
+from typing import NamedTuple
 
 from actorsched.actors.pid import Pid
 
@@ -32,24 +33,30 @@ class Timer:
         return max(0.0, self.deadline - monotonic())
 
 
+class _Entry(NamedTuple):
+    deadline: float
+    serial: int  # Timers with equal deadlines fire in the order set.
+    timer: Timer
+
+
 class Timers:
     def __init__(self, loop: asyncio.AbstractEventLoop, cast: Callable[[Pid | str, object], None]) -> None:
         self.pending = 0
         self._loop = loop
         self._cast = cast
-        self._heap: list[tuple[float, int, Timer]] = []
-        self._ties = itertools.count()
+        self._heap: list[_Entry] = []
+        self._serials = itertools.count()
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = math.inf
 
     def start(self, delay: float, to: Pid | str, message: object) -> Timer:
         if len(self._heap) > 2 * self.pending + 64:
-            self._heap = [entry for entry in self._heap if entry[2].to is not None]
+            self._heap = [entry for entry in self._heap if entry.timer.to is not None]
             heapq.heapify(self._heap)
         timer = Timer(self, monotonic() + delay, to, message)
         self.pending += 1
         if delay < math.inf:
-            heapq.heappush(self._heap, (timer.deadline, next(self._ties), timer))
+            heapq.heappush(self._heap, _Entry(timer.deadline, next(self._serials), timer))
         if isinstance(to, Pid):
             to.timers[timer] = None
             if not to.alive:
@@ -67,10 +74,10 @@ class Timers:
     def _fire(self) -> None:
         self._alarm, self._alarm_at = None, math.inf
         now, heap = monotonic(), self._heap
-        while heap and (heap[0][0] <= now or heap[0][2].to is None):
-            timer = heapq.heappop(heap)[2]
+        while heap and (heap[0].deadline <= now or heap[0].timer.to is None):
+            timer = heapq.heappop(heap).timer
             if (to := timer.to) is not None:
                 self._cast(to, timer.message)
                 timer.cancel()
         if heap:
-            self._set_alarm(heap[0][0])
+            self._set_alarm(heap[0].deadline)

@@ -73,16 +73,16 @@ async def test_a_taken_name_is_refused_before_init_runs(system, probe):
 
 
 async def test_a_name_is_free_before_anyone_hears_of_the_death(system, probe):
-    class Heir(Probe):
+    class Successor(Probe):
         async def handle(self, message):
             self.inbox.put_nowait(self.spawn_link(Actor(), "name"))
 
-    heir, holder = Heir(), await probe("name")
-    await system.start(heir)
-    heir.monitor("name")
+    successor, holder = Successor(), await probe("name")
+    await system.start(successor)
+    successor.monitor("name")
     system.exit(holder.pid, "boom")
     assert system.whereis("name") is None
-    assert await heir.next() is system.whereis("name")
+    assert await successor.next() is system.whereis("name")
 
 
 async def test_the_child_of_a_dead_parent_does_not_keep_its_name(system, probe):
