@@ -16,7 +16,7 @@ from actorsched.dagman.journal import JournalFile, RunHistory
 from actorsched.dagman.journal_format import Cluster
 from actorsched.dagman.progress import NodeState
 from actorsched.dagman.running import leftovers, tree
-from actorsched.dagman.running.context import Context, Terminal, cluster_numbers
+from actorsched.dagman.running.context import Context, Terminal, choose_counter_path
 from actorsched.dagman.running.run import Run, dagman_log_of
 from actorsched.dagman.settings import DagRequest
 from actorsched.dagman.workflow import Workflow
@@ -158,8 +158,8 @@ class WorkflowLauncher(Struct, frozen=True):
             with contextlib.closing(Remote(locator)) as remote:
                 remote.open()
             cluster = Cluster(locator.read().fingerprint, locator.folder, is_temporary)
-            numbers = cluster_numbers(self.state_folder, f"{request.files[0]}.numbers")
-            yield Context(locator, cluster, self.terminal, numbers, slots, memory)
+            counter_path = choose_counter_path(self.state_folder, f"{request.files[0]}.numbers")
+            yield Context(locator, cluster, self.terminal, counter_path, slots, memory)
 
 
 def _execute(run: Run, removals: int) -> RunEnding:

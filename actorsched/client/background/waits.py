@@ -61,8 +61,8 @@ class Waits:
 
     def on_callback_added(self, job: Job) -> None:
         """The job counts as waited for while this thread is blocked, as Dask's is on its queue of results."""
-        thread, asyncio = threading.current_thread(), sys.modules.get("asyncio")
-        if asyncio and asyncio._get_running_loop():  # This is how `run_in_executor` awaits a future.
+        thread = threading.current_thread()
+        if _is_in_event_loop():  # This is how `run_in_executor` awaits a future.
             self._waits[job] = (job,)
         else:
             is_ours = thread.name.startswith("actorsched-")
@@ -129,6 +129,12 @@ class _WaitersEvent(threading.Event):
                 for job in [job for jobs in self.jobs.values() for job in jobs]:
                     job.done()  # A wait that times out counts as a poll.
         return is_set
+
+
+def _is_in_event_loop() -> bool:
+    with contextlib.suppress(KeyError, RuntimeError):  # A program that has not imported asyncio has no loop.
+        return bool(sys.modules["asyncio"].get_running_loop())
+    return False
 
 
 def _is_blocked(frame: FrameType) -> bool:

@@ -1,7 +1,7 @@
 """The actor that has the batches' jobs run by the cluster. It is a client's session."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from actorsched.actors import Pid
@@ -11,9 +11,11 @@ from actorsched.client.background.session import Session, SessionMessage
 from actorsched.dagman.running.context import Context
 from actorsched.dagman.running.messages import (
     CANCELLED,
+    MANAGER,
     REMOTE,
     Accepted,
     Enqueue,
+    Notice,
     ProcessEnded,
     ProcessStarted,
     Reattach,
@@ -50,11 +52,11 @@ _ToCluster = _FromBatch | _FromRemote | RemoteRequest  # A request is here when 
 class ClusterJobs(Session[_Follower, _ToCluster]):
     wants_starts = True
 
-    def __init__(self, context: Context, note: Callable[[str], None]) -> None:
+    def __init__(self, context: Context) -> None:
         locator, advice = context.locator, "bring back the one that has this workflow's jobs"
         same_cluster = SameCluster(locator.folder, locator.join, context.cluster.fingerprint, advice)
         super().__init__(same_cluster, context.cluster.is_temporary)
-        self._context, self._note = context, note
+        self._context = context
         self._to_cancel: list[int] = []
         self._misfits: dict[int, str] = {}  # This is why each job that could never start is being cancelled.
         self._has_said_away = False
@@ -85,7 +87,7 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
                 self._misfits |= misfits
                 self._to_cancel += misfits
                 if text:
-                    self._note(text)
+                    self.cast(MANAGER, Notice(text))
             case RequestFailed(request):
                 self.send_after(RETRY_PAUSE, request)
             case _ if isinstance(message, RemoteRequest):
@@ -107,7 +109,7 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
 
     def on_refused(self, submit: Submit, followers: Sequence[_Follower], refusal: Refused) -> None:
         if refusal.disk_full:  # The batch will offer it again.
-            self._note(f"{refusal.message}; the workflow waits for that")
+            self.cast(MANAGER, Notice(f"{refusal.message}; the workflow waits for that"))
         self.send(followers[0].batch, refusal)
 
     def on_started(self, follower: _Follower, started: JobStarted) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 from msgspec import Struct
@@ -12,10 +12,10 @@ from actorsched.dagman.journal_format import Cluster
 from actorsched.dagman.progress import NodeState
 from actorsched.nodes.protocol.transport.access import Locator, make_state_folder
 
-NUMBERS_AT_ONCE = 50
-
 
 class Terminal(Protocol):
+    """Any actor may write to it, as to a log."""
+
     def say(self, line: str) -> None:
         """The user should see this line."""
 
@@ -33,25 +33,25 @@ class Context(Struct, frozen=True):
     locator: Locator
     cluster: Cluster
     terminal: Terminal
-    numbers: Iterator[int]
+    counter_path: str  # The file has the next number for $(Cluster).
     # A --local cluster will never have more. A job that asks for more would wait for ever.
     slots: int | None = None
     memory: int | None = None
 
+    def next_cluster_number(self) -> int:
+        """$(Cluster) names files before the job has an id. No two runs of one user share a number."""
+        with open(os.open(self.counter_path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX)
+            number = int(kept) if (kept := file.read(20).strip()).isdigit() else 1
+            os.pwrite(file.fileno(), b"%-19d\n" % (number + 1), 0)
+        return number
 
-def cluster_numbers(state_folder: str, fallback: str) -> Iterator[int]:
-    """For $(Cluster), which names files before the job has an id. No two runs of one user share a number."""
+
+def choose_counter_path(state_folder: str, fallback: str) -> str:
     try:
         make_state_folder(state_folder)
         with open(path := os.path.join(state_folder, "dag-numbers"), "ab"):
-            pass
+            return path
     except (OSError, ValueError):
-        path = fallback
-    while True:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX)
-            first = int(kept) if (kept := file.read(20).strip()).isdigit() else 1
-            file.seek(0)
-            file.write(b"%-19d\n" % (first + NUMBERS_AT_ONCE))
-        yield from range(first, first + NUMBERS_AT_ONCE)
+        return fallback

@@ -17,7 +17,7 @@ from actorsched.dagman.core.events import Instruction, RunScript, Save, Stopped
 from actorsched.dagman.progress import DagStatus, NodeState, PartResult
 from actorsched.dagman.running import leftovers, logs, node_parts, preparing, strays
 from actorsched.dagman.running.batch import last_words
-from actorsched.dagman.running.messages import REMOTE, BatchChanged, ProgramExited, StopPart
+from actorsched.dagman.running.messages import REMOTE, BatchChanged, Notice, ProgramExited, StopPart
 from actorsched.dagman.running.program import LocalProgram
 from actorsched.dagman.running.remote_calls import RETRY_PAUSE, CancelJobs, RequestDone, RequestFailed
 from actorsched.dagman.running.reporting import ProgressReporter
@@ -36,7 +36,15 @@ class _ManagerTimer(Enum):
 
 _ForEngine = events.PartStarted | events.PartEnded | events.Woke
 _ToManager = (
-    _ForEngine | BatchChanged | ProgramExited | StopPart | RequestDone | RequestFailed | Exit | _ManagerTimer
+    _ForEngine
+    | BatchChanged
+    | ProgramExited
+    | StopPart
+    | Notice
+    | RequestDone
+    | RequestFailed
+    | Exit
+    | _ManagerTimer
 )
 
 
@@ -81,6 +89,8 @@ class Manager(Actor[_ToManager]):
                 case Exit():
                     if (reason := message.reason) is not Reason.NORMAL:
                         self.stop(reason if isinstance(reason, Shutdown) else Shutdown(reason))
+                case Notice(line):
+                    self._run.note(line)
                 case StopPart():
                     self._tell(events.Remove())
                 case RequestDone() | RequestFailed():

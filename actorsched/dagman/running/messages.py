@@ -1,5 +1,7 @@
 """What the actors of a run tell each other about a node's processes."""
 
+from collections.abc import Mapping, Sequence
+
 from msgspec import Struct
 
 from actorsched.actors import Pid
@@ -8,12 +10,19 @@ from actorsched.nodes.protocol.messages.requests import Submit
 
 # These are the registered names of the actors that a workflow shares with its sub-DAGs.
 REMOTE, CLUSTER, HOST = "remote", "cluster", "host"
+MANAGER = "manager"  # It is that of the outermost workflow.
 
 CANCELLED = "was cancelled"
 
 
 class StopPart(Struct, frozen=True):
     """It stops a script, a batch or a workflow, which still reports how it ended."""
+
+
+class Notice(Struct, frozen=True):
+    """The manager tells it to the user, once."""
+
+    line: str
 
 
 # From a batch to the cluster or the host
@@ -24,19 +33,21 @@ class Enqueue(Struct, frozen=True):
 
     batch: Pid
     submit: Submit
-    pending: list[int]  # The host starts only these processes, since the others ended in an interrupted run.
+    pending: Sequence[
+        int
+    ]  # The host starts only these processes, since the others ended in an interrupted run.
 
 
 class Reattach(Struct, frozen=True):
     """The cluster accepted the batch before the run was interrupted."""
 
     batch: Pid
-    numbers: dict[int, int]  # This has the job of each process that has not ended, by its index.
+    numbers: Mapping[int, int]  # This has the job of each process that has not ended, by its index.
 
 
 class Withdraw(Struct, frozen=True):
     batch: Pid
-    numbers: list[int]  # These are its unfinished jobs on the cluster, as far as it knows.
+    numbers: Sequence[int]  # These are its unfinished jobs on the cluster, as far as it knows.
 
 
 # From those to a batch
@@ -67,7 +78,7 @@ class BatchChanged(Struct, frozen=True):
     """The manager logs the events and then saves the record, so that nothing comes between the two."""
 
     record: Placed | ProcessRecord
-    events: list[tuple[str | None, str]]  # Each comes with its job's log.
+    events: Sequence[tuple[str | None, str]]  # Each comes with its job's log.
     scratch: str | None = None  # This is a folder that is not needed once the record is saved.
 
 

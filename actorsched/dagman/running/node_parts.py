@@ -18,7 +18,7 @@ from actorsched.dagman.running.batch import Batch, BatchSettings
 from actorsched.dagman.running.messages import CLUSTER, HOST
 from actorsched.dagman.running.preparing import Preparer
 from actorsched.dagman.running.program import DebugFile, Invocation
-from actorsched.dagman.running.run import Run
+from actorsched.dagman.running.run import ParentRun, Run
 from actorsched.dagman.running.strays import MARK
 from actorsched.dagman.text import DEEPEST, Mistake
 from actorsched.dagman.workflow import inner_request
@@ -61,7 +61,7 @@ class Parts:
             return Batch(known, None, CLUSTER, self._batches)
         if is_stopped and (known is None or known.first == 0):
             return NOT_STARTED
-        cluster = known.queued.cluster if known else next(run.context.numbers)
+        cluster = known.queued.cluster if known else run.context.next_cluster_number()
         given = given | {"cluster": str(cluster), "retry": str(attempt), "dagmanjobid": str(run.began.number)}
         try:
             prepared = self._preparer.prepare(at, given)
@@ -81,6 +81,7 @@ class Parts:
 
     def subdag(self, at: int, attempt: int, is_stopped: bool) -> Run | PartResult:
         run, node = self._run, self._nodes[at]
+        parent = ParentRun(run.dag, run.mark, (*run.path, node.name), run.key(node.name, attempt).hex())
         request = inner_request(run.request, node)
         request = replace(
             request, force=run.began.force and not attempt, name=self._preparer.job_name(node.name)
@@ -97,7 +98,7 @@ class Parts:
                 history = (journal := JournalFile(request.files[0])).history
                 on_failure.callback(journal.close)
                 caller = history.attached and history.attached.caller
-                if history.finished and caller == run.key(node.name, attempt).hex():
+                if history.finished and caller == parent.key:
                     return result_of(history)  # It ended just before we were interrupted.
                 if is_stopped:
                     if not history.is_unfinished:
@@ -106,9 +107,7 @@ class Parts:
                 elif not history.is_unfinished:
                     check.inspect(workflow, request, run.environment)
                 run.journal.add([Nested(node.name, request.files[0], request.folder)])
-                inner = Run(
-                    request, workflow, journal, run.environment, run.context, (run, node.name, attempt)
-                )
+                inner = Run(request, workflow, journal, run.environment, run.context, parent)
                 on_failure.pop_all()
                 return inner
         except BadInput as error:

@@ -1,6 +1,7 @@
 """The one-shot requests of a workflow, and the thread that makes them."""
 
 import contextlib
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from msgspec import Struct
@@ -24,7 +25,7 @@ RETRY_PAUSE = 0.5  # A request that failed is made again after this long.
 
 
 class CancelJobs(Struct, frozen=True):
-    numbers: list[int]
+    numbers: Sequence[int]
 
 
 class ReadProcess(Struct, frozen=True):
@@ -37,12 +38,12 @@ class ReadProcess(Struct, frozen=True):
 
 
 class AskObstacle(Struct, frozen=True):
-    numbers: list[int]
+    numbers: Sequence[int]
     is_temporary: bool  # No other worker will ever join a temporary cluster.
 
 
 class PublishAll(Struct, frozen=True):
-    publications: list[Publish]
+    publications: Sequence[Publish]
 
 
 RemoteRequest = CancelJobs | ReadProcess | AskObstacle | PublishAll | Announce
@@ -50,11 +51,11 @@ RemoteRequest = CancelJobs | ReadProcess | AskObstacle | PublishAll | Announce
 
 class ProcessRead(Struct, frozen=True):
     batch: Pid
-    news: list[ProcessStarted | ProcessEnded]
+    news: Sequence[ProcessStarted | ProcessEnded]
 
 
 class ObstacleFound(Struct, frozen=True):
-    misfits: dict[int, str]  # These jobs can never start, and this is what each needs.
+    misfits: Mapping[int, str]  # These jobs can never start, and this is what each needs.
     text: str | None
 
 
@@ -99,14 +100,14 @@ class RemoteCalls(Resource):
 
     # Below, BadInput means that one of the jobs has finished, and been forgotten.
 
-    def _cancel(self, numbers: list[int]) -> None:
+    def _cancel(self, numbers: Sequence[int]) -> None:
         try:
             self._remote.change(Change(Verb.CANCEL, _selection(numbers)))
         except BadInput:
             for number in numbers if len(numbers) > 1 else ():
                 self._cancel([number])
 
-    def _misfits(self, numbers: list[int]) -> dict[int, str]:
+    def _misfits(self, numbers: Sequence[int]) -> dict[int, str]:
         if any(worker.state == "ready" for worker in self._remote.workers()):
             with contextlib.suppress(BadInput):
                 queued = self._remote.jobs(_selection(numbers, State.QUEUED))
@@ -114,7 +115,7 @@ class RemoteCalls(Resource):
                 return {number: reason for number, reason in reasons.items() if reason.startswith(NEEDS)}
         return {}
 
-    def _obstacle(self, numbers: list[int]) -> str | None:
+    def _obstacle(self, numbers: Sequence[int]) -> str | None:
         with contextlib.suppress(BadInput):
             return why_unfinished.obstacle(self._remote, _selection(numbers))
         return None
@@ -148,5 +149,5 @@ class RemoteCalls(Resource):
         ]
 
 
-def _selection(numbers: list[int], *states: State) -> Selection:
+def _selection(numbers: Sequence[int], *states: State) -> Selection:
     return Selection(tuple(ids.merge([ids.whole(number) for number in numbers])), states)

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from msgspec import Struct
+
 from actorsched.dagman import report, rescue, text
 from actorsched.dagman.journal import JournalFile, this_manager
 from actorsched.dagman.journal_format import Attached, Began
@@ -25,7 +27,18 @@ def dagman_log_of(request: DagRequest, on_failure: Callable[[str], None] = lambd
     return DagmanLog(os.path.join(request.log_folder or folder, f"{name}.dagman.out"), on_failure)
 
 
+class ParentRun(Struct, frozen=True):
+    """This is all that a sub-DAG knows of the run that started it."""
+
+    dag: str
+    mark: str
+    path: tuple[str, ...]  # These nodes lead to the sub-DAG.
+    key: str  # It names the attempt of the last of them.
+
+
 class Run:
+    """Once it is open, it belongs to its manager alone."""
+
     def __init__(
         self,
         request: DagRequest,
@@ -33,14 +46,12 @@ class Run:
         journal: JournalFile,
         environment: Mapping[str, str],
         context: Context,
-        caller: "tuple[Run, str, int] | None" = None,
+        parent: ParentRun | None = None,
     ) -> None:
-        """`caller` is, for a sub-DAG, the outer run with its node and attempt. Raises Mistake or OSError."""
+        """It raises Mistake or OSError."""
         self.request, self.workflow, self.journal, self.context = request, workflow, journal, context
         self.environment = {**environment, **workflow.environment}
-        self.parent = caller[0] if caller else None
-        # These nodes lead to it.
-        self.path: tuple[str, ...] = (*caller[0].path, caller[1]) if caller else ()
+        self.parent, self.path = parent, parent.path if parent else ()
         self.log = dagman_log_of(request, self.note)
         self.dag = request.files[0]
         self.halt_file, self.cancel_file = f"{self.dag}.halt", f"{self.dag}.cancel"
@@ -55,13 +66,13 @@ class Run:
                     os.chmod(path, 0o600)
         records = [] if self.is_resumed else [self._begin()]
         names = [node.name for node in workflow.visible]
-        key = caller[0].key(*caller[1:]).hex() if caller else ""
+        key = parent.key if parent else ""
         Path(self.cancel_file).unlink(missing_ok=True)
         journal.add([*records, Attached(this_manager(), request, context.cluster, names, key)])
         journal.sync()
         assert journal.history.began is not None
         self.began = journal.history.began
-        self.mark: str = self.parent.mark if self.parent else self.began.run
+        self.mark = parent.mark if parent else self.began.run
         if self.is_resumed:
             self._resume()
 
@@ -96,7 +107,9 @@ class Run:
             self.say(f"removed the halt file of an earlier run, {shlex.quote(text.shown(self.halt_file))}")
         Path(self.nodes_log).unlink(missing_ok=True)
         self.journal.start_anew()
-        return Began(os.urandom(16).hex(), next(self.context.numbers), time.time(), path, self.request.force)
+        return Began(
+            os.urandom(16).hex(), self.context.next_cluster_number(), time.time(), path, self.request.force
+        )
 
     def _resume(self) -> None:
         # The first has its RETRY lines. The second is there if DAGMan has run the workflow meanwhile.

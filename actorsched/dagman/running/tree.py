@@ -42,7 +42,7 @@ from actorsched.dagman.running import strays
 from actorsched.dagman.running.cluster_jobs import ClusterJobs
 from actorsched.dagman.running.host_jobs import HostJobs
 from actorsched.dagman.running.manager import Manager
-from actorsched.dagman.running.messages import CLUSTER, HOST, REMOTE, StopPart
+from actorsched.dagman.running.messages import CLUSTER, HOST, MANAGER, REMOTE, StopPart
 from actorsched.dagman.running.remote_calls import RemoteCalls
 from actorsched.dagman.running.run import Run
 from actorsched.nodes.protocol.errors import ActorschedError
@@ -52,14 +52,12 @@ from actorsched.nodes.protocol.transport import websocket
 PATIENCE = 15.0
 HURRY = 2.0  # It waits only this long after a signal.
 
-MANAGER = "manager"
-
 
 def _actors(run: Run, removals: int) -> dict[str, Actor]:
     """They start in this order and stop in reverse, so the thread still sends what the manager said last."""
     return {
         REMOTE: ThreadActor(RemoteCalls(run.context.locator)),
-        CLUSTER: ClusterJobs(run.context, run.note),
+        CLUSTER: ClusterJobs(run.context),
         HOST: HostJobs(run.mark),
         MANAGER: Manager(run, removals),
     }
@@ -72,7 +70,7 @@ class _SignalTimer(Enum):
 
 class _Root(Procedure[signal.Signals | _SignalTimer | Down | Exit]):
     def __init__(self, run: Run, removals: int) -> None:
-        self._run, self._actors = run, _actors(run, removals)
+        self._terminal, self._actors = run.context.terminal, _actors(run, removals)
         self._has_given_up = False
         self.signals: list[int] = []
 
@@ -98,7 +96,7 @@ class _Root(Procedure[signal.Signals | _SignalTimer | Down | Exit]):
                 )
             case _SignalTimer.EXPLAIN:
                 line = "waiting for its jobs, and any FINAL node; another Ctrl-C leaves them"
-                self._run.context.terminal.say(line)
+                self._terminal.say(line)
             case _SignalTimer.GIVE_UP:
                 self._has_given_up = True
             case Down() | Exit():  # `run` reads the reason from the pid.

@@ -1,24 +1,30 @@
 """The macro functions, such as `$INT(x)` and `$Fnx(x)`."""
 
-from __future__ import annotations
-
 import os
 import random
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
-from actorsched.dagman.submit_files.expressions import as_text
+from actorsched.dagman.submit_files.expressions import Value, as_text
 from actorsched.dagman.text import Mistake
-
-if TYPE_CHECKING:
-    from actorsched.dagman.submit_files.macros import Macros
 
 _PATH_PARTS = re.compile(r"F[pdnxbfqauw]*")
 _FORMAT = re.compile(r"([^%]*%[-+ #0]*\d{0,3}(?:\.\d{1,2})?)l{0,2}([diouxXeEfgGs][^%]*)")
 
 
-def call(name: str, body: str, macros: Macros) -> str | None:
+class MacroLookup(Protocol):
+    """This is what the functions need of the macros in which they are expanded."""
+
+    folder: str
+    environment: Mapping[str, str]
+
+    def is_defined(self, key: str) -> bool: ...
+    def get(self, key: str) -> str: ...
+    def calculate(self, source: str) -> Value: ...
+
+
+def call(name: str, body: str, macros: MacroLookup) -> str | None:
     """It gives none if there is no such function."""
     if name == "BASENAME":
         macro, _, suffix = body.partition(",")
@@ -34,12 +40,12 @@ def call(name: str, body: str, macros: Macros) -> str | None:
         raise Mistake(None, f"${name}({body}) cannot be worked out; expected ${name}({form})") from None
 
 
-def _value(word: str, macros: Macros) -> str:
+def _value(word: str, macros: MacroLookup) -> str:
     """It gives the macro's value, or the word itself if that names none."""
     return macros.get(word.lower()) if macros.is_defined(word.lower()) else word
 
 
-def _number(word: str, macros: Macros) -> int | float:
+def _number(word: str, macros: MacroLookup) -> int | float:
     if not isinstance(value := macros.calculate(_value(word, macros)), int | float):
         raise ValueError(word)
     return value
@@ -51,32 +57,32 @@ def _formatted(value: object, form: str) -> str:
     return (match[1] + match[2]) % value
 
 
-def _environment(macros: Macros, body: str) -> str:
+def _environment(macros: MacroLookup, body: str) -> str:
     name, has_default, default = body.partition(":")
     return macros.environment.get(name.strip(), default if has_default else "UNDEFINED")
 
 
-def _substring(macros: Macros, name: str, start: str, length: str | None = None) -> str:
+def _substring(macros: MacroLookup, name: str, start: str, length: str | None = None) -> str:
     rest = _value(name, macros)[int(_number(start, macros)) :]
     return rest if length is None else rest[: int(_number(length, macros))]
 
 
-def _items(macros: Macros, items: tuple[str, ...]) -> list[str]:
+def _items(macros: MacroLookup, items: tuple[str, ...]) -> list[str]:
     return [item.strip() for item in _value(items[0], macros).split(",")] if len(items) == 1 else list(items)
 
 
-def _choice(macros: Macros, index: str, *items: str) -> str:
+def _choice(macros: MacroLookup, index: str, *items: str) -> str:
     if (at := int(_number(index, macros))) < 0:
         raise IndexError(at)
     return _items(macros, items)[at]
 
 
-def _random_integer(macros: Macros, low: str, high: str, step: str = "1") -> str:
+def _random_integer(macros: MacroLookup, low: str, high: str, step: str = "1") -> str:
     first, last, stride = (int(_number(word, macros)) for word in (low, high, step))
     return str(random.randrange(first, last + 1, stride))
 
 
-def _evaluated(macros: Macros, name: str, form: str = "%s") -> str:
+def _evaluated(macros: MacroLookup, name: str, form: str = "%s") -> str:
     value = macros.calculate(source := _value(name, macros))
     return _formatted(source if value is None else as_text(value), form)
 
