@@ -4,12 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from actorsched.client.client import Client
+    from actorsched.client.client import Client, JobSummary
     from actorsched.client.functions.pickling import Stored
     from actorsched.client.functions.values import RemoteError
     from actorsched.client.inside import checkpoint, current_job, fault
     from actorsched.client.job import Job
-    from actorsched.client.listing import JobSummary
     from actorsched.client.results import CommandResult, JobFailed
     from actorsched.nodes.protocol.errors import (
         AccessRefused,

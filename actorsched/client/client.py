@@ -5,23 +5,38 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from importlib import import_module
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 from actorsched.client.background import cancelling
 from actorsched.client.background.backend import Backend
 from actorsched.client.executor import Executor
 from actorsched.client.job import Job
-from actorsched.client.listing import JobSummary
 from actorsched.client.local import TemporaryCluster
 from actorsched.client.submitting import keywords, parsing, submission
 from actorsched.client.submitting.lines import as_text
 from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.calls import Here
 from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.messages.live_views import SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import FINISHED
 from actorsched.nodes.protocol.transport.access import Locator
+
+
+class JobSummary(NamedTuple):
+    """It describes a job, or a whole array."""
+
+    id: str
+    name: str
+    submitted: datetime
+    counts: dict[str, int]  # This counts its jobs by state, without the empty states.
+
+    @classmethod
+    def of(cls, found: SubmissionInfo) -> JobSummary:
+        submitted = datetime.fromtimestamp(found.submitted).astimezone()
+        return cls(str(found.number), found.name, submitted, {str(k): v for k, v in found.counts.items()})
 
 
 class Client(Executor):

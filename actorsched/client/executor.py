@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from types import TracebackType
@@ -17,7 +17,7 @@ from actorsched.client.background import cancelling
 from actorsched.client.background.backend import Backend
 from actorsched.client.background.submit_ledger import Prerequisites, Unsent
 from actorsched.client.job import Job
-from actorsched.client.submitting import dependency_ranges, keywords, lines, parsing, submission
+from actorsched.client.submitting import keywords, lines, parsing, submission
 from actorsched.client.submitting.environment import packed_environment
 from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.specs import MOST_MEMBERS, Submission
@@ -28,11 +28,44 @@ if TYPE_CHECKING:
     from actorsched.client.functions.pickling import Stored
 
 T = TypeVar("T")
+LONGEST_PLAIN_LIST = 32
 
 
 class FunctionOptions(keywords.JobOptions, total=False):
     reuse: bool | int | None
     preload: bool | str | Collection[str] | None
+
+
+def _options_with_long_lists(options: Mapping[str, Any]) -> list[str]:
+    given = ((name, options.get(name)) for name in ("after", "after_any"))
+    return [
+        name
+        for name, jobs in given
+        if isinstance(jobs, list | tuple | set) and len(jobs) > LONGEST_PLAIN_LIST
+    ]
+
+
+class _LongLists:
+    """It turns long lists of jobs to wait for into ranges, so that many after many do not cost the product.
+
+    It remembers the latest of each option, since comparing two lists is far quicker than reading one.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[object, str]] = {}
+
+    def condensed(self, options: Any, id_of: Callable[[Job], str]) -> Any:
+        """A list stays as it is until all its jobs have their ids."""
+        for name in _options_with_long_lists(options):
+            jobs, (seen, ranges) = options[name], self._latest.get(name, (None, ""))
+            if jobs != seen:
+                if not all(isinstance(job, Job) and job.interval for job in jobs):
+                    continue
+                merged = ids.merge([ids.parse(id_of(job)) for job in jobs])
+                ranges = ",".join(map(ids.show_interval, merged))
+                self._latest[name] = jobs if isinstance(jobs, tuple) else jobs.copy(), ranges
+            options = options | {name: ranges}
+        return options
 
 
 class Executor(concurrent.futures.Executor):
@@ -44,9 +77,7 @@ class Executor(concurrent.futures.Executor):
         self._own: weakref.WeakSet[Job] | None = weakref.WeakSet() if parent else None
         self._is_shut_down = False
         self._caller: Caller | None = None
-        self._long_lists: dependency_ranges.LongLists = (
-            parent._long_lists if parent else dependency_ranges.LongLists()
-        )
+        self._long_lists: _LongLists = parent._long_lists if parent else _LongLists()
 
     def options(self, **options: Unpack[FunctionOptions]) -> Executor:
         """Returns an executor like this one, with these options of `actorsched submit` and two for functions.
@@ -56,7 +87,7 @@ class Executor(concurrent.futures.Executor):
         modules to treat so, and `preload=False` turns it off.
         """
         options = self._long_lists.condensed(options, self._id_of)
-        if dependency_ranges.named_in(options):  # This is the only chance for all the executor's calls.
+        if _options_with_long_lists(options):  # This is the only chance for all the executor's calls.
             self._backend.make_durable()
             options = self._long_lists.condensed(options, self._id_of)
         executor = Executor(self._backend, self._given | options, self)

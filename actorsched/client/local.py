@@ -10,8 +10,10 @@ import tempfile
 import time
 from collections.abc import Callable
 
+from actorsched.actors import codec
 from actorsched.client.remote import Remote
 from actorsched.nodes import programs
+from actorsched.nodes.distributor import atomic_files
 from actorsched.nodes.protocol import forks
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput, NoDistributor
 from actorsched.nodes.protocol.messages.cluster import WorkerInfo
@@ -24,6 +26,8 @@ FILE_POLL = 0.002
 NOTICEABLE = 2.0
 STARTING = 30.0
 NO_WORKER = "--no-worker"
+# It says how `up` was last given, so that after a reboot a bare `up` drops no `--host`, `--gpu-ids` or hook.
+OPTIONS_FILE = "up.options"
 
 
 class LocalSupervisor:
@@ -170,3 +174,37 @@ def bring_down(folder: str, on_delay: Callable[[], None]) -> bool:
             on_delay()
         time.sleep(POLL)
     return True
+
+
+def remember_options(folder: str, arguments: list[str]) -> None:
+    try:
+        here = os.getcwd()
+    except FileNotFoundError:
+        here = "/"
+    atomic_files.write(os.path.join(folder, OPTIONS_FILE), codec.encode((here, arguments)))
+
+
+def recall_options(folder: str) -> list[str]:
+    """It gives the arguments of the last `up`, and changes to the folder that their paths start from."""
+    try:
+        with open(os.path.join(folder, OPTIONS_FILE), "rb") as file:
+            there, arguments = codec.decode(file.read(), tuple[str, list[str]])
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except (OSError, codec.Malformed):
+        raise BadInput(
+            f"cannot read {os.path.join(folder, OPTIONS_FILE)}; give `up` its options again"
+        ) from None
+    try:
+        if arguments:
+            os.chdir(there)
+    except OSError as error:
+        raise BadInput(
+            f"the last `up` ran in {there} ({error.strerror}); give it its options again"
+        ) from None
+    return list(arguments)
+
+
+def forget_options(folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.remove(os.path.join(folder, OPTIONS_FILE))

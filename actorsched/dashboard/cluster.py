@@ -1,4 +1,4 @@
-"""The views of the cluster as a whole: the overview, workers, the timeline and the supervision trees."""
+"""The views of the whole cluster: the overview, workers, allocators, the timeline and the actors."""
 
 from collections import Counter
 from fnmatch import fnmatchcase
@@ -9,6 +9,7 @@ from actorsched.dashboard import jobs
 from actorsched.dashboard.query import Json, Query, containing, given
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
+from actorsched.nodes.protocol.messages.allocations import AllocatorInfo
 from actorsched.nodes.protocol.messages.cluster import Events, ReadEvents, WorkerInfo, usable_gpus
 from actorsched.nodes.protocol.messages.live_views import (
     History,
@@ -28,6 +29,7 @@ from actorsched.nodes.protocol.transport.json_form import fields
 
 PAGE = 50
 OVERVIEW_ROWS = 6  # Each list in the overview has this many rows.
+MOST_ALLOCATIONS_SHOWN = 30
 
 
 def overview(remote: Remote, query: Query) -> Json:
@@ -82,6 +84,25 @@ def actors(remote: Remote, query: Query) -> Json:
         return shown | {"worker": name and remote.ask(ReadTree(name), Tree).roots}
     except BadInput as problem:
         return shown | {"problem": str(problem)}
+
+
+def allocations(remote: Remote, query: Query) -> Json:
+    """Setup commands and arguments can hold secrets, so they are left out."""
+    return {"allocators": [_allocator(allocator) for allocator in remote.allocators()]}
+
+
+def _allocator(info: AllocatorInfo) -> Json:
+    latest = sorted(
+        info.progress.allocations, key=lambda allocation: (allocation.state.is_over, -allocation.submitted)
+    )[:MOST_ALLOCATIONS_SHOWN]
+    shown = "launch", "id", "host", "state", "reason", "given_up", "time", "submitted", "workers"
+    return {
+        **fields(info, "id", "state"),
+        **fields(info.plan, "system", "most", "offer", "time", "nodes"),
+        **fields(info.progress, "problem", "retry_at", "misfit"),
+        "counts": Counter(allocation.state for allocation in info.live),
+        "allocations": [fields(allocation, *shown) for allocation in latest],
+    }
 
 
 def _totals(fleet: list[WorkerInfo]) -> Json:

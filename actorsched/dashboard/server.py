@@ -22,7 +22,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from actorsched.client.remote import Remote
-from actorsched.dashboard import actions, allocations, cluster, jobs
+from actorsched.dashboard import actions, cluster, jobs
 from actorsched.dashboard.query import View
 from actorsched.dashboard.workflows import Workflows
 from actorsched.nodes.protocol.errors import AccessRefused, ActorschedError, BadInput, NoDistributor
@@ -79,7 +79,7 @@ class Dashboard:
             "api/timeline": cluster.timeline,
             "api/workflows": workflows.listing,
             "api/workflow": workflows.detail,
-            "api/allocations": allocations.listing,
+            "api/allocations": cluster.allocations,
             "api/actors": cluster.actors,
         }
 

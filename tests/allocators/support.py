@@ -6,7 +6,7 @@ import shutil
 
 import psutil
 
-from actorsched.cli.commands.alloc_list import fields
+from actorsched.cli.commands.alloc import fields
 from actorsched.nodes.protocol.messages.allocations import Allocators, ListAllocators
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.transport.https import Connection

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from actorsched.client import up_options
+from actorsched.client import local
 from actorsched.nodes.protocol.processes import _start_ticks, this_process
 from actorsched.nodes.protocol.up_files import recorded_supervisor
 from tests.cli.support import refused, the_sentence
@@ -58,7 +58,7 @@ def test_a_bare_up_has_the_last_ones_options_and_folder_until_a_down(cluster):
     assert "--host=127.0.0.1 --order=mine:newest --no-worker" in cluster.cli("up", cwd="/").stderr
     assert ["worker" in it.cmdline() for it in supervisor_of(cluster).children()] == [False]
     cluster.cli("down")
-    assert up_options.return_to(cluster.folder) == []
+    assert local.recall_options(cluster.folder) == []
     assert "--slots is for a worker" in refused(cluster, *UP, "--no-worker", "--slots", 1)
 
 
@@ -168,4 +168,4 @@ def test_an_up_that_was_not_waited_for_is_remembered_too(cluster):
     assert "it goes on starting" in up.communicate()[1]
     gate.tell()
     with contextlib.chdir("/"):
-        assert "--host=127.0.0.1" in up_options.return_to(cluster.folder)
+        assert "--host=127.0.0.1" in local.recall_options(cluster.folder)

@@ -122,22 +122,22 @@ def up(no_worker: bool, foreground: bool, temporary: bool, **given: Any) -> None
         its_worker = None if no_worker else ["worker", *for_worker]
         local_supervisor.run(folder, ["distributor", *for_distributor], its_worker, temporary)
         return
-    from actorsched.client import local, up_options
+    from actorsched.client import local
 
     arguments = [*for_worker, *for_distributor, *[local.NO_WORKER] * no_worker]
     was_up = is_up(folder)
-    if not arguments and not was_up and (arguments := up_options.return_to(folder)):
+    if not arguments and not was_up and (arguments := local.recall_options(folder)):
         complain(f"using the options of the last `up`: {shlex.join(arguments)}")
     stop = f"`actorsched down{'' if folder == state_folder(None) else f' --dir {shlex.quote(folder)}'}`"
     try:
         is_new = local.bring_up(folder, arguments)
     except KeyboardInterrupt:
         if not was_up:
-            up_options.remember(folder, arguments)
+            local.remember_options(folder, arguments)
         complain(f"stopped waiting; it goes on starting, and {stop} stops it")
         raise
     if is_new:
-        up_options.remember(folder, arguments)
+        local.remember_options(folder, arguments)
         print(f"up, with its log in {os.path.join(folder, LOG_FILE)}; {stop} stops it")
     else:
         complain(f"{folder} is up already; to change its options, first run {stop}")
@@ -151,7 +151,7 @@ def down() -> None:
     \b
       actorsched down
     """
-    from actorsched.client import local, up_options
+    from actorsched.client import local
 
     folder = state_folder(given_folder())
     try:
@@ -161,7 +161,7 @@ def down() -> None:
     except KeyboardInterrupt:
         complain("stopped waiting; it still goes down")
         raise
-    up_options.forget(folder)
+    local.forget_options(folder)
     print("down" if was_up else f"nothing that `actorsched up` started is running in {folder}")
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from actorsched.cli.terminal import display
 from actorsched.cli.terminal.screen import Screen, joined
-from actorsched.cli.views import allocator_status, failure_causes, forecast, worker_rows
+from actorsched.cli.views import failure_causes, forecast, worker_rows
+from actorsched.client.explaining.allocator_outlook import failing
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.allocations import AllocatorInfo
+from actorsched.nodes.protocol.messages.allocations import AllocatorInfo, Phase
 from actorsched.nodes.protocol.messages.cluster import (
     Disk,
     ListUnfinished,
@@ -82,7 +83,7 @@ class Summary(NamedTuple):
         return [
             ("jobs", jobs),
             ("workers", workers),
-            ("alloc", allocator_status.headline(screen, self.allocators)),
+            ("alloc", _allocations_headline(screen, self.allocators)),
             ("disk", DISK_TROUBLE.get(self.disk)),
         ]
 
@@ -92,3 +93,23 @@ class Summary(NamedTuple):
         for submission in self.unfinished:
             rest.subtract(submission.counts)
         return f"and {display.counts(+rest)}" if +rest and self.is_cut else None
+
+
+def _allocations_headline(screen: Screen, found: Sequence[AllocatorInfo]) -> str | None:
+    if not found:
+        return None
+    live = Counter(
+        f"{allocation.state} ({allocation.reason})"
+        if allocation.state is Phase.PENDING and allocation.reason
+        else str(allocation.state)
+        for allocator in found
+        for allocation in allocator.live
+    )
+    counts = ", ".join(f"{count:,} {state}" for state, count in live.most_common()) or "none at present"
+    return joined(
+        "; ",
+        [
+            counts,
+            *(screen.paint(failing(allocator), "red") for allocator in found if allocator.state == "failing"),
+        ],
+    )

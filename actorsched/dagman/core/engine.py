@@ -3,20 +3,72 @@
 A node goes through PRE, its job and POST. The last of those that ran gives its value, and 0 is success.
 """
 
+import heapq
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from actorsched.dagman.core import events
 from actorsched.dagman.core.events import Event, Instruction, Stopped
 from actorsched.dagman.core.node_table import NodeTable
-from actorsched.dagman.core.throttle import Throttle
 from actorsched.dagman.progress import SKIPPED, SUBMIT_FAILED, DagStatus, NodeProgress, NodeState, PartResult
 from actorsched.dagman.running import script_macros
 from actorsched.dagman.workflow import Role, Script, Workflow
 
 WAITING, PRE, READY, QUEUED, RUNNING, POST, DONE, FAILED, FUTILE, CANCELLED = NodeState
 BY_THE_USER = Stopped(DagStatus.REMOVED, 2, "it was cancelled")
+
+
+class _ReadyNode(NamedTuple):
+    rank: int  # It is minus the priority, since a heap gives its smallest entry first.
+    arrival: int
+    node: int
+    category: str | None
+
+
+class Throttle:
+    """The highest priority goes first, and then the earliest. A full category holds up no other."""
+
+    def __init__(self, limit: int, by_category: Mapping[str, int] | None = None) -> None:
+        """A limit of 0 is none."""
+        self._limit, self._limits = limit, by_category or {}
+        self._ready: list[_ReadyNode] = []
+        self._parked: defaultdict[str | None, list[_ReadyNode]] = defaultdict(list)
+        self._busy: dict[int, str | None] = {}
+        self._counts: Counter[str | None] = Counter()
+        self._arrivals = itertools.count()
+
+    def add(self, node: int, priority: int, category: str | None = None) -> None:
+        heapq.heappush(self._ready, _ReadyNode(-priority, next(self._arrivals), node, category))
+
+    def take(self) -> int | None:
+        while self._ready and not 0 < self._limit <= len(self._busy):
+            entry = heapq.heappop(self._ready)
+            node, category = entry.node, entry.category
+            if category is not None and 0 < self._limits.get(category, 0) <= self._counts[category]:
+                heapq.heappush(self._parked[category], entry)
+            else:
+                self.occupy(node, category)
+                return node
+        return None
+
+    def occupy(self, node: int, category: str | None) -> None:
+        self._busy[node] = category
+        self._counts[category] += 1
+
+    def release(self, node: int) -> None:
+        if node in self._busy:
+            self._counts[category := self._busy.pop(node)] -= 1
+            if self._parked.get(category):
+                heapq.heappush(self._ready, heapq.heappop(self._parked[category]))
+
+    def clear(self) -> None:
+        """It drops the nodes that wait."""
+        self._ready.clear()
+        self._parked.clear()
 
 
 class Engine:

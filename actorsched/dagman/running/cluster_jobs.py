@@ -15,7 +15,7 @@ from actorsched.dagman.running.messages import (
     REMOTE,
     Accepted,
     Enqueue,
-    Notice,
+    NoteOnce,
     ProcessEnded,
     ProcessStarted,
     Reattach,
@@ -87,7 +87,7 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
                 self._misfits |= misfits
                 self._to_cancel += misfits
                 if text:
-                    self.cast(MANAGER, Notice(text))
+                    self.cast(MANAGER, NoteOnce(text))
             case RequestFailed(request):
                 self.send_after(RETRY_PAUSE, request)
             case _ if isinstance(message, RemoteRequest):
@@ -109,7 +109,7 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
 
     def on_refused(self, submit: Submit, followers: Sequence[_Follower], refusal: Refused) -> None:
         if refusal.disk_full:  # The batch will offer it again.
-            self.cast(MANAGER, Notice(f"{refusal.message}; the workflow waits for that"))
+            self.cast(MANAGER, NoteOnce(f"{refusal.message}; the workflow waits for that"))
         self.send(followers[0].batch, refusal)
 
     def on_started(self, follower: _Follower, started: JobStarted) -> None:

@@ -17,7 +17,7 @@ from actorsched.dagman.core.events import Instruction, RunScript, Save, Stopped
 from actorsched.dagman.progress import DagStatus, NodeState, PartResult
 from actorsched.dagman.running import leftovers, logs, node_parts, preparing, strays
 from actorsched.dagman.running.batch import last_words
-from actorsched.dagman.running.messages import REMOTE, BatchChanged, Notice, ProgramExited, StopPart
+from actorsched.dagman.running.messages import REMOTE, BatchChanged, NoteOnce, ProgramExited, StopPart
 from actorsched.dagman.running.program import LocalProgram
 from actorsched.dagman.running.remote_calls import RETRY_PAUSE, CancelJobs, RequestDone, RequestFailed
 from actorsched.dagman.running.reporting import ProgressReporter
@@ -40,7 +40,7 @@ _ToManager = (
     | BatchChanged
     | ProgramExited
     | StopPart
-    | Notice
+    | NoteOnce
     | RequestDone
     | RequestFailed
     | Exit
@@ -89,7 +89,7 @@ class Manager(Actor[_ToManager]):
                 case Exit():
                     if (reason := message.reason) is not Reason.NORMAL:
                         self.stop(reason if isinstance(reason, Shutdown) else Shutdown(reason))
-                case Notice(line):
+                case NoteOnce(line):
                     self._run.note(line)
                 case StopPart():
                     self._tell(events.Remove())

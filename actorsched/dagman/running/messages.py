@@ -19,7 +19,7 @@ class StopPart(Struct, frozen=True):
     """It stops a script, a batch or a workflow, which still reports how it ended."""
 
 
-class Notice(Struct, frozen=True):
+class NoteOnce(Struct, frozen=True):
     """The manager tells it to the user, once."""
 
     line: str
