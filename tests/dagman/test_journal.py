@@ -57,7 +57,7 @@ def test_a_manager_on_another_host_holds_the_run_until_it_falls_silent(here):
 
 def test_a_new_run_waits_for_one_that_has_ended_to_let_go(here):
     record = journal.JournalFile(dag := str(here / "w.dag"))
-    record.add([attached(dag), stored.Finished(0, 0.0)])
+    record.add([attached(dag), stored.RunFinished(0, 0.0)])
     threading.Timer(0.05, record.close).start()
     (successor := journal.JournalFile(dag)).close()
     assert successor.history.finished.code == 0
@@ -105,7 +105,7 @@ def test_any_changed_byte_is_damage_and_not_a_torn_tail(sound):
     chance = random.Random(1)
     for at, byte in enumerate(sound):
         other = chance.choice([it for it in range(1, 256) if it != byte])
-        with pytest.raises(stored.Damaged):
+        with pytest.raises(stored.DamagedJournal):
             list(stored.frames(sound[:at] + bytes([other]) + sound[at + 1 :]))
 
 
