@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from actorsched.nodes.protocol.messages.work import PULSES_PER_LEASE
-from actorsched.nodes.scheduling.jobs.order import Order
+from actorsched.nodes.scheduling.jobs.order import QueueOrder
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Config:
     folder: str
     host: str | None = None  # None is every interface.
     port: int | None = None  # None is the last one used.
-    order: Order | None = None
+    order: QueueOrder | None = None
     lease: float = 8.0
     standby: bool = False
     notify: str | None = None  # This is a shell command.

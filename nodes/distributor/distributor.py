@@ -12,26 +12,23 @@ from actorsched.nodes.distributor.config import Config
 from actorsched.nodes.distributor.store.store import DiskFilled, LoadSaved, NoRoom, StillFull, TryReserve
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PutBlobs, Read
-from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.os_text import printable
 from actorsched.nodes.scheduling.events import (
+    AskStore,
     Closed,
     Commit,
-    Consult,
     Continue,
     Disconnect,
     DiskFreed,
-    Event,
     Flush,
     Heard,
     Log,
     Pulsed,
     PulseNow,
+    SchedulerEvent,
     Send,
     Trickling,
-    Unvetted,
 )
-from actorsched.nodes.scheduling.jobs.requests import needs_the_store
 from actorsched.nodes.scheduling.scheduler import Scheduler
 
 log = logging.getLogger("actorsched.distributor")
@@ -41,7 +38,7 @@ FIRST_LOOK_FOR_ROOM = 5.0
 LOOK_FOR_ROOM_EVERY = 1.0
 
 DiskMessage = DiskFilled | NoRoom | Commit | TryReserve | StillFull | DiskFreed
-Message = Received | Call[Heard] | Exit | Event | DiskMessage | None
+Message = Received | Call[Heard] | Exit | SchedulerEvent | DiskMessage | None
 
 
 class Distributor(Actor[Message]):
@@ -93,11 +90,9 @@ class Distributor(Actor[Message]):
                 self._hear(peer, message, None)
 
     def _hear(self, connection: Hashable, message: object, reply: Call | None) -> None:
-        if isinstance(message, Submit) and needs_the_store(message):
-            message = Unvetted(message)
         self._feed(Heard(connection, message, reply))
 
-    def _feed(self, event: Event) -> None:
+    def _feed(self, event: SchedulerEvent) -> None:
         for instruction in self._scheduler.handle(event, clock()):
             match instruction:
                 case Send(to, message):
@@ -107,7 +102,7 @@ class Distributor(Actor[Message]):
                         to.reply(message)
                 case Commit(changes):
                     self.ask("store", changes)
-                case Consult(request):
+                case AskStore(request):
                     self.ask("store", request, Continue)
                 case Continue():
                     self.send_after(0, instruction)

@@ -1,6 +1,7 @@
 """The thread that shows, every period, that this distributor lives and still owns its folder."""
 
 import logging
+import math
 import shutil
 import time
 
@@ -13,15 +14,29 @@ from actorsched.nodes.protocol import pulse
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.work import BROKEN_AFTER, Pulse
 from actorsched.nodes.scheduling.events import Pulsed
-from actorsched.nodes.scheduling.owner_tenure import Tenure
 
 log = logging.getLogger("actorsched.distributor")
+
+
+class PulseHistory:
+    """How long the distributor may act on its last pulse, and since when its pulse is unbroken."""
+
+    def __init__(self, longest_gap: float) -> None:
+        self._longest_gap = longest_gap
+        self._until = self._since = -math.inf
+
+    def pulsed(self, began: float, written: float, wall_offset: float) -> Pulsed:
+        # The write took effect somewhere between the two times, so each bound takes the worse one.
+        if written >= self._until:
+            self._since = written
+        self._until = began + self._longest_gap
+        return Pulsed(self._until, self._since, wall_offset)
 
 
 class Pulser(Resource):
     def __init__(self, ownership: Ownership, period: float) -> None:
         self._ownership, self._period = ownership, period
-        self._tenure = Tenure(BROKEN_AFTER * period)
+        self._pulses = PulseHistory(BROKEN_AFTER * period)
 
     def open(self) -> None:
         self._ownership.pulsing = True
@@ -41,6 +56,6 @@ class Pulser(Resource):
             log.error("paused: cannot write the pulse in %s: %s", ownership.folder, error.strerror)
             atomic_files.make_room(ownership.folder, error)
             return None
-        pulsed = self._tenure.pulsed(began, written, wall_offset=time.time() - clock())
+        pulsed = self._pulses.pulsed(began, written, wall_offset=time.time() - clock())
         ownership.sure_until = pulsed.owner_until
         return replace(pulsed, disk=(disk.free, disk.total))

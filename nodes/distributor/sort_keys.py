@@ -8,14 +8,14 @@ import sys
 from collections.abc import Callable
 
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.scheduling.jobs.order import Order, QueuedJob, SortKey, shortest
+from actorsched.nodes.scheduling.jobs.order import QueuedJob, QueueOrder, SortKey, shortest
 
 log = logging.getLogger("actorsched.distributor")
 
 _LAST: SortKey = (3,)
 
 
-def load(name: str) -> Order | None:
+def load(name: str) -> QueueOrder | None:
     if name in ("fifo", "shortest"):
         return shortest if name == "shortest" else None
     module, _, function = name.partition(":")
@@ -33,7 +33,7 @@ def load(name: str) -> Order | None:
     return _guarded(name, key)
 
 
-def _guarded(name: str, key: Callable[[QueuedJob], object]) -> Order:
+def _guarded(name: str, key: Callable[[QueuedJob], object]) -> QueueOrder:
     reported: set[type] = set()
 
     def order(job: QueuedJob) -> SortKey:

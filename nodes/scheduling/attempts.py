@@ -29,9 +29,9 @@ from actorsched.nodes.scheduling.jobs.jobs import (
     NO_CHECKPOINT,
     Aside,
     Checkpoint,
-    Job,
+    LiveJob,
 )
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent
 from actorsched.nodes.scheduling.workers.fleet import Fleet
@@ -41,11 +41,11 @@ MOST_ENVIRONMENTS = 64  # A worker is asked to remember so many.
 
 
 class Attempts:
-    def __init__(self, table: Table, fleet: Fleet, journal: Journal) -> None:
+    def __init__(self, table: JobTable, fleet: Fleet, journal: Journal) -> None:
         self.just_ended: dict[int, Ended] = {}  # By job, it has those since the last commit began.
         self._table, self._fleet, self._journal = table, fleet, journal
 
-    def dispatch(self, jobs: Job, worker: WorkerState, grant: Grant, borrows: bool = False) -> Job:
+    def dispatch(self, jobs: LiveJob, worker: WorkerState, grant: Grant, borrows: bool = False) -> LiveJob:
         """Sends the first job of the range, and returns it."""
         job, now = jobs if jobs.first == jobs.last else self._table.split(jobs, 1), self._journal.now
         job.attempt += 1
@@ -216,23 +216,23 @@ class Attempts:
         else:
             self._settle(job, ended)
 
-    def hold_back(self, job: Job, worker: WorkerState, ended: Ended) -> None:
+    def hold_back(self, job: LiveJob, worker: WorkerState, ended: Ended) -> None:
         """A failure that may be its node's comes here and not to `conclude`. `charge` or `refund` follows."""
         self._table.move(job, State.QUEUED)
         self._table.set_aside(job, Aside.FAILURE_IN_DOUBT)
         job.intent, job.reason, job.previous_worker = Intent.FAIL, ended.reason, worker.identity.id
 
-    def charge(self, job: Job) -> None:
+    def charge(self, job: LiveJob) -> None:
         self._use_a_retry(job, job.reason, is_hopeless=False)
 
-    def refund(self, job: Job, worker: WorkerState) -> None:
+    def refund(self, job: LiveJob, worker: WorkerState) -> None:
         self.requeue(job, _excuse(worker, job.reason))
 
-    def fail(self, job: Job, reason: str) -> None:
+    def fail(self, job: LiveJob, reason: str) -> None:
         self.just_ended.pop(job.first, None)
         self._finish(job, State.FAILED, reason)
 
-    def _settle(self, job: Job, ended: Ended) -> None:
+    def _settle(self, job: LiveJob, ended: Ended) -> None:
         outcome, reason = ended.outcome, ended.reason
         if outcome is Outcome.SUCCEEDED:
             self._finish(job, State.SUCCEEDED, reason)
@@ -252,7 +252,7 @@ class Attempts:
         else:
             self.requeue(job, f"requeued: {reason}")
 
-    def _use_a_retry(self, job: Job, reason: str | None, is_hopeless: bool) -> None:
+    def _use_a_retry(self, job: LiveJob, reason: str | None, is_hopeless: bool) -> None:
         job.failures += 1
         if job.failures > job.options.retries or is_hopeless or job.options.once:
             self._finish(job, State.FAILED, reason)
@@ -275,7 +275,7 @@ class Attempts:
             )
         )  # fmt: skip
 
-    def requeue(self, job: Job, reason: str | None) -> None:
+    def requeue(self, job: LiveJob, reason: str | None) -> None:
         if job.intent is Intent.CANCEL:
             self._finish(job, State.CANCELLED, "cancelled by the user")
         elif job.state is State.QUEUED:
@@ -287,7 +287,7 @@ class Attempts:
             job.intent, job.reason = None, reason
             self._table.move(job, state)
 
-    def _finish(self, job: Job, state: State, reason: str | None) -> None:
+    def _finish(self, job: LiveJob, state: State, reason: str | None) -> None:
         job.intent, job.reason, job.previous_worker = None, reason, None
         self._table.move(job, state)
 
@@ -300,5 +300,5 @@ def _excuse(worker: WorkerState, reason: str | None) -> str:
     return f"requeued for free, as worker {worker.node.name} is at fault: {reason}"
 
 
-def _limit(job: Job) -> float:
+def _limit(job: LiveJob) -> float:
     return math.inf if job.options.time is None else job.options.time

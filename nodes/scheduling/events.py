@@ -45,26 +45,20 @@ class Closed(Struct, frozen=True):
     connection: Hashable
 
 
-class Unvetted(Struct, frozen=True):
-    """In place of a submit that the store must look at first."""
-
-    submit: Submit
-
-
 class SubmittedBefore(Struct, frozen=True):
     """The store has this submit already, which is being sent again."""
 
     first_number: int
 
 
-class Vetted(Struct, frozen=True):
+class SubmitFacts(Struct, frozen=True):
     """The store has nothing against a submit. These are the bad endings among its `after`."""
 
     unsuccessful: dict[Interval, list[BadEnding]]
 
 
-class Revive(Struct, frozen=True):
-    """A request for one page of a retry, answered with `Revived`. The store answers it with `RetryFacts`."""
+class RetryPage(Struct, frozen=True):
+    """The scheduler answers this with `RetriedPage`, and the store answers it with `RetryFacts`."""
 
     request: Retry
     after: int
@@ -88,7 +82,7 @@ class SaveRetry(Struct, frozen=True):
     counts: Counter[State]  # How the number of jobs in each state grows by that.
 
 
-class Revived(Struct, frozen=True):
+class RetriedPage(Struct, frozen=True):
     """What one page of a retry has made unfinished again."""
 
     saved: Saved
@@ -136,7 +130,7 @@ class Continue(Struct, frozen=True):
     answer: object = None
 
 
-Event = Heard | Trickling | Closed | Pulsed | Committed | DiskFreed | Flush | Continue
+SchedulerEvent = Heard | Trickling | Closed | Pulsed | Committed | DiskFreed | Flush | Continue
 
 
 class Send(Struct, frozen=True, gc=False):
@@ -150,10 +144,10 @@ class Commit(Struct, frozen=True):
     changes: Changes
 
 
-class Consult(Struct, frozen=True):
+class AskStore(Struct, frozen=True):
     """Ask the store, and say `Continue` with its answer. Nothing is decided meanwhile."""
 
-    request: Submit | Revive | SaveRetry
+    request: Submit | RetryPage | SaveRetry
 
 
 class Disconnect(Struct, frozen=True):
@@ -168,4 +162,4 @@ class Log(Struct, frozen=True):
     text: str
 
 
-Instruction = Send | Commit | Consult | Continue | Disconnect | PulseNow | Log
+SchedulerInstruction = Send | Commit | AskStore | Continue | Disconnect | PulseNow | Log

@@ -13,15 +13,15 @@ from actorsched.nodes.protocol.messages.health import WHOLE, is_shared
 from actorsched.nodes.protocol.resources import GPUS, Inventory, inventory_of
 from actorsched.nodes.protocol.specs import FINISHED, State
 from actorsched.nodes.scheduling.health.health import Health
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, Job
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, LiveJob
 from actorsched.nodes.scheduling.jobs.queue import JobClass, Queue
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.records import Intent
 from actorsched.nodes.scheduling.workers.fleet import Fleet, machine_wide
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 
-def check_always(table: Table, fleet: Fleet) -> None:
+def check_always(table: JobTable, fleet: Fleet) -> None:
     """These hold even between the slices of a long event."""
     jobs = [job for submission in table.submissions.values() for job in submission.jobs]
     _check_table(table)
@@ -35,7 +35,7 @@ def check_always(table: Table, fleet: Fleet) -> None:
         _check_indexes(worker, fleet)
 
 
-def check_nothing_is_forgotten(table: Table, fleet: Fleet, health: Health, now: float) -> None:
+def check_nothing_is_forgotten(table: JobTable, fleet: Fleet, health: Health, now: float) -> None:
     """Between events, whatever keeps a queued job from being placed must still have its reason."""
     kept = {Aside.TOO_LONG: table.too_long, Aside.PROVIDED_FOR: (), **health.jobs_kept()}
     for submission in table.submissions.values():
@@ -52,7 +52,7 @@ def check_nothing_is_forgotten(table: Table, fleet: Fleet, health: Health, now: 
             ), f"a class is closed though a worker could run it: {job_class.requirements}"
 
 
-def _check_table(table: Table) -> None:
+def _check_table(table: JobTable) -> None:
     for number, submission in table.submissions.items():
         jobs = submission.jobs
         assert jobs and number == submission.row.number < table.next_number, f"submission {number} is stale"
@@ -75,7 +75,7 @@ def _check_table(table: Table) -> None:
     )
 
 
-def _check_job(job: Job, table: Table) -> None:
+def _check_job(job: LiveJob, table: JobTable) -> None:
     assert job.state not in FINISHED, f"{_name(job)} has finished, and is still in the table"
     places = job.is_in_queue + (job.aside is not None)
     assert places == (job.state is State.QUEUED), (
@@ -92,8 +92,8 @@ def _check_job(job: Job, table: Table) -> None:
     )
 
 
-def _check_queue(queue: Queue, queued: list[Job]) -> None:
-    fronts, found = set(map(id, queue.fronts)), Counter[Job]()
+def _check_queue(queue: Queue, queued: list[LiveJob]) -> None:
+    fronts, found = set(map(id, queue.fronts)), Counter[LiveJob]()
     for requirements, job_class in queue.classes.items():
         assert requirements == job_class.requirements, "a class is filed under other requirements"
         _check_class(job_class, queue, found)
@@ -104,7 +104,7 @@ def _check_queue(queue: Queue, queued: list[Job]) -> None:
     assert found == Counter(queued) and queue.size == len(queued), "the queue and the table disagree"
 
 
-def _check_class(job_class: JobClass, queue: Queue, found: Counter[Job]) -> None:
+def _check_class(job_class: JobClass, queue: Queue, found: Counter[LiveJob]) -> None:
     heap = job_class.heap
     for place, entry in enumerate(heap):
         assert not entry < heap[max(0, place - 1) // 2], "a class is out of order"
@@ -118,7 +118,7 @@ def _check_class(job_class: JobClass, queue: Queue, found: Counter[Job]) -> None
             )
 
 
-def _check_cluster_counts(table: Table, jobs: list[Job]) -> None:
+def _check_cluster_counts(table: JobTable, jobs: list[LiveJob]) -> None:
     grants = filter(None, (submission.cluster_grant for submission in table.submissions.values()))
     free = Inventory({need.resource: 0 for grant in grants for need in grant.needs})
     for job in jobs:
@@ -131,7 +131,7 @@ def _check_cluster_counts(table: Table, jobs: list[Job]) -> None:
         assert free.counts.get(resource), f"jobs wait for {resource}, which nobody will give back"
 
 
-def _check_fleet(fleet: Fleet, jobs: list[Job]) -> None:
+def _check_fleet(fleet: Fleet, jobs: list[LiveJob]) -> None:
     workers = fleet.workers.values()
     held = Counter((job.first, job, job.worker) for job in jobs if job.state in WITH_A_WORKER)
     booked = Counter(
@@ -192,5 +192,5 @@ def _check_indexes(worker: WorkerState, fleet: Fleet) -> None:
         )
 
 
-def _name(job: Job) -> str:
+def _name(job: LiveJob) -> str:
     return f"job {ids.show_interval((job.first, job.last))}"

@@ -6,7 +6,7 @@ What is decided while one commit runs goes into the next.
 from typing import Any
 
 from actorsched.nodes.protocol.messages.cluster import Event
-from actorsched.nodes.scheduling.events import Commit, Instruction, Log, Send
+from actorsched.nodes.scheduling.events import Commit, Log, SchedulerInstruction, Send
 from actorsched.nodes.scheduling.records import Changes
 
 
@@ -14,12 +14,14 @@ class Journal:
     def __init__(self, committed: int, last_event: int) -> None:
         self.committed, self.last_event = committed, last_event
         self.changes = Changes(committed + 1)
-        self.ready: list[Instruction] = []  # The distributor may carry these out at once.
+        self.ready: list[SchedulerInstruction] = []  # The distributor may carry these out at once.
         self.now = 0.0  # When the event that is being decided arrived. It may have waited since.
         self.latest = 0.0  # When the newest one did.
         self.wall_offset = 0.0
-        self._after_next: list[Instruction] = []  # These wait for the commit of `changes`.
-        self._after_this: list[Instruction] | None = None  # These wait for the commit that is under way.
+        self._after_next: list[SchedulerInstruction] = []  # These wait for the commit of `changes`.
+        self._after_this: list[SchedulerInstruction] | None = (
+            None  # These wait for the commit that is under way.
+        )
 
     @property
     def committing(self) -> bool:

@@ -11,28 +11,29 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-from actorsched.nodes.scheduling.events import Consult, Continue, Event
+from actorsched.nodes.scheduling.events import AskStore, Continue, SchedulerEvent
 from actorsched.nodes.scheduling.journal import Journal
 
 SLICE = 4000  # Jobs dealt with before heartbeats get their turn.
+PIECE = 500  # One step deals with so many submissions, or intervals.
 EVENT_COST = 50  # In jobs. Most events take less, but a report or a submit can hold thousands.
 
-# It yields how many jobs it has dealt with, or a `Consult`, to which it is sent the answer.
-Steps = Generator[int | Consult, Any, None]
+# It yields how many jobs it has dealt with, or a `AskStore`, to which it is sent the answer.
+Steps = Generator[int | AskStore, Any, None]
 
 
 class EventQueue:
-    def __init__(self, begin: Callable[[Event], Steps | None], journal: Journal) -> None:
+    def __init__(self, begin: Callable[[SchedulerEvent], Steps | None], journal: Journal) -> None:
         self.slice = SLICE
         self._begin, self._journal = begin, journal
         self._steps: Steps | None = None
-        self._events: deque[tuple[Event, float]] = deque()
+        self._events: deque[tuple[SchedulerEvent, float]] = deque()
 
     @property
     def is_idle(self) -> bool:
         return self._steps is None and not self._events
 
-    def add(self, event: Event) -> None:
+    def add(self, event: SchedulerEvent) -> None:
         is_idle = self.is_idle
         self._events.append((event, self._journal.latest))
         if is_idle:
@@ -53,7 +54,7 @@ class EventQueue:
             except StopIteration:
                 self._steps = answer = None
                 continue
-            if isinstance(step, Consult):
+            if isinstance(step, AskStore):
                 self._journal.ready.append(step)
                 return
             left -= step

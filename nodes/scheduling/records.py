@@ -58,13 +58,13 @@ class JobRow(Struct, frozen=True, gc=False):
     worker: str | None = None
     failures: int = 0
     losses: int = 0
-    careful: bool = False
+    needs_free_slot: bool = False
     intent: Intent | None = None
     reason: str | None = None
     finished: float | None = None
     options: Options | None = None  # None means that they are as submitted.
     checkpoint: int = 0  # The attempt whose checkpoint holds.
-    stalls: int = 0
+    walltime_evictions: int = 0
     gpus: str | None = None  # The ids of those that it holds, with commas between.
     checkpoint_stream: int = CHECKPOINT
     checkpoint_size: int | None = None  # None if there is no checkpoint, or the job has deleted it.

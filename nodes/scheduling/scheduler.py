@@ -29,27 +29,25 @@ from actorsched.nodes.scheduling.events import (
     Committed,
     Continue,
     DiskFreed,
-    Event,
     Flush,
     Heard,
-    Instruction,
     Pulsed,
     PulseNow,
-    Revive,
+    RetryPage,
+    SchedulerEvent,
+    SchedulerInstruction,
     Trickling,
-    Unvetted,
 )
 from actorsched.nodes.scheduling.explaining import inquiries
 from actorsched.nodes.scheduling.health.health import Health
-from actorsched.nodes.scheduling.jobs import pieces
 from actorsched.nodes.scheduling.jobs.commands import Commands
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.order import Order
+from actorsched.nodes.scheduling.jobs.order import QueueOrder
 from actorsched.nodes.scheduling.jobs.requests import Requests
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.jobs.watches import Watches
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.long_events import EventQueue, Steps
+from actorsched.nodes.scheduling.long_events import PIECE, EventQueue, Steps
 from actorsched.nodes.scheduling.placement.lending import Lending
 from actorsched.nodes.scheduling.placement.placement import Round
 from actorsched.nodes.scheduling.records import Saved
@@ -58,14 +56,14 @@ from actorsched.nodes.scheduling.scaling.messages import ScalingRequest
 from actorsched.nodes.scheduling.scaling.scaling import Scaling
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.membership import Membership
-from actorsched.nodes.scheduling.workers.steering import Steering
+from actorsched.nodes.scheduling.workers.worker_commands import WorkerCommands
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 
 class Scheduler:
-    def __init__(self, saved: Saved, epoch: int, lease: float, order: Order | None = None) -> None:
+    def __init__(self, saved: Saved, epoch: int, lease: float, order: QueueOrder | None = None) -> None:
         self.journal = journal = Journal(saved.commit, saved.last_event)
-        self.table = table = Table(saved, journal, order)
+        self.table = table = JobTable(saved, journal, order)
         self.fleet = fleet = Fleet(saved.nodes)
         self._attempts = attempts = Attempts(table, fleet, journal)
         self._dependencies = dependencies = Dependencies(table)
@@ -73,7 +71,7 @@ class Scheduler:
         commands = Commands(table, fleet, attempts, dependencies, journal)
         self._requests = Requests(table, commands, dependencies, self._watches, journal)
         self._health = health = Health(table, fleet, attempts, journal)
-        self._steering = Steering(table, fleet, attempts, health, journal)
+        self._worker_commands = WorkerCommands(table, fleet, attempts, health, journal)
         self._membership = Membership(table, fleet, attempts, health, journal, epoch, lease)
         self._membership.restore(saved)
         self._scaling = Scaling(table, fleet, journal, self._membership.on_gone)
@@ -83,9 +81,9 @@ class Scheduler:
         self.events = EventQueue(self._begin, journal)
         self._owner_until, self._unbroken_since = -math.inf, math.inf
         self._wants_pulse = self._has_news = False
-        self._retries: list[tuple[object, Revive]] = []
+        self._retries: list[tuple[object, RetryPage]] = []
 
-    def handle(self, event: Event, now: float) -> list[Instruction]:
+    def handle(self, event: SchedulerEvent, now: float) -> list[SchedulerInstruction]:
         """Returns nothing while it cannot be sure that no successor has taken over; it is kept for later."""
         journal = self.journal
         journal.latest = now
@@ -126,11 +124,11 @@ class Scheduler:
     def _disk_full(self) -> bool:
         return self._reports.disk_full
 
-    def _add(self, event: Event) -> None:
+    def _add(self, event: SchedulerEvent) -> None:
         self._has_news = True
         self.events.add(event)
 
-    def _begin(self, event: Event) -> Steps | None:
+    def _begin(self, event: SchedulerEvent) -> Steps | None:
         if self._unrestored is not None:
             saved, self._unrestored = self._unrestored, None
             self._health.restore(saved)
@@ -167,7 +165,7 @@ class Scheduler:
         self._membership.expire_leases(self._unbroken_since)
         self._membership.ask_neighbours()
         self._reports.forget_what_is_over()
-        self._health.lacks.review(now)
+        self._health.missing_paths.review(now)
         if not self._scaling.may_add_workers:
             self._lending.break_deadlock(now)
 
@@ -201,9 +199,7 @@ class Scheduler:
         send_promptly = self.journal.send_now if self._disk_full else send  # A commit may then wait for long.
         match message:
             case Submit():
-                return self._requests.submit(connection, reply, message, {}, self._disk_full)
-            case Unvetted(submit):
-                return self._requests.vet_and_submit(connection, reply, submit, self._disk_full)
+                return self._requests.submit(connection, reply, message, self._disk_full)
             case Follow():
                 return self._watches.follow(connection, message)
             case Change():
@@ -214,7 +210,7 @@ class Scheduler:
                 self._watches.until_changed(connection, reply, number, commit)
             case AwaitEvent(after):
                 self._watches.until_event(connection, reply, after)
-            case Revive():
+            case RetryPage():
                 self._retries.append((reply, message))
             case _ if isinstance(message, inquiries.Inquiry):
                 now = self.journal.now
@@ -223,7 +219,7 @@ class Scheduler:
                 )
                 self.journal.send_now(reply, found)
             case _ if isinstance(message, WorkerRequest):
-                answer = self._steering.answer(message)
+                answer = self._worker_commands.answer(message)
                 if isinstance(answer, Workers):
                     answer = replace(answer, disk=self._reports.disk)
                 (send_promptly if isinstance(message, ListWorkers) else send)(reply, answer)
@@ -261,7 +257,7 @@ class Scheduler:
             yield from self._place()
         self._dependencies.on_commit()
         changed = iter(table.changed)
-        while jobs := list(islice(changed, pieces.PIECE)):
+        while jobs := list(islice(changed, PIECE)):
             yield from self._watches.notify(jobs, self._attempts.just_ended)
             journal.changes.jobs += [job.row() for job in jobs]
             yield len(jobs)
@@ -272,7 +268,7 @@ class Scheduler:
         if self._scaling.is_awaited:
             self._scaling.answer(can_place=not self._disk_full)
         if self._retries:
-            yield from self._requests.revive(*self._retries.pop(0))
+            yield from self._requests.retry_page(*self._retries.pop(0))
             self._has_news = True
 
     def _place(self) -> Steps:
@@ -281,5 +277,5 @@ class Scheduler:
             if self.fleet.loans:
                 self._lending.place(self.journal.now)
             yield from Round(
-                self.table, self.fleet, self._attempts, self._health.lacks, self.journal.now
+                self.table, self.fleet, self._attempts, self._health.missing_paths, self.journal.now
             ).run()

@@ -1,4 +1,4 @@
-"""A distributor process around the production `Scheduler` and `Tenure`."""
+"""A distributor process around the production `Scheduler` and `PulseHistory`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from actorsched.nodes.distributor.ownership import TAKE_OVER_AFTER
+from actorsched.nodes.distributor.pulser import PulseHistory
 from actorsched.nodes.protocol.messages.requests import Refused, Submit
 from actorsched.nodes.protocol.messages.work import BROKEN_AFTER, STILL_AFTER, Pulse
 from actorsched.nodes.protocol.will_formats import Message
 from actorsched.nodes.scheduling import events
 from actorsched.nodes.scheduling.jobs.order import shortest
-from actorsched.nodes.scheduling.jobs.requests import needs_the_store
 from actorsched.nodes.scheduling.long_events import SLICE
-from actorsched.nodes.scheduling.owner_tenure import Tenure
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.scheduler import Scheduler
 from simulations.seeded.loop import Broken, Host, Process
@@ -30,7 +29,7 @@ class Distributor(Process):
         super().__init__(host, host.name)
         self._world, self._folder, self._period = world, world.folder, world.period
         self.epoch = 0
-        self._tenure = Tenure(BROKEN_AFTER * self._period)
+        self._pulses = PulseHistory(BROKEN_AFTER * self._period)
         self._scheduler: Scheduler | None = None
         self._ends: dict[End, None] = {}
         self._saving: Changes | None = None
@@ -74,7 +73,7 @@ class Distributor(Process):
             successor = Distributor(self._world, self.host)
             successor.epoch = self.epoch
             if keep_pulse:
-                successor._tenure = self._tenure
+                successor._pulses = self._pulses
             if self._folder.owner is self:
                 self._folder.owner = successor
             successor.later(self._disk_delay(), successor._serve)
@@ -145,7 +144,7 @@ class Distributor(Process):
     def _check_ownership(self, began: float, written: float) -> None:
         self._pulsing = False
         if self._folder.epoch == self.epoch:
-            self._feed(self._tenure.pulsed(began, written, self.host.wall_clock() - self.host.clock()))
+            self._feed(self._pulses.pulsed(began, written, self.host.wall_clock() - self.host.clock()))
         else:
             self._abandon()
 
@@ -173,7 +172,7 @@ class Distributor(Process):
         if (folder := self._folder).address is self:
             self._feed(events.Continue(folder.state_file.ask(submit)))
 
-    def _retry(self, request: events.Revive | events.SaveRetry) -> None:
+    def _retry(self, request: events.RetryPage | events.SaveRetry) -> None:
         folder = self._folder
         if self._saving is not None:  # The store takes its requests in order.
             self.later(max(1e-3, self._disk_delay()), self._retry, request)
@@ -205,18 +204,16 @@ class Distributor(Process):
         if message is TRICKLE:
             self._feed(events.Trickling(end))
             return
-        if isinstance(message, Submit) and needs_the_store(message):
-            message = events.Unvetted(message)
         self._feed(events.Heard(end, message, end))
 
-    def _feed(self, event: events.Event) -> None:
+    def _feed(self, event: events.SchedulerEvent) -> None:
         self._step(event)
         self.flush_soon()
 
     def flush(self) -> None:
         self._step(_FLUSH)
 
-    def _step(self, event: events.Event) -> None:
+    def _step(self, event: events.SchedulerEvent) -> None:
         assert self._scheduler is not None
         instructions = self._scheduler.handle(event, self.host.clock())
         # A check reads the whole cluster, so a large one is checked only now and then.
@@ -227,18 +224,18 @@ class Distributor(Process):
                 raise Broken("the scheduler agrees with itself", str(error)) from error
         self.carry_out(instructions)
 
-    def obey(self, instruction: events.Instruction) -> None:
+    def obey(self, instruction: events.SchedulerInstruction) -> None:
         match instruction:
             case events.Send(End() as end, message):
                 end.send(message)
             case events.Send(partial() as go_on):
                 self.later(1e-4, go_on)
-            case events.Consult(events.Revive() | events.SaveRetry() as request):
+            case events.AskStore(events.RetryPage() | events.SaveRetry() as request):
                 self.later(self._disk_delay(), self._retry, request)
             case events.Commit(changes):
                 self._saving = changes
                 self.later(self._disk_delay(), self._save, changes)
-            case events.Consult(Submit() as submit):
+            case events.AskStore(Submit() as submit):
                 self.later(self.loop.between(1e-4, 1e-2), self._vet, submit)
             case events.Continue():
                 self.later(self.loop.between(1e-5, 1e-3), self._feed, instruction)

@@ -29,7 +29,7 @@ from actorsched.nodes.protocol.messages.requests import (
 )
 from actorsched.nodes.protocol.messages.work import STDOUT, Output
 from actorsched.nodes.protocol.specs import State, Submission
-from actorsched.nodes.scheduling.events import Revive, Revived
+from actorsched.nodes.scheduling.events import RetriedPage, RetryPage
 from simulations.seeded.loop import Host, Process
 from simulations.seeded.network import CLOSED, End
 from simulations.seeded.scenario import GIB, Plan
@@ -99,12 +99,12 @@ class Users(Process):
 
     def retry(self) -> None:
         def on_answer(answer: object) -> None:
-            if isinstance(answer, Revived):
+            if isinstance(answer, RetriedPage):
                 self.tally["jobs retried"] += answer.retried.jobs + answer.retried.dependents
 
         if self._submitted:
             self.note(f"asks to retry {ids.show_interval(interval := self._some_jobs())}")
-            self._ask(Revive(Retry(b"%d" % self.loop.steps, Selection((interval,))), -1), on_answer)
+            self._ask(RetryPage(Retry(b"%d" % self.loop.steps, Selection((interval,))), -1), on_answer)
             if self._world.scenario.forgets and self.loop.chance(0.3):  # The two then race.
                 self.later(self.loop.between(1e-4, 2e-2), self._forget, Forget(Selection((interval,))))
 

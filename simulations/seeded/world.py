@@ -11,7 +11,7 @@ from random import Random
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.messages.work import LONGEST_LEASE
-from actorsched.nodes.scheduling.events import Revive, SaveRetry
+from actorsched.nodes.scheduling.events import RetryPage, SaveRetry
 from actorsched.nodes.scheduling.records import Changes
 from actorsched.nodes.scheduling.workers.membership import WAIT_FOR_LOST
 from simulations.seeded.distributor import Distributor
@@ -159,7 +159,7 @@ class World:
         self.folder.store.save(changes)
         self.judge.after_commit(changes)
 
-    def ask_of_retry(self, request: Revive | SaveRetry) -> object:
+    def ask_of_retry(self, request: RetryPage | SaveRetry) -> object:
         answer = self.folder.state_file.ask(request)
         if isinstance(request, SaveRetry) and not isinstance(answer, Refused):
             for row in request.jobs:

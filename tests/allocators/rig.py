@@ -33,9 +33,9 @@ class Rig:
         return self.ledger.progress
 
     def advise(self):
-        holdings = self.ledger.holdings(self.bench.now)
-        self.ledger.on_advice(advice := self.bench.ask(Assess(holdings), "allocator"), self.bench.now)
-        self.cancelled += [it for it in self.ledger.to_cancel(holdings.retiring) if it not in self.cancelled]
+        snapshot = self.ledger.snapshot(self.bench.now)
+        self.ledger.on_advice(advice := self.bench.ask(Assess(snapshot), "allocator"), self.bench.now)
+        self.cancelled += [it for it in self.ledger.to_cancel(snapshot.retiring) if it not in self.cancelled]
         return advice
 
     def settle(self):

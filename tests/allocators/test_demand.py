@@ -10,7 +10,7 @@ from actorsched.nodes.protocol.resources import needs_of
 from actorsched.nodes.protocol.specs import Options
 from actorsched.nodes.scheduling.jobs.jobs import Requirements
 from actorsched.nodes.scheduling.scaling.demand import Want
-from actorsched.nodes.scheduling.scaling.messages import AwaitStir, Stirred
+from actorsched.nodes.scheduling.scaling.messages import AdviceChanged, AwaitNewAdvice
 from actorsched.nodes.scheduling.scaling.worker_room import Room
 from tests.allocators.rig import Rig
 from tests.scheduling.bench import GIB, Bench, lines_run
@@ -173,11 +173,11 @@ def test_a_round_costs_the_same_for_a_queue_ten_times_as_long_and_still_finds_th
 
 def test_an_allocator_is_woken_by_a_submit_and_not_by_heartbeats(bench):
     bench.join("w")
-    bench.ask(AwaitStir(Rig(bench).advise().stamp), "watcher")
+    bench.ask(AwaitNewAdvice(Rig(bench).advise().stamp), "watcher")
     bench.wait(60)
     assert not bench.heard["watcher"]
     bench.submit()
-    assert bench.heard["watcher"] == [Stirred()]
+    assert bench.heard["watcher"] == [AdviceChanged()]
 
 
 jobs = st.fixed_dictionaries(

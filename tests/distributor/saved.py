@@ -9,7 +9,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import AttemptInfo, Refused, Retry
 from actorsched.nodes.protocol.messages.work import Output
 from actorsched.nodes.protocol.specs import FINISHED, Options, Outcome, Spec, State
-from actorsched.nodes.scheduling.events import Committed, Consult, Revive
+from actorsched.nodes.scheduling.events import AskStore, Committed, RetryPage
 from actorsched.nodes.scheduling.jobs import retries
 from actorsched.nodes.scheduling.records import Changes, JobRow, SubmissionRow, environment_digest
 
@@ -35,11 +35,11 @@ def opened(folder, **options):
 
 def retry(ask, selection):
     """Has a retry decided as the scheduler would, and returns its `Retried`."""
-    steps, answer = retries.retry(Revive(Retry(os.urandom(8), selection), -1)), None
+    steps, answer = retries.retry(RetryPage(Retry(os.urandom(8), selection), -1)), None
     try:
         while True:
             step = steps.send(answer)
-            answer = ask(step.request) if isinstance(step, Consult) else None
+            answer = ask(step.request) if isinstance(step, AskStore) else None
     except StopIteration as done:
         return done.value.retried
 

@@ -21,7 +21,7 @@ from actorsched.nodes.protocol.messages.payloads import (
 from actorsched.nodes.protocol.messages.requests import Done, Forget, Submit, Submitted, Verb
 from actorsched.nodes.protocol.messages.work import STDOUT
 from actorsched.nodes.protocol.specs import Function, Members
-from actorsched.nodes.scheduling.events import Vetted
+from actorsched.nodes.scheduling.events import SubmitFacts
 from actorsched.nodes.scheduling.records import Changes, SubmissionRow
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, blob_pieces, call, forget, submission
@@ -82,7 +82,7 @@ def test_forget_spares_the_blob_of_a_submit_on_its_way_unless_that_never_comes(t
     with saved.opened(tmp_path) as ask:
         ask(PutBlobs(PIECES))
     with saved.opened(tmp_path) as ask:
-        assert isinstance(ask(Submit(b"key", b"", [submission(blobs=(NAME,))])), Vetted)
+        assert isinstance(ask(Submit(b"key", b"", [submission(blobs=(NAME,))])), SubmitFacts)
         forget(ask, EVERYTHING)
         assert ask(ReadBlob(NAME, 0)).data == DATA[:PIECE]
         monkeypatch.setattr(stored, "PINNED_FOR", 0)
@@ -108,7 +108,7 @@ def test_one_search_serves_many_steps_of_forget_but_spares_what_is_wanted_meanwh
             case "upload":
                 ask(PutBlobs([pieces[25]]))
             case "submit":
-                assert isinstance(ask(Submit(b"key", b"", [submission(blobs=(name,))])), Vetted)
+                assert isinstance(ask(Submit(b"key", b"", [submission(blobs=(name,))])), SubmitFacts)
             case "commit":
                 new = submission()
                 ask(

@@ -13,7 +13,7 @@ from actorsched.nodes.protocol.messages.payloads import PIECE, BlobPiece, PutBlo
 from actorsched.nodes.protocol.messages.requests import Forget, Submitted, Verb
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, Output
 from actorsched.nodes.protocol.specs import Members, Options, Spec, State
-from actorsched.nodes.scheduling.events import SubmittedBefore, Vetted
+from actorsched.nodes.scheduling.events import SubmitFacts, SubmittedBefore
 from actorsched.nodes.scheduling.records import Changes, SubmissionRow
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, forget, list_jobs, select, submission
@@ -57,7 +57,7 @@ def test_only_so_many_keys_of_forgotten_submits_are_kept(monkeypatch):
     bench.change("cancel", "1-4")
     assert forget(bench.store.answer, EVERYTHING) == 4
     answers = [bench.store.answer(replace(request, resent=True)) for request in requests]
-    assert [type(it) for it in answers[:2]] == [Vetted, Vetted]
+    assert [type(it) for it in answers[:2]] == [SubmitFacts, SubmitFacts]
     assert answers[2:] == [SubmittedBefore(3), SubmittedBefore(4)]
 
 

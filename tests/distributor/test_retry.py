@@ -16,7 +16,7 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import CountJobs, Forget, Refused, Retried, Retry, Selection
 from actorsched.nodes.protocol.specs import Members, State
-from actorsched.nodes.scheduling.events import Revive, SaveRetry
+from actorsched.nodes.scheduling.events import RetryPage, SaveRetry
 from tests.distributor.support import EVERYTHING, list_jobs, select
 from tests.scheduling.bench import Bench, selection
 
@@ -26,7 +26,7 @@ class Retrying(Bench):
         request = Retry(key or os.urandom(8), Selection(selection(*jobs).intervals, states), options)
         after, total = -1, Counter()
         while after is not None:
-            if isinstance(page := self.ask(Revive(request, after)), Refused):
+            if isinstance(page := self.ask(RetryPage(request, after)), Refused):
                 raise page.error()
             after = page.after
             total.update(
@@ -126,7 +126,7 @@ def test_a_selected_part_of_a_skipped_array_gets_the_new_options_and_the_rest_co
 def test_nothing_is_forgotten_between_the_read_of_a_retry_and_its_end(bench, ending):
     bench.submit()
     bench.run(failing=["1"])
-    bench.store.answer(Revive(Retry(b"key", EVERYTHING), -1))
+    bench.store.answer(RetryPage(Retry(b"key", EVERYTHING), -1))
     paused = bench.store.answer(Forget(EVERYTHING))
     assert paused.after is not None and bench.listing() == {"1": "failed"}
     bench.restart() if ending == "a restart" else bench.store.answer(SaveRetry([], Counter()))

@@ -6,7 +6,7 @@ import sqlite3
 from actorsched.nodes.distributor.store.damage import salvage
 from actorsched.nodes.protocol.messages.payloads import Missing, PutBlobs
 from actorsched.nodes.protocol.messages.requests import Submit
-from actorsched.nodes.scheduling.events import Vetted
+from actorsched.nodes.scheduling.events import SubmitFacts
 from tests.distributor import saved
 from tests.distributor.support import EVERYTHING, blob_pieces, list_jobs, stop, submission
 
@@ -60,4 +60,4 @@ def test_salvage_keeps_sound_blobs_and_a_changed_one_is_asked_for_again(tmp_path
     salvage.run(str(tmp_path))
     with saved.opened(tmp_path) as ask:
         assert ask(Submit(b"1", b"", [submission(blobs=(sound, changed))])) == Missing([changed])
-        assert isinstance(ask(Submit(b"2", b"", [submission(blobs=(sound,))])), Vetted)
+        assert isinstance(ask(Submit(b"2", b"", [submission(blobs=(sound,))])), SubmitFacts)

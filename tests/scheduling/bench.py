@@ -89,7 +89,7 @@ class Bench:
                 match instruction:
                     case events.Commit(changes):
                         self.saving = changes
-                    case events.Consult(request):
+                    case events.AskStore(request):
                         pending += events.Continue(self.store.answer(request)), events.Flush()
                     case events.Continue():
                         pending += instruction, events.Flush()
@@ -132,8 +132,8 @@ class Bench:
     def ask(self, request, client="user"):
         """Returns the answer, if it comes at once."""
         before = len(self.heard[client])
-        if isinstance(request, events.Unvetted):
-            request = events.Unvetted(self._as_a_client_sends(request.submit))
+        if isinstance(request, Submit):
+            request = self._as_a_client_sends(request)
         self.feed(events.Heard((client, 0), request, (client, 0)))
         return self.heard[client][before] if len(self.heard[client]) > before else None
 
@@ -164,7 +164,7 @@ class Bench:
         return Submit(b"%d" % next(self._serial), env, [submission])
 
     def submit(self, **options):
-        return str(self.ask(events.Unvetted(self.request(**options))).first_number)
+        return str(self.ask(self.request(**options)).first_number)
 
     def standing(self, job):
         return self.ask(WhyUnfinished(job_id(job)))

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from actorsched.nodes.protocol.messages.cluster import Resume
 from actorsched.nodes.protocol.messages.requests import Wait
-from actorsched.nodes.scheduling.health.evidence import Record
-from actorsched.nodes.scheduling.health.streaks import Comparison, Failures, is_likely
+from actorsched.nodes.scheduling.health.evidence import FailureRate
+from actorsched.nodes.scheduling.health.streaks import Comparison, LikeFailures, is_likely
 from tests.scheduling.bench import Bench, selection
 
 
@@ -184,8 +184,8 @@ def test_bad_parameters_that_all_come_to_one_worker_drain_nobody(pair, is_bad):
 
 
 def test_a_long_run_of_bad_neighbours_is_no_proof_once_a_control_has_failed_too():
-    failures = Failures(
-        "kind", Record(passed=5), None, passed_before=0, failed_before=0, choice=None, count=21
+    failures = LikeFailures(
+        "kind", FailureRate(passed=5), None, passed_before=0, failed_before=0, choice=None, count=21
     )
     comparison = Comparison.of(failures)
     comparison.canaries_failed, comparison.controls_passed, comparison.controls_failed = 4, 5, 1

@@ -9,7 +9,6 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import ListUnfinished, WhyUnfinished
 from actorsched.nodes.protocol.messages.requests import Change, Finished, Follow, Selection, Verb, Wait
 from actorsched.nodes.scheduling import events
-from actorsched.nodes.scheduling.events import Unvetted
 from tests.scheduling.bench import Bench, job_id, lines_run, selection
 
 SIZE = 9
@@ -100,7 +99,7 @@ def test_a_job_that_needs_one_of_a_cancelled_bundle_is_skipped_even_before_the_c
     submit_together(bench, [{}] * 5)
     bench.slow_disk = True
     bench.ask(Change(Verb.CANCEL, Selection()))
-    bench.ask(Unvetted(bench.request(after=["3"])))
+    bench.ask(bench.request(after=["3"]))
     bench.slow_disk = False
     bench.commit()
     assert (bench.state("6"), bench.row("6").reason) == (

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Submit
-from actorsched.nodes.scheduling.events import Unvetted
 from actorsched.nodes.scheduling.jobs import dependencies
 from tests.scheduling.bench import Bench, job_id, lines_run
 
@@ -77,7 +76,7 @@ def test_an_outcome_that_the_store_has_not_got_yet_counts_for_a_new_dependent(
     if busy_before:
         bench.change("update", "2", priority=1)
     bench.end("1", outcome)
-    bench.ask(Unvetted(bench.request(after=["1"])))
+    bench.ask(bench.request(after=["1"]))
     bench.slow_disk = False
     bench.commit()
     assert bench.state("3") == state
@@ -251,7 +250,7 @@ def test_a_submit_can_name_its_own_earlier_jobs_and_a_skip_runs_through_them(ben
         bench.request(**it).submissions[0] for it in ({"array": 2}, {"after": [gone]}, {})
     )
     submissions = [array, doomed, replace(plain, after=own[0]), replace(plain, after=own[1])]
-    bench.ask(Unvetted(Submit(b"key", b"", submissions)))
+    bench.ask(Submit(b"key", b"", submissions))
     assert bench.why("4") == "waits for job 2.1"
     assert (bench.state("5"), bench.row("5").reason) == (
         "skipped",

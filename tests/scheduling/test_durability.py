@@ -3,14 +3,14 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from actorsched.nodes.distributor.pulser import PulseHistory
 from actorsched.nodes.distributor.store import database
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.cluster import ListWorkers
 from actorsched.nodes.protocol.messages.requests import Done, Finished, Follow, Submitted, Wait
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.scheduling.events import AwaitChange, Closed, DiskFreed, Heard, Unvetted
-from actorsched.nodes.scheduling.owner_tenure import Tenure
+from actorsched.nodes.scheduling.events import AwaitChange, Closed, DiskFreed, Heard
 from tests.scheduling.bench import job_id, selection
 
 
@@ -32,7 +32,7 @@ def test_nothing_is_acknowledged_or_sent_before_it_is_saved_but_leases_go_on(ben
 def test_a_submit_that_is_sent_again_is_no_second_job(bench, is_saved, order):
     request = bench.request()
     bench.slow_disk = not is_saved
-    copies = [request, Unvetted(replace(request, resent=True))]
+    copies = [request, replace(request, resent=True)]
     for copy in copies[::order]:
         bench.ask(copy)
         bench.ask(bench.request())
@@ -61,8 +61,8 @@ def test_a_distributor_that_has_not_pulsed_lately_does_nothing_until_it_has(benc
 
 
 def test_a_pulse_is_unbroken_only_if_each_lands_before_the_last_runs_out():
-    tenure = Tenure(longest_gap=2)
-    pulses = [tenure.pulsed(began, written, 0) for began, written in [(0, 0.5), (1, 1.5), (2, 3.5)]]
+    pulses = PulseHistory(longest_gap=2)
+    pulses = [pulses.pulsed(began, written, 0) for began, written in [(0, 0.5), (1, 1.5), (2, 3.5)]]
     assert [(it.owner_until, it.unbroken_since) for it in pulses] == [(2, 0.5), (3, 0.5), (4, 3.5)]
 
 

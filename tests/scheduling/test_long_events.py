@@ -15,7 +15,6 @@ from actorsched.nodes.protocol.messages.requests import (
     Wait,
 )
 from actorsched.nodes.scheduling import events
-from actorsched.nodes.scheduling.jobs import pieces
 from tests.scheduling.bench import Bench, lines_run
 
 USER = ("user", 0)
@@ -29,7 +28,8 @@ SHAPES = {
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE", 5)
+    for module in "jobs.requests", "jobs.selections", "jobs.watches", "scheduler":
+        monkeypatch.setattr(f"actorsched.nodes.scheduling.{module}.PIECE", 5)
 
 
 def filled(shape, size):
@@ -44,7 +44,7 @@ def filled(shape, size):
         replace(plain, after=SHAPES[shape](it, size), options=replace(plain.options, priority=-it))
         for it in range(2, size + 1)
     ]
-    bench.ask(events.Unvetted(Submit(b"rest", b"", rest)))
+    bench.ask(Submit(b"rest", b"", rest))
     return bench
 
 
@@ -109,7 +109,7 @@ def test_heartbeats_are_answered_while_the_store_is_asked_about_a_submit():
     (bench := Bench()).join("w")
     bench.start(bench.submit())
     handle, submit = bench.scheduler.handle, bench.request(after=["1"])
-    assert handle(events.Heard(USER, events.Unvetted(submit), USER), bench.now) == [events.Consult(submit)]
+    assert handle(events.Heard(USER, submit, USER), bench.now) == [events.AskStore(submit)]
     vetted = bench.store.vet(submit)
     bench.fail("1")
     bench.beat("w")
@@ -121,8 +121,8 @@ def test_heartbeats_are_answered_while_the_store_is_asked_about_a_submit():
 
 def during_a_long_event(bench, *story):
     """Each step of the story is a number of seconds that pass, or an action."""
-    submit = bench.request(hold=True)
-    bench.scheduler.handle(events.Heard(USER, events.Unvetted(submit), USER), bench.now)
+    submit = replace(bench.request(hold=True), resent=True)  # The store has to be asked about it.
+    bench.scheduler.handle(events.Heard(USER, submit, USER), bench.now)
     for step in story:
         bench.wait(step) if isinstance(step, int) else step()
     bench.feed(events.Continue(bench.store.vet(submit)))

@@ -16,7 +16,7 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import Send
 from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.scheduler import Scheduler
 from actorsched.nodes.scheduling.workers.fleet import Fleet
@@ -124,7 +124,7 @@ def count_one_slot_too_many(patch):
 
 
 def wait_for_nobody(patch):
-    patch.setattr(Dependencies, "_erect", lambda *_: ())
+    patch.setattr(Dependencies, "_add_barrier", lambda *_: ())
 
 
 def count_none_of(patch, resource):
@@ -160,8 +160,8 @@ def charge_the_job_for_its_node(patch):
 
 
 def lose_checkpoints_in_a_restart(patch):
-    restore = Job.restore
-    patch.setattr(Job, "restore", lambda self, row: restore(self, replace(row, checkpoint=0)))
+    restore = LiveJob.restore
+    patch.setattr(LiveJob, "restore", lambda self, row: restore(self, replace(row, checkpoint=0)))
 
 
 def hand_over_nothing(patch):

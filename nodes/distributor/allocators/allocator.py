@@ -32,7 +32,13 @@ from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.allocations import Allocation, Allocators, ListAllocators, Removal
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.scheduling.events import Heard
-from actorsched.nodes.scheduling.scaling.messages import Advice, Assess, AwaitStir, Holdings, Stirred
+from actorsched.nodes.scheduling.scaling.messages import (
+    Advice,
+    AdviceChanged,
+    AllocatorSnapshot,
+    Assess,
+    AwaitNewAdvice,
+)
 
 REST = 0.5  # A change of the queue brings a round no sooner than this after the last.
 TICK = 2.0  # Rounds come this often while the mere passing of time can matter.
@@ -81,7 +87,7 @@ _BatchRequest = _SubmitRequest | _PollRequest | _CancelRequest
 _BatchAnswer = _SubmitAnswer | _PollAnswer | _CancelAnswer
 
 
-class Allocator(Procedure[_BatchAnswer | Stirred | Removal]):
+class Allocator(Procedure[_BatchAnswer | AdviceChanged | Removal]):
     trap_exits = False  # The crash of a task is its own, and all that its successor needs is in the store.
 
     def __init__(self, number: int, folder: str) -> None:
@@ -110,17 +116,17 @@ class Allocator(Procedure[_BatchAnswer | Stirred | Removal]):
             if self._ledger.removal and not info.live:
                 break
             await self._rest(pause)
-        self.cast("distributor", Heard(None, Holdings(info.id, info.key)))
+        self.cast("distributor", Heard(None, AllocatorSnapshot(info.id, info.key)))
         await self.call("store", SaveProgress(self._number, None), None)
 
-    async def handle(self, message: _BatchAnswer | Stirred | Removal) -> None:
+    async def handle(self, message: _BatchAnswer | AdviceChanged | Removal) -> None:
         match message:
             case _SubmitAnswer() | _PollAnswer() | _CancelAnswer():
                 self._answers.append(message)
                 self._tasks -= 1
                 self._start_tasks()
                 self._is_round_due = True
-            case Stirred():
+            case AdviceChanged():
                 self._is_watching = False
             case Removal():
                 if self._ledger.removal is not Removal.NOW:
@@ -132,20 +138,20 @@ class Allocator(Procedure[_BatchAnswer | Stirred | Removal]):
     async def _round(self) -> float:
         """Returns how long the next round can wait, if nothing happens."""
         ledger, answers, self._answers, self._is_round_due = self._ledger, self._answers, [], False
-        holdings = ledger.holdings(self._now())
-        advice: Advice = await self.call("distributor", Heard(None, Assess(holdings)), None)
+        snapshot = ledger.snapshot(self._now())
+        advice: Advice = await self.call("distributor", Heard(None, Assess(snapshot)), None)
         if not self._is_watching:
             self._is_watching = True
-            self.ask("distributor", Heard(None, AwaitStir(advice.stamp)))
+            self.ask("distributor", Heard(None, AwaitNewAdvice(advice.stamp)))
         ledger.on_advice(advice, self._now())
         for answer in answers:  # They wait for newer advice, since a worker can have come and gone meanwhile.
             self._apply(answer, self._now())
-        self._cancel(ledger.to_cancel(holdings.retiring))
+        self._cancel(ledger.to_cancel(snapshot.retiring))
         self._poll()
         if not answers:  # They may have outdated the advice.
             await self._submit(advice)
         await self._save()
-        if answers or ledger.holdings(self._now()) != holdings:
+        if answers or ledger.snapshot(self._now()) != snapshot:
             return 0.0
         if ledger.info.live or advice.is_tentative:
             return min(TICK, self._poll_at - self._now()) if self._unseen else TICK

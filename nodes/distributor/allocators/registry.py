@@ -37,7 +37,7 @@ class AllocatorRegistry(Actor[Call[AllocatorChange] | Exit]):
         # Before any allocator asks for advice, the scheduler must know what all of them have on the way.
         for info in listed.allocators:
             ledger = AllocationLedger(info, batch_system(info, self._folder).noun)
-            self.send("distributor", Heard(None, ledger.holdings(time.time())))
+            self.send("distributor", Heard(None, ledger.snapshot(time.time())))
         self._supervisor = self.spawn_link(DynamicSupervisor(partial(_child, self._folder)))
         for info in listed.allocators:
             self.send(self._supervisor, StartChild(info.id))

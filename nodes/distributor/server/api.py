@@ -39,8 +39,8 @@ from actorsched.nodes.scheduling.events import (
     Explain,
     FindWorker,
     Heard,
-    Revive,
-    Revived,
+    RetriedPage,
+    RetryPage,
 )
 
 WORKER_TIMEOUT = 3.0
@@ -87,8 +87,8 @@ async def _retry(system: System, request: Retry) -> object:
     total: tuple[int, ...] = astuple(Retried(0))
     after: int | None = -1
     while after is not None:
-        page = await _ask_distributor(system, Revive(request, after), None)
-        if not isinstance(page, Revived):
+        page = await _ask_distributor(system, RetryPage(request, after), None)
+        if not isinstance(page, RetriedPage):
             return page
         total, after = tuple(map(add, total, astuple(page.retried))), page.after
     return Retried(*total)

@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.payloads import Missing
 from actorsched.nodes.protocol.messages.requests import Selection, Submit
 from actorsched.nodes.protocol.specs import FINISHED, State
-from actorsched.nodes.scheduling.events import RetryFacts, SubmittedBefore, Vetted
+from actorsched.nodes.scheduling.events import RetryFacts, SubmitFacts, SubmittedBefore
 from actorsched.nodes.scheduling.records import BadEnding, JobRow
 
 ROWS = 20_000  # A page of a retry selects no more, since the scheduler decides nothing else meanwhile.
@@ -47,7 +47,7 @@ def bad_endings(
 
 def for_submit(
     database: sqlite3.Connection, blobs: Blobs, submit: Submit
-) -> SubmittedBefore | Missing | Vetted:
+) -> SubmittedBefore | Missing | SubmitFacts:
     """Raises BadInput if it depends on a job that does not exist."""
     if submit.resent:
         for table in "submissions", "forgotten_keys":
@@ -67,7 +67,7 @@ def for_submit(
     queries.verify(database, Selection(tuple(after | after_any)))
     if missing := blobs.missing({name for new in submit.submissions for name in new.blobs}):
         return Missing(missing)
-    return Vetted(unsuccessful)
+    return SubmitFacts(unsuccessful)
 
 
 def for_retry(database: sqlite3.Connection, selection: Selection, after: int, before: float) -> RetryFacts:

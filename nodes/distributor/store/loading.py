@@ -29,7 +29,7 @@ from actorsched.nodes.scheduling.records import (
 # A single job that nothing has happened to yet, but perhaps a hold or an update.
 _IS_FRESH = f"""
     first & {ids.SINGLE} = {ids.SINGLE} AND state IN ('queued', 'held')
-    AND attempt | failures | losses | careful | checkpoint | stalls = 0
+    AND attempt | failures | losses | needs_free_slot | checkpoint | walltime_evictions = 0
     AND coalesce(worker, intent, reason, gpus) IS NULL
     AND first >> {ids.BITS} NOT IN (SELECT number FROM needs)
 """
@@ -94,7 +94,7 @@ def job_row(row: Row) -> JobRow:
     return replace(
         stored,
         state=State(stored.state),
-        careful=bool(stored.careful),
+        needs_free_slot=bool(stored.needs_free_slot),
         intent=stored.intent and Intent(stored.intent),
         options=stored.options and unpack_options(stored.options),
     )

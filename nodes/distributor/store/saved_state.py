@@ -52,7 +52,7 @@ from actorsched.nodes.protocol.messages.requests import (
     Submit,
 )
 from actorsched.nodes.protocol.specs import PUBLIC_STATES, State
-from actorsched.nodes.scheduling.events import RetryFacts, Revive, SaveRetry
+from actorsched.nodes.scheduling.events import RetryFacts, RetryPage, SaveRetry
 from actorsched.nodes.scheduling.records import Changes, Saved
 
 
@@ -101,7 +101,7 @@ class SavedState:
         match request:
             case Submit():
                 return finished_jobs.for_submit(database, self.blobs, request)
-            case Revive(retry, after):
+            case RetryPage(retry, after):
                 return self._begin_retry(retry, after)
             case SaveRetry():
                 self._save_retry(request)

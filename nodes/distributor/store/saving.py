@@ -138,7 +138,7 @@ def _needs(row: SubmissionRow) -> list[Row]:
 
 def _job(row: JobRow) -> Row:
     options = row.options and records.pack_options(row.options)
-    return JOBS.row_of(replace(row, careful=int(row.careful), options=options))
+    return JOBS.row_of(replace(row, needs_free_slot=int(row.needs_free_slot), options=options))
 
 
 def _save_output(database: sqlite3.Connection, changes: Changes) -> None:

@@ -59,9 +59,9 @@ CREATE TABLE pages (
 CREATE TABLE jobs (
     checksum INTEGER, first INTEGER PRIMARY KEY, last INTEGER NOT NULL, step INTEGER NOT NULL,
     state TEXT NOT NULL, attempt INTEGER NOT NULL, worker TEXT, failures INTEGER NOT NULL,
-    losses INTEGER NOT NULL, careful INTEGER NOT NULL, intent TEXT, reason TEXT, finished, options BLOB,
-    checkpoint INTEGER NOT NULL, stalls INTEGER NOT NULL, gpus TEXT, checkpoint_stream INTEGER NOT NULL,
-    checkpoint_size INTEGER
+    losses INTEGER NOT NULL, needs_free_slot INTEGER NOT NULL, intent TEXT, reason TEXT, finished,
+    options BLOB, checkpoint INTEGER NOT NULL, walltime_evictions INTEGER NOT NULL, gpus TEXT,
+    checkpoint_stream INTEGER NOT NULL, checkpoint_size INTEGER
 );
 CREATE INDEX failed_jobs ON jobs (first) WHERE state = 'failed';
 

@@ -29,7 +29,7 @@ from actorsched.nodes.distributor.store.saved_state import Verify as Verify
 from actorsched.nodes.protocol.messages.cluster import Publish
 from actorsched.nodes.protocol.messages.payloads import PutBlobs
 from actorsched.nodes.protocol.messages.requests import Forget, Forgotten, Refused, Selection, Submit
-from actorsched.nodes.scheduling.events import Committed, DiskFreed, Revive
+from actorsched.nodes.scheduling.events import Committed, DiskFreed, RetryPage
 from actorsched.nodes.scheduling.jobs.commands import NO_ROOM_TO_SUBMIT
 from actorsched.nodes.scheduling.records import Changes, Saved
 
@@ -130,7 +130,7 @@ class Store(Resource):
         match request:
             case Submit(key) if key in self._did_not_fit:
                 return NO_ROOM_TO_SUBMIT
-            case Publish() | Revive() if self._full:
+            case Publish() | RetryPage() if self._full:
                 return self._no_room()
             case PutBlobs():
                 return self._put(request)

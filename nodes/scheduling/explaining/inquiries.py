@@ -9,7 +9,7 @@ from actorsched.nodes.scheduling.events import Explain, FindWorker
 from actorsched.nodes.scheduling.explaining import obstacles
 from actorsched.nodes.scheduling.explaining.job_standing import standing
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 
 BOOKINGS_LOOKED_AT = 10_000
@@ -19,7 +19,7 @@ Inquiry = Explain | WhyUnfinished | ListUnfinished | FindWorker
 
 def answer(
     inquiry: Inquiry,
-    table: Table,
+    table: JobTable,
     fleet: Fleet,
     dependencies: Dependencies,
     now: float,
@@ -45,7 +45,7 @@ def answer(
             assert_never(inquiry)
 
 
-def _unfinished(limit: int, table: Table, fleet: Fleet) -> Unfinished:
+def _unfinished(limit: int, table: JobTable, fleet: Fleet) -> Unfinished:
     """The submissions to show first. The store would have to search its finished jobs for them."""
     booked = (job >> ids.BITS for worker in fleet.workers.values() for job in worker.bookings)
     numbers = [*sorted(set(islice(booked, BOOKINGS_LOOKED_AT))), *table.oldest(limit)]

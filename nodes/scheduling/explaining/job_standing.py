@@ -12,9 +12,9 @@ from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.wording import NEEDS
 from actorsched.nodes.scheduling.explaining import obstacles
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, Job
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, LiveJob
 from actorsched.nodes.scheduling.jobs.queue import jobs_in
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.records import Intent
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
@@ -23,7 +23,7 @@ LONGEST_CHAIN = MOST_COUNTED = 10_000
 
 
 def standing(
-    job_id: int, table: Table, fleet: Fleet, dependencies: Dependencies, now: float, disk_full: bool
+    job_id: int, table: JobTable, fleet: Fleet, dependencies: Dependencies, now: float, disk_full: bool
 ) -> Standing:
     """For a job that waits for others, it is that of the first in the chain which does not."""
     chain = [job_id]
@@ -38,7 +38,9 @@ def standing(
 _Words = tuple[str, str, Wants]
 
 
-def _of(job_id: int, job: Job | None, table: Table, fleet: Fleet, now: float, disk_full: bool) -> _Words:
+def _of(
+    job_id: int, job: LiveJob | None, table: JobTable, fleet: Fleet, now: float, disk_full: bool
+) -> _Words:
     name = ids.show(job_id)
     if job is None:
         return "has just finished", f"why {name}", "time"
@@ -82,7 +84,7 @@ def _with_pause(words: _Words, workers: list[WorkerState]) -> _Words:
     return f"{words[0]}; worker {name} is paused: {worker.paused}", f"resume {shlex.quote(name)}", "time"
 
 
-def _with_a_worker(name: str, job: Job, fleet: Fleet) -> _Words:
+def _with_a_worker(name: str, job: LiveJob, fleet: Fleet) -> _Words:
     worker = fleet.holder(job)
     where, booking = f"worker {worker.node.name}", worker.bookings[job.first]
     if worker.is_lost:
@@ -112,7 +114,7 @@ def _with_a_worker(name: str, job: Job, fleet: Fleet) -> _Words:
 
 
 def _in_queue(
-    job_id: int, job: Job, whole: str, table: Table, present: list[WorkerState], now: float
+    job_id: int, job: LiveJob, whole: str, table: JobTable, present: list[WorkerState], now: float
 ) -> _Words:
     requirements, options = job.requirements, job.options
     workers = [
@@ -139,7 +141,7 @@ def _in_queue(
     return f"is queued behind {place}: {lack}", f"update {target} --priority {highest + 1}", "room"
 
 
-def _lack(job: Job, workers: list[WorkerState], now: float) -> str | None:
+def _lack(job: LiveJob, workers: list[WorkerState], now: float) -> str | None:
     """Why none of the workers that could run the job has room for it now, if that is so."""
     requirements = job.requirements
     if requirements.alone or not any(worker.has_room_in_group(job) for worker in workers):

@@ -11,8 +11,8 @@ from actorsched.nodes.protocol.resources import GPUS, WORDING, Need, fit
 from actorsched.nodes.protocol.specs import Options, State
 from actorsched.nodes.protocol.wording import NEEDS
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
-from actorsched.nodes.scheduling.jobs.jobs import Aside, Job, Requirements
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.jobs import Aside, LiveJob, Requirements
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
@@ -24,7 +24,7 @@ class Obstacle(NamedTuple):
 
 
 def explain(
-    jobs: list[int], table: Table, fleet: Fleet, dependencies: Dependencies, now: float
+    jobs: list[int], table: JobTable, fleet: Fleet, dependencies: Dependencies, now: float
 ) -> list[str | None]:
     workers = [worker for worker in fleet.workers.values() if worker.is_present]
     known: dict[tuple[Requirements, Options], Obstacle | None] = {}
@@ -44,7 +44,7 @@ def explain(
     return reasons
 
 
-def held_back(job: Job, fleet: Fleet) -> str:
+def held_back(job: LiveJob, fleet: Fleet) -> str:
     node = fleet.workers[job.previous_worker or ""].node
     return f"{job.reason} on {node.name}, which may be at fault; checking"
 

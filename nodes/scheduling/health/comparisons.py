@@ -14,9 +14,9 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health import streaks
 from actorsched.nodes.scheduling.health.canaries import Canaries
 from actorsched.nodes.scheduling.health.evidence import has_run_for, kind_of, time_to_outlive
-from actorsched.nodes.scheduling.health.streaks import Comparison, Failures, Streak
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, Job
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.health.streaks import Comparison, LikeFailures, Streak
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, LiveJob
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
@@ -33,7 +33,7 @@ class Verdict(Enum):
     UNPROVEN = auto()
 
 
-def could_run_on_other_gpus(job: Job, worker: WorkerState, but: Collection[str]) -> bool:
+def could_run_on_other_gpus(job: LiveJob, worker: WorkerState, but: Collection[str]) -> bool:
     wanted = tuple(need for need in needs_of(job.options) if need.resource == GPUS)
     return bool(
         wanted and fit(wanted, worker.resources.usable.only(GPUS, set(worker.usable_gpus) - set(but)))
@@ -43,7 +43,7 @@ def could_run_on_other_gpus(job: Job, worker: WorkerState, but: Collection[str])
 class Comparisons:
     def __init__(
         self,
-        table: Table,
+        table: JobTable,
         fleet: Fleet,
         attempts: Attempts,
         journal: Journal,
@@ -53,10 +53,10 @@ class Comparisons:
         self._streaks, self._canaries = of_workers, Canaries(table, attempts)
         self.under_way: dict[Streak, Comparison] = {}
 
-    def begin(self, streak: Streak, failures: Failures) -> None:
+    def begin(self, streak: Streak, failures: LikeFailures) -> None:
         self.under_way[streak] = Comparison.of(failures)
         for worker in self._fleet.overbooked():  # What was sent ahead is needed to draw from.
-            self._attempts.recall(worker, [it for it in worker.bookings.values() if it.ahead])
+            self._attempts.recall(worker, [booking for booking in worker.bookings.values() if booking.ahead])
 
     def end(self, streak: Streak, why: str | None) -> None:
         if comparison := self.under_way.pop(streak, None):
@@ -80,18 +80,20 @@ class Comparisons:
     def advance(self, streak: Streak) -> Verdict | None:
         """Sends what is due. Returns None while more may yet be learned."""
         now, comparison = self._journal.now, self.under_way[streak]
-        others = [it for it in self._fleet.workers.values() if self._is_comparable(it, streak)]
+        others = [other for other in self._fleet.workers.values() if self._is_comparable(other, streak)]
         running = [
-            it
+            booking
             for other in others
-            for it in other.bookings.values()
-            if _is_like(it, streak, comparison) and streak.is_elsewhere(other, it)
+            for booking in other.bookings.values()
+            if _is_like(booking, streak, comparison) and streak.is_elsewhere(other, booking)
         ]
-        passing = [it for it in running if has_run_for(it, time_to_outlive(streak.longest), now)]
+        passing = [
+            booking for booking in running if has_run_for(booking, time_to_outlive(streak.longest), now)
+        ]
         for booking in passing:
             comparison.note_pass(booking)
         for out in comparison.canaries, comparison.controls:
-            for job in [it for it in out if it.state not in WITH_A_WORKER]:
+            for job in [job for job in out if job.state not in WITH_A_WORKER]:
                 del out[job]
         if streaks.is_certain(comparison):
             return Verdict.SICK
@@ -128,13 +130,13 @@ class Comparisons:
         """Not on workers that are suspects too and have never passed a job."""
         failures = self.under_way[streak].failures
         unsettled = (
-            it.by_kind[failures.kind].count
-            for it in self._streaks.values()
-            if it is not streak
-            and failures.kind in it.by_kind
-            and (it.worker.track_record.passed or it not in self.under_way)
+            other.by_kind[failures.kind].count
+            for other in self._streaks.values()
+            if other is not streak
+            and failures.kind in other.by_kind
+            and (other.worker.track_record.passed or other not in self.under_way)
         )
-        return failures.record.failed - failures.failed_before + sum(unsettled)
+        return failures.rate.failed - failures.failed_before + sum(unsettled)
 
     def _may_show_more(
         self, comparison: Comparison, others: list[WorkerState], is_pass_pending: bool
@@ -146,10 +148,10 @@ class Comparisons:
             return True  # More jobs are on their way to the queue.
         return is_pass_pending and comparison.canaries_owed <= len(comparison.reserved)
 
-    def _pool(self, comparison: Comparison) -> list[Job]:
+    def _pool(self, comparison: Comparison) -> list[LiveJob]:
         failures = comparison.failures
-        pool = [it for it in self._canaries.pool(failures.last) if kind_of(it) == failures.kind]
-        comparison.newest = max(comparison.newest, *pool, failures.last, key=lambda it: it.last)
+        pool = [job for job in self._canaries.pool(failures.last) if kind_of(job) == failures.kind]
+        comparison.newest = max(comparison.newest, *pool, failures.last, key=lambda job: job.last)
         return pool
 
     def _send_canaries(self, streak: Streak, comparison: Comparison, has_passes: bool) -> None:
@@ -159,7 +161,7 @@ class Comparisons:
         comparison.reserved = reserved = [job for job in comparison.reserved if job.aside is Aside.CANARY]
         while worker.free_slots > 0 and _takes_draws(worker):
             pool = self._pool(comparison)
-            if not self._is_canary_due(comparison, has_passes, sum(it.count for it in pool)):
+            if not self._is_canary_due(comparison, has_passes, sum(job.count for job in pool)):
                 return
             if not (job := self._canaries.send(reserved[-1:] or pool, worker, gpus, now)):
                 return

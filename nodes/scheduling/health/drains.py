@@ -12,7 +12,7 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import CONFIRMED, Drained
 from actorsched.nodes.scheduling.workers.fleet import Fleet
-from actorsched.nodes.scheduling.workers.worker_state import Booking, NodeState, WorkerState
+from actorsched.nodes.scheduling.workers.worker_state import Booking, NodeEntry, WorkerState
 
 MOST_REPAIRS = 3  # Then the node waits for a person.
 REPAIRS_FORGOTTEN_AFTER = 86400.0
@@ -24,10 +24,10 @@ class Drains:
         self._unrepaired = dict.fromkeys(node for node in fleet.nodes.values() if node.drains)
 
     def add(
-        self, node: NodeState, fault: Fault, job: int | None = None, doubtful: bool = False
+        self, node: NodeEntry, fault: Fault, job: int | None = None, doubtful: bool = False
     ) -> list[Drained]:
         """Returns those that are new."""
-        standing = {(it.cause, it.gpu) for it in node.drains}
+        standing = {(drain.cause, drain.gpu) for drain in node.drains}
         new = [
             Drained(fault.cause, gpu, fault.reason, node.boot, job, doubtful)
             for gpu in fault.gpus or (None,)
@@ -42,29 +42,38 @@ class Drains:
         return new
 
     def lift(
-        self, node: NodeState, which: Callable[[Drained], bool], why: str, kind: str = "returned"
+        self, node: NodeEntry, which: Callable[[Drained], bool], why: str, kind: str = "returned"
     ) -> bool:
         """Except for what one of its workers still finds."""
-        faults = [fault for it in node.workers if it.connection is not None for fault in it.condition.faults]
+        faults = [
+            fault
+            for other in node.workers
+            if other.connection is not None
+            for fault in other.condition.faults
+        ]
         standing = {(fault.cause, gpu) for fault in faults for gpu in fault.gpus or (None,)}
-        if lifted := [it for it in node.drains if which(it) and (it.cause, it.gpu) not in standing]:
+        if lifted := [
+            drain for drain in node.drains if which(drain) and (drain.cause, drain.gpu) not in standing
+        ]:
             self._fleet.set_drains(node, (drain for drain in node.drains if drain not in lifted))
             self._save(node)
             still = "" if not node.is_drained else ", but is still drained for another reason"
             self._note(kind, node, lifted, "has a drain lifted" if still else "is back in use", why + still)
         return bool(lifted)
 
-    def resume(self, node: NodeState, gpu: str | None) -> bool:
+    def resume(self, node: NodeEntry, gpu: str | None) -> bool:
         node.repairs = 0
         self._save(node)
         for worker in node.workers:
-            kept = tuple(it for it in worker.condition.faults if gpu is not None and gpu not in it.gpus)
+            kept = tuple(
+                fault for fault in worker.condition.faults if gpu is not None and gpu not in fault.gpus
+            )
             self._fleet.set_condition(worker, replace(worker.condition, faults=kept))
             if worker.connection is not None:
                 self._journal.send(worker.connection, Resumed(() if gpu is None else (gpu,)))
-        return self.lift(node, lambda it: gpu in (None, it.gpu), "it was resumed", "resumed")
+        return self.lift(node, lambda drain: gpu in (None, drain.gpu), "it was resumed", "resumed")
 
-    def confirm(self, node: NodeState, drains: list[Drained]) -> None:
+    def confirm(self, node: NodeEntry, drains: list[Drained]) -> None:
         """The jobs whose checks found these faults are not their cause."""
         for drain in drains:
             drain.doubtful, drain.job = False, None if drain.job is None else CONFIRMED
@@ -75,7 +84,7 @@ class Drains:
         self.on_condition(worker, condition)
         if worker.node.drains:
             self._unrepaired[worker.node] = None
-        if ordered := [it for it in worker.node.drains if it.repairer == worker.identity.id]:
+        if ordered := [drain for drain in worker.node.drains if drain.repairer == worker.identity.id]:
             self._send_repair(worker, ordered)  # The first may have been lost with the connection.
 
     def on_condition(self, worker: WorkerState, condition: Condition) -> None:
@@ -83,32 +92,36 @@ class Drains:
         self._fleet.set_condition(worker, condition)
         for fault in condition.faults:
             self.add(node, fault)
-            for it in node.drains:  # It is no job's doing then, and the worker will see when it is over.
-                if it.job is not None and it.cause is fault.cause and it.gpu in fault.gpus:
-                    it.job, it.doubtful = None, False
+            for drain in node.drains:  # It is no job's doing then, and the worker will see when it is over.
+                if drain.job is not None and drain.cause is fault.cause and drain.gpu in fault.gpus:
+                    drain.job, drain.doubtful = None, False
                     self._save(node)
         if condition.unready is not None or not node.drains:
             return
         checked = {None, *(gpu.id for gpu in condition.gpus)} - {gpu for gpu, _ in condition.busy}
-        if restarted := [it for it in node.drains if it.gpu in checked and _has_restarted_since(it, worker)]:
+        if restarted := [
+            drain for drain in node.drains if drain.gpu in checked and _has_restarted_since(drain, worker)
+        ]:
             for drain in restarted:  # If it is still sick, the next repair is due.
                 drain.boot, drain.repairer = node.boot, None
             self._save(node)
-            self.lift(node, lambda it: it in restarted, "it has restarted, and its checks pass")
-        probed = [it for it in node.drains if it.cause is Cause.PROBE and it.job is None]
-        self.lift(node, lambda it: it in probed and it.gpu in checked, "its probe passes again")
-        self.lift(node, lambda it: it.cause is Cause.CHECK, "its health check passes again")
+            self.lift(node, lambda drain: drain in restarted, "it has restarted, and its checks pass")
+        probed = [drain for drain in node.drains if drain.cause is Cause.PROBE and drain.job is None]
+        self.lift(node, lambda drain: drain in probed and drain.gpu in checked, "its probe passes again")
+        self.lift(node, lambda drain: drain.cause is Cause.CHECK, "its health check passes again")
 
-    def order_repairs(self, but: Collection[NodeState]) -> None:
+    def order_repairs(self, but: Collection[NodeEntry]) -> None:
         for node in list(self._unrepaired):
-            due = [it for it in node.drains if it.is_fault and it.repairer is None]
-            able = [it for it in node.workers if it.identity.repairs and it.is_present]
-            if not able or all(it.doubtful for it in due):  # Otherwise one repair serves those too.
+            due = [drain for drain in node.drains if drain.is_fault and drain.repairer is None]
+            able = [other for other in node.workers if other.identity.repairs and other.is_present]
+            if not able or all(drain.doubtful for drain in due):  # Otherwise one repair serves those too.
                 del self._unrepaired[node]
-            elif node not in but and not any(it.bookings or it.condition.unready for it in node.workers):
+            elif node not in but and not any(
+                other.bookings or other.condition.unready for other in node.workers
+            ):
                 self._repair(able[0], due)
 
-    def _save(self, node: NodeState) -> None:
+    def _save(self, node: NodeEntry) -> None:
         self._journal.changes.nodes[node.name, node.host] = node.row()
         self._unrepaired[node] = None
 
@@ -131,13 +144,13 @@ class Drains:
         self._save(node)
 
     def _send_repair(self, worker: WorkerState, drains: list[Drained]) -> None:
-        gpus = tuple(it.gpu for it in drains if it.gpu is not None)
+        gpus = tuple(drain.gpu for drain in drains if drain.gpu is not None)
         fault = Fault(drains[0].cause, drains[0].reason, gpus if len(gpus) == len(drains) else ())
         # The time tells one repair from the next, even after `resume` has reset their count.
         self._journal.send(worker.connection, Repair(int(worker.node.repaired_at * 1000), fault))
 
-    def _note(self, kind: str, node: NodeState, drains: list[Drained], what: str, reason: str) -> None:
-        gpus = [node.gpu_index(it.gpu) for it in drains if it.gpu is not None]
+    def _note(self, kind: str, node: NodeEntry, drains: list[Drained], what: str, reason: str) -> None:
+        gpus = [node.gpu_index(drain.gpu) for drain in drains if drain.gpu is not None]
         gpus = list(dict.fromkeys(gpus)) if len(gpus) == len(drains) else []
         who = f"GPU {','.join(gpus)} of worker {node.name}" if gpus else f"worker {node.name}"
         self._journal.note(
@@ -148,13 +161,17 @@ class Drains:
 
 def using(worker: WorkerState, gpus: Collection[str]) -> list[Booking]:
     """With no GPUs, all that the worker holds."""
-    return [it for it in worker.bookings.values() if not gpus or any(gpu in gpus for gpu in it.gpus)]
+    return [
+        booking
+        for booking in worker.bookings.values()
+        if not gpus or any(gpu in gpus for gpu in booking.gpus)
+    ]
 
 
 def _has_restarted_since(drain: Drained, worker: WorkerState) -> bool:
     """The machine has, or at least the worker since --on-fault ran."""
     repaired = bool(drain.repairer) and drain.repairer != worker.identity.id
     repaired = repaired and not any(
-        it.identity.id == drain.repairer and it.connection is not None for it in worker.node.workers
+        other.identity.id == drain.repairer and other.connection is not None for other in worker.node.workers
     )
     return drain.is_fault and (repaired or drain.boot != worker.identity.process.boot)

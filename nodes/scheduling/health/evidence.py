@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob
 from actorsched.nodes.scheduling.workers.worker_state import Booking
 
 SHORTEST_STREAK = 4
@@ -18,7 +18,7 @@ WINDOW = 100  # Jobs. Older ones count for ever less.
 _SCRIPTS = ".py", ".sh", ".R", ".jl", ".pl"
 
 
-def kind_of(job: Job) -> Hashable:
+def kind_of(job: LiveJob) -> Hashable:
     """Like jobs are of one array, or run one program, script or function."""
     row = job.submission.row
     if ids.is_member(job.first):
@@ -49,7 +49,7 @@ def chance_of_split(failed_here: int, failed_elsewhere: int, passed_elsewhere: i
 
 
 @dataclass(slots=True)
-class Record:
+class FailureRate:
     """Of one kind of job, since its first failure. Only failures on nodes that proved sound count."""
 
     passed: int = 0
@@ -68,15 +68,15 @@ class Record:
         self.recent, self.recently_failed = kept * self.recent + 1, kept * self.recently_failed + failed
 
 
-class Records:
+class FailureRates:
     def __init__(self) -> None:
-        self.by_kind: OrderedDict[Hashable, Record] = OrderedDict()  # The stalest first.
+        self.by_kind: OrderedDict[Hashable, FailureRate] = OrderedDict()  # The stalest first.
 
-    def of(self, kind: Hashable, now: float) -> Record:
-        record = self.by_kind.get(kind) or self.by_kind.setdefault(kind, Record())
+    def of(self, kind: Hashable, now: float) -> FailureRate:
+        rate = self.by_kind.get(kind) or self.by_kind.setdefault(kind, FailureRate())
         self.by_kind.move_to_end(kind)
-        record.at = now
-        return record
+        rate.at = now
+        return rate
 
     def forget_stale(self, now: float) -> None:
         while self.by_kind and next(iter(self.by_kind.values())).at < now - KEPT_FOR:

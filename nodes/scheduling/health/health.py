@@ -10,22 +10,22 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health.checks import Checks
 from actorsched.nodes.scheduling.health.drains import Drains
 from actorsched.nodes.scheduling.health.suspects import Suspects
-from actorsched.nodes.scheduling.jobs.jobs import Aside, Job
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.jobs import Aside, LiveJob
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.placement.lacks import Lacks
+from actorsched.nodes.scheduling.placement.missing_paths import MissingPaths
 from actorsched.nodes.scheduling.records import Intent, Saved
 from actorsched.nodes.scheduling.workers.fleet import Fleet
-from actorsched.nodes.scheduling.workers.worker_state import ANY_GPU, Booking, NodeState, Success, WorkerState
+from actorsched.nodes.scheduling.workers.worker_state import ANY_GPU, Booking, NodeEntry, Success, WorkerState
 
 
 class Health:
-    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, journal: Journal) -> None:
+    def __init__(self, table: JobTable, fleet: Fleet, attempts: Attempts, journal: Journal) -> None:
         self._table, self._attempts, self._journal = table, attempts, journal
         self.drains = Drains(fleet, attempts, journal)
         self.checks = Checks(table, fleet, attempts, self.drains, journal)
         self.suspects = Suspects(table, fleet, attempts, self.drains, journal)
-        self.lacks = Lacks(table, fleet)
+        self.missing_paths = MissingPaths(table, fleet)
 
     def restore(self, saved: Saved) -> None:
         """With the first event, which tells the time."""
@@ -35,7 +35,7 @@ class Health:
 
     def on_ended(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         if ended.worker_lacks and ended.outcome is Outcome.FAILED and ended.fault is None:
-            self._on_lack(worker, booking, ended)
+            self._on_missing_path(worker, booking, ended)
             return
         if (fault := ended.fault) is not None and self.checks.is_known_bad(booking.job, fault.cause):
             if ended.outcome is Outcome.EVICTED:
@@ -54,7 +54,7 @@ class Health:
         elif ended.outcome is Outcome.SUCCEEDED and ended.fault is None:
             self._on_success(worker, booking)
 
-    def resume(self, node: NodeState, gpu: str | None) -> bool:
+    def resume(self, node: NodeEntry, gpu: str | None) -> bool:
         """Returns whether anything was drained or paused."""
         was_paused = self.suspects.resume(node)
         return self.drains.resume(node, gpu) or was_paused
@@ -64,7 +64,7 @@ class Health:
         self.suspects.examine()
         self.drains.order_repairs(but=self.checks.about_to_be_judged())
 
-    def jobs_kept(self) -> dict[Aside, Collection[Job]]:
+    def jobs_kept(self) -> dict[Aside, Collection[LiveJob]]:
         """The jobs that it will come back to, by the reason for which it may have set them aside."""
         return {Aside.TRIPPED_CHECKS: self.checks.jobs_kept(), **self.suspects.jobs_kept()}
 
@@ -72,17 +72,19 @@ class Health:
         worker.track_record.passed[None] = passed = Success(booking.job, self._journal.now)
         if booking.gpus:
             worker.track_record.passed.update(dict.fromkeys((ANY_GPU, *booking.gpus), passed))
-        if self.suspects.streaks or self.suspects.records.by_kind:
+        if self.suspects.streaks or self.suspects.rates.by_kind:
             self.suspects.on_success(worker, booking)
         if self.checks.bad:
             self.checks.on_success(booking.job)
-        if self.lacks.known:
-            self.lacks.on_success(worker, booking.job)
+        if self.missing_paths.known:
+            self.missing_paths.on_success(worker, booking.job)
 
-    def _on_lack(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
+    def _on_missing_path(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         """None of the job has run, so it can be tried elsewhere, even with --once."""
         job = booking.job
-        route = self.lacks.on_lack(worker, job, ended.reason or "", booking.route, self._journal.now)
+        route = self.missing_paths.on_missing(
+            worker, job, ended.reason or "", booking.route, self._journal.now
+        )
         if route is None:
             self._attempts.on_ended(worker, booking, ended)
             self._attempts.conclude(worker, booking, ended)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.scheduling.health import evidence
-from actorsched.nodes.scheduling.health.evidence import Record
-from actorsched.nodes.scheduling.jobs.jobs import Job
+from actorsched.nodes.scheduling.health.evidence import FailureRate
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob
 from actorsched.nodes.scheduling.workers.worker_state import Booking, Choice, WorkerState
 
 SAME_TIME = 10.0  # A job that started elsewhere so long before the first failure still compares with it.
@@ -22,12 +22,12 @@ FEWEST_KINDS = 3  # Of jobs that failed only there, which then need no canaries.
 
 
 @dataclass(slots=True, eq=False)
-class Failures:
+class LikeFailures:
     """Those of one kind of job in a streak."""
 
     kind: Hashable
-    record: Record
-    last: Job
+    rate: FailureRate
+    last: LiveJob
     passed_before: int  # In the record, when the first of these came.
     failed_before: int
     choice: Choice  # That the worker was then.
@@ -35,12 +35,12 @@ class Failures:
     submit_gap: float = 0.0  # Between the last two.
     excused_at: int = -1  # So many had passed elsewhere when a comparison came to nothing.
 
-    def add(self, job: Job) -> None:
+    def add(self, job: LiveJob) -> None:
         self.count += not job.failures  # A job that has failed before is no news.
         self.submit_gap = abs(job.submission.row.submitted - self.last.submission.row.submitted)
         self.last = job
 
-    def may_be_from_a_loop(self, job: Job, wall_time: float) -> bool:
+    def may_be_from_a_loop(self, job: LiveJob, wall_time: float) -> bool:
         """Of `submit`, which is about to bring more like that job."""
         pace = 2 * self.submit_gap
         patience = pace if NEXT_SUBMIT < pace <= SLOWEST_LOOP else NEXT_SUBMIT
@@ -48,7 +48,7 @@ class Failures:
 
     @property
     def passed_elsewhere(self) -> int:
-        return self.record.passed - self.passed_before
+        return self.rate.passed - self.passed_before
 
     @property
     def is_excused(self) -> bool:
@@ -60,11 +60,11 @@ class Failures:
 class Comparison:
     """Of a suspect, which runs canaries, with the other workers, which run controls."""
 
-    failures: Failures
-    newest: Job  # Of the like jobs that have been seen.
-    canaries: dict[Job, None] = field(default_factory=dict)  # Those that are out, as are the controls.
-    controls: dict[Job, None] = field(default_factory=dict)
-    reserved: list[Job] = field(default_factory=list)  # To be canaries.
+    failures: LikeFailures
+    newest: LiveJob  # Of the like jobs that have been seen.
+    canaries: dict[LiveJob, None] = field(default_factory=dict)  # Those that are out, as are the controls.
+    controls: dict[LiveJob, None] = field(default_factory=dict)
+    reserved: list[LiveJob] = field(default_factory=list)  # To be canaries.
     canaries_failed: int = 0
     controls_passed: int = 0
     controls_failed: int = 0
@@ -73,7 +73,7 @@ class Comparison:
     paused_at: float = math.inf
 
     @classmethod
-    def of(cls, failures: Failures) -> Comparison:
+    def of(cls, failures: LikeFailures) -> Comparison:
         return cls(
             failures, failures.last, first_pass_began=-math.inf if failures.passed_elsewhere else math.inf
         )
@@ -114,8 +114,8 @@ class Streak:
     longest: float = 0.0
     last_at: float = 0.0
     last_reason: str = ""
-    by_kind: dict[Hashable, Failures] = field(default_factory=dict)
-    held: list[Job] = field(default_factory=list)
+    by_kind: dict[Hashable, LikeFailures] = field(default_factory=dict)
+    held: list[LiveJob] = field(default_factory=list)
 
     @classmethod
     def begin(cls, worker: WorkerState, gpus: tuple[str, ...], began: float) -> Streak:
@@ -145,10 +145,10 @@ class Streak:
         """By a job that started on its worker with the failures, or since."""
         patience = 2.0 + 2 * self.longest
         return any(
-            it.since >= self.compares_from
-            and evidence.has_run_for(it, patience, now)
-            and self.is_broken_by(it)
-            for it in self.worker.bookings.values()
+            booking.since >= self.compares_from
+            and evidence.has_run_for(booking, patience, now)
+            and self.is_broken_by(booking)
+            for booking in self.worker.bookings.values()
         )
 
     def is_broken_by(self, booking: Booking) -> bool:
@@ -185,8 +185,8 @@ def fails_every_kind(streak: Streak) -> bool:
     alone = _failed_only_there(streak)
     return (
         len(alone) >= FEWEST_KINDS
-        and sum(it.count for it in alone) >= FEWEST_FAILURES
-        and any(it.choice is Choice.FIRST for it in alone)
+        and sum(failures.count for failures in alone) >= FEWEST_FAILURES
+        and any(failures.choice is Choice.FIRST for failures in alone)
     )
 
 
@@ -199,7 +199,9 @@ def next_choice(streak: Streak) -> Choice:
     return Choice.FIRST if is_due else Choice.LAST
 
 
-def _failed_only_there(streak: Streak) -> list[Failures]:
+def _failed_only_there(streak: Streak) -> list[LikeFailures]:
     return [
-        it for it in streak.by_kind.values() if it.passed_elsewhere and it.record.failed == it.failed_before
+        failures
+        for failures in streak.by_kind.values()
+        if failures.passed_elsewhere and failures.rate.failed == failures.failed_before
     ]

@@ -24,16 +24,16 @@ from actorsched.nodes.scheduling.health.comparisons import (
 from actorsched.nodes.scheduling.health.drains import Drains
 from actorsched.nodes.scheduling.health.evidence import (
     SHORTEST_STREAK,
-    Records,
+    FailureRates,
     kind_of,
 )
-from actorsched.nodes.scheduling.health.streaks import Failures, Streak
-from actorsched.nodes.scheduling.jobs.jobs import Aside, Job
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.health.streaks import LikeFailures, Streak
+from actorsched.nodes.scheduling.jobs.jobs import Aside, LiveJob
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Drained, Intent
 from actorsched.nodes.scheduling.workers.fleet import Fleet
-from actorsched.nodes.scheduling.workers.worker_state import Booking, Choice, NodeState, WorkerState
+from actorsched.nodes.scheduling.workers.worker_state import Booking, Choice, NodeEntry, WorkerState
 
 LONGEST_STREAK = 64  # Jobs that mostly fail would need a longer one, and are not looked into.
 MOST_HELD = 1000
@@ -43,18 +43,20 @@ TOO_SLOW = 600.0  # A job that ran for so long was not swallowed.
 
 class Suspects:
     def __init__(
-        self, table: Table, fleet: Fleet, attempts: Attempts, drains: Drains, journal: Journal
+        self, table: JobTable, fleet: Fleet, attempts: Attempts, drains: Drains, journal: Journal
     ) -> None:
         self._fleet, self._attempts = fleet, attempts
         self._drains, self._journal = drains, journal
         self.streaks: dict[WorkerState, Streak] = {}
-        self.records = Records()
+        self.rates = FailureRates()
         self._holding: dict[Streak, None] = {}
         self._comparisons = Comparisons(table, fleet, attempts, journal, self.streaks)
         self._compared = self._comparisons.under_way
-        self._reruns: dict[NodeState, tuple[list[Drained], list[Job]]] = {}  # They may yet clear the node.
+        self._reruns: dict[
+            NodeEntry, tuple[list[Drained], list[LiveJob]]
+        ] = {}  # They may yet clear the node.
 
-    def restore(self, jobs: list[Job]) -> None:
+    def restore(self, jobs: list[LiveJob]) -> None:
         """Takes up the failures that the last distributor had held back."""
         for job in jobs:
             if worker := self._fleet.workers.get(job.previous_worker or ""):
@@ -67,8 +69,8 @@ class Suspects:
         job = booking.job
         if (streak := self.streaks.get(worker)) and streak.is_broken_by(booking):
             self._end(streak, f"job {ids.show(job.first)} has passed there")
-        if (kind := kind_of(job)) in self.records.by_kind and not job.failures:
-            self.records.of(kind, self._journal.now).count(failed=False)
+        if (kind := kind_of(job)) in self.rates.by_kind and not job.failures:
+            self.rates.of(kind, self._journal.now).count(failed=False)
         self._comparisons.on_success(worker, booking)
 
     def on_failure(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
@@ -80,7 +82,7 @@ class Suspects:
             return
         streak = self._count(worker, booking, run_time, ended.reason or "")
         failures = streak.by_kind[kind_of(job)]
-        is_futile = failures.is_excused or failures.record.streak_needed > LONGEST_STREAK
+        is_futile = failures.is_excused or failures.rate.streak_needed > LONGEST_STREAK
         if is_futile or job.options.once or run_time > QUICK:
             self._attempts.conclude(worker, booking, ended)
         else:
@@ -88,7 +90,7 @@ class Suspects:
             self._hold(streak, job)
         if streaks.fails_every_kind(streak):
             self._drain(streak)
-        elif not (is_futile or streak in self._compared) and failures.count >= failures.record.streak_needed:
+        elif not (is_futile or streak in self._compared) and failures.count >= failures.rate.streak_needed:
             self._comparisons.begin(streak, failures)
 
     def on_removed(self, worker: WorkerState) -> None:
@@ -96,14 +98,14 @@ class Suspects:
             self._comparisons.end(streak, None)
             self._charge(streak)
 
-    def resume(self, node: NodeState) -> bool:
+    def resume(self, node: NodeEntry) -> bool:
         """Returns whether that ended a pause."""
         paused = [self.streaks[worker] for worker in node.workers if worker.paused]
         for streak in paused:
             self._excuse(streak, "it was resumed")
         return bool(paused)
 
-    def jobs_kept(self) -> dict[Aside, set[Job]]:
+    def jobs_kept(self) -> dict[Aside, set[LiveJob]]:
         return {
             Aside.FAILURE_IN_DOUBT: {job for streak in self._holding for job in streak.held},
             Aside.CANARY: {job for comparison in self._compared.values() for job in comparison.reserved},
@@ -115,15 +117,17 @@ class Suspects:
             self._compare(streak)
         for node, (drains, jobs) in list(self._reruns.items()):
             self._review(node, drains, jobs)
-        self.records.forget_stale(self._journal.now)
+        self.rates.forget_stale(self._journal.now)
         # Jobs that are sent ahead are too many to hold back, and leave none to compare.
-        is_unclear = any(not it.record.failed for each in self._holding for it in each.by_kind.values())
+        is_unclear = any(
+            not failures.rate.failed for each in self._holding for failures in each.by_kind.values()
+        )
         self._fleet.allow_sending_ahead(not (self._compared or is_unclear))
 
-    def report_what_is_settled(self, is_watched: Callable[[Job], bool]) -> bool:
+    def report_what_is_settled(self, is_watched: Callable[[LiveJob], bool]) -> bool:
         """After placement, since only then is it known whether a streak can go on."""
         now, settled = self._journal.now, False
-        for streak in [it for it in self._holding if it not in self._compared]:
+        for streak in [streak for streak in self._holding if streak not in self._compared]:
             worker, is_overdue = streak.worker, now > streak.last_at + LONGEST_PAUSE + streak.longest
             if streak.is_outlived(now):
                 self._end(streak, None)
@@ -148,17 +152,17 @@ class Suspects:
             worker, Streak.begin(worker, booking.gpus, began)
         )
         streak.add(booking.gpus, run_time, reason, now)
-        record, failures = self.records.of(kind, now), streak.by_kind.get(kind)
-        if failures is None or failures.record is not record:
-            failures = streak.by_kind[kind] = Failures(
-                kind, record, job, record.passed, record.failed, worker.track_record.choice
+        rate, failures = self.rates.of(kind, now), streak.by_kind.get(kind)
+        if failures is None or failures.rate is not rate:
+            failures = streak.by_kind[kind] = LikeFailures(
+                kind, rate, job, rate.passed, rate.failed, worker.track_record.choice
             )
             if len(streak.by_kind) > LONGEST_STREAK:
                 del streak.by_kind[next(iter(streak.by_kind))]
         failures.add(job)
         return streak
 
-    def _hold(self, streak: Streak, job: Job) -> None:
+    def _hold(self, streak: Streak, job: LiveJob) -> None:
         streak.held.append(job)
         self._holding[streak] = None
         if len(streak.held) > MOST_HELD and (oldest := streak.held.pop(0)).intent is Intent.FAIL:
@@ -178,16 +182,18 @@ class Suspects:
         elif verdict is Verdict.UNPROVEN:
             self._excuse(streak, "there are too few like jobs to compare it on")
 
-    def _expects_more(self, streak: Streak, is_watched: Callable[[Job], bool]) -> bool:
+    def _expects_more(self, streak: Streak, is_watched: Callable[[LiveJob], bool]) -> bool:
         now = self._journal.wall_time
-        is_looping = any(it.may_be_from_a_loop(it.last, now) for it in streak.by_kind.values())
+        is_looping = any(
+            failures.may_be_from_a_loop(failures.last, now) for failures in streak.by_kind.values()
+        )
         return is_looping and not any(map(is_watched, streak.held))
 
     def _drain(self, streak: Streak) -> None:
         worker = streak.worker
         has_others = len(streak.common_gpus) < len(worker.condition.gpus)
         where = tuple(sorted(streak.common_gpus)) if has_others else ()
-        count = sum(it.count for it in streak.by_kind.values())
+        count = sum(failures.count for failures in streak.by_kind.values())
         reason = (
             f"{count} jobs in a row failed there, while like ones passed elsewhere; "
             f"the last: {streak.last_reason}"
@@ -199,17 +205,19 @@ class Suspects:
             self._attempts.refund(job, worker)
         del self.streaks[worker]
 
-    def _review(self, node: NodeState, drains: list[Drained], jobs: list[Job]) -> None:
+    def _review(self, node: NodeEntry, drains: list[Drained], jobs: list[LiveJob]) -> None:
         """Long jobs leave room for doubt: those that ran well elsewhere may have been the only good ones."""
-        failed = sum(it.intent is Intent.FAIL or it.state is State.FAILED for it in jobs)
-        if any(it.state is State.SUCCEEDED for it in jobs):
+        failed = sum(job.intent is Intent.FAIL or job.state is State.FAILED for job in jobs)
+        if any(job.state is State.SUCCEEDED for job in jobs):
             del self._reruns[node]
         elif failed >= SHORTEST_STREAK and all(
-            it.intent is Intent.FAIL or it.state in FINISHED for it in jobs
+            job.intent is Intent.FAIL or job.state in FINISHED for job in jobs
         ):
-            self._drains.lift(node, lambda it: it in drains, "the jobs that failed there fail elsewhere too")
+            self._drains.lift(
+                node, lambda drain: drain in drains, "the jobs that failed there fail elsewhere too"
+            )
             del self._reruns[node]
-        elif all(it.state in FINISHED for it in jobs):
+        elif all(job.state in FINISHED for job in jobs):
             del self._reruns[node]
 
     def _excuse(self, streak: Streak, why: str) -> None:
@@ -227,7 +235,7 @@ class Suspects:
         self._charge(streak)
         for failures in streak.by_kind.values():
             for _ in range(min(failures.count, LONGEST_STREAK)):
-                failures.record.count(failed=True)
+                failures.rate.count(failed=True)
         streak.worker.track_record.choice = Choice.USUAL
         del self.streaks[streak.worker]
 
@@ -238,7 +246,7 @@ class Suspects:
             else:
                 self._attempts.charge(job)
 
-    def _release(self, streak: Streak) -> Iterator[Job]:
+    def _release(self, streak: Streak) -> Iterator[LiveJob]:
         """Those that the user has not cancelled meanwhile."""
         held, streak.held = streak.held, []
         self._holding.pop(streak, None)

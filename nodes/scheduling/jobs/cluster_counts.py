@@ -6,7 +6,7 @@ for each member that is with a worker, and a job brings its own limit along as c
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.resources import Grant, Inventory, Need, Shortfall, fit
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job, LiveSubmission
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, LiveJob, LiveSubmission
 from actorsched.nodes.scheduling.jobs.queue import JobClass, Queue
 
 
@@ -16,19 +16,19 @@ class ClusterCounts:
         self.blocked: dict[str, dict[JobClass, None]] = {}  # They are closed until some of it is given back.
         self._queue = queue
 
-    def shortfall(self, job: Job) -> Shortfall | None:
+    def shortfall(self, job: LiveJob) -> Shortfall | None:
         if (grant := job.submission.cluster_grant) is None or job.options.max_running is None:
             return None
         found = fit(grant.needs, self.free, _credit(job))
         return found if isinstance(found, Shortfall) else None
 
-    def room_for(self, job: Job, free: Inventory | None = None) -> int:
+    def room_for(self, job: LiveJob, free: Inventory | None = None) -> int:
         """How many jobs of the range may be sent now. A plan passes its own copy of what is free."""
         if (grant := job.submission.cluster_grant) is None or job.options.max_running is None:
             return job.count
         return min(job.count, (free or self.free).room_for(grant.needs, _credit(job)))
 
-    def block(self, job: Job, job_class: JobClass, shortfall: Shortfall) -> None:
+    def block(self, job: LiveJob, job_class: JobClass, shortfall: Shortfall) -> None:
         """Has the queue pass the job over until some of what it lacks is given back.
 
         The array gets a class of its own, so that one step shuts out all its ranges, and one lets them back.
@@ -41,7 +41,7 @@ class ClusterCounts:
             self._queue.close(job_class)
             self.blocked.setdefault(shortfall.need.resource, {})[job_class] = None
 
-    def on_limited(self, job: Job) -> None:
+    def on_limited(self, job: LiveJob) -> None:
         """The job has a --max-running, from the start or by an `update`."""
         submission = job.submission
         if submission.cluster_grant is None and ids.is_member(job.first):
@@ -66,5 +66,5 @@ def _name(array: LiveSubmission) -> str:
     return f"array {array.row.number}"
 
 
-def _credit(job: Job) -> dict[str, int]:
+def _credit(job: LiveJob) -> dict[str, int]:
     return {_name(job.submission): job.options.max_running or 0}

@@ -24,9 +24,9 @@ from actorsched.nodes.protocol.messages.work import Cancel
 from actorsched.nodes.protocol.specs import NOT_STARTED, Options, State
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies, Unsuccessful
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, LiveJob
 from actorsched.nodes.scheduling.jobs.selections import matching
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent
 from actorsched.nodes.scheduling.workers.fleet import Fleet
@@ -79,7 +79,7 @@ class Keys:
 
 class Commands:
     def __init__(
-        self, table: Table, fleet: Fleet, attempts: Attempts, dependencies: Dependencies, journal: Journal
+        self, table: JobTable, fleet: Fleet, attempts: Attempts, dependencies: Dependencies, journal: Journal
     ) -> None:
         self._dependencies = dependencies
         self._table, self._fleet, self._attempts, self._journal = table, fleet, attempts, journal
@@ -140,7 +140,7 @@ class Commands:
             else:
                 tally.running += 1
 
-    def _cancel(self, job: Job) -> None:
+    def _cancel(self, job: LiveJob) -> None:
         if job.state not in WITH_A_WORKER:
             job.reason, job.previous_worker = "cancelled by the user", None
             job.intent = None if job.intent is Intent.FAIL else job.intent
@@ -157,7 +157,7 @@ class Commands:
         elif worker.connection is not None:
             self._journal.send(worker.connection, Cancel(job.first, job.attempt))
 
-    def _take_back(self, job: Job, verb: Verb) -> tuple[WorkerState, Booking]:
+    def _take_back(self, job: LiveJob, verb: Verb) -> tuple[WorkerState, Booking]:
         worker = self._fleet.holder(job)
         if verb is Verb.HOLD:
             job.intent = Intent.HOLD
@@ -180,7 +180,7 @@ def updater(changes: NewOptions) -> Updater:
     return updated
 
 
-def _applies(verb: Verb, job: Job) -> bool:
+def _applies(verb: Verb, job: LiveJob) -> bool:
     if verb is Verb.CANCEL:
         return True
     if job.state is State.RUNNING or job.intent in (Intent.CANCEL, Intent.FAIL):

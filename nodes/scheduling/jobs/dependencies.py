@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.scheduling.jobs.jobs import Job, LiveSubmission
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob, LiveSubmission
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.long_events import Steps
 from actorsched.nodes.scheduling.records import BadEnding, Intent, JobRow, SubmissionRow
 
@@ -35,7 +35,7 @@ class _Barrier:
 
 
 def bad_endings(
-    submission: SubmissionRow, stored: Unsuccessful, *others: Mapping[int, Sequence[Job | JobRow]]
+    submission: SubmissionRow, stored: Unsuccessful, *others: Mapping[int, Sequence[LiveJob | JobRow]]
 ) -> Generator[int, Any, list[BadEnding]]:
     """The endings that keep a submission from running. It may run, or wait, if there are none.
 
@@ -63,13 +63,13 @@ def why_skipped(ending: BadEnding) -> str:
     return f"it depends on job {ids.show(ending.jobs[0])}, which {what}"
 
 
-def _bad_ending(finished: Job | JobRow, interval: ids.Interval) -> BadEnding | None:
+def _bad_ending(finished: LiveJob | JobRow, interval: ids.Interval) -> BadEnding | None:
     if finished.state is State.SUCCEEDED or not (members := ids.clip(finished.ids, interval)):
         return None
     return BadEnding((members.start, members.start), finished.state, finished.reason)
 
 
-class _Index:
+class _BarrierIndex:
     """Finds the barriers that a job bears on, without looking at those on other parts of its array.
 
     A barrier is filed by its width, in the one or two blocks of 2**level ids that it touches.
@@ -95,7 +95,7 @@ class _Index:
                 del self.by_number[number]
             yield 1
 
-    def near(self, job: Job) -> dict[_Barrier, None]:
+    def near(self, job: LiveJob) -> dict[_Barrier, None]:
         found: dict[_Barrier, None] = {}
         for level, blocks in self.by_number[job.first >> ids.BITS].items():
             for barriers in _between(blocks, job.first >> level, job.last >> level):
@@ -113,13 +113,13 @@ class _Index:
 
 
 class Dependencies:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: JobTable) -> None:
         self._table = table
         self._barriers: dict[tuple[ids.Interval, bool], _Barrier] = {}
-        self._index = _Index()
+        self._index = _BarrierIndex()
         # Jobs that ended badly and that the store may not know of, by submission.
-        self._unsaved: dict[int, list[Job]] = {}
-        self._being_saved: dict[int, list[Job]] = {}
+        self._unsaved: dict[int, list[LiveJob]] = {}
+        self._being_saved: dict[int, list[LiveJob]] = {}
         self._arrivals: deque[tuple[LiveSubmission, Unsuccessful]] = deque()
         for _ in self.reconsider(table.submissions.values()):
             pass
@@ -187,7 +187,7 @@ class Dependencies:
     def _hold_back(self, submission: LiveSubmission) -> Steps:
         for key in _intervals(submission):
             if key not in self._barriers:
-                yield from self._erect(*key)
+                yield from self._add_barrier(*key)
             if barrier := self._barriers.get(key):
                 barrier.waiters[submission] = None
                 submission.barriers += 1
@@ -202,7 +202,7 @@ class Dependencies:
                 yield from self._remove(barrier)
             yield 1
 
-    def _erect(self, interval: ids.Interval, strict: bool) -> Steps:
+    def _add_barrier(self, interval: ids.Interval, strict: bool) -> Steps:
         barrier = _Barrier(interval, strict)
         yield from self._table.unpack(interval)
         for job in self._table.overlapping(interval):
@@ -214,7 +214,7 @@ class Dependencies:
             self._barriers[interval, strict] = barrier
             yield from self._index.add(barrier)
 
-    def _count(self, barrier: _Barrier, job: Job) -> Steps:
+    def _count(self, barrier: _Barrier, job: LiveJob) -> Steps:
         if not (members := ids.clip(job.ids, barrier.interval)):
             return
         barrier.unfinished -= len(members)

@@ -110,7 +110,7 @@ class LiveSubmission:
         if row.earlier:
             self.earlier, row = deque(row.earlier), replace(row, earlier=())
         self.row = row
-        self.jobs: list[Job] = []  # They are in the order of their ids.
+        self.jobs: list[LiveJob] = []  # They are in the order of their ids.
         self.barriers = 0  # So many of its dependencies are not yet met.
         self.cluster_grant: Grant | None = None  # Each of its jobs holds this while it is with a worker.
         self.has_reached_limit = False  # Its --max-running has held a member back.
@@ -126,7 +126,7 @@ class LiveSubmission:
         return values_in(pages[(index - 1) // PAGE], index) if pages else ()
 
 
-class Job:
+class LiveJob:
     """One job, or a range of like jobs: members of an array, or a bundle of single jobs that have not run.
 
     A range is split when part of it is treated apart.
@@ -227,7 +227,7 @@ class Job:
     def restore(self, row: JobRow) -> None:
         self.attempt, self.intent, self.reason = row.attempt, row.intent, row.reason
         self.failures, self.losses = row.failures, row.losses
-        self.needs_free_slot, self.walltime_evictions = row.careful, row.stalls
+        self.needs_free_slot, self.walltime_evictions = row.needs_free_slot, row.walltime_evictions
         self.gpus = tuple(row.gpus.split(",")) if row.gpus else ()
         if row.state in WITH_A_WORKER:
             self.worker = row.worker

@@ -19,7 +19,7 @@ class QueuedJob(Struct, frozen=True):
 
 
 SortKey = tuple[object, ...]
-Order = Callable[[QueuedJob], SortKey]
+QueueOrder = Callable[[QueuedJob], SortKey]
 
 
 def shortest(job: QueuedJob) -> SortKey:

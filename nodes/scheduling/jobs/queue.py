@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol.resources import FEW_SIZES, Inventory, Need
 from actorsched.nodes.protocol.specs import Options
-from actorsched.nodes.scheduling.jobs.jobs import Job, Requirements, Urgency
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Requirements, Urgency
 
 
 class JobClass:
@@ -36,11 +36,11 @@ class QueueEntry(Struct, order=True):
     urgency: Urgency
     last: int  # A range is ranked by its last id, which stays while members are taken off its front.
     ticket: int
-    job: Job
+    job: LiveJob
     job_class: JobClass
 
 
-def jobs_in(entries: Iterable[QueueEntry]) -> Iterator[Job]:
+def jobs_in(entries: Iterable[QueueEntry]) -> Iterator[LiveJob]:
     return (entry.job for entry in entries if entry.job.ticket == entry.ticket)
 
 
@@ -55,7 +55,7 @@ class Queue:
         self._tickets = 0
         self._removals = 0
 
-    def add(self, job: Job) -> None:
+    def add(self, job: LiveJob) -> None:
         requirements, urgency = self.class_of(job), job.urgency
         is_promising = False
         if (job_class := self.classes.get(requirements)) is None:
@@ -74,7 +74,7 @@ class Queue:
         if self._most_urgent_arrival is None or urgency < self._most_urgent_arrival:
             self._most_urgent_arrival = urgency
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: LiveJob) -> None:
         if job.ticket is not None:
             job.ticket = None
             self.size -= 1
@@ -99,7 +99,7 @@ class Queue:
         urgency, self._most_urgent_arrival = self._most_urgent_arrival, None
         return urgency
 
-    def ahead_of(self, job: Job, competes: Callable[[Requirements], bool]) -> Iterator[QueueEntry]:
+    def ahead_of(self, job: LiveJob, competes: Callable[[Requirements], bool]) -> Iterator[QueueEntry]:
         """The entries that come before the job, in no order. It looks at no others."""
         own = job.urgency, job.last
 
@@ -133,7 +133,7 @@ class Queue:
         for job_class in [job_class for job_class in self.classes.values() if job_class.closed]:
             self.open(job_class)
 
-    def class_of(self, job: Job) -> Requirements:
+    def class_of(self, job: LiveJob) -> Requirements:
         requirements = job.requirements
         for need in requirements.needs:
             if need.resource not in FEW_SIZES:

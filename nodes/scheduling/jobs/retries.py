@@ -12,23 +12,23 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import Refused, Retried
 from actorsched.nodes.protocol.specs import Options, State
-from actorsched.nodes.scheduling.events import Consult, RetryFacts, Revive, Revived, SaveRetry
+from actorsched.nodes.scheduling.events import AskStore, RetriedPage, RetryFacts, RetryPage, SaveRetry
 from actorsched.nodes.scheduling.jobs import dependencies
 from actorsched.nodes.scheduling.jobs.commands import updater
 from actorsched.nodes.scheduling.records import Intent, JobRow, Saved, SubmissionRow
 
 
-def retry(page: Revive) -> Generator[int | Consult, Any, Revived | Refused]:
+def retry(page: RetryPage) -> Generator[int | AskStore, Any, RetriedPage | Refused]:
     """Reads, decides and writes. The store forgets no job between the read and the write."""
     try:
         updated = updater(page.request.options)
     except BadInput as error:
         return Refused(str(error))
-    facts: RetryFacts | Refused = yield Consult(page)
+    facts: RetryFacts | Refused = yield AskStore(page)
     if isinstance(facts, Refused):
         return facts
 
-    revived, counts = Saved(environments=facts.saved.environments), Counter[State]()
+    retried, counts = Saved(environments=facts.saved.environments), Counter[State]()
     left: dict[int, list[JobRow]] = {}  # These did not succeed and stay as they are, by submission.
     jobs = dependents = blocked = stranded = 0
     by_submission = groupby(facts.saved.jobs, lambda row: row.first >> ids.BITS)
@@ -45,18 +45,18 @@ def retry(page: Revive) -> Generator[int | Consult, Any, Revived | Refused]:
         else:
             jobs += selected
             dependents += sum(len(row.ids) for row in rows) - selected
-            revived.submissions.append(submission)
+            retried.submissions.append(submission)
             for row in rows:
                 is_updated = page.request.options and row.first in facts.selected
                 options = updated(row.options or submission.options) if is_updated else row.options
-                revived.jobs.append(new := _unfinished(row, submission, options))
+                retried.jobs.append(new := _unfinished(row, submission, options))
                 counts[row.state] -= len(row.ids)
                 counts[new.state] += len(row.ids)
         yield len(rows)
 
-    if isinstance(answer := (yield Consult(SaveRetry(revived.jobs, counts))), Refused):
+    if isinstance(answer := (yield AskStore(SaveRetry(retried.jobs, counts))), Refused):
         return answer
-    return Revived(revived, Retried(jobs, dependents, blocked, stranded), facts.has_waiters, facts.after)
+    return RetriedPage(retried, Retried(jobs, dependents, blocked, stranded), facts.has_waiters, facts.after)
 
 
 def _unfinished(row: JobRow, submission: SubmissionRow, options: Options | None) -> JobRow:

@@ -19,11 +19,11 @@ from actorsched.nodes.scheduling.jobs.jobs import (
     TRANSITIONS,
     WITH_A_WORKER,
     Aside,
-    Job,
+    LiveJob,
     LiveSubmission,
     Route,
 )
-from actorsched.nodes.scheduling.jobs.order import Order, QueuedJob, SortKey
+from actorsched.nodes.scheduling.jobs.order import QueuedJob, QueueOrder, SortKey
 from actorsched.nodes.scheduling.jobs.queue import Queue
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.long_events import Steps
@@ -32,18 +32,18 @@ from actorsched.nodes.scheduling.records import Saved, SubmissionRow, environmen
 last_id = attrgetter("last")
 
 
-class Table:
-    def __init__(self, saved: Saved, journal: Journal, order: Order | None) -> None:
+class JobTable:
+    def __init__(self, saved: Saved, journal: Journal, order: QueueOrder | None) -> None:
         self.submissions: dict[int, LiveSubmission] = {}  # A bundle is there once, under its last number.
         self.bundles: list[int] = []  # Their numbers are kept in order.
         self.environments: dict[bytes, bytes] = {}
         self.environment_users: Counter[bytes] = Counter()
         self.queue = Queue()
-        self.too_long: dict[Job, None] = {}  # These are set aside until there is a new worker.
+        self.too_long: dict[LiveJob, None] = {}  # These are set aside until there is a new worker.
         self.cluster = ClusterCounts(self.queue)
         self.next_number = saved.next_number
-        self.changed: dict[Job, None] = {}  # The next commit saves these.
-        self.finished: list[Job] = []  # Their dependents have not heard yet.
+        self.changed: dict[LiveJob, None] = {}  # The next commit saves these.
+        self.finished: list[LiveJob] = []  # Their dependents have not heard yet.
         self._journal, self._order = journal, order
         self._last_digest = b""
         self._interner = intake.Interner()
@@ -51,10 +51,10 @@ class Table:
 
     # Finding jobs
 
-    def find(self, job_id: int) -> Job | None:
+    def find(self, job_id: int) -> LiveJob | None:
         return next(self.overlapping((job_id, job_id)), None)
 
-    def overlapping(self, interval: ids.Interval) -> Iterator[Job]:
+    def overlapping(self, interval: ids.Interval) -> Iterator[LiveJob]:
         """In order, the ranges that have a member in the interval. The table must not change meanwhile."""
         first, last = interval
         numbers, live = range(first >> ids.BITS, (last >> ids.BITS) + 1), self.submissions
@@ -69,7 +69,7 @@ class Table:
                     if jobs[at].step == 1 or ids.clip(jobs[at].ids, interval):
                         yield jobs[at]
 
-    def bundles_in(self, interval: ids.Interval) -> list[Job]:
+    def bundles_in(self, interval: ids.Interval) -> list[LiveJob]:
         start, end = (bisect_left(self.bundles, job_id >> ids.BITS) for job_id in interval)
         bundles = (self.submissions[number].jobs[0] for number in self.bundles[start : end + 1])
         return [bundle for bundle in bundles if ids.clip(bundle.ids, interval)]
@@ -79,7 +79,7 @@ class Table:
         numbers = (submission.numbers for submission in self.submissions.values())
         return islice(chain.from_iterable(numbers), most)
 
-    def newest(self, most: int) -> Iterator[Job]:
+    def newest(self, most: int) -> Iterator[LiveJob]:
         """The ranges of the latest submissions, the very latest first."""
         recent = range(max(1, self.next_number - most), self.next_number)
         self.unpacked((recent.start << ids.BITS, recent.stop << ids.BITS), 0)
@@ -99,7 +99,7 @@ class Table:
         for row in saved.jobs:
             submission = self.submissions[row.last >> ids.BITS]
             options = row.options or submission.row.options
-            job = Job(submission, row.ids, row.state, options, self._sort_key(submission.row, options))
+            job = LiveJob(submission, row.ids, row.state, options, self._sort_key(submission.row, options))
             job.restore(row)
             self._append(job)
         for submission in grown:
@@ -121,13 +121,13 @@ class Table:
             if row.after or row.after_any:
                 dependent.append(submission)
             for jobs in ranges:
-                self.touch(job := Job(submission, jobs, state, row.options, sort_key))
+                self.touch(job := LiveJob(submission, jobs, state, row.options, sort_key))
                 self._append(job)
                 changes.counts[state] += len(jobs)
         self.next_number += len(submit.submissions)
         return dependent
 
-    def move(self, job: Job, state: State) -> None:
+    def move(self, job: LiveJob, state: State) -> None:
         old, submission = job.state, job.submission
         if state not in TRANSITIONS[old]:
             raise AssertionError(f"job {ids.show(job.first)} cannot go from {old} to {state}")
@@ -149,23 +149,23 @@ class Table:
             self.finished.append(job)
             self._drop(job)
 
-    def set_options(self, job: Job, options: Options) -> None:
+    def set_options(self, job: LiveJob, options: Options) -> None:
         job.options, job.key = options, self._sort_key(job.submission.row, options)
         if options.max_running:
             self.cluster.on_limited(job)
         self.touch(job)
         self._requeue(job)
 
-    def route(self, job: Job, route: Route | None) -> None:
+    def route(self, job: LiveJob, route: Route | None) -> None:
         job.route = route
         self._requeue(job)
 
-    def forgive_loss(self, job: Job) -> None:
+    def forgive_loss(self, job: LiveJob) -> None:
         job.losses = max(0, job.losses - 1)
         self.touch(job)
         self._requeue(job)
 
-    def set_aside(self, job: Job, why: Aside) -> None:
+    def set_aside(self, job: LiveJob, why: Aside) -> None:
         """Takes a queued job out of the queue. Any change of its state ends that too."""
         self.queue.remove(job)
         self._clear_aside(job)
@@ -173,7 +173,7 @@ class Table:
         if why is Aside.TOO_LONG:
             self.too_long[job] = None
 
-    def put_back(self, job: Job, why: Aside) -> None:
+    def put_back(self, job: LiveJob, why: Aside) -> None:
         """Does nothing unless the job is still set aside for that reason."""
         if job.aside is why:
             self._clear_aside(job)
@@ -185,17 +185,17 @@ class Table:
             self.put_back(job, Aside.TOO_LONG)
         self.queue.open_all()
 
-    def touch(self, job: Job) -> None:
+    def touch(self, job: LiveJob) -> None:
         self.changed[job] = None
         job.submission.changed_in = self._journal.changes.number
 
     # Splitting ranges
 
-    def split(self, job: Job, count: int) -> Job:
+    def split(self, job: LiveJob, count: int) -> LiveJob:
         """Takes the first `count` members off a range, as a range that is not yet in the queue."""
         if job.is_bundle:
             return self._split_bundle(job, count)
-        head = Job(job.submission, job.ids[:count], job.state, job.options, job.key)
+        head = LiveJob(job.submission, job.ids[:count], job.state, job.options, job.key)
         head.reason, head.route = job.reason, job.route
         job.first += count * job.step
         siblings = job.submission.jobs
@@ -204,7 +204,7 @@ class Table:
         self.touch(job)
         return head
 
-    def isolate(self, job: Job, interval: ids.Interval) -> Job:
+    def isolate(self, job: LiveJob, interval: ids.Interval) -> LiveJob:
         """The part of a range that lies in the interval, as a range of its own."""
         inside = ids.clip(job.ids, interval)
         if before := (inside.start - job.first) // job.step:
@@ -220,17 +220,17 @@ class Table:
             self._unpack(job)
             yield count
 
-    def unpacked(self, interval: ids.Interval, most: int) -> list[Job]:
+    def unpacked(self, interval: ids.Interval, most: int) -> list[LiveJob]:
         """The first ranges in an interval of few submissions, none of them a bundle."""
         for _ in self.unpack(interval):
             pass
         return list(islice(self.overlapping(interval), most))
 
-    def _unpack(self, job: Job) -> None:
+    def _unpack(self, job: LiveJob) -> None:
         while job.is_bundle:
             self._enqueue_if_queued(self._split_bundle(job, 1))
 
-    def _split_bundle(self, job: Job, count: int) -> Job:
+    def _split_bundle(self, job: LiveJob, count: int) -> LiveJob:
         rest, first = job.submission, job.first >> ids.BITS
         assert rest.earlier is not None
         earlier = tuple([rest.earlier.popleft() for _ in range(count - 1)])
@@ -238,7 +238,7 @@ class Table:
         own = self._admit(row)
         own.followers, own.changed_in = rest.followers, rest.changed_in
         jobs = intake.singles(first, row.number)
-        own.jobs.append(head := Job(own, jobs, job.state, job.options, self._sort_key(row, job.options)))
+        own.jobs.append(head := LiveJob(own, jobs, job.state, job.options, self._sort_key(row, job.options)))
         job.first += count * job.step
         if not rest.earlier:
             job.step, rest.earlier = 1, None
@@ -256,7 +256,7 @@ class Table:
         submission = self.submissions[row.number] = LiveSubmission(row)
         return submission
 
-    def _append(self, job: Job) -> None:
+    def _append(self, job: LiveJob) -> None:
         if job.options.max_running:
             self.cluster.on_limited(job)
         job.submission.jobs.append(job)
@@ -269,7 +269,7 @@ class Table:
     def _unbundle(self, submission: LiveSubmission) -> None:
         del self.bundles[bisect_left(self.bundles, submission.row.number)]
 
-    def _drop(self, job: Job) -> None:
+    def _drop(self, job: LiveJob) -> None:
         submission = job.submission
         siblings, row = submission.jobs, submission.row
         del siblings[bisect_left(siblings, job.last, key=last_id)]
@@ -284,18 +284,18 @@ class Table:
         if not self.environment_users[row.environment]:
             del self.environment_users[row.environment], self.environments[row.environment]
 
-    def _clear_aside(self, job: Job) -> None:
+    def _clear_aside(self, job: LiveJob) -> None:
         self.too_long.pop(job, None)
         job.aside = None
 
-    def _requeue(self, job: Job) -> None:
+    def _requeue(self, job: LiveJob) -> None:
         """Its requirements or its rank have changed."""
         if job.aside is Aside.TOO_LONG:
             self._clear_aside(job)
         self.queue.remove(job)
         self._enqueue_if_queued(job)
 
-    def _enqueue_if_queued(self, job: Job) -> None:
+    def _enqueue_if_queued(self, job: LiveJob) -> None:
         if job.state is State.QUEUED and job.ticket is None and job.aside is None:
             self.queue.add(job)
 

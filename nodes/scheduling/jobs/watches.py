@@ -11,12 +11,11 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Done, Finished, Follow, JobStarted, Selection, Submit
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import FINISHED, State
-from actorsched.nodes.scheduling.jobs import pieces
-from actorsched.nodes.scheduling.jobs.jobs import Job
-from actorsched.nodes.scheduling.jobs.selections import matching
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob
+from actorsched.nodes.scheduling.jobs.selections import in_pieces, matching
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
-from actorsched.nodes.scheduling.long_events import Steps
+from actorsched.nodes.scheduling.long_events import PIECE, Steps
 from actorsched.nodes.scheduling.records import BUNDLE_STEP
 
 
@@ -32,20 +31,20 @@ class _Watch:
     unread: list[Selection] = field(default_factory=list)  # What is to be pending after that.
 
 
-_Index = dict[Hashable, dict[_Watch, None]]
+_WatchIndex = dict[Hashable, dict[_Watch, None]]
 _EVENTS = 0  # No submission has this number.
 
 
 class Watches:
-    def __init__(self, table: Table, journal: Journal) -> None:
+    def __init__(self, table: JobTable, journal: Journal) -> None:
         self._table, self._journal = table, journal
-        self._by_submission: _Index = {}
-        self._by_connection: _Index = {}
+        self._by_submission: _WatchIndex = {}
+        self._by_connection: _WatchIndex = {}
         self._followers: set[Hashable] = set()  # Those that are still connected.
         self._start_followers: set[Hashable] = set()  # Those of them that have asked for starts too.
 
     def until_finished(self, connection: Hashable, to: object, selection: Selection) -> Steps:
-        watch = _Watch(connection, to, ids.EVERYTHING, [], unread=pieces.of_selection(selection, self._table))
+        watch = _Watch(connection, to, ids.EVERYTHING, [], unread=in_pieces(selection, self._table))
         while selection.states and watch.unread:  # It means those that are in these states now.
             yield self._read_on(watch)
         yield from self._advance(watch, None, None)
@@ -75,10 +74,12 @@ class Watches:
         table, at, alone = self._table, first, (connection,)
         self._followers.add(connection)
         while at <= last and at >> ids.BITS < table.next_number:
-            end = min(last, at + pieces.PIECE * BUNDLE_STEP)
-            spans = [span for span in table.overlapping((at, end)) if not ids.is_member(span.first)]
-            for span in spans:
-                job = table.isolate(span, (first, last)) if span.is_bundle else span
+            end = min(last, at + PIECE * BUNDLE_STEP)
+            ranges = [
+                job_range for job_range in table.overlapping((at, end)) if not ids.is_member(job_range.first)
+            ]
+            for job_range in ranges:
+                job = table.isolate(job_range, (first, last)) if job_range.is_bundle else job_range
                 if first < job.first:
                     self._journal.send(connection, Finished((first, job.first - BUNDLE_STEP)))
                 others = [
@@ -91,7 +92,7 @@ class Watches:
                     self._journal.send(connection, JobStarted(job.first))
                 first = job.last + BUNDLE_STEP
             at = max(first, end + BUNDLE_STEP)
-            yield 1 + len(spans)
+            yield 1 + len(ranges)
         if first <= last:
             self._journal.send(connection, Finished((first, last)))
 
@@ -102,7 +103,7 @@ class Watches:
         else:
             self._attach(_Watch(connection, to, ids.whole(number), None), number)
 
-    def is_watched(self, job: Job) -> bool:
+    def is_watched(self, job: LiveJob) -> bool:
         return bool(job.submission.followers) or job.first >> ids.BITS in self._by_submission
 
     def until_event(self, connection: Hashable, to: object, after: int) -> None:
@@ -117,7 +118,7 @@ class Watches:
         for watch in self._by_connection.pop(connection, ()):
             _discard(self._by_submission, watch.number, watch)
 
-    def notify(self, changed: list[Job], just_ended: dict[int, Ended]) -> Steps:
+    def notify(self, changed: list[LiveJob], just_ended: dict[int, Ended]) -> Steps:
         for job in changed:
             for follower in () if job.finished is None else job.submission.followers:
                 finished = Finished((job.first, job.last), job.state, job.reason, just_ended.get(job.first))
@@ -150,9 +151,9 @@ class Watches:
         assert watch.pending is not None
         for job, (first, last) in matching(watch.unread.pop(), self._table):
             watch.pending.append((max(job.first, first), min(job.last, last)))
-        return pieces.PIECE
+        return PIECE
 
-    def _advance(self, watch: _Watch, changed: Job | None, ended: Ended | None) -> Steps:
+    def _advance(self, watch: _Watch, changed: LiveJob | None, ended: Ended | None) -> Steps:
         if (pending := watch.pending) is None:
             self._journal.send(watch.to, Done())
             return
@@ -177,7 +178,7 @@ class Watches:
         self._by_connection.setdefault(watch.connection, {})[watch] = None
 
 
-def _discard(index: _Index, key: Hashable, watch: _Watch) -> None:
+def _discard(index: _WatchIndex, key: Hashable, watch: _Watch) -> None:
     del index[key][watch]
     if not index[key]:
         del index[key]

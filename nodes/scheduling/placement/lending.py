@@ -13,8 +13,8 @@ from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.resources import SLOTS, UNLIMITED, WORDING, Grant, Inventory, fit, needs_of
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.attempts import Attempts
-from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Job, LiveSubmission, Requirements
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, LiveJob, LiveSubmission, Requirements
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.workers.fleet import Fleet, Loan, machine_wide
 from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
 
@@ -23,11 +23,11 @@ DEADLOCK_AFTER = 2.0  # A parent whose wait has just ended has not said so yet.
 REVIEW_EVERY = 1.0
 BRIEF_JOB = 0.02
 
-_Kind = tuple[Requirements, float | None]  # Jobs with the same requirements and time limit fare alike.
+_Demands = tuple[Requirements, float | None]  # Jobs with the same requirements and time limit fare alike.
 
 
 class Lending:
-    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts) -> None:
+    def __init__(self, table: JobTable, fleet: Fleet, attempts: Attempts) -> None:
         self._table, self._fleet, self._attempts = table, fleet, attempts
         self._stuck_since: dict[Booking, float] = {}
         self._served: dict[Booking, Loan] = {}  # These loans have no job left to place.
@@ -42,7 +42,7 @@ class Lending:
             return
         workers = dict.fromkeys(loan.worker for loan in loans.values())
         room = {worker: slots for worker in workers if worker.ready and (slots := _room(worker)) > 0}
-        refused: set[_Kind] = set()
+        refused: set[_Demands] = set()
         for lender in wanting:
             if not room:
                 return
@@ -66,16 +66,16 @@ class Lending:
             left = _Leftovers(self._fleet, stuck)
         self._stuck_since = {lender: self._stuck_since.get(lender, now) for lender in stuck}
         for lender in reversed(stuck):
-            doomed = [job for job in stuck[lender] if job.is_in_queue]
-            if doomed and now >= self._stuck_since[lender] + DEADLOCK_AFTER:
+            blocked = [job for job in stuck[lender] if job.is_in_queue]
+            if blocked and now >= self._stuck_since[lender] + DEADLOCK_AFTER:
                 holder = next(filter(_holds_more_than_slots, (lender, *stuck)), lender)
-                for job in doomed:
+                for job in blocked:
                     self._attempts.fail(job, _reason(left.lacking(job), holder))
                 return
 
-    def _awaited(self, lender: Booking) -> list[Job]:
+    def _awaited(self, lender: Booking) -> list[LiveJob]:
         """The jobs that it waits for, and those that they depend on."""
-        found: dict[Job, None] = {}
+        found: dict[LiveJob, None] = {}
         intervals = list(self._fleet.loans[lender].awaits)
         seen: set[LiveSubmission] = set()
         for interval in intervals:
@@ -99,7 +99,7 @@ class Lending:
             for lender in self._watchers.pop(job.submission, ()):
                 self._served.pop(lender, None)
 
-    def _place(self, job: Job, room: dict[WorkerState, int], refused: set[_Kind], now: float) -> None:
+    def _place(self, job: LiveJob, room: dict[WorkerState, int], refused: set[_Demands], now: float) -> None:
         """`refused` has the kinds of job for which no worker had room earlier in this round."""
         if room and self._is_ahead(job) and (place := _choose(job, room, now)):
             holder = self._fleet.holder(job)
@@ -125,7 +125,7 @@ class Lending:
             self._fleet.stop_sending_ahead(worker)
             self._attempts.recall(worker, list(_backlog(worker)))
 
-    def _is_ahead(self, job: Job) -> bool:
+    def _is_ahead(self, job: LiveJob) -> bool:
         return job.state is State.SENT and self._fleet.holder(job).bookings[job.first].ahead
 
 
@@ -135,19 +135,19 @@ class _Leftovers:
     def __init__(self, fleet: Fleet, lenders: Collection[Booking]) -> None:
         self._fleet, self._parents = fleet, {lender.job for lender in lenders}
         self._left: dict[WorkerState, Inventory] = {}
-        self._lacking: dict[_Kind, str | None] = {}
+        self._lacking: dict[_Demands, str | None] = {}
         for lender in lenders:
             self._take(worker := fleet.loans[lender].worker, lender.grant)
             for other in worker.resources.sharers:
                 self._take(other, machine_wide(lender.grant))
 
-    def are_stuck(self, jobs: list[Job]) -> bool:
+    def are_stuck(self, jobs: list[LiveJob]) -> bool:
         return bool(jobs) and all(
             job in self._parents or job.state is State.WAITING or (job.is_in_queue and self.lacking(job))
             for job in jobs
         )
 
-    def lacking(self, job: Job) -> str | None:
+    def lacking(self, job: LiveJob) -> str | None:
         """The words for what the job lacks, if some worker could run it but none beside these lenders."""
         if (kind := (job.requirements, job.options.time)) not in self._lacking:
             self._lacking[kind] = self._find_lack(job)
@@ -158,7 +158,7 @@ class _Leftovers:
             self._left[worker] = worker.resources.offered.copy()
         self._left[worker].take(grant)
 
-    def _find_lack(self, job: Job) -> str | None:
+    def _find_lack(self, job: LiveJob) -> str | None:
         needs, unmet = needs_of(job.options), set()
         for worker in self._fleet.workers.values():
             if worker.may_yet_run(job, however_late=True):
@@ -199,7 +199,7 @@ def _is_faster_with_backlog(worker: WorkerState) -> bool:
     return worker.ahead.run_time < BRIEF_JOB and worker.resources.lent_slots < worker.identity.slots
 
 
-def _choose(job: Job, room: dict[WorkerState, int], now: float) -> tuple[WorkerState, Grant] | None:
+def _choose(job: LiveJob, room: dict[WorkerState, int], now: float) -> tuple[WorkerState, Grant] | None:
     """The worker with the most room, of those where the job fits if it overtakes the backlog."""
     requirements = job.requirements
     for worker in sorted(room, key=room.__getitem__, reverse=True):

@@ -16,12 +16,12 @@ from msgspec import Struct
 from actorsched.nodes.protocol.resources import FEW_SIZES, SLOTS, UNLIMITED, Grant, Shortfall, needs_of
 from actorsched.nodes.protocol.specs import Options, State
 from actorsched.nodes.scheduling.attempts import Attempts
-from actorsched.nodes.scheduling.jobs.jobs import Aside, Job, Requirements, Urgency
+from actorsched.nodes.scheduling.jobs.jobs import Aside, LiveJob, Requirements, Urgency
 from actorsched.nodes.scheduling.jobs.queue import JobClass
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.long_events import Steps
 from actorsched.nodes.scheduling.placement.backfill import Reservation, distance
-from actorsched.nodes.scheduling.placement.lacks import Lacks
+from actorsched.nodes.scheduling.placement.missing_paths import MissingPaths
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
@@ -36,15 +36,17 @@ _Place = tuple[WorkerState, Grant]
 
 
 class Round:
-    def __init__(self, table: Table, fleet: Fleet, attempts: Attempts, lacks: Lacks, now: float) -> None:
-        self._lacks = lacks
+    def __init__(
+        self, table: JobTable, fleet: Fleet, attempts: Attempts, missing_paths: MissingPaths, now: float
+    ) -> None:
+        self._missing_paths = missing_paths
         self._table, self._fleet, self._attempts, self._now = table, fleet, attempts, now
         self._open = fleet.open()  # Workers leave it as they fill up or are reserved.
         self._candidates: dict[_Kind, _Candidates] = {}
         self._reservable: dict[_Kind, list[WorkerState]] = {}  # The nearest to fitting is last.
         self._reservations: list[Reservation] = []  # Only those with a free slot are listed.
         self._refusals: defaultdict[JobClass, int] = defaultdict(int)
-        self._provided_for: list[Job] = []
+        self._provided_for: list[LiveJob] = []
         # For each kind of job, the urgency of the last job in the best backlog that it could join.
         self._backlogs: dict[_Kind, Urgency | None] = {}
         self._turns: defaultdict[_Kind, int] = defaultdict(int)
@@ -61,7 +63,7 @@ class Round:
             job, job_class = first.job, first.job_class
             if (shortfall := table.cluster.shortfall(job)) is not None:
                 table.cluster.block(job, job_class, shortfall)
-            elif self._lacks.known and self._lacks.steer(job):
+            elif self._missing_paths.known and self._missing_paths.steer(job):
                 pass
             elif place := self._choose(job, job_class):
                 worker, grant = place
@@ -86,12 +88,12 @@ class Round:
     def _any_ends(self) -> bool:
         return any(worker.greeting.ends_at < math.inf for worker in self._open)
 
-    def _kind(self, job: Job, job_class: JobClass) -> _Kind:
+    def _kind(self, job: LiveJob, job_class: JobClass) -> _Kind:
         return job_class, self._any_ends and (job.options.time, job.options.grace)
 
     # Starting a job now
 
-    def _choose(self, job: Job, job_class: JobClass) -> _Place | None:
+    def _choose(self, job: LiveJob, job_class: JobClass) -> _Place | None:
         if (candidates := self._candidates.get(kind := self._kind(job, job_class))) is None:
             candidates = self._candidates[kind] = _Candidates(self._open)
         requirements = job_class.requirements
@@ -104,13 +106,13 @@ class Round:
             return place
         return self._backfill(job, job_class) or place
 
-    def _fit(self, job: Job, requirements: Requirements, worker: WorkerState) -> Grant | Shortfall | None:
+    def _fit(self, job: LiveJob, requirements: Requirements, worker: WorkerState) -> Grant | Shortfall | None:
         if worker not in self._open or (requirements.losses and not worker.has_room_in_group(job)):
             return None
         may_wait = requirements.may_go_ahead and worker.could_queue(job.options.slots)
         return worker.fit_now(job, requirements, self._now, ANY_SLOTS if may_wait else None)
 
-    def _backfill(self, job: Job, job_class: JobClass) -> _Place | None:
+    def _backfill(self, job: LiveJob, job_class: JobClass) -> _Place | None:
         """A reservation that has refused a job is not tried for the later ones of its class."""
         ends_by = math.inf if job.options.time is None else self._now + job.options.time
         while self._refusals[job_class] < len(self._reservations):
@@ -125,7 +127,7 @@ class Round:
 
     # Providing for a job that has to wait
 
-    def _waits_for_its_like(self, job: Job, job_class: JobClass) -> bool:
+    def _waits_for_its_like(self, job: LiveJob, job_class: JobClass) -> bool:
         """A worker with a backlog of its width will soon have room, and a reservation leaves slots idle."""
         if (kind := self._kind(job, job_class)) not in self._backlogs:
             requirements = job_class.requirements
@@ -141,12 +143,12 @@ class Round:
         backlog = self._backlogs[kind]
         return backlog is not None and job.urgency <= backlog and self._turns[kind] <= TURNS
 
-    def _provide_for(self, job: Job) -> None:
+    def _provide_for(self, job: LiveJob) -> None:
         """The round goes on without the job."""
         self._table.set_aside(job, Aside.PROVIDED_FOR)
         self._provided_for.append(job)
 
-    def _reserve(self, job: Job, job_class: JobClass) -> None:
+    def _reserve(self, job: LiveJob, job_class: JobClass) -> None:
         """Reserves a worker for each job of the range, and passes the class over if there are too few."""
         table = self._table
         if (workers := self._reservable.get(kind := self._kind(job, job_class))) is None:
@@ -168,7 +170,7 @@ class Round:
         else:
             table.queue.close(job_class)  # It stays closed until the fleet widens.
 
-    def _by_distance(self, job: Job, requirements: Requirements) -> list[WorkerState]:
+    def _by_distance(self, job: LiveJob, requirements: Requirements) -> list[WorkerState]:
         """Each round chooses afresh. It can only move to a worker that is nearer, so the wait is bounded."""
         workers = [
             worker
@@ -180,7 +182,7 @@ class Round:
         workers.sort(key=lambda worker: distance(worker, job.needs_on(worker.identity.slots)))
         return workers[::-1]
 
-    def _keep_for(self, job: Job, worker: WorkerState) -> None:
+    def _keep_for(self, job: LiveJob, worker: WorkerState) -> None:
         """Workers that offer the same items are kept too, or their jobs would take each that comes free."""
         wanted = {worker: (needs := job.needs_on(worker.identity.slots))}
         if items := tuple(need for need in needs if need.resource in worker.resources.free.items):
@@ -221,7 +223,7 @@ class Round:
             self._attempts.recall(worker, movable)
             wanted -= bool(movable)
 
-    def _one_could_run(self, workers: list[WorkerState], job: Job) -> bool:
+    def _one_could_run(self, workers: list[WorkerState], job: LiveJob) -> bool:
         requirements = job.requirements
         if (kind := (requirements, job.options.time)) not in self._movable:
             self._movable[kind] = any(worker.fit_now(job, requirements, self._now) for worker in workers)

@@ -14,7 +14,7 @@ from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 SICK_FOR = 900.0  # Then a host is tried again, since only a worker there can show that it is well.
 
 
-class Crew(Struct, frozen=True):
+class AllocationWorkers(Struct, frozen=True):
     """All the workers that have come of one allocation."""
 
     names: tuple[str, ...]
@@ -34,22 +34,30 @@ def key_of(launch: str) -> str:
     return launch.partition("-")[0]
 
 
-def describe(workers: Collection[WorkerState], fleet: Fleet, now: float) -> Crew:
-    held = [it for it in workers if fleet.workers.get(it.identity.id) is it]
-    there = [it for it in held if not it.is_lost]
-    drains = [_spoilt_by(it) for it in there]
-    sound = [it for it in workers if not (it.condition.unready or it.condition.warning or it.node.drains)]
-    sound = [it for it in sound if it.has_said_hello]  # An inherited one has not shown its GPUs.
+def describe(workers: Collection[WorkerState], fleet: Fleet, now: float) -> AllocationWorkers:
+    held = [worker for worker in workers if fleet.workers.get(worker.identity.id) is worker]
+    there = [worker for worker in held if not worker.is_lost]
+    drains = [_why_drained(worker) for worker in there]
+    sound = [
+        worker
+        for worker in workers
+        if not (worker.condition.unready or worker.condition.warning or worker.node.drains)
+    ]
+    sound = [worker for worker in sound if worker.has_said_hello]  # An inherited one has not shown its GPUs.
     first = next(iter(workers)).identity
-    return Crew(
-        names=tuple(dict.fromkeys(it.identity.name for it in workers)),
-        is_connected=any(it.connection is not None for it in there),
+    return AllocationWorkers(
+        names=tuple(dict.fromkeys(worker.identity.name for worker in workers)),
+        is_connected=any(worker.connection is not None for worker in there),
         is_there=bool(there),
-        is_busy=any(it.bookings for it in held),
-        is_free=any(it.ready and not it.bookings for it in there),
-        has_worked=any(it.bookings or it.ahead.run_time < math.inf for it in workers),
+        is_busy=any(worker.bookings for worker in held),
+        is_free=any(worker.ready and not worker.bookings for worker in there),
+        has_worked=any(worker.bookings or worker.ahead.run_time < math.inf for worker in workers),
         idle_for=min(
-            (now - it.track_record.passed[None][1] for it in workers if None in it.track_record.passed),
+            (
+                now - worker.track_record.passed[None][1]
+                for worker in workers
+                if None in worker.track_record.passed
+            ),
             default=math.inf,
         ),
         drained=drains[0] if drains and all(drains) else None,
@@ -64,13 +72,13 @@ def _sample(worker: WorkerState) -> Offer:
     return Offer(who.slots, who.memory, len(worker.condition.gpus), who.python, time_limit=who.time_limit)
 
 
-def _spoilt_by(worker: WorkerState) -> str | None:
+def _why_drained(worker: WorkerState) -> str | None:
     """Not while its checks or its --on-fault command run."""
     node = worker.node
     if not node.drains or worker.bookings or worker.connection is None or worker.condition.unready:
         return None
     devices = {gpu.id for gpu in worker.condition.gpus}
-    if node.is_drained or (devices and devices <= {it.gpu for it in node.drains}):
+    if node.is_drained or (devices and devices <= {drain.gpu for drain in node.drains}):
         return f"worker {node.name} is drained: {node.drains[-1].reason}"
     return None
 
@@ -83,9 +91,9 @@ class Quarantine:
     def review(self, now: float) -> None:
         before, self._until = self._until, {}
         for key, node in self._fleet.nodes.items():
-            if any(not it.is_fault and it.gpu is None for it in node.drains):
+            if any(not drain.is_fault and drain.gpu is None for drain in node.drains):
                 self._until[key] = math.inf
-            elif node.drains and any(map(_spoilt_by, node.workers)):
+            elif node.drains and any(map(_why_drained, node.workers)):
                 self._until[key] = now + SICK_FOR
             elif node.is_drained or (node.drains and key in before):
                 self._until[key] = min(before.get(key, math.inf), now + SICK_FOR)

@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from actorsched.nodes.protocol import lifetime
 from actorsched.nodes.protocol.specs import Options, State
-from actorsched.nodes.scheduling.jobs.jobs import Job, Requirements
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Requirements
 from actorsched.nodes.scheduling.jobs.queue import jobs_in
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
@@ -38,7 +38,7 @@ class Want:
 
 
 class Demand:
-    def __init__(self, table: Table, fleet: Fleet, now: float, sample: int, turn: int) -> None:
+    def __init__(self, table: JobTable, fleet: Fleet, now: float, sample: int, turn: int) -> None:
         """As `turn` counts up, the samples go through the whole of each class."""
         self.is_sampled = False
         self._kinds: dict[tuple[object, Options], Want] = {}
@@ -47,7 +47,7 @@ class Demand:
             self._add_queued(jobs_in(self._sample(job_class.heap, sample, turn)), job_class)
         self._add_queued(self._sample(list(table.too_long), sample, turn))
         for worker in fleet.workers.values():
-            for job in _stranded(worker, now):
+            for job in _in_need_of_a_worker(worker, now):
                 self._want(job, (job.requirements, "held"), is_queued=False).count += 1
         self.wants = sorted(self._kinds.values(), key=_precedence)
 
@@ -56,7 +56,7 @@ class Demand:
         self.is_sampled |= stride > 1
         return items[turn % stride :: stride]
 
-    def _add_queued(self, jobs: Iterable[Job], job_class: object = None) -> None:
+    def _add_queued(self, jobs: Iterable[LiveJob], job_class: object = None) -> None:
         for job in jobs:
             want = self._want(job, job_class or job.requirements, is_queued=True)
             allowed = self._cluster.room_for(job, self._free_in_cluster)
@@ -65,13 +65,13 @@ class Demand:
             want.count += allowed
             want.later += job.count - allowed
 
-    def _want(self, job: Job, kind: object, is_queued: bool) -> Want:
+    def _want(self, job: LiveJob, kind: object, is_queued: bool) -> Want:
         if (want := self._kinds.get(key := (kind, job.options))) is None:
             want = self._kinds[key] = Want(job.requirements, job.options, is_queued)
         return want
 
 
-def _stranded(worker: WorkerState, now: float) -> Iterator[Job]:
+def _in_need_of_a_worker(worker: WorkerState, now: float) -> Iterator[LiveJob]:
     """The jobs that wait for a slot there, and those that its time limit is about to evict."""
     surplus, limit = -worker.free_slots, worker.identity.time_limit
     if surplus <= 0 and limit is None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from msgspec import Struct
 
 from actorsched.nodes.protocol.messages.allocations import Offer
-from actorsched.nodes.scheduling.scaling.allocated_workers import Crew
+from actorsched.nodes.scheduling.scaling.allocated_workers import AllocationWorkers
 
 
-class Opening(Struct, frozen=True):
+class AllocationTarget(Struct, frozen=True):
     """Where an allocator can ask: an ssh host, or a whole batch system."""
 
     host: str
@@ -17,7 +17,7 @@ class Opening(Struct, frozen=True):
     most: int  # Allocations that may be asked for now.
 
 
-class Awaited(Struct, frozen=True):
+class PendingAllocation(Struct, frozen=True):
     """An allocation whose workers have not all joined yet."""
 
     launch: str
@@ -26,15 +26,15 @@ class Awaited(Struct, frozen=True):
     is_overdue: bool  # It may never start, so other allocators need not leave the jobs to this one.
 
 
-class Holdings(Struct, frozen=True):
+class AllocatorSnapshot(Struct, frozen=True):
     """All that is needed of an allocator. One with no openings is gone."""
 
     id: int
     key: str
-    openings: tuple[Opening, ...] = ()
+    targets: tuple[AllocationTarget, ...] = ()
     most: int = 0  # Over all openings.
     nodes: int = 1
-    awaited: tuple[Awaited, ...] = ()
+    awaited: tuple[PendingAllocation, ...] = ()
     live: frozenset[str] = frozenset()  # Launches, here and below.
     retiring: frozenset[str] = frozenset()
     dead: frozenset[str] = frozenset()
@@ -43,22 +43,22 @@ class Holdings(Struct, frozen=True):
 class Assess(Struct, frozen=True):
     """A request, answered with `Advice` once jobs have next been placed."""
 
-    holdings: Holdings
+    snapshot: AllocatorSnapshot
 
 
-class AwaitStir(Struct, frozen=True):
-    """A request, answered with `Stirred` once the advice may differ from that with this `stamp`."""
+class AwaitNewAdvice(Struct, frozen=True):
+    """A request, answered with `AdviceChanged` once the advice may differ from that with this `stamp`."""
 
     stamp: int
 
 
-class Stirred(Struct, frozen=True):
+class AdviceChanged(Struct, frozen=True):
     pass
 
 
 class Advice(Struct):
     stamp: int
-    crews: dict[str, Crew]
+    workers: dict[str, AllocationWorkers]
     avoid: frozenset[str]  # Hosts.
     new: list[tuple[str, float]]  # For each allocation to ask for: the opening, and the time its jobs need.
     surplus: set[str]  # Of the awaited.
@@ -69,4 +69,4 @@ class Advice(Struct):
     is_tentative: bool = False  # It can change as time passes, with no stir.
 
 
-ScalingRequest = Holdings | Assess | AwaitStir
+ScalingRequest = AllocatorSnapshot | Assess | AwaitNewAdvice

@@ -16,11 +16,11 @@ from actorsched.nodes.protocol.messages.health import is_shared
 from actorsched.nodes.protocol.messages.work import Condition, Identity
 from actorsched.nodes.protocol.resources import GPUS, Grant, Need, inventory_of
 from actorsched.nodes.protocol.specs import Interval
-from actorsched.nodes.scheduling.jobs.jobs import Job, Urgency
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Urgency
 from actorsched.nodes.scheduling.records import Drained, NodeRow
 from actorsched.nodes.scheduling.workers.worker_state import (
     Booking,
-    NodeState,
+    NodeEntry,
     SendingAhead,
     WorkerResources,
     WorkerState,
@@ -42,7 +42,7 @@ class Fleet:
     def __init__(self, nodes: Iterable[NodeRow]) -> None:
         self.workers: dict[str, WorkerState] = {}
         self.nodes = {
-            (row.name, row.host): NodeState(
+            (row.name, row.host): NodeEntry(
                 row.name,
                 row.host,
                 tuple(replace(drain) for drain in row.drains),
@@ -73,7 +73,7 @@ class Fleet:
         self._sort()
         return list(self.overbooked_workers)
 
-    def holder(self, job: Job) -> WorkerState:
+    def holder(self, job: LiveJob) -> WorkerState:
         assert job.worker is not None
         return self.workers[job.worker]
 
@@ -89,7 +89,7 @@ class Fleet:
         ]
 
     def could_place(
-        self, job: Job, but: Collection[str] = (), now: float = -math.inf, however_late: bool = False
+        self, job: LiveJob, but: Collection[str] = (), now: float = -math.inf, however_late: bool = False
     ) -> bool:
         """Whether some worker of no name in `but` may yet run it."""
         workers = chain(self.workers.values(), self.departed if however_late else ())
@@ -105,7 +105,7 @@ class Fleet:
 
     def add(self, identity: Identity) -> WorkerState:
         key = identity.name, identity.process.host
-        node = self.nodes.get(key) or self.nodes.setdefault(key, NodeState(*key))
+        node = self.nodes.get(key) or self.nodes.setdefault(key, NodeEntry(*key))
         node.boot = node.boot or identity.process.boot
         offered = inventory_of(identity.slots, identity.memory)
         resources = WorkerResources(offered, offered, offered.copy())
@@ -174,7 +174,7 @@ class Fleet:
         worker.condition = condition
         self._reconsider(worker.node)
 
-    def set_drains(self, node: NodeState, drains: Iterable[Drained]) -> None:
+    def set_drains(self, node: NodeEntry, drains: Iterable[Drained]) -> None:
         node.drains = tuple(drains)
         self._reconsider(node)
 
@@ -262,7 +262,7 @@ class Fleet:
             for other in others:
                 other.resources.free.take(shared, times)
 
-    def _reconsider(self, node: NodeState) -> None:
+    def _reconsider(self, node: NodeEntry) -> None:
         for worker in node.workers:
             before = worker.resources.sharers
             self._list_gpus(worker)

@@ -27,7 +27,7 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.events import Disconnect, Log
 from actorsched.nodes.scheduling.health.health import Health
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.records import Intent, Saved
 from actorsched.nodes.scheduling.workers.fleet import Fleet
@@ -43,7 +43,7 @@ QUIET_AFTER = 2.5  # A worker is quiet after so many heartbeat periods.
 class Membership:
     def __init__(
         self,
-        table: Table,
+        table: JobTable,
         fleet: Fleet,
         attempts: Attempts,
         health: Health,

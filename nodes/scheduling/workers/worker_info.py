@@ -11,17 +11,17 @@ from actorsched.nodes.protocol.resources import GPUS, MEMORY
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.records import Drained
 from actorsched.nodes.scheduling.workers.fleet import Fleet
-from actorsched.nodes.scheduling.workers.worker_state import NodeState, WorkerState
+from actorsched.nodes.scheduling.workers.worker_state import NodeEntry, WorkerState
 
 
 def describe_all(fleet: Fleet, now: float) -> Workers:
-    present = [_describe(it, now) for it in fleet.workers.values()]
+    present = [_describe(worker, now) for worker in fleet.workers.values()]
     return Workers(
-        present + [_describe_away(it) for it in fleet.nodes.values() if it.drains and not it.workers]
+        present + [_describe_away(node) for node in fleet.nodes.values() if node.drains and not node.workers]
     )
 
 
-def _describe_away(node: NodeState) -> WorkerInfo:
+def _describe_away(node: NodeEntry) -> WorkerInfo:
     reason = f"away, and drained: {_reasons(node.drains)}"
     return WorkerInfo(node.name, "lost", reason, node.host, drained_by=_causes(node))
 
@@ -41,7 +41,7 @@ def _describe(worker: WorkerState, now: float) -> WorkerInfo:
         return WorkerInfo(who.name, "lost", "its lease ran out", *facts)
     if worker.connection is None:
         return WorkerInfo(who.name, "lost", "not connected; its lease still runs", *facts)
-    if drains := [it for it in worker.node.drains if it.gpu is None]:
+    if drains := [drain for drain in worker.node.drains if drain.gpu is None]:
         return WorkerInfo(who.name, "draining" if worker.bookings else "drained", _reasons(drains), *facts)
     if worker.leaving or worker.must_retire or worker.starts_left <= 0:
         return WorkerInfo(who.name, "draining", worker.leaving or "it retires after these jobs", *facts)
@@ -49,22 +49,22 @@ def _describe(worker: WorkerState, now: float) -> WorkerInfo:
         return WorkerInfo(who.name, "paused", worker.paused, *facts)
     if condition.unready:
         return WorkerInfo(who.name, "paused" if worker.bookings else "starting", condition.unready, *facts)
-    notes = [f"GPU {it.gpu.index} is drained: {it.reason}" for it in gpus if it.state == "drained"]
+    notes = [f"GPU {info.gpu.index} is drained: {info.reason}" for info in gpus if info.state == "drained"]
     return WorkerInfo(who.name, "ready", "; ".join(filter(None, [*notes, condition.warning])) or None, *facts)
 
 
 def _describe_gpu(worker: WorkerState, gpu: Gpu) -> GpuInfo:
     reserved = worker.resources.free.taken.get((GPUS, gpu.id), 0) / WHOLE
-    load = next((it for it in worker.liveness.load.gpus if it.id == gpu.id), None)
-    if drains := [it for _, it in worker.gpu_drains(gpu.id)]:
+    load = next((device for device in worker.liveness.load.gpus if device.id == gpu.id), None)
+    if drains := [drain for _, drain in worker.gpu_drains(gpu.id)]:
         return GpuInfo(gpu, "drained", _reasons(drains), reserved, load)
     reason = dict(worker.condition.busy).get(gpu.id)
     return GpuInfo(gpu, "ready" if reason is None else "busy", reason, reserved, load)
 
 
 def _reasons(drains: Iterable[Drained]) -> str:
-    return "; ".join(dict.fromkeys(it.reason for it in drains))
+    return "; ".join(dict.fromkeys(drain.reason for drain in drains))
 
 
-def _causes(node: NodeState) -> tuple[Cause, ...]:
-    return tuple(dict.fromkeys(it.cause for it in node.drains if it.gpu is None))
+def _causes(node: NodeEntry) -> tuple[Cause, ...]:
+    return tuple(dict.fromkeys(drain.cause for drain in node.drains if drain.gpu is None))

@@ -27,7 +27,7 @@ from actorsched.nodes.protocol.messages.work import (
 )
 from actorsched.nodes.protocol.resources import GPUS, SLOTS, Grant, Inventory, Shortfall, fit
 from actorsched.nodes.protocol.specs import Options
-from actorsched.nodes.scheduling.jobs.jobs import Job, Requirements, Route, Urgency, group_size
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Requirements, Route, Urgency, group_size
 from actorsched.nodes.scheduling.records import Drained, NodeRow
 
 AHEAD_SECONDS = 0.2  # So much work for each slot covers a report, a commit and the answer.
@@ -39,7 +39,7 @@ ANY_GPU = ""
 class Booking:
     """An attempt that a worker holds. `attempts.py` owns it."""
 
-    job: Job
+    job: LiveJob
     grant: Grant
     ends_by: float = math.inf
     ahead: bool = False  # It was sent before there was a slot for it.
@@ -57,7 +57,7 @@ class Booking:
 
 
 @dataclass(slots=True, eq=False)
-class NodeState:
+class NodeEntry:
     """A name on a host. Its drains hold for each worker that goes by it.
 
     `fleet.py` owns it, but for the count and the time of its repairs, which `health/drains.py` keeps.
@@ -110,7 +110,7 @@ class Liveness:
     lease_ends: float = -math.inf
     lease_seconds: float = LONGEST_LEASE  # Until we hear from it, it may have any lease from a predecessor.
     lost_at: float | None = None
-    lost_with: list[Job] = field(default_factory=list)  # Its silence has counted against these.
+    lost_with: list[LiveJob] = field(default_factory=list)  # Its silence has counted against these.
     adopted_in: int = 0  # That commit was the last to give it back an attempt.
     began: float = -math.inf  # It began to take jobs then. That is not known of one from the store.
     has_outcomes: bool = False  # Some of them are not acknowledged.
@@ -149,7 +149,7 @@ class Choice(IntEnum):
 
 
 class Success(NamedTuple):
-    job: Job
+    job: LiveJob
     at: float
 
 
@@ -168,7 +168,7 @@ class WorkerState:
 
     identity: Identity
     serial: int
-    node: NodeState
+    node: NodeEntry
     resources: WorkerResources
     ahead: SendingAhead
     greeting: Greeting = field(default_factory=Greeting)
@@ -238,7 +238,7 @@ class WorkerState:
         return now + lifetime.needed(options, limit) <= self.greeting.ends_at
 
     def fit_now(
-        self, job: Job, requirements: Requirements, now: float, extra: Mapping[str, int] | None = None
+        self, job: LiveJob, requirements: Requirements, now: float, extra: Mapping[str, int] | None = None
     ) -> Grant | Shortfall | None:
         """Returns None if something other than a resource stands in the way."""
         if not (self.admits(requirements) and self.has_time_for(job.options, now)):
@@ -249,7 +249,7 @@ class WorkerState:
         """Whether it could run such a job once it is empty."""
         return self.admits(requirements) and bool(fit(requirements.needs, self.resources.usable))
 
-    def may_yet_run(self, job: Job, now: float = -math.inf, however_late: bool = False) -> bool:
+    def may_yet_run(self, job: LiveJob, now: float = -math.inf, however_late: bool = False) -> bool:
         """The same, whatever the job's route. With `however_late`, it may be drained or away for now."""
         requirements, offered = replace(job.requirements, route=None), self.resources.offered
         if not self.has_time_for(job.options, now) or self.leaving or self.must_retire:
@@ -261,7 +261,7 @@ class WorkerState:
         )
         return self.admits(requirements) and bool(fit(tuple(known), offered))
 
-    def has_room_in_group(self, job: Job) -> bool:
+    def has_room_in_group(self, job: LiveJob) -> bool:
         """Jobs that were lost often run in groups. The smallest group that is here sets the size."""
         if not (job.losses > 1 and (often_lost := self.resources.often_lost)):
             return True
@@ -288,7 +288,7 @@ class WorkerState:
 
     # Drains
 
-    def gpu_drains(self, gpu: str) -> list[tuple[NodeState, Drained]]:
+    def gpu_drains(self, gpu: str) -> list[tuple[NodeEntry, Drained]]:
         """A GPU that is drained under one worker's name is so for all that offer it."""
         workers = self, *(self.resources.sharers if is_shared(gpu) else ())
         nodes = dict.fromkeys(worker.node for worker in workers)

@@ -17,8 +17,13 @@ from actorsched.nodes.protocol.messages.allocations import (
     Removal,
 )
 from actorsched.nodes.protocol.messages.cluster import Announce, Facts
-from actorsched.nodes.scheduling.scaling.allocated_workers import Crew
-from actorsched.nodes.scheduling.scaling.messages import Advice, Awaited, Holdings, Opening
+from actorsched.nodes.scheduling.scaling.allocated_workers import AllocationWorkers
+from actorsched.nodes.scheduling.scaling.messages import (
+    Advice,
+    AllocationTarget,
+    AllocatorSnapshot,
+    PendingAllocation,
+)
 
 KEPT = 50  # The history has this many allocations that are over.
 OVERDUE = 600.0  # An allocation that has waited this long may never start.
@@ -36,28 +41,30 @@ class AllocationLedger:
         self._plan, self._noun = info.plan, noun
         self._backoffs = Backoffs()
         self._unanswered: dict[str, str] = {}  # This has the last error of each host that does not answer.
-        self._crews: dict[str, Crew] = {}
+        self._workers: dict[str, AllocationWorkers] = {}
         self._timers = AllocationTimers(info.plan)
         self._doubt_ends: dict[str, float] = {}
         self._is_wanted = False
         # These were inherited, and not yet seen alive. Their workers may have come and gone unnoticed.
         self._unwatched = {allocation.launch for allocation in info.live}
 
-    def holdings(self, now: float) -> Holdings:
+    def snapshot(self, now: float) -> AllocatorSnapshot:
         info, plan, lessons, live = self.info, self._plan, self.progress.lessons, self.info.live
         stopping_for = [self._timers.age(allocation, Situation.STOPPING, now) for allocation in live]
         counted = sum(age < STUCK_AFTER for age in stopping_for)
-        openings, in_use = [], {allocation.host for allocation in live if allocation.host}
+        targets, in_use = [], {allocation.host for allocation in live if allocation.host}
         for host in sorted(plan.hosts, key=self._backoffs.by_host.__contains__) or [""]:
             known_as = self.progress.host_names.get(host, host)
             offer = expected_workers.expected(plan, lessons.get(host), plan.time)
             most = self._backoffs.allowance(host, live, 1 if host else plan.most, now)
-            openings.append(Opening(host, known_as, offer, 0 if self.removal or host in in_use else most))
+            targets.append(
+                AllocationTarget(host, known_as, offer, 0 if self.removal or host in in_use else most)
+            )
         awaited = [allocation for allocation in live if self._is_expected(allocation, now)]
-        return Holdings(
+        return AllocatorSnapshot(
             info.id,
             info.key,
-            tuple(openings),
+            tuple(targets),
             most=max(0, plan.most - counted),
             nodes=plan.nodes,
             awaited=tuple(self._awaited(allocation, now) for allocation in awaited),
@@ -75,22 +82,22 @@ class AllocationLedger:
         is_mute = allocation.state is Phase.SUBMITTING and now > allocation.submitted + MUTE_AFTER
         return not (allocation.host and (is_mute or allocation.host in self._backoffs.by_host))
 
-    def _awaited(self, allocation: Allocation, now: float) -> Awaited:
+    def _awaited(self, allocation: Allocation, now: float) -> PendingAllocation:
         lesson = self.progress.lessons.get(allocation.host)
         offer = expected_workers.expected(self._plan, lesson, allocation.time)
         is_in_doubt = allocation.id is None and allocation.reason is not None
         is_overdue = is_in_doubt or now > allocation.submitted + OVERDUE
-        return Awaited(allocation.launch, allocation.submitted, offer, is_overdue)
+        return PendingAllocation(allocation.launch, allocation.submitted, offer, is_overdue)
 
     def on_advice(self, advice: Advice, now: float) -> None:
-        self._crews, self._is_wanted, self.progress.misfit = advice.crews, advice.is_wanted, advice.misfit
+        self._workers, self._is_wanted, self.progress.misfit = advice.workers, advice.is_wanted, advice.misfit
         is_removed = self.removal is not None
-        for launch, crew in advice.crews.items():
-            if crew.is_connected and (not self._plan.hosts or self._find(launch)):
+        for launch, workers in advice.workers.items():
+            if workers.is_connected and (not self._plan.hosts or self._find(launch)):
                 self._adopt(launch, now)
         for allocation in self.info.live:
-            if allocation.launch in advice.crews:
-                self._on_crew(allocation, advice.crews[allocation.launch], now)
+            if allocation.launch in advice.workers:
+                self._on_workers(allocation, advice.workers[allocation.launch], now)
             if not allocation.given_up:
                 allocation.given_up = self._timers.reason_to_give_up(allocation, advice, is_removed, now)
             stopping_for = self._timers.note(allocation, Situation.STOPPING, self._may_stop(allocation), now)
@@ -136,7 +143,7 @@ class AllocationLedger:
         return [allocation for allocation in self.info.live if not self._is_seen(allocation)]
 
     def is_at_risk(self, allocation: Allocation) -> bool:
-        return allocation.launch in self._crews and self._crews[allocation.launch].is_busy
+        return allocation.launch in self._workers and self._workers[allocation.launch].is_busy
 
     def on_polled(
         self,
@@ -182,7 +189,7 @@ class AllocationLedger:
         return bool(allocation.id) and self._is_connected(allocation)
 
     def _is_connected(self, allocation: Allocation) -> bool:
-        return allocation.launch in self._crews and self._crews[allocation.launch].is_connected
+        return allocation.launch in self._workers and self._workers[allocation.launch].is_connected
 
     def _find(self, launch: str) -> Allocation | None:
         newest_first = reversed(self.progress.allocations)
@@ -197,24 +204,24 @@ class AllocationLedger:
             allocation.given_up, allocation.workers = None, ()
         return allocation
 
-    def _on_crew(self, allocation: Allocation, crew: Crew, now: float) -> None:
+    def _on_workers(self, allocation: Allocation, workers: AllocationWorkers, now: float) -> None:
         if not allocation.workers:
-            running = AllocationStatus(Phase.RUNNING, allocation.id or crew.allocation)
+            running = AllocationStatus(Phase.RUNNING, allocation.id or workers.allocation)
             self._on_status(allocation, running, now)
             self._timers.note(allocation, Situation.JOINED, True, now)
             self._backoffs.passed(allocation, Stage.JOIN)
-        allocation.workers = tuple(dict.fromkeys(allocation.workers + crew.names))
-        if crew.has_worked and not allocation.has_worked:
+        allocation.workers = tuple(dict.fromkeys(allocation.workers + workers.names))
+        if workers.has_worked and not allocation.has_worked:
             allocation.has_worked = True
             self._backoffs.passed(allocation, Stage.WORK)
         if allocation.host:
-            self.progress.host_names[allocation.host] = crew.host
+            self.progress.host_names[allocation.host] = workers.host
         lessons, checks = self.progress.lessons, self._timers.age(allocation, Situation.JOINED, now)
         is_news = checks >= 0 or allocation.host not in lessons  # An inherited one joined at an unknown time.
-        if crew.sample is not None and is_news and self._timers.age(allocation, Situation.READY, now) < 0:
+        if workers.sample is not None and is_news and self._timers.age(allocation, Situation.READY, now) < 0:
             self._timers.note(allocation, Situation.READY, True, now)
             lessons[allocation.host] = expected_workers.learn(
-                lessons.get(allocation.host), crew.sample, self._plan, allocation.time, max(0, checks)
+                lessons.get(allocation.host), workers.sample, self._plan, allocation.time, max(0, checks)
             )
 
     def _on_status(self, allocation: Allocation, seen: AllocationStatus, now: float) -> None:

@@ -40,7 +40,7 @@ class AllocationTimers:
         def lasts(situation: Situation, holds: bool, seconds: float) -> bool:
             return self.note(allocation, situation, holds, now) >= seconds
 
-        crew = advice.crews.get(allocation.launch)
+        workers = advice.workers.get(allocation.launch)
         if is_removed:
             return REMOVED
         is_surplus = allocation.launch in advice.surplus and allocation.state is Phase.PENDING
@@ -50,19 +50,23 @@ class AllocationTimers:
             Situation.UNJOINED, allocation.state is Phase.RUNNING and not allocation.workers, UNJOINED_FOR
         ):
             return f"no worker joined within {UNJOINED_FOR / 60:g} minutes"
-        if lasts(Situation.DESERTED, bool(allocation.workers) and not (crew and crew.is_there), DESERTED_FOR):
+        if lasts(
+            Situation.DESERTED, bool(allocation.workers) and not (workers and workers.is_there), DESERTED_FOR
+        ):
             return "its workers are gone"
-        if crew is None:
+        if workers is None:
             return None
-        is_unused = crew.is_free and not crew.is_busy
+        is_unused = workers.is_free and not workers.is_busy
         # Any other that has never worked shows that a fresh one would not help.
         is_outgrown = is_cut_short(allocation.launch) and advice.longest_left >= (allocation.time or 0)
-        is_spent = is_unused and advice.is_short and (crew.has_worked or is_outgrown)
+        is_spent = is_unused and advice.is_short and (workers.has_worked or is_outgrown)
         if lasts(Situation.SPENT, is_spent, SPENT_FOR):
             return SPENT  # Its time left may be too short for them.
         timeout = self._idle_timeout or math.inf
         return (
-            IDLE if lasts(Situation.IDLE, is_unused, timeout) and crew.idle_for >= timeout else crew.drained
+            IDLE
+            if lasts(Situation.IDLE, is_unused, timeout) and workers.idle_for >= timeout
+            else workers.drained
         )
 
     def note(self, allocation: Allocation, situation: Situation, holds: bool, now: float) -> float:

@@ -4,7 +4,6 @@ import pytest
 
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
-from actorsched.nodes.scheduling import events
 
 
 def lack(bench, job):
@@ -75,7 +74,7 @@ def submit(bench, argv, lines=()):
     spec = Spec("sh", argv, "/", columns=("command",) if lines else ())
     members = Members.of_rows((it,) for it in lines) if lines else None
     request = Submit(repr((argv, lines)).encode(), b"", [Submission(spec, Options(), members)])
-    return str(bench.ask(events.Unvetted(request)).first_number)
+    return str(bench.ask(request).first_number)
 
 
 def test_a_shell_job_is_known_by_its_program_and_not_by_its_shell(bench):

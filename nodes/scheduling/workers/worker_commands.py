@@ -24,16 +24,16 @@ from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health.drains import using
 from actorsched.nodes.scheduling.health.health import Health
 from actorsched.nodes.scheduling.jobs.jobs import Route
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.workers import worker_info
 from actorsched.nodes.scheduling.workers.fleet import Fleet
-from actorsched.nodes.scheduling.workers.worker_state import NodeState
+from actorsched.nodes.scheduling.workers.worker_state import NodeEntry
 
 
-class Steering:
+class WorkerCommands:
     def __init__(
-        self, table: Table, fleet: Fleet, attempts: Attempts, health: Health, journal: Journal
+        self, table: JobTable, fleet: Fleet, attempts: Attempts, health: Health, journal: Journal
     ) -> None:
         self._table, self._fleet, self._attempts = table, fleet, attempts
         self._health, self._drains, self._journal = health, health.drains, journal
@@ -76,7 +76,9 @@ class Steering:
 
     def _retire(self, name: str) -> Affected:
         nodes = self._nodes(name)
-        if not (workers := [it for node in nodes for it in node.workers if it.connection is not None]):
+        if not (
+            workers := [worker for node in nodes for worker in node.workers if worker.connection is not None]
+        ):
             raise BadInput(f"worker {name} is not connected, so it cannot be told to retire")
         for worker in workers:
             self._fleet.set_retiring(worker)
@@ -107,22 +109,24 @@ class Steering:
         self._attempts.evict(worker, worker.bookings[job.first], f"moved from worker {here}")
         return Affected(1)
 
-    def _nodes(self, name: str) -> list[NodeState]:
+    def _nodes(self, name: str) -> list[NodeEntry]:
         """The nodes of that name, or else those of that host."""
-        nodes = [it for it in self._fleet.nodes.values() if it.workers or it.drains]
-        found = [it for it in nodes if it.name == name] or [it for it in nodes if it.host == name]
+        nodes = [node for node in self._fleet.nodes.values() if node.workers or node.drains]
+        found = [node for node in nodes if node.name == name] or [node for node in nodes if node.host == name]
         if not found:
             raise BadInput(f"there is no worker {name}; `actorsched workers` lists them")
         return found
 
-    def _places(self, name: str, gpu: str | None) -> list[tuple[NodeState, str | None]]:
+    def _places(self, name: str, gpu: str | None) -> list[tuple[NodeEntry, str | None]]:
         if gpu is None:
             return [(node, None) for node in self._nodes(name)]
-        places: dict[tuple[NodeState, str | None], None] = {}
+        places: dict[tuple[NodeEntry, str | None], None] = {}
         known: dict[str, None] = {}
         for node in self._nodes(name):
-            devices = {it.gpu: it.gpu for it in node.drains if it.gpu is not None}
-            devices |= {it.id: it.index for worker in node.workers for it in worker.condition.gpus}
+            devices = {drain.gpu: drain.gpu for drain in node.drains if drain.gpu is not None}
+            devices |= {
+                device.id: device.index for worker in node.workers for device in worker.condition.gpus
+            }
             known |= dict.fromkeys(devices.values())
             for device, index in devices.items():
                 if gpu in (device, index, index.partition(":")[0]):  # A GPU takes in its MIG instances.
@@ -132,18 +136,20 @@ class Steering:
         return list(places)
 
 
-def _drained_elsewhere(places: list[tuple[NodeState, str | None]]) -> list[tuple[NodeState, str | None]]:
+def _drained_elsewhere(places: list[tuple[NodeEntry, str | None]]) -> list[tuple[NodeEntry, str | None]]:
     """Their GPUs that are drained under the name of another worker that offers them too."""
     return [
-        (other, it.id)
+        (other, device.id)
         for node, gpu in places
         for worker in node.workers
-        for it in worker.condition.gpus
-        for other, _ in worker.gpu_drains(it.id)
-        if other is not node and gpu in (None, it.id)
+        for device in worker.condition.gpus
+        for other, _ in worker.gpu_drains(device.id)
+        if other is not node and gpu in (None, device.id)
     ]
 
 
-def _running(node: NodeState, gpu: str | None) -> int:
-    bookings = [it for worker in node.workers for it in using(worker, () if gpu is None else (gpu,))]
-    return sum(it.job.state is State.RUNNING for it in bookings)
+def _running(node: NodeEntry, gpu: str | None) -> int:
+    bookings = [
+        booking for worker in node.workers for booking in using(worker, () if gpu is None else (gpu,))
+    ]
+    return sum(booking.job.state is State.RUNNING for booking in bookings)

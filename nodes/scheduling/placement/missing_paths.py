@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from actorsched.nodes.protocol import first_command, ids
 from actorsched.nodes.protocol.specs import Spec
-from actorsched.nodes.scheduling.jobs.jobs import Job, Route
+from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Route
 from actorsched.nodes.scheduling.jobs.queue import jobs_in
-from actorsched.nodes.scheduling.jobs.table import Table
+from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
@@ -19,44 +19,44 @@ LOOK_AHEAD = 200  # If so many lines of `--commands` lack the same, the rest are
 
 
 @dataclass(slots=True)
-class _Lack:
+class _MissingPath:
     until: float
     reason: str
     nodes: set[str] = field(default_factory=set)
 
 
-class Lacks:
-    def __init__(self, table: Table, fleet: Fleet) -> None:
+class MissingPaths:
+    def __init__(self, table: JobTable, fleet: Fleet) -> None:
         self._table, self._fleet = table, fleet
-        self.known: OrderedDict[Hashable, _Lack] = OrderedDict()  # The oldest first.
+        self.known: OrderedDict[Hashable, _MissingPath] = OrderedDict()  # The oldest first.
 
-    def on_lack(
-        self, worker: WorkerState, job: Job, reason: str, avoided: Route | None, now: float
+    def on_missing(
+        self, worker: WorkerState, job: LiveJob, reason: str, avoided: Route | None, now: float
     ) -> Route | None:
         """Returns the job's way round the workers that lack it, if there is one."""
-        lack = self.known.setdefault(_key(job, job.first), _Lack(now + KEPT_FOR, reason))
+        missing = self.known.setdefault(_key(job, job.first), _MissingPath(now + KEPT_FOR, reason))
         if _is_commands(job.submission.row.spec) and job.attempt == 1:  # Its route may be another line's.
             avoided = None
-        lack.nodes.add(worker.node.name)
-        return self._route(job, lack.nodes | (avoided.avoid if avoided and avoided.is_strict else set()))
+        missing.nodes.add(worker.node.name)
+        return self._route(job, missing.nodes | (avoided.avoid if avoided and avoided.is_strict else set()))
 
-    def on_success(self, worker: WorkerState, job: Job) -> None:
-        if lack := self.known.get(_key(job, job.first)):
-            lack.nodes.discard(worker.node.name)
+    def on_success(self, worker: WorkerState, job: LiveJob) -> None:
+        if missing := self.known.get(_key(job, job.first)):
+            missing.nodes.discard(worker.node.name)
 
-    def steer(self, job_range: Job) -> bool:
+    def steer(self, job_range: LiveJob) -> bool:
         """Returns whether the job that is next to be placed has got a new route, and so another class."""
         earlier = job_range.submission.earlier
-        lack = self.known.get(_key(job_range, job_range.first, earlier[0] if earlier else None))
+        missing = self.known.get(_key(job_range, job_range.first, earlier[0] if earlier else None))
         avoided = job_range.route.avoid if job_range.route else frozenset()
         if (
-            lack is None
-            or lack.nodes <= avoided
-            or not (route := self._route(job_range, lack.nodes | avoided))
+            missing is None
+            or missing.nodes <= avoided
+            or not (route := self._route(job_range, missing.nodes | avoided))
         ):
             return False
-        job = self._table.isolate(job_range, (job_range.first, self._last_alike(job_range, lack)))
-        job.reason = job.reason or f"waits for another worker: {lack.reason}"
+        job = self._table.isolate(job_range, (job_range.first, self._last_alike(job_range, missing)))
+        job.reason = job.reason or f"waits for another worker: {missing.reason}"
         self._table.touch(job)
         self._table.route(job, route)
         return True
@@ -73,16 +73,16 @@ class Lacks:
                 for each in [job, *jobs]:
                     self._table.route(each, None)
 
-    def _last_alike(self, job_range: Job, lack: _Lack) -> int:
+    def _last_alike(self, job_range: LiveJob, missing: _MissingPath) -> int:
         """The last of the range's first jobs that must avoid those workers."""
         if job_range.is_bundle:
             return job_range.first
         for member in job_range.ids[1:LOOK_AHEAD] if _is_commands(job_range.submission.row.spec) else ():
-            if (its := self.known.get(_key(job_range, member))) is None or its.nodes != lack.nodes:
+            if (its := self.known.get(_key(job_range, member))) is None or its.nodes != missing.nodes:
                 return member - job_range.step
         return job_range.last
 
-    def _route(self, job: Job, nodes: set[str] | frozenset[str]) -> Route | None:
+    def _route(self, job: LiveJob, nodes: set[str] | frozenset[str]) -> Route | None:
         is_possible = self._fleet.could_place(job, nodes, however_late=True)
         return Route(frozenset(nodes), is_strict=True) if is_possible else None
 
@@ -91,7 +91,7 @@ def _is_commands(spec: Spec) -> bool:
     return not spec.argv and spec.function is None
 
 
-def _key(job_range: Job, job: int, spec: Spec | None = None) -> Hashable:
+def _key(job_range: LiveJob, job: int, spec: Spec | None = None) -> Hashable:
     """What a worker must have for that job of the range to start."""
     spec = spec or job_range.submission.row.spec
     folders = [path.rpartition("/")[0] for path in (spec.output, spec.error) if path]
@@ -101,7 +101,7 @@ def _key(job_range: Job, job: int, spec: Spec | None = None) -> Hashable:
     return job if is_its_own else (job_range.submission.row.environment, spec.env, *paths)
 
 
-def _program(job_range: Job, job: int, spec: Spec) -> str:
+def _program(job_range: LiveJob, job: int, spec: Spec) -> str:
     """That of a shell job is its first command's, since every worker has the shell."""
     if spec.function is not None:
         return spec.name
