@@ -85,7 +85,7 @@ class _Waiters(list[Any]):
 class _AtFirstUse:
     """It makes the rest of a future when that is first locked.
 
-    With `Future.__init__`, a submit takes nearly twice as long and a queued job four times the memory.
+    With `Future.__init__`, a submit takes half as long again, and a queued job four times the memory.
     """
 
     def __get__(self, job: Job | None, _: object) -> Any:

@@ -1,7 +1,6 @@
 """Refuses a command that runs a script written for `sbatch`, whose directives would have no effect."""
 
 import os
-import posix
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -68,10 +67,10 @@ def refuse(spec: Spec, many: Members | None) -> None:
 
 
 def _variable(name: bytes, spec: Spec) -> bytes:
-    """It gives the value that the job will have. The dict behind `os.environ` is much faster to read."""
+    """It gives the value that the job will have."""
     if spec.env and (given := dict(spec.env).get(name.decode())) is not None:
         return to_os(given)
-    return posix.environ.get(name, b"")
+    return os.environb.get(name, b"")
 
 
 def _check_command(
@@ -155,7 +154,6 @@ def _expanded(word: str, variables: Mapping[str, str]) -> str:
     return expanded[: max(len(word), LONGEST_WORD)]
 
 
-@lru_cache(maxsize=64)
 def _base_name(program: str) -> str:
     name = program.rpartition("/")[2]
     return "python" if name.rstrip("0123456789.") == "python" else name
