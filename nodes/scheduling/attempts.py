@@ -100,24 +100,22 @@ class Attempts:
 
     def on_waiting(self, booking: Booking, waiting: Waiting) -> None:
         if booking.job.intent is not Intent.CANCEL:  # Its reason says so.
-            booking.job.reason = waiting.reason
-            self._table.touch(booking.job)
+            self._table.set_reason(booking.job, waiting.reason)
 
     def on_started(self, worker: WorkerState, booking: Booking, started: Started) -> None:
         job = booking.job
         if job.reason is not None and job.intent is not Intent.CANCEL:  # It waits no more.
-            job.reason = None
-            self._table.touch(job)
+            self._table.set_reason(job, None)
         if job.state is State.SENT:
             self._table.move(job, State.RUNNING)
             booking.ends_by = self._journal.now + _limit(job)
         if job.intent is Intent.HOLD:
-            job.intent = None  # It came too late.
+            self._table.set_intent(job, None)  # The hold came too late.
         self._fleet.set_recalled(worker, booking, False)
         booking.started, booking.since = started.at, self._journal.now
         self._journal.changes.attempts.append(
             AttemptInfo(
-                job.first, job.attempt, worker.identity.name, started.at,
+                job.first, job.attempt, worker.identity.name, started=started.at,
                 gpus=_indices(worker, booking), allocation=worker.identity.allocation,
             )
         )  # fmt: skip
@@ -165,10 +163,8 @@ class Attempts:
         if job.state is State.RUNNING:  # It cannot both have started and not; trust neither.
             self.lose(worker, booking, f"worker {worker.identity.name} no longer has it")
             return
-        if (
-            booking not in worker.ahead.recalled
-        ):  # Its backlog has stopped, so its recent run times are stale.
-            self._fleet.stop_sending_ahead(worker)
+        if booking not in worker.ahead.recalled:
+            self._fleet.stop_sending_ahead(worker)  # Its backlog has stopped, so its run times are stale.
         self._fleet.unbook(worker, booking, is_unstarted=True)
         job.attempt, job.worker = job.attempt - 1, None
         self.requeue(job, None)
@@ -271,7 +267,7 @@ class Attempts:
                 ended.outcome, ended.reason, ended.status, ended.run_time, ended.cpu_time,
                 ended.peak_memory, ended.peak_memory_below,
                 ended.stdout_size, ended.stderr_size, ended.dropped, ended.result_size,
-                _indices(worker, booking) if booking.gpus else None, worker.identity.allocation,
+                _indices(worker, booking), worker.identity.allocation,
             )
         )  # fmt: skip
 
@@ -293,7 +289,7 @@ class Attempts:
 
 
 def _indices(worker: WorkerState, booking: Booking) -> str | None:
-    return ",".join(map(worker.node.gpu_index, booking.gpus)) or None
+    return ",".join(map(worker.node.gpu_index, booking.gpus)) if booking.gpus else None
 
 
 def _excuse(worker: WorkerState, reason: str | None) -> str:

@@ -116,6 +116,15 @@ class Bench:
         changes, self.saving = self.saving, None
         self.store.save(changes)
         self.feed(events.Committed())
+        if not self._unchecked and self.saving is None and self.scheduler.events.is_idle:
+            self._check_that_nothing_is_unsaved()
+
+    def _check_that_nothing_is_unsaved(self):
+        table, saved = self.scheduler.table, self.store.unfinished
+        for job in table.overlapping(ids.EVERYTHING):
+            assert job.is_bundle or job in table.changed or job.row() == saved[job.first], (
+                "a change is unsaved"
+            )
 
     def pulse(self):
         self.feed(events.Pulsed(self.now + 2, self.unbroken_since, self.wall_offset))

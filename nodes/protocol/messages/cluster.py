@@ -30,9 +30,12 @@ class GpuInfo(Struct, frozen=True, array_like=True):
     load: GpuLoad | None
 
 
+WorkerStatus = Literal["starting", "ready", "paused", "draining", "drained", "lost"]
+
+
 class WorkerInfo(Struct, frozen=True, array_like=True):
     name: str
-    state: Literal["starting", "ready", "paused", "draining", "drained", "lost"]
+    state: WorkerStatus
     reason: str | None
     host: str
     pid: int | None = None  # None for a drained node whose worker is away.

@@ -17,16 +17,16 @@ class ClusterCounts:
         self._queue = queue
 
     def shortfall(self, job: LiveJob) -> Shortfall | None:
-        if (grant := job.submission.cluster_grant) is None or job.options.max_running is None:
+        if (grant := job.submission.cluster_grant) is None or (limit := job.options.max_running) is None:
             return None
-        found = fit(grant.needs, self.free, _credit(job))
+        found = fit(grant.needs, self.free, {grant.needs[0].resource: limit})
         return found if isinstance(found, Shortfall) else None
 
     def room_for(self, job: LiveJob, free: Inventory | None = None) -> int:
         """How many jobs of the range may be sent now. A plan passes its own copy of what is free."""
-        if (grant := job.submission.cluster_grant) is None or job.options.max_running is None:
+        if (grant := job.submission.cluster_grant) is None or (limit := job.options.max_running) is None:
             return job.count
-        return min(job.count, (free or self.free).room_for(grant.needs, _credit(job)))
+        return min(job.count, (free or self.free).room_for(grant.needs, {grant.needs[0].resource: limit}))
 
     def block(self, job: LiveJob, job_class: JobClass, shortfall: Shortfall) -> None:
         """Has the queue pass the job over until some of what it lacks is given back.
@@ -64,7 +64,3 @@ class ClusterCounts:
 
 def _name(array: LiveSubmission) -> str:
     return f"array {array.row.number}"
-
-
-def _credit(job: LiveJob) -> dict[str, int]:
-    return {_name(job.submission): job.options.max_running or 0}

@@ -112,8 +112,7 @@ class Commands:
                 case Verb.CANCEL:
                     self._cancel(job)
                 case Verb.RELEASE if job.state is State.SENT:
-                    job.intent = None
-                    self._table.touch(job)
+                    self._table.set_intent(job, None)
                 case Verb.HOLD:
                     self._table.move(job, State.HELD)
                 case Verb.RELEASE:
@@ -148,8 +147,8 @@ class Commands:
             return
         # It stays unfinished until its processes are gone, which only its worker can tell.
         worker = self._fleet.holder(job)
-        job.intent, job.reason = Intent.CANCEL, "being cancelled"
-        self._table.touch(job)
+        self._table.set_intent(job, Intent.CANCEL)
+        self._table.set_reason(job, "being cancelled")
         if worker.is_lost:
             self._attempts.lose(
                 worker, worker.bookings[job.first], f"worker {worker.identity.name} fell silent"
@@ -160,8 +159,7 @@ class Commands:
     def _take_back(self, job: LiveJob, verb: Verb) -> tuple[WorkerState, Booking]:
         worker = self._fleet.holder(job)
         if verb is Verb.HOLD:
-            job.intent = Intent.HOLD
-            self._table.touch(job)
+            self._table.set_intent(job, Intent.HOLD)
         self._attempts.recall(worker, [booking := worker.bookings[job.first]])
         return worker, booking
 

@@ -31,8 +31,8 @@ def rows_of(
         options = options if new.options == options else new.options
         *specs, spec = [interner.intern(each.spec) for each in (*earlier, new)]
         row = SubmissionRow(
-            number, now, environment, spec, options, new.members.pages if new.members else (), key,
-            new.after, new.after_any, new.blobs, tuple(specs),
+            number, now, environment, spec, options, pages=new.members.pages if new.members else (), key=key,
+            after=new.after, after_any=new.after_any, blobs=new.blobs, earlier=tuple(specs),
         )  # fmt: skip
         if new.members:
             base = number << ids.BITS

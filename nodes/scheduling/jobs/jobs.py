@@ -68,9 +68,7 @@ class Route(Struct, frozen=True, gc=False):
 class Aside(Enum):
     """Why a job that users see as queued is not in the queue. Only whoever set it aside puts it back."""
 
-    FAILURE_IN_DOUBT = (
-        auto()
-    )  # It has failed, and `health/suspects.py` is finding out if its node is to blame.
+    FAILURE_IN_DOUBT = auto()  # It has failed, and `health/suspects.py` asks if its node is to blame.
     TRIPPED_CHECKS = auto()  # It has drained two places, and `health/checks.py` hears a canary first.
     CANARY = auto()  # `health/comparisons.py` keeps it, to test a suspect worker with.
     TOO_LONG = auto()  # No worker has time for it, and it would block the shorter jobs of its class.
@@ -217,6 +215,7 @@ class LiveJob:
     def row(self) -> JobRow:
         options = None if self.options is self.submission.row.options else self.options
         checkpoint = self.checkpoint
+        # The records that every job needs are built by position, since keywords cost the scheduler 7%.
         return JobRow(
             self.first, self.last, self.step, self.state, self.attempt, self.worker or self.previous_worker,
             self.failures, self.losses, self.needs_free_slot, self.intent, self.reason, self.finished,

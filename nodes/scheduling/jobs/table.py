@@ -27,7 +27,7 @@ from actorsched.nodes.scheduling.jobs.order import QueuedJob, QueueOrder, SortKe
 from actorsched.nodes.scheduling.jobs.queue import Queue
 from actorsched.nodes.scheduling.journal import Journal
 from actorsched.nodes.scheduling.long_events import Steps
-from actorsched.nodes.scheduling.records import Saved, SubmissionRow, environment_digest
+from actorsched.nodes.scheduling.records import Intent, Saved, SubmissionRow, environment_digest
 
 last_id = attrgetter("last")
 
@@ -45,7 +45,6 @@ class JobTable:
         self.changed: dict[LiveJob, None] = {}  # The next commit saves these.
         self.finished: list[LiveJob] = []  # Their dependents have not heard yet.
         self._journal, self._order = journal, order
-        self._last_digest = b""
         self._interner = intake.Interner()
         self.restore(saved)
 
@@ -109,9 +108,7 @@ class JobTable:
         """Returns those that depend on others."""
         dependent = []
         changes = self._journal.changes
-        if self.environments.get(self._last_digest) != submit.environment:  # Hashing it is far slower.
-            self._last_digest = environment_digest(submit.environment)
-        digest = self._last_digest
+        digest = environment_digest(submit.environment)
         if digest not in self.environments:
             self.environments[digest] = changes.environments[digest] = submit.environment
         rows = intake.rows_of(submit, self.next_number, self._journal.wall_time, digest, self._interner)
@@ -156,6 +153,14 @@ class JobTable:
         self.touch(job)
         self._requeue(job)
 
+    def set_reason(self, job: LiveJob, reason: str | None) -> None:
+        job.reason = reason
+        self.touch(job)
+
+    def set_intent(self, job: LiveJob, intent: Intent | None) -> None:
+        job.intent = intent
+        self.touch(job)
+
     def route(self, job: LiveJob, route: Route | None) -> None:
         job.route = route
         self._requeue(job)
@@ -186,6 +191,7 @@ class JobTable:
         self.queue.open_all()
 
     def touch(self, job: LiveJob) -> None:
+        """Has the next commit save the job, and wake those who watch it."""
         self.changed[job] = None
         job.submission.changed_in = self._journal.changes.number
 
@@ -305,7 +311,7 @@ class JobTable:
         spec = row.spec
         return self._order(
             QueuedJob(
-                row.number, spec.name, spec.argv, spec.cwd,
-                options.slots, options.time, options.priority, row.submitted,
+                id=row.number, name=spec.name, command=spec.argv, cwd=spec.cwd,
+                slots=options.slots, time=options.time, priority=options.priority, submitted=row.submitted,
             )
         )  # fmt: skip

@@ -56,8 +56,7 @@ class MissingPaths:
         ):
             return False
         job = self._table.isolate(job_range, (job_range.first, self._last_alike(job_range, missing)))
-        job.reason = job.reason or f"waits for another worker: {missing.reason}"
-        self._table.touch(job)
+        self._table.set_reason(job, job.reason or f"waits for another worker: {missing.reason}")
         self._table.route(job, route)
         return True
 

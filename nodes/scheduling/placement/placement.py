@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from heapq import heapify, heappop, heappush, heapreplace
 
 from msgspec import Struct
@@ -52,6 +52,7 @@ class Round:
         self._turns: defaultdict[_Kind, int] = defaultdict(int)
         self._movable: dict[tuple[Requirements, float | None], bool] = {}
         self._passed_over: list[JobClass] = []
+        self._any_ends: bool | None = None  # Whether an open worker has a time limit, once that is asked.
 
     def run(self) -> Steps:
         table, queue = self._table, self._table.queue
@@ -84,11 +85,9 @@ class Round:
         queue.pop_most_urgent_arrival()  # The jobs that were put back are no news to the next round.
         self._recall_for_idle_workers()
 
-    @cached_property
-    def _any_ends(self) -> bool:
-        return any(worker.greeting.ends_at < math.inf for worker in self._open)
-
     def _kind(self, job: LiveJob, job_class: JobClass) -> _Kind:
+        if self._any_ends is None:
+            self._any_ends = any(worker.greeting.ends_at < math.inf for worker in self._open)
         return job_class, self._any_ends and (job.options.time, job.options.grace)
 
     # Starting a job now

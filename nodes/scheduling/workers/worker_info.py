@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from actorsched.nodes.protocol.messages.cluster import GpuInfo, WorkerInfo, Workers
+from actorsched.nodes.protocol.messages.cluster import GpuInfo, WorkerInfo, Workers, WorkerStatus
 from actorsched.nodes.protocol.messages.health import WHOLE, Cause, Gpu
 from actorsched.nodes.protocol.resources import GPUS, MEMORY
 from actorsched.nodes.protocol.specs import State
@@ -27,30 +27,35 @@ def _describe_away(node: NodeEntry) -> WorkerInfo:
 
 
 def _describe(worker: WorkerState, now: float) -> WorkerInfo:
-    who, condition = worker.identity, worker.condition
+    who, ends_at = worker.identity, worker.greeting.ends_at
     running = [booking for booking in worker.bookings.values() if booking.job.state is State.RUNNING]
-    used = min(who.slots, sum(booking.slots for booking in running))
-    gpus = tuple(_describe_gpu(worker, gpu) for gpu in condition.gpus)
-    ends_at, free_memory = worker.greeting.ends_at, worker.resources.free.counts[MEMORY]
-    facts = (
-        who.process.host, who.process.pid, who.slots, used, len(running), who.memory,
-        who.memory - free_memory, worker.liveness.load, gpus, who.labels, who.allocation,
-        None if ends_at == math.inf else max(0.0, ends_at - now), _causes(worker.node),
+    gpus = tuple(_describe_gpu(worker, gpu) for gpu in worker.condition.gpus)
+    state, reason = _state(worker, gpus)
+    return WorkerInfo(
+        who.name, state, reason, host=who.process.host, pid=who.process.pid, slots=who.slots,
+        slots_used=min(who.slots, sum(booking.slots for booking in running)), running=len(running),
+        memory=who.memory, memory_reserved=who.memory - worker.resources.free.counts[MEMORY],
+        load=worker.liveness.load, gpus=gpus, labels=who.labels, allocation=who.allocation,
+        time_left=None if ends_at == math.inf else max(0.0, ends_at - now), drained_by=_causes(worker.node),
     )  # fmt: skip
+
+
+def _state(worker: WorkerState, gpus: Iterable[GpuInfo]) -> tuple[WorkerStatus, str | None]:
+    condition = worker.condition
     if worker.is_lost:
-        return WorkerInfo(who.name, "lost", "its lease ran out", *facts)
+        return "lost", "its lease ran out"
     if worker.connection is None:
-        return WorkerInfo(who.name, "lost", "not connected; its lease still runs", *facts)
+        return "lost", "not connected; its lease still runs"
     if drains := [drain for drain in worker.node.drains if drain.gpu is None]:
-        return WorkerInfo(who.name, "draining" if worker.bookings else "drained", _reasons(drains), *facts)
+        return "draining" if worker.bookings else "drained", _reasons(drains)
     if worker.leaving or worker.must_retire or worker.starts_left <= 0:
-        return WorkerInfo(who.name, "draining", worker.leaving or "it retires after these jobs", *facts)
+        return "draining", worker.leaving or "it retires after these jobs"
     if worker.paused:
-        return WorkerInfo(who.name, "paused", worker.paused, *facts)
+        return "paused", worker.paused
     if condition.unready:
-        return WorkerInfo(who.name, "paused" if worker.bookings else "starting", condition.unready, *facts)
+        return "paused" if worker.bookings else "starting", condition.unready
     notes = [f"GPU {info.gpu.index} is drained: {info.reason}" for info in gpus if info.state == "drained"]
-    return WorkerInfo(who.name, "ready", "; ".join(filter(None, [*notes, condition.warning])) or None, *facts)
+    return "ready", "; ".join(filter(None, [*notes, condition.warning])) or None
 
 
 def _describe_gpu(worker: WorkerState, gpu: Gpu) -> GpuInfo:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol import lifetime
@@ -35,8 +36,7 @@ LONGEST_AHEAD_JOB = 0.5  # Beside a longer job, the wait for the next one does n
 ANY_GPU = ""
 
 
-@dataclass(slots=True, eq=False)
-class Booking:
+class Booking(Struct, eq=False):
     """An attempt that a worker holds. `attempts.py` owns it."""
 
     job: LiveJob
@@ -49,8 +49,8 @@ class Booking:
     eviction: str | None = None  # An eviction has been asked for, with this reason.
     success: Ended | None = None  # It has succeeded, and only its epilog still runs.
     has_begun_a_checkpoint: bool = False
-    slots: int = field(init=False)
-    gpus: tuple[str, ...] = field(init=False)
+    slots: int = 0  # These two are read off the grant.
+    gpus: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.slots, self.gpus = self.grant.amount(SLOTS), self.grant.items(GPUS)
