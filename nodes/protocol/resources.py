@@ -210,7 +210,7 @@ def grant_of(options: Options, gpus: tuple[str, ...], slots: int | None = None) 
 
 
 def inventory_of(slots: int, memory: int, gpus: Iterable[Gpu] = ()) -> Inventory:
-    """That of an empty worker."""
+    """What is free on an empty worker."""
     items = tuple(ResourceItem(gpu.id, gpu.model, gpu.memory, gpu.mig) for gpu in gpus)
     return Inventory({SLOTS: slots, MEMORY: memory}, {GPUS: items})
 

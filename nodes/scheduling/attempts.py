@@ -42,7 +42,7 @@ MOST_ENVIRONMENTS = 64  # A worker is asked to remember so many.
 
 class Attempts:
     def __init__(self, table: JobTable, fleet: Fleet, journal: Journal) -> None:
-        self.just_ended: dict[int, Ended] = {}  # By job, it has those since the last commit began.
+        self.just_ended: dict[int, Ended] = {}  # It has, by job, the endings since the last commit began.
         self._table, self._fleet, self._journal = table, fleet, journal
 
     def dispatch(self, jobs: LiveJob, worker: WorkerState, grant: Grant, borrows: bool = False) -> LiveJob:
@@ -94,7 +94,7 @@ class Attempts:
             self._journal.send(worker.connection, Recall(attempts))
 
     def booking(self, worker: WorkerState, job: int, attempt: int) -> Booking | None:
-        """The fence: a worker that was cut off can speak of an attempt that has been replaced."""
+        """This is the fence. A worker that was cut off can speak of an attempt that has been replaced."""
         booking = worker.bookings.get(job)
         return booking if booking is not None and booking.job.attempt == attempt else None
 

@@ -23,14 +23,14 @@ class Heard(Struct, frozen=True, gc=False):
 
 
 class AwaitChange(Struct, frozen=True):
-    """A request, answered once the submission differs from how that commit left it."""
+    """This is answered once the submission differs from how that commit left it."""
 
     number: int
     commit: int
 
 
 class AwaitEvent(Struct, frozen=True):
-    """A request, answered once there is an event with a higher number."""
+    """This is answered once there is an event with a higher number."""
 
     after: int
 
@@ -68,18 +68,18 @@ class RetryFacts(Struct, frozen=True):
     """The finished jobs that a retry may bring back. The store forgets none until it gets `SaveRetry`."""
 
     saved: Saved  # The selected jobs, and the skipped jobs that depend on them however indirectly.
-    selected: set[int]  # The first id of each selected row.
-    unsuccessful: dict[Interval, list[BadEnding]]  # Among the other jobs in their `after`.
-    damaged: set[int]  # Submissions that `salvage` has found to lack something that they need.
+    selected: set[int]  # It has the first id of each selected row.
+    unsuccessful: dict[Interval, list[BadEnding]]  # These are the other jobs in their `after`.
+    damaged: set[int]  # `salvage` has found these submissions to lack something that they need.
     has_waiters: bool  # Whether an unfinished job depends on any of these.
-    after: int | None  # None on the last page.
+    after: int | None  # It is None on the last page.
 
 
 class SaveRetry(Struct, frozen=True):
     """Each of these unfinished rows takes the place of all or part of a finished one."""
 
     jobs: list[JobRow]
-    counts: Counter[State]  # How the number of jobs in each state grows by that.
+    counts: Counter[State]  # The number of jobs in each state grows by so much.
 
 
 class RetriedPage(Struct, frozen=True):
@@ -92,13 +92,13 @@ class RetriedPage(Struct, frozen=True):
 
 
 class Explain(Struct, frozen=True):
-    """A request, answered with a reason or None for each of these waiting or queued jobs."""
+    """This is answered with a reason, or None, for each of these waiting or queued jobs."""
 
     jobs: list[int]
 
 
 class FindWorker(Struct, frozen=True):
-    """A request, answered with the connection of a worker of that name, or None."""
+    """This is answered with the connection of a worker of that name, or with None."""
 
     name: str
 
@@ -108,12 +108,12 @@ class Pulsed(Struct, frozen=True):
 
     owner_until: float
     unbroken_since: float
-    wall_offset: float  # Unix time less `now`.
-    disk: tuple[int, int] | None = None  # The bytes that are free, and all that it has.
+    wall_offset: float  # Adding this to `now` gives Unix time.
+    disk: tuple[int, int] | None = None  # These are the free bytes and the total.
 
 
 class Committed(Struct, frozen=True):
-    free: int | None = None  # Bytes that are left on the disk, if the store has looked.
+    free: int | None = None  # So many bytes are left on the disk, if the store has looked.
 
 
 class DiskFreed(Struct, frozen=True):
@@ -134,7 +134,7 @@ SchedulerEvent = Heard | Trickling | Closed | Pulsed | Committed | DiskFreed | F
 
 
 class Send(Struct, frozen=True, gc=False):
-    to: object  # A connection or a reply handle.
+    to: object  # This is a connection or a reply handle.
     message: object
 
 

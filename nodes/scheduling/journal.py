@@ -15,8 +15,8 @@ class Journal:
         self.committed, self.last_event = committed, last_event
         self.changes = Changes(committed + 1)
         self.ready: list[SchedulerInstruction] = []  # The distributor may carry these out at once.
-        self.now = 0.0  # When the event that is being decided arrived. It may have waited since.
-        self.latest = 0.0  # When the newest one did.
+        self.now = 0.0  # The event that is being decided arrived then. It may have waited since.
+        self.latest = 0.0  # The newest event arrived then.
         self.wall_offset = 0.0
         self._after_next: list[SchedulerInstruction] = []  # These wait for the commit of `changes`.
         self._after_this: list[SchedulerInstruction] | None = (

@@ -14,9 +14,10 @@ from typing import Any
 from actorsched.nodes.scheduling.events import AskStore, Continue, SchedulerEvent
 from actorsched.nodes.scheduling.journal import Journal
 
-SLICE = 4000  # Jobs dealt with before heartbeats get their turn.
+SLICE = 4000  # So many jobs are dealt with before heartbeats get their turn.
 PIECE = 500  # One step deals with so many submissions, or intervals.
-EVENT_COST = 50  # In jobs. Most events take less, but a report or a submit can hold thousands.
+# An event counts as so many jobs. Most take less, but a report or a submit can hold thousands.
+EVENT_COST = 50
 
 # It yields how many jobs it has dealt with, or a `AskStore`, to which it is sent the answer.
 Steps = Generator[int | AskStore, Any, None]

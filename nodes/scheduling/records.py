@@ -45,7 +45,7 @@ class SubmissionRow(Struct, frozen=True, gc=False):
 
 
 class JobRow(Struct, frozen=True, gc=False):
-    """It replaces the row with the same `first`. A span only ever splits, so no row needs deleting.
+    """It replaces the row with the same `first`. A range only ever splits, so no row needs deleting.
 
     The row of a bundle stands for a row for each of its jobs, so splitting a bundle needs no saving.
     """
@@ -63,11 +63,11 @@ class JobRow(Struct, frozen=True, gc=False):
     reason: str | None = None
     finished: float | None = None
     options: Options | None = None  # None means that they are as submitted.
-    checkpoint: int = 0  # The attempt whose checkpoint holds.
+    checkpoint: int = 0  # That attempt's checkpoint is the one that holds.
     walltime_evictions: int = 0
-    gpus: str | None = None  # The ids of those that it holds, with commas between.
+    gpus: str | None = None  # It holds these. Their ids have commas between them.
     checkpoint_stream: int = CHECKPOINT
-    checkpoint_size: int | None = None  # None if there is no checkpoint, or the job has deleted it.
+    checkpoint_size: int | None = None  # It is None if there is no checkpoint, or the job has deleted it.
 
     @property
     def ids(self) -> range:
@@ -78,7 +78,7 @@ class BadEnding(Struct, frozen=True, gc=False):
     """A finished job that did not succeed."""
 
     jobs: Interval  # It is one job, unless it is forgotten and only its surroundings are known.
-    state: State | None  # None if it has been forgotten.
+    state: State | None  # It is None if the job has been forgotten.
     reason: str | None = None
 
     @property
@@ -92,10 +92,11 @@ class Drained(Struct, array_like=True, eq=False):
     cause: Cause
     gpu: str | None
     reason: str
-    boot: str  # The machine's, at the time.
-    job: int | None = None  # Whose check found it, or CONFIRMED. None if no job was involved.
+    boot: str  # The machine had this boot id at the time.
+    # That job's check found it. It may be CONFIRMED, and is None if no job was involved.
+    job: int | None = None
     doubtful: bool = False
-    repairer: str | None = None  # The worker that was told to run --on-fault; "" if none will be.
+    repairer: str | None = None  # That worker was told to run --on-fault. It is "" if none will be.
 
     @property
     def is_fault(self) -> bool:
@@ -124,9 +125,10 @@ class Changes(Struct):
     workers: dict[str, Identity | None] = field(default_factory=dict)  # None deletes.
     nodes: dict[tuple[str, str], NodeRow | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
-    # By job, an attempt and a stream. The job's checkpoints that come before those are deleted.
+    # It has an attempt and a stream for each job. The job's checkpoints that come before those are deleted.
     stale_checkpoints: dict[int, tuple[int, int]] = field(default_factory=dict)
-    counts: Counter[State] = field(default_factory=Counter)  # How the jobs in each state grew.
+    # The number of jobs in each state grew by so much.
+    counts: Counter[State] = field(default_factory=Counter)
 
     def __bool__(self) -> bool:
         return bool(self.jobs or self.attempts or self.output or self.workers or self.nodes or self.events)
@@ -139,7 +141,8 @@ class Saved(Struct):
     environments: dict[bytes, bytes] = field(default_factory=dict)
     submissions: list[SubmissionRow] = field(default_factory=list)
     jobs: list[JobRow] = field(default_factory=list)
-    started: dict[int, float | None] = field(default_factory=dict)  # Of the running ones, in Unix time.
+    # The running jobs started at these Unix times.
+    started: dict[int, float | None] = field(default_factory=dict)
     workers: list[Identity] = field(default_factory=list)
     nodes: list[NodeRow] = field(default_factory=list)
     last_event: int = 0

@@ -25,7 +25,7 @@ LONGEST_CHAIN = MOST_COUNTED = 10_000
 def standing(
     job_id: int, table: JobTable, fleet: Fleet, dependencies: Dependencies, now: float, disk_full: bool
 ) -> Standing:
-    """For a job that waits for others, it is that of the first in the chain which does not."""
+    """If the job waits for others, the answer is about the first job in that chain which does not."""
     chain = [job_id]
     while (job := table.find(chain[-1])) and job.state is State.WAITING and len(chain) < LONGEST_CHAIN:
         if (awaited := dependencies.awaited_by(job.submission)) is None:

@@ -13,7 +13,7 @@ from actorsched.nodes.scheduling.jobs.jobs import LiveJob
 from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
-LOOKED_AT = 100  # Ranges, in each of the places where canaries are sought.
+LOOKED_AT = 100  # So many ranges are looked at in each part of the table where canaries are sought.
 
 
 class Canaries:
@@ -35,7 +35,7 @@ class Canaries:
         return [job for job in dict.fromkeys(ranges) if job.is_in_queue and not job.failures]
 
     def draw(self, pool: Sequence[LiveJob]) -> LiveJob:
-        """At random, since members with a bad parameter lie in patterns."""
+        """Picks a job at random, since the members with a bad parameter lie in patterns."""
         self._draws += 1
         noise = blake2b(b"%d %d" % (self._draws, pool[0].last), digest_size=8).digest()
         place = int.from_bytes(noise) % sum(job.count for job in pool)

@@ -1,4 +1,4 @@
-"""A check that runs with a job's variables has drained a place. It can also have failed because of that job.
+"""A check that runs with a job's variables has drained a place: a node, or some GPUs. Was the job the cause?
 
 The first such drain is taken at its word. Further ones are in doubt: those places are sent a canary now and
 then. A job is the cause if it has tripped checks in two places, and another job passes in one of them.
@@ -25,10 +25,11 @@ from actorsched.nodes.scheduling.records import CONFIRMED, Drained
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import ANY_GPU, Booking, NodeEntry, WorkerState
 
-RECENT = 600.0  # For so long a pass speaks for a place, a lone case stays open, and a bad setting is kept.
-LONGEST_INTERVAL = 60.0  # Between canaries.
-SETTLING = 10.0  # For the worker to take jobs again, and for the job to be tried elsewhere before a repair.
-ENOUGH_CANARIES = 3  # That trip the check there, while like jobs pass elsewhere.
+RECENT = 600.0  # For so long a pass speaks for a place, a lone drain is watched, and a bad setting is kept.
+LONGEST_INTERVAL = 60.0  # A place gets a canary at least this often.
+SETTLING = 10.0  # The worker has so long to take jobs again, and a repair waits so long for the job's rerun.
+# A drain is confirmed once so many have tripped the check while like jobs pass elsewhere.
+ENOUGH_CANARIES = 3
 MOST_BAD_SETTINGS = 32
 
 
@@ -47,10 +48,10 @@ class _DrainedPlace:
     """A place that has been drained by way of jobs."""
 
     node: NodeEntry
-    drains: list[Drained]  # Empty once the place has been mended, while its jobs may yet trip elsewhere.
+    drains: list[Drained]  # It is empty once the place is mended. Its jobs may yet trip a check elsewhere.
     opened: float
     needs_a_gpu: bool  # Only a job with one can speak for the place.
-    tripped: dict[LiveJob, str] = field(default_factory=dict)  # With the reason.
+    tripped: dict[LiveJob, str] = field(default_factory=dict)  # Each job has the check's reason.
     will_rerun: dict[LiveJob, None] = field(default_factory=dict)
     tripped_at: float = -math.inf
     outlive: float = 0.0  # A job that has run for so long is past the check.
@@ -99,11 +100,11 @@ class Checks:
     ) -> None:
         self._table, self._fleet, self._attempts = table, fleet, attempts
         self._drains, self._journal, self._canaries = drains, journal, Canaries(table, attempts)
-        self.bad: dict[
-            tuple[Cause, Hashable], float
-        ] = {}  # Jobs in these settings drain nothing; until when.
+        # Jobs in these settings drain nothing until then.
+        self.bad: dict[tuple[Cause, Hashable], float] = {}
         self._places: list[_DrainedPlace] = []
-        self._tripped_before: dict[LiveJob, list[str]] = {}  # Where, for jobs that have had one more try.
+        # These jobs have had one more try, after tripping there.
+        self._tripped_before: dict[LiveJob, list[str]] = {}
 
     def restore(self) -> None:
         """Each drain names the first job that tripped the check, which is enough to go on with."""
@@ -162,12 +163,12 @@ class Checks:
         if job.state is State.QUEUED:
             places = [other.node.name for other in self._places if job in other.tripped]
             self._table.route(job, Route(avoid=frozenset(places)))
-            if len(places) > 1:  # Or it could drain the whole cluster before the first canary is heard.
+            if len(places) > 1:  # The job could drain the whole cluster before the first canary is heard.
                 self._table.set_aside(job, Aside.TRIPPED_CHECKS)
                 place.next_try = -math.inf
 
     def on_failure(self, job: LiveJob, ended: Ended) -> None:
-        """With no fault. If it is a canary, then its hooks and its probe have passed there."""
+        """A canary that fails with no fault has got past the hooks and the probe there."""
         for place in self._places:
             if place.canary is job and place.cause is not Cause.JOB and ended.run_time is not None:
                 self._clear(place, job)
@@ -237,7 +238,7 @@ class Checks:
         return job.state is State.SUCCEEDED
 
     def _like_jobs_pass_elsewhere(self, place: _DrainedPlace) -> bool:
-        """For jobs that cannot be tried again, as when they succeed and their epilog fails."""
+        """This decides where the jobs cannot be tried again, as when they succeed and their epilog fails."""
         if len(place.tripped) <= ENOUGH_CANARIES or place.unfinished:
             return False
         passes = filter(
@@ -256,7 +257,7 @@ class Checks:
         return any(job.state in WITH_A_WORKER or self._fleet.could_place(job) for job in place.unfinished)
 
     def _send_canary(self, place: _DrainedPlace, worker: WorkerState) -> bool:
-        """One in another setting, if there is any."""
+        """Returns whether it sent one. It prefers a job with another setting than those that tripped."""
         if not place.suits(worker) or any(
             drain not in place.drains and drain.gpu in (None, *place.gpus) for drain in place.node.drains
         ):
@@ -276,7 +277,7 @@ class Checks:
         return place.canary is not None
 
     def _clear_by_recent_pass(self, place: _DrainedPlace) -> bool:
-        """When the jobs have nowhere left to go, a pass at any place where they tripped the check will do."""
+        """Blames the jobs if another has just passed here. If they cannot move, all their places count."""
         places = [
             place,
             *([] if self._can_be_tried_elsewhere(place) else self._shared_with(place)),
@@ -295,7 +296,7 @@ class Checks:
         self._blame(list(place.tripped))
 
     def _blame_setting(self, place: _DrainedPlace, passed: LiveJob) -> bool:
-        """If all jobs that tripped the check there share one, which has done so elsewhere too."""
+        """Blames a setting if all jobs that tripped the check here have it, and it tripped elsewhere too."""
         others = {setting for other in self._places if other is not place for setting in other.settings}
         if len(settings := place.settings) != 1 or not (
             bad := settings & others - {setting_of(passed, place.cause)}

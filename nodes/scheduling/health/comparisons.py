@@ -22,7 +22,7 @@ from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import Booking, WorkerState
 
 LONGEST_PAUSE = 30.0
-FIRST_CANARIES = 2  # Before any like job has passed elsewhere.
+FIRST_CANARIES = 2  # So many are sent before any like job has passed elsewhere.
 FIRST_CONTROLS = 2
 MOST_CANARIES = 32
 PLENTY = 12  # With no more jobs than this to draw from, canaries leave enough of them for controls.
@@ -99,7 +99,7 @@ class Comparisons:
             return Verdict.SICK
         if others and now < comparison.paused_at + LONGEST_PAUSE:
             has_passes = bool(comparison.failures.passed_elsewhere or passing)
-            # Some come first, or canaries could take all there are.
+            # Some controls go first, or the canaries could take all the jobs.
             if comparison.failures.passed_elsewhere + len(running) < FIRST_CONTROLS:
                 self._send_controls(streak, others, most=1)
             self._send_canaries(streak, comparison, has_passes)
@@ -127,7 +127,7 @@ class Comparisons:
         return other.may_yet_run(failures.last)
 
     def _failed_elsewhere(self, streak: Streak) -> int:
-        """Not on workers that are suspects too and have never passed a job."""
+        """The count leaves out the workers that are suspects too and have never passed a job."""
         failures = self.under_way[streak].failures
         unsettled = (
             other.by_kind[failures.kind].count
@@ -178,7 +178,7 @@ class Comparisons:
         return sent < (MOST_CANARIES if is_late or left > PLENTY else comparison.controls_passed)
 
     def _reserve_canaries(self, comparison: Comparison) -> None:
-        """Or faster workers would leave none."""
+        """Sets jobs aside for the suspect, since faster workers would leave it none."""
         while len(comparison.reserved) < comparison.canaries_owed and (pool := self._pool(comparison)):
             comparison.reserved.append(job := self._canaries.draw(pool))
             self._table.set_aside(job, Aside.CANARY)
@@ -207,7 +207,7 @@ class Comparisons:
 
 
 def _takes_draws(suspect: WorkerState) -> bool:
-    """Even while it is paused."""
+    """Whether it can be sent canaries and controls, which it can even while it is paused."""
     return suspect.is_present and suspect.condition.unready is None
 
 

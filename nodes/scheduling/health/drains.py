@@ -14,7 +14,7 @@ from actorsched.nodes.scheduling.records import CONFIRMED, Drained
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import Booking, NodeEntry, WorkerState
 
-MOST_REPAIRS = 3  # Then the node waits for a person.
+MOST_REPAIRS = 3  # After so many, the node waits for a person.
 REPAIRS_FORGOTTEN_AFTER = 86400.0
 
 
@@ -44,7 +44,7 @@ class Drains:
     def lift(
         self, node: NodeEntry, which: Callable[[Drained], bool], why: str, kind: str = "returned"
     ) -> bool:
-        """Except for what one of its workers still finds."""
+        """Returns whether it lifted any. A drain stays while one of the node's workers finds its fault."""
         faults = [
             fault
             for other in node.workers
@@ -85,7 +85,7 @@ class Drains:
         if worker.node.drains:
             self._unrepaired[worker.node] = None
         if ordered := [drain for drain in worker.node.drains if drain.repairer == worker.identity.id]:
-            self._send_repair(worker, ordered)  # The first may have been lost with the connection.
+            self._send_repair(worker, ordered)  # The first order may have been lost with the connection.
 
     def on_condition(self, worker: WorkerState, condition: Condition) -> None:
         node = worker.node
@@ -160,7 +160,7 @@ class Drains:
 
 
 def using(worker: WorkerState, gpus: Collection[str]) -> list[Booking]:
-    """With no GPUs, all that the worker holds."""
+    """The bookings that use any of these GPUs, or all bookings if none is named."""
     return [
         booking
         for booking in worker.bookings.values()
@@ -169,7 +169,7 @@ def using(worker: WorkerState, gpus: Collection[str]) -> list[Booking]:
 
 
 def _has_restarted_since(drain: Drained, worker: WorkerState) -> bool:
-    """The machine has, or at least the worker since --on-fault ran."""
+    """Whether the machine has rebooted since the drain, or the worker has restarted since --on-fault ran."""
     repaired = bool(drain.repairer) and drain.repairer != worker.identity.id
     repaired = repaired and not any(
         other.identity.id == drain.repairer and other.connection is not None for other in worker.node.workers

@@ -14,7 +14,7 @@ from actorsched.nodes.scheduling.workers.worker_state import Booking
 SHORTEST_STREAK = 4
 BY_CHANCE = 1e-7  # A streak must be less likely than this, for jobs that are known to fail now and then.
 KEPT_FOR = 600.0
-WINDOW = 100  # Jobs. Older ones count for ever less.
+WINDOW = 100  # The last so many jobs count in full, and older ones ever less.
 _SCRIPTS = ".py", ".sh", ".R", ".jl", ".pl"
 
 
@@ -43,14 +43,14 @@ def streak_needed(failure_rate: float) -> float:
 
 
 def chance_of_split(failed_here: int, failed_elsewhere: int, passed_elsewhere: int) -> float:
-    """That all the jobs which were drawn for one node fail, if nodes do not matter (Fisher's test)."""
+    """The chance that all the jobs drawn for one node fail, if nodes do not matter (Fisher's test)."""
     failed = failed_here + failed_elsewhere
     return math.comb(failed, failed_here) / math.comb(failed + passed_elsewhere, failed_here)
 
 
 @dataclass(slots=True)
 class FailureRate:
-    """Of one kind of job, since its first failure. Only failures on nodes that proved sound count."""
+    """How often one kind of job has failed since it first did. Only failures on sound nodes count."""
 
     passed: int = 0
     failed: int = 0
@@ -70,7 +70,7 @@ class FailureRate:
 
 class FailureRates:
     def __init__(self) -> None:
-        self.by_kind: OrderedDict[Hashable, FailureRate] = OrderedDict()  # The stalest first.
+        self.by_kind: OrderedDict[Hashable, FailureRate] = OrderedDict()  # The stalest comes first.
 
     def of(self, kind: Hashable, now: float) -> FailureRate:
         rate = self.by_kind.get(kind) or self.by_kind.setdefault(kind, FailureRate())

@@ -28,7 +28,7 @@ class Health:
         self.missing_paths = MissingPaths(table, fleet)
 
     def restore(self, saved: Saved) -> None:
-        """With the first event, which tells the time."""
+        """This runs with the first event, since only that tells the time."""
         self.checks.restore()
         held = (self._table.find(row.first) for row in saved.jobs if row.intent is Intent.FAIL)
         self.suspects.restore([job for job in held if job is not None])

@@ -15,24 +15,24 @@ from actorsched.nodes.scheduling.workers.worker_state import Booking, Choice, Wo
 SAME_TIME = 10.0  # A job that started elsewhere so long before the first failure still compares with it.
 NEXT_SUBMIT, SLOWEST_LOOP = 2.0, 15.0  # If a loop is submitting jobs one by one, the next comes within this.
 CERTAIN = 1e-5  # So unlikely a split between canaries and controls ends a comparison early.
-LIKELY = 1e-3  # When there is no more to compare, and like jobs have failed elsewhere too.
-# The least that drains a node when there is no more to compare.
+LIKELY = 1e-3  # This one will do when there is no more to compare, and like jobs failed elsewhere too.
+# It takes at least so many to drain a node when there is no more to compare.
 FEWEST_FAILURES, FEWEST_CANARIES, FEWEST_JOBS = 8, 4, 12
-FEWEST_KINDS = 3  # Of jobs that failed only there, which then need no canaries.
+FEWEST_KINDS = 3  # If so many kinds of job have failed only there, no canaries are needed.
 
 
 @dataclass(slots=True, eq=False)
 class LikeFailures:
-    """Those of one kind of job in a streak."""
+    """The failures of one kind of job in a streak."""
 
     kind: Hashable
     rate: FailureRate
     last: LiveJob
-    passed_before: int  # In the record, when the first of these came.
+    passed_before: int  # `rate` had these two counts when the first failure came.
     failed_before: int
-    choice: Choice  # That the worker was then.
+    choice: Choice  # The worker had this rank then.
     count: int = 0
-    submit_gap: float = 0.0  # Between the last two.
+    submit_gap: float = 0.0  # The last two jobs were submitted so far apart.
     excused_at: int = -1  # So many had passed elsewhere when a comparison came to nothing.
 
     def add(self, job: LiveJob) -> None:
@@ -41,7 +41,7 @@ class LikeFailures:
         self.last = job
 
     def may_be_from_a_loop(self, job: LiveJob, wall_time: float) -> bool:
-        """Of `submit`, which is about to bring more like that job."""
+        """Whether a loop of `submit` may be about to bring more jobs like that one."""
         pace = 2 * self.submit_gap
         patience = pace if NEXT_SUBMIT < pace <= SLOWEST_LOOP else NEXT_SUBMIT
         return not ids.is_member(job.first) and 0 <= wall_time - job.submission.row.submitted < patience
@@ -58,13 +58,13 @@ class LikeFailures:
 
 @dataclass(slots=True, eq=False)
 class Comparison:
-    """Of a suspect, which runs canaries, with the other workers, which run controls."""
+    """A suspect runs canaries, and the other workers run controls."""
 
     failures: LikeFailures
-    newest: LiveJob  # Of the like jobs that have been seen.
-    canaries: dict[LiveJob, None] = field(default_factory=dict)  # Those that are out, as are the controls.
+    newest: LiveJob  # It is the newest of the like jobs that have been seen.
+    canaries: dict[LiveJob, None] = field(default_factory=dict)  # These and the controls are with workers.
     controls: dict[LiveJob, None] = field(default_factory=dict)
-    reserved: list[LiveJob] = field(default_factory=list)  # To be canaries.
+    reserved: list[LiveJob] = field(default_factory=list)  # These are set aside to be canaries.
     canaries_failed: int = 0
     controls_passed: int = 0
     controls_failed: int = 0
@@ -100,7 +100,7 @@ class Comparison:
 
     @property
     def canaries_owed(self) -> int:
-        """Before a verdict is possible."""
+        """How many more canaries must be sent before a verdict is possible."""
         lacking = max(FEWEST_CANARIES - self.canaries_failed, FEWEST_FAILURES - self.failures.count)
         return max(0, lacking - len(self.canaries))
 
@@ -109,7 +109,7 @@ class Comparison:
 class Streak:
     worker: WorkerState
     compares_from: float  # Jobs that started elsewhere before this may have had other inputs.
-    gpus: set[str] | None  # All that its jobs had; None once a job had none.
+    gpus: set[str] | None  # Its jobs have used these. It is None once a job has used none.
     common_gpus: set[str]
     longest: float = 0.0
     last_at: float = 0.0
@@ -132,17 +132,17 @@ class Streak:
         self.common_gpus &= set(gpus)
 
     def other_gpus(self, worker: WorkerState) -> list[str]:
-        """Those of that worker's on which none of these jobs has failed."""
+        """The GPUs of that worker on which none of these jobs has failed."""
         return [gpu for gpu in worker.usable_gpus if gpu not in (self.gpus or ())]
 
     def is_elsewhere(self, worker: WorkerState, booking: Booking) -> bool:
-        """On another node, or on other GPUs."""
+        """Whether the booking is on another node, or on other GPUs."""
         if self.gpus is not None and not self.gpus.isdisjoint(booking.gpus):
             return self.worker.machine != worker.machine
         return worker.node is not self.worker.node or bool(self.gpus and booking.gpus)
 
     def is_outlived(self, now: float) -> bool:
-        """By a job that started on its worker with the failures, or since."""
+        """Whether a job that started on its worker with the failures, or since, has run well beyond them."""
         patience = 2.0 + 2 * self.longest
         return any(
             booking.since >= self.compares_from
@@ -152,7 +152,7 @@ class Streak:
         )
 
     def is_broken_by(self, booking: Booking) -> bool:
-        """If that passes on its worker. A job that uses none of the GPUs says nothing of them."""
+        """Whether a pass of that job ends the streak. A job says nothing of GPUs that it does not use."""
         return self.gpus is None or not self.gpus.isdisjoint(booking.gpus)
 
 
@@ -162,7 +162,7 @@ def is_certain(comparison: Comparison) -> bool:
 
 
 def is_likely(comparison: Comparison, running_well: int, failed_elsewhere: int) -> bool:
-    """For a small queue or long jobs, which give too few controls. All that is known of like jobs counts."""
+    """A small queue or long jobs give too few controls, so here all that is known of like jobs counts."""
     failures = comparison.failures
     passed, needed = failures.passed_elsewhere + running_well, float(FEWEST_FAILURES)
     if failed := max(failed_elsewhere, comparison.controls_failed):
@@ -181,7 +181,7 @@ def is_likely(comparison: Comparison, running_well: int, failed_elsewhere: int) 
 
 
 def fails_every_kind(streak: Streak) -> bool:
-    """For a node that gets one small sweep after another, each too small to compare on."""
+    """This catches a node that gets one small sweep after another, each too small to compare on."""
     alone = _failed_only_there(streak)
     return (
         len(alone) >= FEWEST_KINDS

@@ -52,9 +52,8 @@ class Suspects:
         self._holding: dict[Streak, None] = {}
         self._comparisons = Comparisons(table, fleet, attempts, journal, self.streaks)
         self._compared = self._comparisons.under_way
-        self._reruns: dict[
-            NodeEntry, tuple[list[Drained], list[LiveJob]]
-        ] = {}  # They may yet clear the node.
+        # They may yet clear the node.
+        self._reruns: dict[NodeEntry, tuple[list[Drained], list[LiveJob]]] = {}
 
     def restore(self, jobs: list[LiveJob]) -> None:
         """Takes up the failures that the last distributor had held back."""
@@ -112,7 +111,7 @@ class Suspects:
         }
 
     def examine(self) -> None:
-        """Before placement, so that canaries and controls get the free slots."""
+        """This runs before placement, so that canaries and controls get the free slots."""
         for streak in list(self._compared):
             self._compare(streak)
         for node, (drains, jobs) in list(self._reruns.items()):
@@ -125,7 +124,7 @@ class Suspects:
         self._fleet.allow_sending_ahead(not (self._compared or is_unclear))
 
     def report_what_is_settled(self, is_watched: Callable[[LiveJob], bool]) -> bool:
-        """After placement, since only then is it known whether a streak can go on."""
+        """This runs after placement, since only then is it known whether a streak can go on."""
         now, settled = self._journal.now, False
         for streak in [streak for streak in self._holding if streak not in self._compared]:
             worker, is_overdue = streak.worker, now > streak.last_at + LONGEST_PAUSE + streak.longest
@@ -247,7 +246,7 @@ class Suspects:
                 self._attempts.charge(job)
 
     def _release(self, streak: Streak) -> Iterator[LiveJob]:
-        """Those that the user has not cancelled meanwhile."""
+        """Gives up the failures that are held back, but for those that the user has cancelled meanwhile."""
         held, streak.held = streak.held, []
         self._holding.pop(streak, None)
         return (job for job in held if job.intent is Intent.FAIL)

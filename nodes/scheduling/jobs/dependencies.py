@@ -29,8 +29,8 @@ class _Barrier:
     interval: ids.Interval
     strict: bool  # Whether they must succeed.
     unfinished: int = 0
-    numbers: list[int] = field(default_factory=list)  # The submissions that it watches, in order.
-    passed: int = 0  # How many of those are known to be out of the way.
+    numbers: list[int] = field(default_factory=list)  # It watches these submissions, in order.
+    passed: int = 0  # So many of those are known to be out of the way.
     waiters: dict[LiveSubmission, None] = field(default_factory=dict)
 
 
@@ -76,7 +76,8 @@ class _BarrierIndex:
     """
 
     def __init__(self) -> None:
-        self.by_number: dict[int, dict[int, dict[int, dict[_Barrier, None]]]] = {}  # Then level, then block.
+        # It is by submission, then level, then block.
+        self.by_number: dict[int, dict[int, dict[int, dict[_Barrier, None]]]] = {}
 
     def add(self, barrier: _Barrier) -> Steps:
         for number, level, block in self._places(barrier):
@@ -117,7 +118,7 @@ class Dependencies:
         self._table = table
         self._barriers: dict[tuple[ids.Interval, bool], _Barrier] = {}
         self._index = _BarrierIndex()
-        # Jobs that ended badly and that the store may not know of, by submission.
+        # These jobs ended badly, and the store may not know of it. They are by submission.
         self._unsaved: dict[int, list[LiveJob]] = {}
         self._being_saved: dict[int, list[LiveJob]] = {}
         self._arrivals: deque[tuple[LiveSubmission, Unsuccessful]] = deque()
@@ -257,6 +258,6 @@ def _intervals(submission: LiveSubmission) -> dict[tuple[ids.Interval, bool], No
 
 
 def _between(entries: Mapping[int, T], first: int, last: int) -> list[T]:
-    """Those with keys from first to last, found by whichever way is shorter."""
+    """The values with keys from first to last, found by whichever way is shorter."""
     keys = range(first, last + 1) if last - first < len(entries) else entries
     return [entries[key] for key in keys if first <= key <= last and key in entries]

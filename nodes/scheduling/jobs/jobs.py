@@ -85,7 +85,8 @@ class Requirements(Struct, frozen=True, gc=False):
     time_class: int | None = None  # Limits within a factor of two are alike.
     may_go_ahead: bool = False
     losses: int = 0  # It is 0 for fewer than two.
-    array_limit: tuple[int, int] | None = None  # The array and its --max-running, once it has reached that.
+    # An array that has reached its --max-running is named here, with that limit.
+    array_limit: tuple[int, int] | None = None
     python: str | None = None
     labels: tuple[str, ...] = ()
     route: Route | None = None
@@ -104,7 +105,7 @@ class LiveSubmission:
     )  # fmt: skip
 
     def __init__(self, row: SubmissionRow) -> None:
-        self.earlier: deque[Spec] | None = None  # What the other jobs of its bundle run.
+        self.earlier: deque[Spec] | None = None  # The other jobs of its bundle run these.
         if row.earlier:
             self.earlier, row = deque(row.earlier), replace(row, earlier=())
         self.row = row
@@ -112,8 +113,9 @@ class LiveSubmission:
         self.barriers = 0  # So many of its dependencies are not yet met.
         self.cluster_grant: Grant | None = None  # Each of its jobs holds this while it is with a worker.
         self.has_reached_limit = False  # Its --max-running has held a member back.
-        self.changed_in = 0  # The number of the last commit that changed it.
-        self.followers: tuple[Hashable, ...] = ()  # Connections that are told when a single job has finished.
+        self.changed_in = 0  # That commit was the last to change it.
+        # These connections are told when a single job has finished.
+        self.followers: tuple[Hashable, ...] = ()
 
     @property
     def numbers(self) -> range:
@@ -143,11 +145,11 @@ class LiveJob:
         self.first, self.last, self.step = jobs.start, jobs[-1], jobs.step
         self.state = state
         # A queued job has exactly one of these two, and any other job has neither.
-        self.ticket: int | None = None  # The number of its entry in the queue.
+        self.ticket: int | None = None  # Its entry in the queue has this number.
         self.aside: Aside | None = None
         self.options = options
         self.key = key
-        self.attempt = 0  # The latest that was sent out. One that is returned unstarted is not counted.
+        self.attempt = 0  # This one was sent last. One that is returned unstarted is not counted.
         self.worker: str | None = None  # That worker holds the attempt.
         # That one was lost with the attempt, and may yet bring it back. Or it failed there, and is in doubt.
         self.previous_worker: str | None = None

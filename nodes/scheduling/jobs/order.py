@@ -10,12 +10,12 @@ class QueuedJob(Struct, frozen=True):
 
     id: int
     name: str
-    command: tuple[str, ...]  # As typed, with its placeholders.
+    command: tuple[str, ...]  # It is as typed, with its placeholders.
     cwd: str
     slots: int
     time: float | None
     priority: int
-    submitted: float  # Unix time.
+    submitted: float  # This is Unix time.
 
 
 SortKey = tuple[object, ...]

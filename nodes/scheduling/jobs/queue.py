@@ -47,7 +47,7 @@ def jobs_in(entries: Iterable[QueueEntry]) -> Iterator[LiveJob]:
 class Queue:
     def __init__(self) -> None:
         self.classes: dict[Requirements, JobClass] = {}
-        self.fronts: list[QueueEntry] = []  # A heap of the first entry of each open class.
+        self.fronts: list[QueueEntry] = []  # This heap has the first entry of each open class.
         self.size = 0
         self._most_urgent_arrival: Urgency | None = None
         # For each resource, this has every amount that a worker has offered, in order.
@@ -95,7 +95,7 @@ class Queue:
         return None
 
     def pop_most_urgent_arrival(self) -> Urgency | None:
-        """That of the jobs which have been added since the last call."""
+        """The urgency of the most urgent job that has been added since the last call."""
         urgency, self._most_urgent_arrival = self._most_urgent_arrival, None
         return urgency
 

@@ -39,7 +39,7 @@ def _named_members(
 
 
 def _named_in_bundle(bundle: LiveJob, glob: str, interval: ids.Interval) -> list[ids.Interval]:
-    """The stretches of it whose names match."""
+    """The stretches of the bundle whose names match."""
     names = [spec.name for spec in (*(bundle.submission.earlier or ()), bundle.submission.row.spec)]
     wanted = {name for name in set(names) if fnmatchcase(name, glob)}
     parts, rest = [], bundle.ids
@@ -52,7 +52,7 @@ def _named_in_bundle(bundle: LiveJob, glob: str, interval: ids.Interval) -> list
 
 
 def in_pieces(selection: Selection, table: JobTable) -> list[Selection]:
-    """Cuts it into pieces that each take a moment. They are in order, and leave out later submissions."""
+    """Each piece takes only a moment. They are in order, and leave out later submissions."""
     newest = (table.next_number << ids.BITS) - 1
     intervals = [(first, min(last, newest)) for first, last in ids.merge(list(selection.intervals))]
     cuts: list[int] = []

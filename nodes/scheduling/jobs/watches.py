@@ -25,10 +25,11 @@ class _Watch:
 
     connection: Hashable
     to: object
-    interval: ids.Interval  # What the answer calls it.
-    pending: list[ids.Interval] | None  # Each within one submission or bundle. None: any change will do.
+    interval: ids.Interval  # The answer names this.
+    # Each of these lies within one submission or bundle. It is None if any change will do.
+    pending: list[ids.Interval] | None
     number: int = 0
-    unread: list[Selection] = field(default_factory=list)  # What is to be pending after that.
+    unread: list[Selection] = field(default_factory=list)  # These become pending in their turn.
 
 
 _WatchIndex = dict[Hashable, dict[_Watch, None]]
@@ -40,8 +41,8 @@ class Watches:
         self._table, self._journal = table, journal
         self._by_submission: _WatchIndex = {}
         self._by_connection: _WatchIndex = {}
-        self._followers: set[Hashable] = set()  # Those that are still connected.
-        self._start_followers: set[Hashable] = set()  # Those of them that have asked for starts too.
+        self._followers: set[Hashable] = set()  # These are still connected.
+        self._start_followers: set[Hashable] = set()  # These have asked to hear of starts too.
 
     def until_finished(self, connection: Hashable, to: object, selection: Selection) -> Steps:
         watch = _Watch(connection, to, ids.EVERYTHING, [], unread=in_pieces(selection, self._table))

@@ -104,9 +104,8 @@ class Lending:
         if room and self._is_ahead(job) and (place := _choose(job, room, now)):
             holder = self._fleet.holder(job)
             self._attempts.recall(holder, [holder.bookings[job.first]])
-            self._take(
-                room, place[0], job.options.slots
-            )  # The room is kept while the job is on its way back.
+            # The room is kept while the job is on its way back.
+            self._take(room, place[0], job.options.slots)
         while room and job.is_in_queue and self._table.cluster.room_for(job):
             kind = job.requirements, job.options.time
             if kind in refused or not (place := _choose(job, room, now)):

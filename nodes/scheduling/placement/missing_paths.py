@@ -28,7 +28,7 @@ class _MissingPath:
 class MissingPaths:
     def __init__(self, table: JobTable, fleet: Fleet) -> None:
         self._table, self._fleet = table, fleet
-        self.known: OrderedDict[Hashable, _MissingPath] = OrderedDict()  # The oldest first.
+        self.known: OrderedDict[Hashable, _MissingPath] = OrderedDict()  # The oldest comes first.
 
     def on_missing(
         self, worker: WorkerState, job: LiveJob, reason: str, avoided: Route | None, now: float
@@ -101,7 +101,7 @@ def _key(job_range: LiveJob, job: int, spec: Spec | None = None) -> Hashable:
 
 
 def _program(job_range: LiveJob, job: int, spec: Spec) -> str:
-    """That of a shell job is its first command's, since every worker has the shell."""
+    """A shell job goes by its first command, since every worker has the shell."""
     if spec.function is not None:
         return spec.name
     if spec.argv:

@@ -47,7 +47,7 @@ class Round:
         self._reservations: list[Reservation] = []  # Only those with a free slot are listed.
         self._refusals: defaultdict[JobClass, int] = defaultdict(int)
         self._provided_for: list[LiveJob] = []
-        # For each kind of job, the urgency of the last job in the best backlog that it could join.
+        # For each kind of job, this has the urgency of the last job in the best backlog that it could join.
         self._backlogs: dict[_Kind, Urgency | None] = {}
         self._turns: defaultdict[_Kind, int] = defaultdict(int)
         self._movable: dict[tuple[Requirements, float | None], bool] = {}

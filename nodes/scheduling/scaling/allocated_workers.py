@@ -23,9 +23,9 @@ class AllocationWorkers(Struct, frozen=True):
     is_busy: bool
     is_free: bool  # Some worker is ready, and empty.
     has_worked: bool
-    idle_for: float  # Since a job last succeeded.
-    drained: str | None  # Why, if all that are there are drained and empty.
-    sample: Offer | None  # Of a sound one, as an example of those to come.
+    idle_for: float  # So long ago a job last succeeded.
+    drained: str | None  # It has the reason if all that are there are drained and empty.
+    sample: Offer | None  # A sound worker offers this, and those to come are expected to be like it.
     allocation: str | None
     host: str
 
@@ -73,7 +73,7 @@ def _sample(worker: WorkerState) -> Offer:
 
 
 def _why_drained(worker: WorkerState) -> str | None:
-    """Not while its checks or its --on-fault command run."""
+    """It is None unless the worker is empty and drained, and no check or repair may yet mend it."""
     node = worker.node
     if not node.drains or worker.bookings or worker.connection is None or worker.condition.unready:
         return None
@@ -99,6 +99,6 @@ class Quarantine:
                 self._until[key] = min(before.get(key, math.inf), now + SICK_FOR)
 
     def hosts(self, name: str | None, now: float) -> frozenset[str]:
-        """Where a worker of that name would be drained."""
+        """The hosts where a worker of that name would be drained."""
         shut = [key for key, until in self._until.items() if now < until]
         return frozenset(host for theirs, host in shut if theirs == (name or host))

@@ -28,7 +28,7 @@ T = TypeVar("T")
 class Want:
     requirements: Requirements
     options: Options
-    is_queued: bool  # Then placement has found no room for it on the workers that are ready.
+    is_queued: bool  # If so, placement has found no room for it on the workers that are ready.
     count: int = 0
     later: int = 0  # A resource of the cluster holds so many more back.
 

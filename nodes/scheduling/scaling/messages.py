@@ -12,9 +12,9 @@ class AllocationTarget(Struct, frozen=True):
     """Where an allocator can ask: an ssh host, or a whole batch system."""
 
     host: str
-    known_as: str  # What its workers call that host.
+    known_as: str  # Its workers call that host so.
     offer: Offer
-    most: int  # Allocations that may be asked for now.
+    most: int  # So many allocations may be asked for now.
 
 
 class PendingAllocation(Struct, frozen=True):
@@ -27,27 +27,27 @@ class PendingAllocation(Struct, frozen=True):
 
 
 class AllocatorSnapshot(Struct, frozen=True):
-    """All that is needed of an allocator. One with no openings is gone."""
+    """All that the scheduler needs to know of an allocator. One with no targets is gone."""
 
     id: int
     key: str
     targets: tuple[AllocationTarget, ...] = ()
-    most: int = 0  # Over all openings.
+    most: int = 0  # It may ask for so many allocations over all targets.
     nodes: int = 1
     awaited: tuple[PendingAllocation, ...] = ()
-    live: frozenset[str] = frozenset()  # Launches, here and below.
+    live: frozenset[str] = frozenset()  # These three sets hold launches.
     retiring: frozenset[str] = frozenset()
     dead: frozenset[str] = frozenset()
 
 
 class Assess(Struct, frozen=True):
-    """A request, answered with `Advice` once jobs have next been placed."""
+    """This is answered with `Advice` once jobs have next been placed."""
 
     snapshot: AllocatorSnapshot
 
 
 class AwaitNewAdvice(Struct, frozen=True):
-    """A request, answered with `AdviceChanged` once the advice may differ from that with this `stamp`."""
+    """This is answered with `AdviceChanged` once the advice may differ from that with this `stamp`."""
 
     stamp: int
 
@@ -59,14 +59,14 @@ class AdviceChanged(Struct, frozen=True):
 class Advice(Struct):
     stamp: int
     workers: dict[str, AllocationWorkers]
-    avoid: frozenset[str]  # Hosts.
-    new: list[tuple[str, float]]  # For each allocation to ask for: the opening, and the time its jobs need.
-    surplus: set[str]  # Of the awaited.
+    avoid: frozenset[str]  # A worker on these hosts would be drained.
+    new: list[tuple[str, float]]  # Each allocation to ask for has its host, and the time that its jobs need.
+    surplus: set[str]  # These pending allocations are not needed any more.
     is_wanted: bool = False  # Some job that no worker has room for would fit its workers.
-    is_short: bool = False  # And it would still have none, after all that is awaited or new.
-    longest_left: float = 0.0  # Of the times of those.
+    is_short: bool = False  # Such a job would still have no room after all pending and new allocations.
+    longest_left: float = 0.0  # None of those jobs needs more time.
     misfit: str | None = None
-    is_tentative: bool = False  # It can change as time passes, with no stir.
+    is_tentative: bool = False  # It can change as time passes, with no event.
 
 
 ScalingRequest = AllocatorSnapshot | Assess | AwaitNewAdvice

@@ -38,11 +38,12 @@ class Scaling:
         self.is_awaited = False
         self._table, self._fleet, self._journal, self._gone = table, fleet, journal, gone
         self._quarantine = Quarantine(fleet)
-        self._allocators: dict[str, AllocatorSnapshot] = {}  # By key.
-        self._launched: dict[str, dict[WorkerState, None]] = {}  # By launch; also those that have left.
+        self._allocators: dict[str, AllocatorSnapshot] = {}  # They are by key.
+        # They are by launch, and include those that have left.
+        self._launched: dict[str, dict[WorkerState, None]] = {}
         self._asking: list[tuple[AllocatorSnapshot, object]] = []
         self._watching: list[tuple[int, object]] = []
-        self._is_wanted: set[str] = set()  # The keys of those whose workers some queued job would fit.
+        self._is_wanted: set[str] = set()  # Some queued job would fit the workers of these allocators.
         self._changes = self._turn = 0
         self._began = math.inf
 
@@ -58,13 +59,13 @@ class Scaling:
                 self._watching.append((stamp, reply))
 
     def on_connection(self, worker: WorkerState | None) -> None:
-        """It has got or lost one. A worker may come and go between two rounds of its allocator."""
+        """The worker has connected or hung up. It may come and go between two rounds of its allocator."""
         if worker is not None:
             self._changes += 1
             self._track(worker)
 
     def answer(self, can_place: bool) -> None:
-        """Just after placement."""
+        """This runs just after placement."""
         while self._asking:
             snapshot, reply = self._asking.pop()
             self._journal.send_now(reply, self._advise(snapshot, can_place))
@@ -158,7 +159,8 @@ class Scaling:
         on_the_way = [(awaited, allocator.nodes) for allocator in allocators for awaited in allocator.awaited]
         for awaited, nodes in sorted(on_the_way, key=lambda pair: pair[0].submitted):
             missing = nodes - len(self._launched.get(awaited.launch, ()))
-            if any([Room(awaited.offer).fill(wants).is_used for _ in range(missing)]):  # noqa: C419  # Fill all.
+            # Fill all.
+            if any([Room(awaited.offer).fill(wants).is_used for _ in range(missing)]):  # noqa: C419
                 is_used = True
             elif allocated_workers.key_of(awaited.launch) == asker.key:
                 advice.surplus.add(awaited.launch)
@@ -173,9 +175,8 @@ class Scaling:
                 advice.new = new
         left = [want.time for want in fitting if want.count]
         advice.is_short, advice.longest_left = bool(left), max(left, default=0.0)
-        self._turn += (
-            not is_used and asker.key == allocators[-1].key
-        )  # The next sample may hold one that fits.
+        # The next sample may hold one that fits.
+        self._turn += not is_used and asker.key == allocators[-1].key
 
     def _left_by_workers(self, wants: list[Want], now: float) -> list[Want]:
         held = [want for want in wants if not want.is_queued]

@@ -89,9 +89,8 @@ class Membership:
         worker.greeting = Greeting(hello.connection, frozenset(hello.capabilities), ends_at, set(replaced))
         worker.liveness.lost_with.clear()
         welcome = Welcome(self._epoch, self._shortest_lease, lease, replaced)
-        if (
-            worker.liveness.adopted_in > journal.committed
-        ):  # It will thaw a job that the store still has as queued.
+        # The welcome has to wait if it would thaw a job that the store still has as queued.
+        if worker.liveness.adopted_in > journal.committed:
             journal.send(connection, welcome)
         else:
             journal.send_now(connection, welcome)

@@ -250,7 +250,7 @@ class WorkerState:
         return self.admits(requirements) and bool(fit(requirements.needs, self.resources.usable))
 
     def may_yet_run(self, job: LiveJob, now: float = -math.inf, however_late: bool = False) -> bool:
-        """The same, whatever the job's route. With `however_late`, it may be drained or away for now."""
+        """Whether it could run the job, on any route. With `however_late`, it may be drained or away."""
         requirements, offered = replace(job.requirements, route=None), self.resources.offered
         if not self.has_time_for(job.options, now) or self.leaving or self.must_retire:
             return False
