@@ -261,9 +261,7 @@ class Actor(Spawnable[M_contra]):
             except Exception as error:
                 self.__reason = error
                 self.__report()
-        if pid.task is not None:  # It ends here, and needs neither cancelling nor a callback.
-            self.system.let_go(pid.task)
-            pid.task = None
+        pid.task = None  # It ends here, and needs no cancelling.
         pid.die(self.__reason)
 
     async def __receive(self, is_over: Callable[[], object]) -> None:

@@ -115,7 +115,7 @@ def _fork(
     except subprocess.SubprocessError:  # It does not pass on what `prepare` raised.
         os.close(os.open(stdin, os.O_RDONLY))
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN), os.fsdecode(program)) from None
-    child.returncode = 0  # Or `subprocess` would reap it.
+    child.returncode = 0  # Otherwise `subprocess` would reap it.
     return child.pid
 
 

@@ -152,10 +152,6 @@ class System(Registry):
             self.exit(pid, Reason.KILL)
             return pid.reason
 
-    def let_go(self, task: asyncio.Task[None]) -> None:
-        task.remove_done_callback(self._forget)
-        del self._tasks[task]
-
     def _spawn(
         self, actor: Spawnable, name: str | None, parent: Pid | None, started: asyncio.Future[None] | None
     ) -> Pid:

@@ -25,7 +25,7 @@ def prepare_process() -> None:
     heap.share_between_threads()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Or a pipe could become someone's stdout.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # No pipe may become someone's stdout.
         os.set_inheritable(spare, True)
     os.close(spare)
     for descriptor in map(int, os.listdir("/proc/self/fd")):

@@ -9,7 +9,7 @@ from typing import assert_never
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received, Trickle
 from actorsched.nodes.distributor.config import Config
-from actorsched.nodes.distributor.store.store import DiskFilled, LoadSaved, NoRoom, StillFull, TryReserve
+from actorsched.nodes.distributor.store.store import DiskFilled, LoadSaved, NotSaved, StillFull, TryReserve
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PutBlobs, Read
 from actorsched.nodes.protocol.os_text import printable
@@ -37,7 +37,7 @@ log = logging.getLogger("actorsched.distributor")
 FIRST_LOOK_FOR_ROOM = 5.0
 LOOK_FOR_ROOM_EVERY = 1.0
 
-DiskMessage = DiskFilled | NoRoom | Commit | TryReserve | StillFull | DiskFreed
+DiskMessage = DiskFilled | NotSaved | Commit | TryReserve | StillFull | DiskFreed
 Message = Received | Call[Heard] | Exit | SchedulerEvent | DiskMessage | None
 
 
@@ -120,7 +120,7 @@ class Distributor(Actor[Message]):
         match message:
             case DiskFilled():  # Our successor begins again from what was saved.
                 self.stop(Shutdown("the disk is full"))
-            case NoRoom(changes):
+            case NotSaved(changes):
                 self.send_after(LOOK_FOR_ROOM_EVERY, Commit(changes))
             case Commit(changes):
                 self.ask("store", changes)

@@ -48,7 +48,11 @@ def _give_up(error: ActorschedError) -> NoReturn:
 
 
 class Ownership:
-    """`on_deposed` is called on whichever thread finds out, and does not return."""
+    """The fence that the store's thread and the pulse's both check.
+
+    It is shared like a lock, since it must hold while the loop stalls. Only the pulse's thread writes to it.
+    `on_deposed` is called on whichever thread finds out, and does not return.
+    """
 
     def __init__(self, folder: str, epoch: int, on_deposed: Callable[[ActorschedError], NoReturn]) -> None:
         self.folder, self.epoch, self._on_deposed = folder, epoch, on_deposed

@@ -40,7 +40,7 @@ def _guarded(name: str, key: Callable[[QueuedJob], object]) -> QueueOrder:
         try:
             return _comparable(key(job))
         except (Exception, SystemExit) as error:
-            if type(error) not in reported:  # Or there could be a line for every job.
+            if type(error) not in reported:  # Otherwise there could be a line for every job.
                 reported.add(type(error))
                 log.warning("--order %s raised %r for job %d; such jobs go last", name, error, job.id)
             return _LAST
@@ -51,7 +51,7 @@ def _guarded(name: str, key: Callable[[QueuedJob], object]) -> QueueOrder:
 def _comparable(value: object) -> SortKey:
     """Any two results can be compared: numbers come first, then text, then tuples, then None."""
     if isinstance(value, numbers.Real):
-        return (0, value) if value == value else _LAST  # NaN.
+        return (0, value) if value == value else _LAST  # NaN goes last.
     if isinstance(value, str):
         return 1, value
     if isinstance(value, tuple | list):

@@ -45,11 +45,8 @@ class AllocatorRegistry(Actor[Call[AllocatorChange] | Exit]):
     async def handle(self, message: Call[AllocatorChange] | Exit) -> None:
         match message:
             case Call(change, reply):
-                reply(
-                    await (
-                        self._add(change.plan) if isinstance(change, AddAllocator) else self._remove(change)
-                    )
-                )
+                step = self._add(change.plan) if isinstance(change, AddAllocator) else self._remove(change)
+                reply(await step)
             case Exit(reason=reason):
                 self.stop(reason)
             case _:

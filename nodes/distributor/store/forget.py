@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.messages.requests import Forget, Forgotten
 from actorsched.nodes.protocol.specs import State
 
 ROWS = 500
-CHUNKS, CHUNK_BYTES = 1000, 8 << 20  # Of output, arguments and parameters, which can be large.
+CHUNKS, CHUNK_BYTES = 1000, 8 << 20  # These bound a step, since output and arguments can be large.
 KEPT_KEYS = 10_000
 PAGES = 512  # Moving one takes room in the log, and the disk may be nearly full.
 # SQLite searches all the free pages for each that it gives back, so they must not pile up until the end.

@@ -11,9 +11,9 @@ from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.wording import EXITED, last_lines
 
 LONGEST_TEXT = 300
-READ_AT_A_TIME = 200  # So that no commit waits long.
+READ_AT_A_TIME = 200  # More would keep a commit waiting.
 
-# For a row of `jobs`.
+# This is an expression on a row of `jobs`.
 END_OF_STDERR = f"""(
     SELECT CASE WHEN {OUTPUT.is_sound} THEN substr(data, -{4 * LONGEST_TEXT})
     ELSE CAST('(its stderr is damaged in the state file)' AS BLOB) END FROM output

@@ -71,7 +71,7 @@ class Stream:
         return int(self._database.execute(f"SELECT max(reaches) {_ITS_CHUNKS}", self._key).fetchone()[0] or 0)
 
     def chunks(self, offset: int) -> Iterator[tuple[int, int, int, bytes]]:
-        """From the offset on: when each arrived, the stream's number, where it begins, and its bytes.
+        """Each chunk from the offset on comes with its arrival, its stream, its start and its bytes.
 
         It raises Unsound at a changed chunk, and Lost at a missing one. An attempt that wrote more than is
         kept has a gap by right, and one that has not ended has no size yet.

@@ -6,7 +6,7 @@ from actorsched.nodes.distributor.store import tables
 from actorsched.nodes.distributor.store.database import transaction
 from actorsched.nodes.protocol.messages.cluster import Publication, Publish, Published, ReadPublished
 
-MOST_NAMES = 200  # In a topic.
+MOST_NAMES = 200  # A topic keeps this many.
 
 
 def publish(database: sqlite3.Connection, request: Publish, now: float) -> None:

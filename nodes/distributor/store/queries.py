@@ -33,7 +33,7 @@ from actorsched.nodes.protocol.specs import (
     State,
 )
 
-PAGE_OF_JOBS = 2000  # So that a long listing never holds up a commit for long.
+PAGE_OF_JOBS = 2000  # A longer page would hold up a commit.
 PAGE_OF_VALUES = 4 << 20  # Characters.
 
 # A span that reaches into the interval may begin before it.
@@ -78,7 +78,7 @@ def spans(
     backwards: bool = False,
     **parameters: object,
 ) -> Iterator[tuple[range, tuple[Any, ...]]]:
-    """In order, the selected part of each row that lies beyond `after`, and the columns asked for."""
+    """Gives, in order, the selected part of each row beyond `after`, with the columns asked for."""
     where, values = _filters(selection)
     by_member, names = ("0", None) if selection.name is None else (_BY_MEMBER, MemberNames(database))
     columns_from = f"first, last, step, {by_member}, {columns_from}"

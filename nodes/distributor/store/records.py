@@ -18,11 +18,11 @@ T = TypeVar("T")
 Texts = tuple[str, ...]
 
 
-class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+class StoredRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     pass
 
 
-class Options(Record, frozen=True):
+class StoredOptions(StoredRecord, frozen=True):
     slots: int = 1
     time: float | None = None
     priority: int = 0
@@ -36,7 +36,7 @@ class Options(Record, frozen=True):
     labels: Texts = ()
 
 
-class Function(Record, frozen=True):
+class StoredFunction(StoredRecord, frozen=True):
     python: str
     reuse: int
     code: bytes
@@ -45,7 +45,7 @@ class Function(Record, frozen=True):
     values: Texts = ()
 
 
-class Spec(Record, frozen=True):
+class StoredSpec(StoredRecord, frozen=True):
     name: str
     argv: Texts = ()
     cwd: str = "/"
@@ -53,10 +53,10 @@ class Spec(Record, frozen=True):
     output: str | None = None
     error: str | None = None
     columns: Texts = ()
-    function: Function | None = None
+    function: StoredFunction | None = None
 
 
-class Process(Record, frozen=True):
+class StoredProcess(StoredRecord, frozen=True):
     host: str
     machine: str
     boot: str
@@ -65,11 +65,11 @@ class Process(Record, frozen=True):
     start_ticks: int
 
 
-class Identity(Record, frozen=True):
+class StoredIdentity(StoredRecord, frozen=True):
     id: str
     name: str
     slots: int
-    process: Process
+    process: StoredProcess
     memory: int
     allocation: str | None = None
     python: str = ""
@@ -79,7 +79,7 @@ class Identity(Record, frozen=True):
     launch: str | None = None
 
 
-class Drain(Record, frozen=True):
+class StoredDrain(StoredRecord, frozen=True):
     cause: str
     reason: str
     boot: str
@@ -89,15 +89,15 @@ class Drain(Record, frozen=True):
     repairer: str | None = None
 
 
-class Node(Record, frozen=True):
+class StoredNode(StoredRecord, frozen=True):
     name: str
     host: str
-    drains: tuple[Drain, ...]
+    drains: tuple[StoredDrain, ...]
     repairs: int
     repaired_at: float
 
 
-class Event(Record, frozen=True):
+class StoredEvent(StoredRecord, frozen=True):
     at: float
     kind: str
     text: str
@@ -105,7 +105,7 @@ class Event(Record, frozen=True):
     number: int
 
 
-class Offer(Record, frozen=True):
+class StoredOffer(StoredRecord, frozen=True):
     slots: int | None = None
     memory: int | None = None
     gpus: int | None = None
@@ -117,10 +117,10 @@ class Offer(Record, frozen=True):
     is_cut_short: bool = False
 
 
-class Plan(Record, frozen=True):
+class StoredPlan(StoredRecord, frozen=True):
     system: str
     most: int
-    offer: Offer
+    offer: StoredOffer
     worker_options: Texts = ()
     arguments: Texts = ()
     hosts: Texts = ()
@@ -132,7 +132,7 @@ class Plan(Record, frozen=True):
     idle_timeout: float | None = None
 
 
-class Allocation(Record, frozen=True):
+class StoredAllocation(StoredRecord, frozen=True):
     launch: str
     host: str
     submitted: float
@@ -148,30 +148,30 @@ class Allocation(Record, frozen=True):
     is_dead: bool = False
 
 
-class Lesson(Record, frozen=True):
-    offer: Offer
+class StoredLesson(StoredRecord, frozen=True):
+    offer: StoredOffer
     quickest_start: float
     slowest_start: float
 
 
-class Progress(Record, frozen=True):
+class StoredProgress(StoredRecord, frozen=True):
     launches: int
-    allocations: tuple[Allocation, ...]
-    lessons: dict[str, Lesson]
+    allocations: tuple[StoredAllocation, ...]
+    lessons: dict[str, StoredLesson]
     host_names: dict[str, str]
     problem: str | None = None
     retry_at: float | None = None
     misfit: str | None = None
 
 
-STORED_AS: dict[type, type[Record]] = {
-    specs.Options: Options,
-    specs.Spec: Spec,
-    work.Identity: Identity,
-    NodeRow: Node,
-    cluster.Event: Event,
-    allocations.Plan: Plan,
-    allocations.Progress: Progress,
+STORED_AS: dict[type, type[StoredRecord]] = {
+    specs.Options: StoredOptions,
+    specs.Spec: StoredSpec,
+    work.Identity: StoredIdentity,
+    NodeRow: StoredNode,
+    cluster.Event: StoredEvent,
+    allocations.Plan: StoredPlan,
+    allocations.Progress: StoredProgress,
 }
 
 
@@ -187,6 +187,6 @@ def unpack(data: bytes, kind: type[T]) -> T:
 pack_options = lru_cache(maxsize=256)(pack)
 
 
-@lru_cache(maxsize=256)  # Also so that equal options are one object.
+@lru_cache(maxsize=256)  # The cache also makes equal options one object.
 def unpack_options(data: bytes) -> specs.Options:
     return unpack(data, specs.Options)

@@ -41,7 +41,7 @@ CREATE TABLE submissions (
 );
 CREATE INDEX submissions_by_key ON submissions (key) WHERE key IS NOT NULL;
 
--- Of the newest submissions that were forgotten, since their client may yet send them again.
+-- These are of the newest submissions that were forgotten, since their client may yet send them again.
 CREATE TABLE forgotten_keys (checksum INTEGER, number INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE);
 
 -- Stretches of ids with forgotten jobs in them, by the kinds of `tombstones`.

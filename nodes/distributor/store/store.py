@@ -35,7 +35,7 @@ from actorsched.nodes.scheduling.records import Changes, Saved
 
 log = logging.getLogger("actorsched.distributor")
 
-USUAL_LOG = 8 << 20  # Bytes. Only a huge commit, or the attempt at one, makes the write-ahead log longer.
+USUAL_LOG = 8 << 20  # Only a huge commit, or the attempt at one, makes the write-ahead log longer.
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class LoadSaved(Struct, Returns[Saved], frozen=True):
 
 
 class TryReserve(Struct, frozen=True):
-    """Answered with `DiskFreed` or `StillFull`."""
+    """The store answers it with `DiskFreed` or `StillFull`."""
 
 
 class StillFull(Struct, frozen=True):
@@ -56,7 +56,7 @@ class DiskFilled(Struct, frozen=True):
     """The changes were not saved, and never will be: begin again from what is, on a full disk."""
 
 
-class NoRoom(Struct, frozen=True):
+class NotSaved(Struct, frozen=True):
     """These changes were not saved; send them again later."""
 
     changes: Changes
@@ -168,7 +168,7 @@ class Store(Resource):
         saved.disk_full = self._full
         return saved
 
-    def _save(self, changes: Changes) -> Committed | NoRoom | DiskFilled:
+    def _save(self, changes: Changes) -> Committed | NotSaved | DiskFilled:
         if changes.submissions:
             self._id_mark.cover(changes.submissions[-1].number)
         try:
@@ -181,7 +181,7 @@ class Store(Resource):
                 raise
             log.error("cannot write to %s: %s", self._folder, error)
             if self._full:
-                return NoRoom(changes)
+                return NotSaved(changes)
             self._full, self._did_not_fit = True, {row.key for row in changes.submissions}
             return DiskFilled()
         if changes.submissions:

@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.specs import State
 
 
 class Kind(IntEnum):
-    MEMBER = 0  # Of an array, however it ended.
+    MEMBER = 0  # It was a member of an array, however it ended.
     UNSUCCESSFUL = 1  # It failed, was cancelled or was skipped.
 
 

@@ -8,7 +8,8 @@ from actorsched.nodes.distributor.store.tables import Unsound
 
 CHECKED_WHOLE = 256 << 20  # In a larger file, the pages of those two are not read either.
 
-_BULK = {"output": ("job", "attempt", "stream", "reaches"), "blobs": ("name", "offset")}  # With their keys.
+# These tables hold the bulk of the file. The values are their keys.
+_BULK = {"output": ("job", "attempt", "stream", "reaches"), "blobs": ("name", "offset")}
 
 
 def has_tables_of(database: sqlite3.Connection, script: str) -> bool:
@@ -27,9 +28,9 @@ def check_structure(database: sqlite3.Connection, script: str, size: int) -> Non
         if verdict != "ok":
             raise Unsound(verdict.splitlines()[-1])
     for name, key in _BULK.items() if by_table else ():
-        same = " AND ".join(f"{column} = it.{column}" for column in key)
+        same = " AND ".join(f"{column} = scanned.{column}" for column in key)
         query = f"""
-            SELECT 1 FROM {name} AS it NOT INDEXED
+            SELECT 1 FROM {name} AS scanned NOT INDEXED
             WHERE rowid IS NOT (SELECT rowid FROM {name} WHERE {same}) LIMIT 1
         """
         if database.execute(query).fetchone():

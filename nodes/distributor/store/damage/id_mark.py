@@ -43,7 +43,7 @@ class IdMark:
             os.close(self._descriptor)
 
     def _write(self, sync: bool) -> None:
-        """In place and within one sector, so that it is whole after a power loss and needs no room."""
+        """It writes in place and within one sector, so the mark survives a power loss and needs no room."""
         line = b"%10d %10d %10d\n" % (self.above_all, self.highest, self.session)
         if self._descriptor is None:
             if not os.path.exists(self._path):

@@ -48,7 +48,7 @@ def run(folder: str) -> str:
 
 
 def _is_sound(folder: str, confirm: Callable[[], None]) -> bool:
-    """Only its migration shows that of an older format."""
+    """A file of an older format counts as sound only if it can be migrated."""
     with (
         contextlib.suppress(database.Damaged, ValueError, sqlite3.DatabaseError),
         contextlib.closing(opening.open_database(folder, confirm, check_all=True)) as sound,

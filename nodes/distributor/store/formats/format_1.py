@@ -147,15 +147,15 @@ def upgrade_row(table: str, old: Row) -> Row:
                 raise ValueError(f"the state of job {ids.show(first)} makes no sense")
             return *row[:12], options and _options(options), *row[13:], _CHECKPOINT, None
         case "workers":
-            return row[0], _record(row[1], "identity", records.Identity)
+            return row[0], _record(row[1], "identity", records.StoredIdentity)
         case "nodes":
-            return *row[:2], _record(row[2], "node", records.Node)
+            return *row[:2], _record(row[2], "node", records.StoredNode)
         case "events":
-            return row[0], _record(row[1], "event", records.Event)
+            return row[0], _record(row[1], "event", records.StoredEvent)
         case "allocators":
             plan, progress = (
-                _record(row[2], "plan", records.Plan),
-                _record(row[4], "progress", records.Progress),
+                _record(row[2], "plan", records.StoredPlan),
+                _record(row[4], "progress", records.StoredProgress),
             )
             return *row[:2], plan, row[3], progress
     return row
@@ -164,7 +164,7 @@ def upgrade_row(table: str, old: Row) -> Row:
 def finish(new: sqlite3.Connection) -> None:
     """Works out what format 1 did not note."""
     completeness.recount(new)
-    blobs.delete_unsound(new)  # Or they would now have a checksum that vouches for them.
+    blobs.delete_unsound(new)  # Otherwise they would now have a checksum that vouches for them.
     query = f"""
         SELECT first, (
             SELECT coalesce(max(reaches), 0) FROM output
@@ -219,19 +219,19 @@ def _gaps_in_numbered_arrays(new: sqlite3.Connection) -> list[ids.Interval]:
 
 def _spec(name: str, data: bytes) -> bytes:
     """Names took no placeholders yet."""
-    record = _record(data, "spec", records.Spec)
+    record = _record(data, "spec", records.StoredSpec)
     if "{" not in name:
         return record
-    spec = codec.decode(record, records.Spec)
+    spec = codec.decode(record, records.StoredSpec)
     return codec.encode(replace(spec, env=(*spec.env, placeholders.PLAIN_NAME)))
 
 
 @lru_cache(maxsize=256)
 def _options(data: bytes) -> bytes:
-    return _record(data, "options", records.Options)
+    return _record(data, "options", records.StoredOptions)
 
 
-def _record(data: bytes, name: str, kind: type[records.Record]) -> bytes:
+def _record(data: bytes, name: str, kind: type[records.StoredRecord]) -> bytes:
     try:
         return codec.encode(convert(_named(name, codec.decode(data, tuple)), kind, builtin_types=(bytes,)))
     except (TypeError, AttributeError) as error:

@@ -24,16 +24,16 @@ ROOM_BESIDE_THE_COPY = 4 * disk_reserve.SIZE  # With less, the old file is not k
 
 
 @dataclass(frozen=True)
-class Step:
-    """From a released format to the next."""
+class Migration:
+    """It leads from a released format to the next."""
 
     script: str  # What made its tables.
     upgrade_row: Callable[[str, Row], Row]  # It is given the table's name. Raises ValueError for nonsense.
     finish: Callable[[sqlite3.Connection], None]  # On the new file, when all rows are there.
 
 
-STEPS = [Step(format_1.TABLES, format_1.upgrade_row, format_1.finish)]  # The first is from format 1.
-SCRIPTS = dict(enumerate([*(step.script for step in STEPS), schema.TABLES], 1))  # By format.
+STEPS = [Migration(format_1.TABLES, format_1.upgrade_row, format_1.finish)]  # The first is from format 1.
+SCRIPTS = dict(enumerate([*(step.script for step in STEPS), schema.TABLES], 1))  # The keys are formats.
 
 
 def upgraded(version: int, table: SqlTable, stored: Row) -> Row:

@@ -27,7 +27,7 @@ class _Array:
 class ArrayCounts:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._arrays: dict[int, _Array] = {}  # Those that were asked about, the latest last.
+        self._arrays: dict[int, _Array] = {}  # It has those that were asked about, the latest last.
 
     def on_saved(self, jobs: list[JobRow]) -> None:
         for block in {row.first >> BLOCK_BITS for row in jobs} if self._arrays else ():
@@ -41,7 +41,7 @@ class ArrayCounts:
             self._arrays.pop(number, None)
 
     def count(self, number: int) -> Sliced[Counter[str]]:
-        """By stored state, and exact at the moment that it returns."""
+        """The counts are by stored state, and are exact at the moment that it returns."""
         array = self._array(number)
         while self._read_on(number, array):
             yield
@@ -67,7 +67,7 @@ class ArrayCounts:
         if first > last:
             return False
         query = f"""
-            SELECT DISTINCT first >> {BLOCK_BITS} AS it FROM
+            SELECT DISTINCT first >> {BLOCK_BITS} AS item FROM
             (SELECT first FROM jobs WHERE first BETWEEN :first AND :last ORDER BY first LIMIT :most)
         """
         blocks = rows(
@@ -81,7 +81,7 @@ class ArrayCounts:
         if not blocks:
             return
         query = f"""
-            SELECT json_array(value, state, sum({MEMBERS})) AS it FROM json_each(:blocks) CROSS JOIN jobs
+            SELECT json_array(value, state, sum({MEMBERS})) AS item FROM json_each(:blocks) CROSS JOIN jobs
             ON first BETWEEN value << {BLOCK_BITS} AND (value + 1 << {BLOCK_BITS}) - 1 GROUP BY value, state
         """
         found = rows(self._database, query, {"blocks": as_list(blocks)})

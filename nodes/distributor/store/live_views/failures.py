@@ -26,13 +26,13 @@ _PARTICULAR = re.compile(  # Quoted text, a path, a figure.
     r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)[^\s/]*/\S*|(?<!code )(?<!signal )\b(0x[0-9a-f]+|\d[\d.,]*)|(?<=_)\d+"""
 )
 _LATEST = f"""
-    SELECT json_array(first, finished, {MEMBERS}) AS it FROM jobs INDEXED BY failed_jobs
+    SELECT json_array(first, finished, {MEMBERS}) AS item FROM jobs INDEXED BY failed_jobs
     WHERE state = 'failed' AND first BETWEEN :first AND :last ORDER BY first DESC LIMIT :most
 """
 _DETAILS = f"""
     SELECT json_array(
         first, substr(name, 1, {LONGEST_TEXT}), substr(reason, 1, {LONGEST_TEXT}), hex({END_OF_STDERR})
-    ) AS it
+    ) AS item
     FROM jobs CROSS JOIN submissions ON number = first >> {ids.BITS}
     WHERE first IN (SELECT value FROM json_each(:jobs)) AND state = 'failed'
 """

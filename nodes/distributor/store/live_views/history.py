@@ -8,7 +8,7 @@ from operator import itemgetter
 from actorsched.nodes.protocol.messages.live_views import History, Moment
 from actorsched.nodes.protocol.specs import State
 
-# Seconds to a tick, and how many are kept: an hour of the first, and a day of the second.
+# Each has a tick's seconds and how many ticks are kept: an hour of the first, and a day of the second.
 RESOLUTIONS = (2, 1800), (60, 1440)
 MOST_MOMENTS = 300
 

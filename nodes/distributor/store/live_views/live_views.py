@@ -3,11 +3,12 @@
 import sqlite3
 import time
 from collections import Counter
+from weakref import WeakKeyDictionary
 
 from actorsched.nodes.distributor.store.live_views import failures, overview, timeline
 from actorsched.nodes.distributor.store.live_views.array_counts import ArrayCounts
 from actorsched.nodes.distributor.store.live_views.history import Recorder
-from actorsched.nodes.distributor.store.live_views.reading import Paused
+from actorsched.nodes.distributor.store.live_views.reading import Paused, Sliced
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.live_views import (
@@ -30,6 +31,8 @@ class LiveViews:
         self._arrays, self._history = ArrayCounts(database), Recorder(totals, clock())
         self._bursts = timeline.Bursts()
         self._causes: failures.Causes = {}
+        # The keys are weak, so a read ends when its client has hung up.
+        self._paused: WeakKeyDictionary[Paused, Sliced[object]] = WeakKeyDictionary()
 
     def on_saved(self, changes: Changes) -> None:
         self._arrays.on_saved(changes.jobs)
@@ -47,12 +50,20 @@ class LiveViews:
     def answer(self, question: Question) -> object:
         match question:
             case Paused():
-                return question.resume()
+                return self._run_slice(self._paused.pop(question))
             case ReadOverview():
-                return Paused(overview.read(self._database, question, self._arrays, self._totals)).resume()
+                return self._run_slice(overview.read(self._database, question, self._arrays, self._totals))
             case ReadFailures():
-                return Paused(failures.read(self._database, question, self._causes)).resume()
+                return self._run_slice(failures.read(self._database, question, self._causes))
             case ReadHistory(seconds):
                 return self._history.read(seconds, clock(), time.time())
             case ReadTimeline():
                 return timeline.read(self._database, question, self._bursts, time.time())
+
+    def _run_slice(self, work: Sliced[object]) -> object:
+        try:
+            next(work)
+        except StopIteration as done:
+            return done.value
+        self._paused[paused := Paused()] = work
+        return paused

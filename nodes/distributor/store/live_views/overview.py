@@ -31,7 +31,7 @@ _ENTRIES = f"""
             FROM (SELECT state, sum({MEMBERS}) AS members FROM {_ITS_JOBS} GROUP BY state)
         ) END),
         last, state, newest.reason, attempts.worker, started, run_time
-    ) AS it
+    ) AS item
     FROM submissions CROSS JOIN jobs AS newest ON newest.first = (SELECT max(first) FROM {_ITS_JOBS})
     LEFT JOIN attempts ON job = newest.first AND attempts.attempt = newest.attempt
     WHERE number IN (SELECT value FROM json_each(:numbers))
@@ -75,7 +75,7 @@ def _search(
     if top is None:
         return [], -1
     floor = max(lowest, top - SEARCHED_IN_A_SLICE + 1)
-    query = "SELECT number AS it FROM submissions WHERE number BETWEEN :floor AND :top"
+    query = "SELECT number AS item FROM submissions WHERE number BETWEEN :floor AND :top"
     query += f" AND (name GLOB :name OR {MAY_VARY})"
     if request.states:
         states = ",".join(f"'{state}'" for state in stored)

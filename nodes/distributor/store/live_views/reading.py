@@ -5,31 +5,21 @@ from collections.abc import Generator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
 
 T = TypeVar("T")
 
 Sliced = Generator[None, None, T]  # Work that yields wherever it can pause. It holds no cursor then.
 
 
-class Paused(Struct, frozen=True):
-    """An answer that is not ready. Send it back to the store for the next slice."""
-
-    work: Sliced[object]
-
-    def resume(self) -> object:
-        try:
-            next(self.work)
-        except StopIteration as done:
-            return done.value
-        return self
+class Paused:
+    """An answer that is not ready. Send it back to the store, which keeps the work, for the next slice."""
 
 
 def rows(database: sqlite3.Connection, query: str, values: Mapping[str, object]) -> list[Any]:
-    """The query selects one column, `it`, of JSON. The order of its rows is not kept.
+    """The query selects one column, `item`, of JSON. The order of its rows is not kept.
 
     They come as one, because sqlite3 gives up the GIL for each row and then waits for the busy loop.
     """
-    (packed,) = database.execute(f"SELECT json_group_array(json(it)) FROM ({query})", values).fetchone()
+    (packed,) = database.execute(f"SELECT json_group_array(json(item)) FROM ({query})", values).fetchone()
     found: list[Any] = msgspec.json.decode(packed)
     return found

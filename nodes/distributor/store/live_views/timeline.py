@@ -18,7 +18,7 @@ from actorsched.nodes.protocol.messages.live_views import Burst, Lane, ReadTimel
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.specs import Outcome
 
-SEARCHED = 10_000  # Of the running attempts, and as many of the ended ones.
+SEARCHED = 10_000  # This many running attempts are searched, and as many ended ones.
 MOST_STINTS = 2000  # Likewise.
 MOST_BURSTS = 5000
 GATHER_FOR = 1.0  # Seconds.
@@ -78,9 +78,7 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
     since, glob = now - request.seconds, as_glob(request.worker)
     values = {"worker": glob, "since": since, "searched": SEARCHED, "most": MOST_STINTS}
     brief = {name: them for name, them in bursts.since(since).items() if fnmatchcase(name, glob)}
-    summary = (
-        "SELECT json_array(worker, total(troubled), count(ended), min(ended)) AS it FROM ({}) GROUP BY worker"
-    )
+    summary = "SELECT json_array(worker, total(troubled), count(ended), min(ended)) AS item FROM ({}) GROUP BY worker"
     running, ended = (
         list(starmap(_OfWorker, rows(database, summary.format(source), values)))
         for source in (_RUNNING, _ENDED)
@@ -112,7 +110,7 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
 
 def _stints(source: str) -> str:
     return f"""
-        SELECT json_array(worker, json_array(job, attempt, name, started, ended, outcome, reason)) AS it
+        SELECT json_array(worker, json_array(job, attempt, name, started, ended, outcome, reason)) AS item
         FROM (
             SELECT job, attempt FROM ({source}) WHERE worker IN (SELECT value FROM json_each(:workers))
             ORDER BY troubled DESC, ended DESC LIMIT :most
