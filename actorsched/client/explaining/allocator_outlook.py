@@ -75,7 +75,7 @@ def _offers(allocator: AllocatorInfo) -> list[Offer]:
     from actorsched.nodes.distributor.allocators.core.expected_workers import expected
 
     return [
-        expected(allocator.plan, allocator.progress.lessons.get(host), allocator.plan.time)
+        expected(allocator.plan, allocator.progress.shapes.get(host), allocator.plan.time)
         for host in allocator.plan.hosts or [""]
     ]
 

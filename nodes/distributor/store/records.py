@@ -148,7 +148,7 @@ class StoredAllocation(StoredRecord, frozen=True):
     is_dead: bool = False
 
 
-class StoredLesson(StoredRecord, frozen=True):
+class StoredObservedShape(StoredRecord, frozen=True):
     offer: StoredOffer
     quickest_start: float
     slowest_start: float
@@ -157,7 +157,7 @@ class StoredLesson(StoredRecord, frozen=True):
 class StoredProgress(StoredRecord, frozen=True):
     launches: int
     allocations: tuple[StoredAllocation, ...]
-    lessons: dict[str, StoredLesson]
+    shapes: dict[str, StoredObservedShape]
     host_names: dict[str, str]
     problem: str | None = None
     retry_at: float | None = None

@@ -150,7 +150,7 @@ class Allocation(Struct, array_like=True):
     is_dead: bool = False  # It is certain that none of its processes is left.
 
 
-class Lesson(Struct, frozen=True, array_like=True):
+class ObservedShape(Struct, frozen=True, array_like=True):
     """What the workers that have joined so far have shown."""
 
     offer: Offer
@@ -161,7 +161,7 @@ class Lesson(Struct, frozen=True, array_like=True):
 class Progress(Struct, array_like=True):
     launches: int = 0
     allocations: list[Allocation] = []  # Oldest first; of those that are over, the latest.
-    lessons: dict[str, Lesson] = {}  # By the plan's host.
+    shapes: dict[str, ObservedShape] = {}  # By the plan's host.
     host_names: dict[str, str] = {}  # What each of those calls itself.
     problem: str | None = None  # The latest failure, until something succeeds.
     retry_at: float | None = None  # Unix time.

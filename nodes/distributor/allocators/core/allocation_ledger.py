@@ -49,13 +49,13 @@ class AllocationLedger:
         self._unwatched = {allocation.launch for allocation in info.live}
 
     def snapshot(self, now: float) -> AllocatorSnapshot:
-        info, plan, lessons, live = self.info, self._plan, self.progress.lessons, self.info.live
+        info, plan, shapes, live = self.info, self._plan, self.progress.shapes, self.info.live
         stopping_for = [self._timers.age(allocation, Situation.STOPPING, now) for allocation in live]
         counted = sum(age < STUCK_AFTER for age in stopping_for)
         targets, in_use = [], {allocation.host for allocation in live if allocation.host}
         for host in sorted(plan.hosts, key=self._backoffs.by_host.__contains__) or [""]:
             known_as = self.progress.host_names.get(host, host)
-            offer = expected_workers.expected(plan, lessons.get(host), plan.time)
+            offer = expected_workers.expected(plan, shapes.get(host), plan.time)
             most = self._backoffs.allowance(host, live, 1 if host else plan.most, now)
             targets.append(
                 AllocationTarget(host, known_as, offer, 0 if self.removal or host in in_use else most)
@@ -83,8 +83,8 @@ class AllocationLedger:
         return not (allocation.host and (is_mute or allocation.host in self._backoffs.by_host))
 
     def _awaited(self, allocation: Allocation, now: float) -> PendingAllocation:
-        lesson = self.progress.lessons.get(allocation.host)
-        offer = expected_workers.expected(self._plan, lesson, allocation.time)
+        shape = self.progress.shapes.get(allocation.host)
+        offer = expected_workers.expected(self._plan, shape, allocation.time)
         is_in_doubt = allocation.id is None and allocation.reason is not None
         is_overdue = is_in_doubt or now > allocation.submitted + OVERDUE
         return PendingAllocation(allocation.launch, allocation.submitted, offer, is_overdue)
@@ -113,7 +113,7 @@ class AllocationLedger:
 
     def intend(self, host: str, needed: float, now: float) -> Allocation:
         self.progress.launches += 1
-        time = expected_workers.time_to_ask(self._plan, self.progress.lessons.get(host), needed)
+        time = expected_workers.time_to_ask(self._plan, self.progress.shapes.get(host), needed)
         launch = f"{self.info.key}-{self.progress.launches}{CUT_SHORT * (time != self._plan.time)}"
         self.progress.allocations.append(new := Allocation(launch, host, time, now))
         return new
@@ -216,12 +216,12 @@ class AllocationLedger:
             self._backoffs.passed(allocation, Stage.WORK)
         if allocation.host:
             self.progress.host_names[allocation.host] = workers.host
-        lessons, checks = self.progress.lessons, self._timers.age(allocation, Situation.JOINED, now)
-        is_news = checks >= 0 or allocation.host not in lessons  # An inherited one joined at an unknown time.
+        shapes, checks = self.progress.shapes, self._timers.age(allocation, Situation.JOINED, now)
+        is_news = checks >= 0 or allocation.host not in shapes  # An inherited one joined at an unknown time.
         if workers.sample is not None and is_news and self._timers.age(allocation, Situation.READY, now) < 0:
             self._timers.note(allocation, Situation.READY, True, now)
-            lessons[allocation.host] = expected_workers.learn(
-                lessons.get(allocation.host), workers.sample, self._plan, allocation.time, max(0, checks)
+            shapes[allocation.host] = expected_workers.learn(
+                shapes.get(allocation.host), workers.sample, self._plan, allocation.time, max(0, checks)
             )
 
     def _on_status(self, allocation: Allocation, seen: AllocationStatus, now: float) -> None:

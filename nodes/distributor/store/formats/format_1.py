@@ -126,11 +126,11 @@ _FIELDS = {
     "event": "at kind text facts number",
     "plan": "system most offer worker_options arguments hosts time nodes setup program cwd idle_timeout",
     "offer": "slots memory gpus python labels time_limit retire_after name is_cut_short",
-    "progress": "launches allocations lessons host_names problem retry_at misfit",
+    "progress": "launches allocations shapes host_names problem retry_at misfit",
     "allocations": (
         "launch host time submitted state id cluster reason log workers has_worked given_up is_dead"
     ),
-    "lessons": "offer quickest_start slowest_start",
+    "shapes": "offer quickest_start slowest_start",
 }
 
 
@@ -242,7 +242,7 @@ def _named(name: str, values: Any) -> dict[str, Any]:
     """A field that holds records has their name in `_FIELDS`."""
     fields = dict(zip(_FIELDS[name].split(), values, strict=True))
     for field in fields.keys() & _FIELDS.keys():
-        if field == "lessons":
+        if field == "shapes":
             fields[field] = {host: _named(field, value) for host, value in fields[field].items()}
         elif field in ("drains", "allocations"):
             fields[field] = [_named(field, value) for value in fields[field]]
