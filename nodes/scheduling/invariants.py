@@ -85,6 +85,7 @@ def _check_job(job: LiveJob, table: JobTable) -> None:
         assert job.worker and not job.previous_worker and job.count == 1, f"{_name(job)} has no one worker"
     else:
         assert job.worker is None, f"{_name(job)} is {job.state}, and has a worker"
+    assert job.urgency[0] == -job.options.priority, f"{_name(job)} has a stale rank"
     is_in_doubt = job.aside is Aside.FAILURE_IN_DOUBT
     assert is_in_doubt == (job.intent is Intent.FAIL), f"{_name(job)} is only half held back"
     assert job.aside is not Aside.TOO_LONG or job in table.too_long, (

@@ -30,7 +30,7 @@ class Cluster:
 
 
 def raise_priority_in_place(cluster):
-    cluster.queued.options = replace(cluster.queued.options, priority=1)
+    cluster.queued.urgency = -1, ()
 
 
 def widen_in_place(cluster):

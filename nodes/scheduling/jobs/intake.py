@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,6 +15,8 @@ from actorsched.nodes.protocol import capabilities, ids
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.specs import Spec, State, Submission
 from actorsched.nodes.scheduling.records import BUNDLE_STEP, SubmissionRow
+
+MOST_INTERNED = 256
 
 
 def rows_of(
@@ -56,26 +59,21 @@ class Interner:
     """Jobs that are submitted one by one are mostly alike, and each arrives with copies of its own."""
 
     def __init__(self) -> None:
-        self._last = Spec("", (), "")
+        self._seen: dict[Any, Any] = {}
+        self._code = b""  # Only the last is kept, since code can be large.
 
     def intern(self, spec: Spec) -> Spec:
-        """An equal spec, made of the last one's strings where they are the same."""
-        last, function = self._last, spec.function
-        if (
-            function
-            and (before := last.function)
-            and (function.code, function.python) == (before.code, before.python)
-        ):
-            function = replace(function, code=before.code, python=before.python)
-        self._last = replace(
-            spec,
-            name=last.name if spec.name == last.name else spec.name,
-            argv=tuple(map(dict(zip(last.argv, last.argv, strict=True)).get, spec.argv, spec.argv)),
-            cwd=last.cwd if spec.cwd == last.cwd else spec.cwd,
-            env=last.env if spec.env == last.env else spec.env,
-            function=function,
-        )
-        return self._last
+        """Returns an equal spec, which shares its parts with the recent ones."""
+        if len(self._seen) > MOST_INTERNED:
+            self._seen.clear()
+        same, argv, function = self._seen.setdefault, spec.argv, spec.function
+        if function is not None:
+            code = self._code = self._code if function.code == self._code else function.code
+            function = replace(function, code=code, python=same(function.python, function.python))
+        return replace(
+            spec, name=same(spec.name, spec.name), argv=tuple(map(same, argv, argv)),
+            cwd=same(spec.cwd, spec.cwd), env=same(spec.env, spec.env), function=function,
+        )  # fmt: skip
 
 
 def _kind(new: Submission) -> object:

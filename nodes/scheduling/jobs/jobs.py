@@ -133,13 +133,13 @@ class LiveJob:
     """
 
     __slots__ = (
-        "aside", "attempt", "checkpoint", "failures", "finished", "first", "gpus", "intent", "key", "last",
-        "losses", "needs_free_slot", "options", "previous_worker", "reason", "route", "state", "step",
-        "submission", "ticket", "walltime_evictions", "worker",
+        "aside", "attempt", "checkpoint", "failures", "finished", "first", "gpus", "intent", "last", "losses",
+        "needs_free_slot", "options", "previous_worker", "reason", "route", "state", "step", "submission",
+        "ticket", "urgency", "walltime_evictions", "worker",
     )  # fmt: skip
 
     def __init__(
-        self, submission: LiveSubmission, jobs: range, state: State, options: Options, key: SortKey
+        self, submission: LiveSubmission, jobs: range, state: State, options: Options, urgency: Urgency
     ) -> None:
         self.submission = submission
         self.first, self.last, self.step = jobs.start, jobs[-1], jobs.step
@@ -148,7 +148,7 @@ class LiveJob:
         self.ticket: int | None = None  # Its entry in the queue has this number.
         self.aside: Aside | None = None
         self.options = options
-        self.key = key
+        self.urgency = urgency
         self.attempt = 0  # This one was sent last. One that is returned unstarted is not counted.
         self.worker: str | None = None  # That worker holds the attempt.
         # That one was lost with the attempt, and may yet bring it back. Or it failed there, and is in doubt.
@@ -183,10 +183,6 @@ class LiveJob:
     @property
     def is_kept_by_health(self) -> bool:
         return self.aside in _BY_HEALTH
-
-    @property
-    def urgency(self) -> Urgency:
-        return -self.options.priority, self.key
 
     @property
     def requirements(self) -> Requirements:
