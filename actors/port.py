@@ -307,6 +307,16 @@ def start_program(
     """Does the part of `Port` that can block. The result goes to `Port.adopt`, or is discarded."""
     words = argv if isinstance(argv, Strings) else Strings(map(os.fsencode, argv))
     variables = env if isinstance(env, Strings) else Strings(b"%b=%b" % pair for pair in env.items())
+    path = os.fsencode(program)
+    return start_with_pipes(
+        lambda copies: spawning.spawn(path, words, variables, stdin, copies, session, limits), redirect
+    )
+
+
+def start_with_pipes(
+    spawn_with: Callable[[tuple[tuple[int, int], ...]], int], redirect: Mapping[int, int] | None = None
+) -> StartedProgram:
+    """`spawn_with` is given the `copies` for `spawning.spawn`, and returns the pid."""
     targets = redirect or {}
     pipes: dict[int, int] = {}
 
@@ -317,10 +327,10 @@ def start_program(
                 if (target := targets.get(stream)) is None:
                     write_ends.append(target := _open_pipe(pipes, stream))
                 copies.append((target, stream))
-            copies += [(ours, theirs) for theirs, ours in targets.items() if theirs > STDERR]
-            return spawning.spawn(
-                os.fsencode(program), words, variables, stdin, tuple(copies), session, limits
-            )
+            for theirs, ours in targets.items():
+                if theirs > STDERR:
+                    copies.append((ours, theirs))
+            return spawn_with(tuple(copies))
         finally:
             for end in write_ends:
                 os.close(end)

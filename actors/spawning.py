@@ -17,6 +17,7 @@ from typing import Any
 
 _libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the GIL, which is cheaper for calls that never block.
 _posix_spawn = ctypes.CDLL(None).posix_spawn  # This releases it, as an exec can hang on a file server.
+CAN_CHANGE_FOLDER = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc has it since 2.29.
 _PIDFD_OPEN = 434  # It is the same on every architecture.
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173}.get(os.uname().machine)
 _PRIVATE_SIGNALS = 32, 33  # libc refuses to reset them, and they come ignored from `make`, for one.
@@ -48,13 +49,17 @@ def spawn(
     copies: tuple[tuple[int, int], ...],
     session: bool,
     limits: Limits = (),
+    folder: bytes | None = None,
 ) -> int:
-    """`copies` are pairs of a descriptor of ours and its number in the program. Raises OSError."""
+    """`copies` are pairs of a descriptor of ours and its number in the program. Raises OSError.
+
+    A `folder` for the program to start in needs `CAN_CHANGE_FOLDER`.
+    """
     if b"\0" in program:
         raise ValueError("embedded null byte")
     if limits and not is_harmless(limits):
-        return _fork(program, argv, env, stdin, copies, session, limits)
-    pid, actions = ctypes.c_int(), _Actions.of(stdin, copies)
+        return _fork(program, argv, env, stdin, copies, session, limits, folder)
+    pid, actions = ctypes.c_int(), _Actions.of(stdin, copies, folder)
     # `posix_spawn` cannot set limits, so this process takes them on for the moment.
     own = [(which, resource.prlimit(0, which, values)) for which, values in limits] if limits else ()
     try:
@@ -90,6 +95,7 @@ def _fork(
     copies: tuple[tuple[int, int], ...],
     session: bool,
     limits: Limits,
+    folder: bytes | None,
 ) -> int:
     """Does what `spawn` does at several times the cost, but sets the limits in the child alone."""
 
@@ -110,7 +116,7 @@ def _fork(
         child = subprocess.Popen(
             words, executable=program, env=dict(entry.split(b"=", 1) for entry in entries),
             close_fds=False, start_new_session=session, process_group=None if session else 0,
-            preexec_fn=prepare,
+            preexec_fn=prepare, cwd=folder,
         )  # fmt: skip
     except subprocess.SubprocessError:  # It does not pass on what `prepare` raised.
         os.close(os.open(stdin, os.O_RDONLY))
@@ -128,7 +134,7 @@ def open_pidfd(pid: int) -> int:
 
 
 class _Actions:
-    def __init__(self, stdin: str, copies: tuple[tuple[int, int], ...]) -> None:
+    def __init__(self, stdin: str, copies: tuple[tuple[int, int], ...], folder: bytes | None) -> None:
         self.c, self._stdin, self._destroy = (
             _OPAQUE(),
             os.fsencode(stdin),
@@ -138,14 +144,16 @@ class _Actions:
         _check(_libc.posix_spawn_file_actions_addopen(self.c, 0, self._stdin, os.O_RDONLY, 0))
         for ours, theirs in copies:
             _check(_libc.posix_spawn_file_actions_adddup2(self.c, ours, theirs))
+        if folder is not None:
+            _check(_libc.posix_spawn_file_actions_addchdir_np(self.c, folder))
 
     def __del__(self) -> None:
         self._destroy(self.c)
 
     @staticmethod
     @lru_cache(maxsize=256)
-    def of(stdin: str, copies: tuple[tuple[int, int], ...]) -> "_Actions":
-        return _Actions(stdin, copies)
+    def of(stdin: str, copies: tuple[tuple[int, int], ...], folder: bytes | None) -> "_Actions":
+        return _Actions(stdin, copies, folder)
 
 
 @cache

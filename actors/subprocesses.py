@@ -59,6 +59,10 @@ class Subprocess:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.finish()
+
+    async def finish(self) -> None:
+        """Does what leaving the block does, for an owner that seldom needs it."""
         owner, port = self._owner, self.port
         if not owner.pid.alive:  # Its death has closed the port, and a dead actor cannot wait.
             return
@@ -81,7 +85,7 @@ class Subprocess:
     async def wait(self, timeout: float | None = None) -> ProgramEnded | None:
         """Returns how the program ended, once its output has been handled, or None after `timeout`."""
         deadline = None if timeout is None else monotonic() + timeout
-        await self._owner.until(lambda: self.ended is not None or self._must_kill(), timeout)
+        await self._owner.until(lambda: self.ended or self._must_kill(), timeout)
         if self.ended is None and self._must_kill():
             await self.signal(signal.SIGKILL)
             return await self.wait(None if deadline is None else deadline - monotonic())
@@ -145,7 +149,11 @@ class Subprocess:
         def note_end() -> None:
             self.ended = ended
 
-        self._owner.pid.call_soon(note_end)  # The output that is in the mailbox comes first.
+        if (pid := self._owner.pid).mailbox:  # The output that is there comes first.
+            pid.call_soon(note_end)
+        else:
+            self.ended = ended
+            pid.wake()
 
 
 class Completed(Struct, frozen=True):

@@ -24,7 +24,11 @@ def as_variable() -> dict[bytes, bytes]:
     return {VARIABLE: b"%03o" % current()}
 
 
-def adopt(variables: Mapping[bytes, bytes]) -> None:
+def of(variables: Mapping[bytes, bytes]) -> int | None:
     """Raises ValueError. The owner keeps all rights, since the worker's own files are made under it too."""
-    if (text := variables.get(VARIABLE)) is not None:
-        os.umask(int(text, 8) & 0o077)
+    return None if (text := variables.get(VARIABLE)) is None else int(text, 8) & 0o077
+
+
+def adopt(variables: Mapping[bytes, bytes]) -> None:
+    if (mask := of(variables)) is not None:
+        os.umask(mask)

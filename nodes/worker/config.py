@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.core.hardware import BusyCheck
-from actorsched.nodes.worker.core.terms import Terms
+from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.gpus.selection import Wanted
 
 
@@ -17,7 +17,7 @@ class Hooks:
     epilog: str | None
     health_check: str | None
     on_fault: str | None
-    folder: bytes  # For those that concern no job.
+    folder: bytes  # The hooks that concern no job run here.
     interval: float = 60.0
     timeout: float = 60.0
 
@@ -38,9 +38,8 @@ class Config:
     ends_at: float = math.inf  # The warden sets these two, which hold for all its workers.
     launch: str | None = None
 
-    def terms(self, starts_left: int | None) -> Terms:
+    def for_agent(self, starts_left: int | None) -> AgentOptions:
         interval = None if self.hooks.health_check is None else self.hooks.interval
-        has_prolog, watches_gpus = self.hooks.prolog is not None, not self.gpus.is_nothing
-        return Terms(
-            self.ends_at, starts_left, self.idle_timeout, interval, has_prolog, watches_gpus, self.busy_check
+        return AgentOptions(
+            self.ends_at, starts_left, self.idle_timeout, interval, not self.gpus.is_nothing, self.busy_check
         )

@@ -8,7 +8,8 @@ from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.gpus.sensor import SHORTEST_PERIOD, GpuSensor
 from actorsched.nodes.worker.handover import Courier
 from actorsched.nodes.worker.job_listener import JobListener
-from actorsched.nodes.worker.processes.process_trees import Trees
+from actorsched.nodes.worker.launching.launcher import Launchers
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 from actorsched.nodes.worker.processes.sweeper import Sweeper
 from actorsched.nodes.worker.sensors import FolderReader, LoadSensor
 from actorsched.nodes.worker.uplink import Uplink
@@ -17,7 +18,8 @@ from actorsched.nodes.worker.worker import Worker
 
 
 def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | None], None]) -> Supervisor:
-    trees, folder = Trees(), warden.gate.folder
+    trees, folder = ProcessTrees(), warden.gate.folder
+    launchers = Launchers(config.name, config.slots, warden.gate)  # Its threads outlast any restart.
     gpus = Child(
         "gpus",
         lambda: Sampler(GpuSensor(config.gpus, trees, warden.pid), SHORTEST_PERIOD, "worker"),
@@ -33,7 +35,7 @@ def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | 
             Child(
                 "courier", lambda: ThreadActor(Courier(config.locator, folder)), shutdown=0.5, backoff=True
             ),
-            Child("worker", lambda: Worker(config, trees, warden, quit)),  # And its jobs and hooks.
+            Child("worker", lambda: Worker(config, trees, launchers, warden, quit)),
             Child("job line", lambda: JobListener(trees.worker_id), backoff=True),
             *([] if config.gpus.is_nothing else [gpus]),
             Child("uplink", lambda: Uplink(config.locator)),  # And its peer.

@@ -6,7 +6,8 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from typing import Any
+from itertools import islice
+from typing import Any, get_args
 
 from msgspec import Struct
 
@@ -19,35 +20,53 @@ from actorsched.nodes.protocol.errors import AccessRefused
 from actorsched.nodes.protocol.messages import live_views
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
 from actorsched.nodes.protocol.messages.job_line import Complaint, StoreCheckpoint
-from actorsched.nodes.protocol.messages.work import Attempt, Awaiting, Check, Ended, Gone, Identity, Load
+from actorsched.nodes.protocol.messages.work import (
+    Attempt,
+    Awaiting,
+    Check,
+    Ended,
+    Gone,
+    Identity,
+    Load,
+    ToWorker,
+)
 from actorsched.nodes.protocol.processes import this_process
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import handover
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
-from actorsched.nodes.worker.functions.pool import Tidy
+from actorsched.nodes.worker.core.running import REPORT_START_AFTER
+from actorsched.nodes.worker.functions.pool import Pool, Tidy
+from actorsched.nodes.worker.functions.templates import Templates
 from actorsched.nodes.worker.hooks import hook, node_hooks
-from actorsched.nodes.worker.hooks.job_hooks import Escort
 from actorsched.nodes.worker.jobs.checkpoint_sender import CheckpointSender
-from actorsched.nodes.worker.jobs.checkpoints import Owner, Tracker
-from actorsched.nodes.worker.jobs.input_supplier import TidyCheckpoints
-from actorsched.nodes.worker.jobs.job import Job, Refusal, Remains
-from actorsched.nodes.worker.jobs.launch_errors import CannotStart
-from actorsched.nodes.worker.jobs.launcher import Launcher
-from actorsched.nodes.worker.jobs.site import Site
-from actorsched.nodes.worker.processes.process_trees import Trees
+from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, Tracker
+from actorsched.nodes.worker.jobs.fetching import TidyCheckpoints
+from actorsched.nodes.worker.jobs.inputs import Inputs
+from actorsched.nodes.worker.jobs.job import JobActor, ReportStart
+from actorsched.nodes.worker.jobs.services import Services
+from actorsched.nodes.worker.jobs.starting import Command, prepare_command
+from actorsched.nodes.worker.jobs.variables import OwnVariables
+from actorsched.nodes.worker.launching.launcher import Launchers
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 from actorsched.nodes.worker.spool import DiskSpool
 from actorsched.nodes.worker.uplink import NewPeer
 from actorsched.nodes.worker.warden.warden_link import WardenLink
 
 log = logging.getLogger("actorsched.worker")
 
+_FOR_THE_AGENT = frozenset(get_args(ToWorker))
+PREPARED = 100  # About so many commands start between two deliveries.
 HOLD_GREETING = 10.0  # At most, as a home folder may hang.
 
 
 class _Wake(Struct, frozen=True):
     """The agent wants its `Flush`."""
+
+
+class _AskForStarts(Struct, frozen=True):
+    pass
 
 
 class _Greet(Struct, frozen=True):
@@ -58,7 +77,12 @@ class Worker(Actor):
     trap_exits = True
 
     def __init__(
-        self, config: Config, trees: Trees, warden: WardenLink, quit: Callable[[Exception | None], None]
+        self,
+        config: Config,
+        trees: ProcessTrees,
+        launchers: Launchers,
+        warden: WardenLink,
+        quit: Callable[[Exception | None], None],
     ) -> None:
         # A new id even if only this actor is new: it does not know its predecessor's jobs.
         identity = Identity(
@@ -67,34 +91,48 @@ class Worker(Actor):
             config.launch,
         )  # fmt: skip
         self._spool = DiskSpool()
-        self._agent = Agent(identity, self._spool, config.terms(warden.starts_left))
-        self._launcher = Launcher(self, identity, warden.gate, trees, config.locator)
-        self._config, self._trees, self._warden, self._quit = config, trees, warden, quit
-        self._has_job_hooks = (config.hooks.prolog, config.hooks.epilog) != (None, None)
-        self._starts_left = self._agent.slots.starts_left
-        self._node_hooks: dict[Pid, node_hooks.Result] = {}
+        self._agent = Agent(identity, self._spool, config.for_agent(warden.starts_left))
+        self._config, self._trees, self._launchers = config, trees, launchers
+        self._warden, self._quit = warden, quit
+        self._starts_left = self._agent.departure.starts_left
+        self._node_hooks: dict[Pid, events.RunNodeHook] = {}
         self._jobs: dict[Attempt, Pid] = {}
         self._attempts: dict[Pid, Attempt] = {}
+        self._unasked: dict[Pid, float] = {}  # Each of these jobs is asked for its start at that time.
+        self._will_ask = False
+        self._commands: dict[Attempt, Command] = {}
         self._peer: Pid | None = None
         self._pulse_reader: Monitor | None = None
         self._alarm: Timer | None = None
         self._alarm_at = math.inf
         self._jobs_have_ended = False
         self._ungreeted: NewPeer | None = None
-        self._checkpoints = Tracker(self._launcher.checkpoints, warden.inotify)
         self._refusal: AccessRefused | None = None
 
     async def init(self) -> None:
         self._trees.reset(self._agent.identity.id)
-        self._warden.attach(self._agent.identity.id, self.pid.deliver)
-        self._sender = self.spawn_link(
-            CheckpointSender(self._checkpoints, self._agent.slots.running, self.pid)
-        )
-        self._site = Site(
-            self._config.name, self._config.hooks, self._launcher, self._trees, self._warden, self.pid,
-            self._checkpoints, self._sender,
-        )  # fmt: skip
+        self._warden.attach(self._agent.identity.id, self.pid.send)
+        self._services = self._start_services()
         self.send(self.pid, _Wake())  # Its checks and its clocks do not wait for a distributor.
+
+    def _start_services(self) -> Services:
+        config, identity, trees, warden = self._config, self._agent.identity, self._trees, self._warden
+        tracker = Tracker(Places(warden.gate.folder), warden.inotify)
+        inputs = Inputs(os.path.join(warden.gate.folder, "inputs"))
+        templates = Templates(self, config.memory, self._launchers, trees, inputs.folder, config.locator)
+        return Services(
+            worker_name=config.name,
+            worker=self.pid,
+            hooks=config.hooks,
+            variables=OwnVariables(identity, tracker.places),
+            launchers=self._launchers,
+            trees=trees,
+            warden=warden,
+            inputs=inputs,
+            pool=Pool(self, config.slots, trees, templates),
+            checkpoints=tracker,
+            checkpoint_sender=self.spawn_link(CheckpointSender(tracker, self._agent.slots.running, self.pid)),
+        )
 
     async def handle(self, message: Any) -> None:
         match message:
@@ -105,12 +143,12 @@ class Worker(Actor):
                     if type(each) is Call:  # The distributor's one question is `ReadTree`.
                         each.reply(live_views.tree_of(self.system))
                     elif peer is self._peer:
-                        self._feed(each)
-                self._launcher.plan_ahead(self._agent.slots.backlog.values())
+                        self._feed(each if type(each) in _FOR_THE_AGENT else events.SignOfLife())
+                self._prepare_commands()
             case Call(Complaint() | StoreCheckpoint()):
                 self._hear(message)
             case Awaiting(job, number, intervals):
-                awaiting = self._launcher.inputs.awaiting
+                awaiting = self._services.inputs.awaiting
                 (awaiting.add if intervals else awaiting.discard)((job, number))
                 self._feed(message)
             case NewPeer(peer):
@@ -123,10 +161,10 @@ class Worker(Actor):
                 if new is self._ungreeted and new.peer is self._peer:
                     self._ungreeted = None
                     self._feed(new.connected)
-            case Exit(sender, reason) if sender is self._sender:
+            case Exit(sender, reason) if sender is self._services.checkpoint_sender:
                 self.stop(reason)
             case Exit(sender, reason) if sender in self._node_hooks:
-                self._feed(self._node_hooks.pop(sender)(hook.result_of(reason)))
+                self._feed(node_hooks.event_for(self._node_hooks.pop(sender), hook.result_of(reason)))
             case Exit(sender):
                 if sender is self._peer:
                     self._peer = None
@@ -152,7 +190,9 @@ class Worker(Actor):
                 for excess in message:
                     self._feed(excess)
             case Tidy():
-                self._launcher.pool.tidy()
+                self._services.pool.tidy()
+            case _AskForStarts():
+                self._ask_for_starts()
             case _Wake():
                 self._alarm_at = math.inf
             case _:
@@ -161,8 +201,8 @@ class Worker(Actor):
     async def flush(self) -> None:
         if clock() >= self._agent.wake_at and self._warden.receive():
             return  # We may have slept through a freeze, which must be known before a time limit is judged.
-        self._feed(events.Flush(time.time()))
-        if (starts_left := self._agent.slots.starts_left) != self._starts_left:
+        self._feed(events.Flush())
+        if (starts_left := self._agent.departure.starts_left) != self._starts_left:
             self._starts_left = starts_left
             self._warden.count_starts(int(starts_left))
         if (wake_at := self._agent.wake_at) < self._alarm_at:
@@ -172,30 +212,30 @@ class Worker(Actor):
 
     async def terminate(self, reason: object) -> None:
         if reason is Reason.SHUTDOWN and not self._jobs:  # Jobs must not outlast us by a moment.
-            await self._launcher.pool.finish()
+            await self._services.pool.finish()
 
     def release(self) -> None:
         self._spool.close()
 
     def _job_exited(self, job: Pid, reason: object) -> None:
-        attempt, self._jobs_have_ended = self._attempts.pop(job), True
-        if isinstance(reason, Shutdown) and isinstance(reason.detail, Ended | events.NotLaunched):
-            del self._jobs[attempt]
+        del self._jobs[attempt := self._attempts.pop(job)]
+        self._unasked.pop(job, None)
+        self._jobs_have_ended = True
+        if isinstance(reason, Shutdown) and isinstance(reason.detail, (Ended, events.NotLaunched)):
             self._feed(reason.detail)
-        else:  # It may have left processes, and its slot is not free until they are gone.
-            lost = Ended(*attempt, Outcome.LOST, f"its actor on the worker crashed: {reason!r}")
-            self._supervise(attempt, Remains(self._trees, lost))
+        else:
+            self._feed(Ended(*attempt, Outcome.LOST, f"its actor on the worker crashed: {reason!r}"))
 
     def _tidy(self) -> None:
         """Should we die before an ending is stored, the attempt's checkpoint is needed still."""
         unheard = [*self._agent.outbox.ended, *self._agent.slots.unjudged]
         self._jobs_have_ended = bool(unheard)
-        self._launcher.tidy([*self._jobs, *unheard])
+        self._services.checkpoints.places.tidy([*self._jobs, *unheard])
 
     def _prepare_to_greet(self, new: NewPeer) -> None:
         """What earlier workers here have left goes first, or we could be sent their jobs to run again."""
         identity = self._agent.identity
-        self._checkpoints.claim(Owner(identity.id, identity.process, new.connected.cluster))
+        self._services.checkpoints.claim(Owner(identity.id, identity.process, new.connected.cluster))
         self._ungreeted, greet = new, _Greet(new)
         self.cast("courier", Call(handover.HandIn(identity.id), lambda _: self.pid.deliver(greet)))
         if self._jobs:  # Their lease cannot wait.
@@ -210,7 +250,7 @@ class Worker(Actor):
         if (job := self._agent.slots.running.get(attempt)) is None:
             call.reply(f"job {name} is not running on worker {self._config.name} any more")
         elif isinstance(question, StoreCheckpoint):
-            self.send(self._sender, call)
+            self.send(self._services.checkpoint_sender, call)
         elif question.about_gpus and not job.start.gpus:
             call.reply(f"job {name} has no GPU; report a fault of the whole node instead")
         else:
@@ -229,35 +269,45 @@ class Worker(Actor):
         if gone is not None:
             self.cast("courier", Call(handover.HandIn(self._agent.identity.id, gone.worker), on_handed_in))
 
-    def _launch(self, launch: events.Launch) -> None:
-        attempt = launch.start.job, launch.start.attempt
-        if problem := self._warden.gate.problem:
-            reason = f"worker {self._config.name} cannot write in {self._warden.gate.folder}: {problem}"
-            self._feed(events.Delayed(attempt))
-            ended = CannotStart(reason, worker_lacks=True).as_ending(attempt, time.time())
-            self._supervise(attempt, Refusal(ended))
-            return
-        is_escorted = self._has_job_hooks or launch.start.gpus
-        if is_escorted or not self._launcher.is_trusted(launch):
-            launch.is_delayed = True
-            self._feed(events.Delayed(attempt))  # A message could come after its start has been reported.
-        job = self._escort(launch) if is_escorted else Job(launch, self._site)
-        self._supervise(attempt, job)
+    def _prepare_commands(self) -> None:
+        """Each launch leaves the processor's caches cold, so this takes a third of the time in a batch."""
+        known, self._commands = self._commands, {}
+        for attempt, launch in islice(self._agent.slots.backlog.items(), PREPARED):
+            if launch.start.spec.function is not None:
+                break
+            try:
+                self._commands[attempt] = known.get(attempt) or prepare_command(launch, self._services)
+            except (ValueError, LookupError):  # Its job actor runs into that again, and reports it.
+                continue
 
-    def _escort(self, launch: events.Launch) -> Escort:
-        fitness, gpus = self._agent.fitness, launch.start.gpus
-        probed = {it.id: it.index for it in fitness.condition.gpus if fitness.has_nvml and it.id in gpus}
-        return Escort(launch, self._site, probed)
+    def _launch(self, launch: events.Launch) -> None:
+        probed_gpus = {}
+        if launch.start.gpus and (fitness := self._agent.fitness).has_nvml:
+            probed_gpus = {gpu.id: gpu.index for gpu in fitness.condition.gpus if gpu.id in launch.start.gpus}
+        actor = JobActor(launch, self._services, self._commands.pop(launch.attempt, None), probed_gpus)
+        self._jobs[launch.attempt] = job = self.spawn_link(actor)
+        self._attempts[job] = launch.attempt
+        if (launch.start.options.time or math.inf) < REPORT_START_AFTER:
+            self.send(job, ReportStart())
+            return
+        self._unasked[job] = time.monotonic() + REPORT_START_AFTER
+        if not self._will_ask:
+            self._ask_for_starts()
+
+    def _ask_for_starts(self) -> None:
+        """One timer serves all jobs, since a timer for each would slow the briefest calls by a twentieth."""
+        now = time.monotonic()
+        for job, due in list(self._unasked.items()):
+            if due > now:
+                self.send_after(due - now, _AskForStarts())
+                break
+            del self._unasked[job]
+            self.send(job, ReportStart())
+        self._will_ask = bool(self._unasked)
 
     def _run_node_hook(self, order: events.RunNodeHook) -> None:
-        command, result = node_hooks.plan(order, self._config)
-        needs_driver = isinstance(order, events.RunRepair) and self._agent.fitness.has_nvml
-        actor = (node_hooks.GpuRepair if needs_driver else hook.Hook)(command, self._trees, self._warden)
-        self._node_hooks[self.spawn_link(actor)] = result
-
-    def _supervise(self, attempt: Attempt, actor: Actor) -> None:
-        self._jobs[attempt] = job = self.spawn_link(actor)
-        self._attempts[job] = attempt
+        actor = node_hooks.actor_for(order, self._services, self._agent.fitness.has_nvml)
+        self._node_hooks[self.spawn_link(actor)] = order
 
     def _hang_up(self) -> None:
         if (peer := self._peer) is not None:
@@ -275,12 +325,12 @@ class Worker(Actor):
                 case events.Resume(Pid() as writer):
                     self.send(writer, instruction)
                 case events.Stored():
-                    self.send(self._sender, instruction)
+                    self.send(self._services.checkpoint_sender, instruction)
                 case events.Stop(attempt):
                     self.send(self._jobs[attempt], instruction)
                 case events.Guard(until):
                     self._warden.guard(until)
-                    self._checkpoints.keep_folder()
+                    self._services.checkpoints.keep_folder()
                 case events.Freeze():
                     self._warden.freeze()
                 case events.Thaw(until):

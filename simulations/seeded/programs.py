@@ -12,8 +12,8 @@ from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
 from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.messages.work import STDOUT, Ended, Output
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.worker.core.events import Launch, NotLaunched, OverMemory, Stop, Supplied, Wrote
-from actorsched.nodes.worker.core.running import SIGKILL
+from actorsched.nodes.worker.core.events import Launch, NotLaunched, OverMemory, ProcessStarted, Stop, Wrote
+from actorsched.nodes.worker.core.running import REPORT_START_AFTER, SIGKILL
 from actorsched.nodes.worker.jobs.checkpoint_sender import Finish
 from simulations.seeded.progress import Progress
 
@@ -38,7 +38,7 @@ class Program:
 
     def __init__(self, worker: Worker, launch: Launch) -> None:
         start, self.environment = launch.start, launch.environment
-        self.worker, self.start, self._is_delayed = worker, start, launch.is_delayed
+        self.worker, self.start = worker, start
         self.job, self.attempt = start.job, start.attempt
         self._world, self._loop, self.machine = worker.world, worker.loop, worker.machine
         self.plan = self._world.scenario.plans[start.spec.name]
@@ -53,8 +53,8 @@ class Program:
         self._fault: Fault | None = None
         self.stop: Stop | None = None
         self.past_a_limit = False  # So its worker said, though something else may have ended it first.
-        self.worked = 0.0  # Up to the latest freeze, counted from the decision to launch it.
-        self._since = worker.decided_at
+        self.worked = 0.0  # It has run for so long, up to the latest freeze.
+        self._since = 0.0
         self._stretches = self.plan.prints + 1
         self._left = self._stretch = self.plan.seconds * self._loop.between(0.5, 2) / self._stretches
         self._due = 0.0
@@ -157,9 +157,7 @@ class Program:
             ended = Ended(self.job, self.attempt, Outcome.FAILED, "no such folder", 126, worker_lacks=True)
             self.worker.on_job_exit(self, ended)
             return
-        found = None
-        if self.start.checkpoint:
-            found, self._since = self._fetch_checkpoint(), self._loop.now
+        found = self._fetch_checkpoint() if self.start.checkpoint else None
         if isinstance(found, Refused):
             self._reported = True
             self._world.judge.values.on_error(self.job, found.message)
@@ -169,7 +167,7 @@ class Program:
         if found is not None or (self.plan.saves and self.plan.prints):
             self.progress = Progress(self, found)
         self.note(f"starts on {self.worker.name}")
-        self.launched, self.launched_at = True, self._loop.now
+        self.launched, self.launched_at, self._since = True, self._loop.now, self._loop.now
         self._began, self._wall_time = self.machine.host.clock(), self.machine.host.wall_clock()
         self.machine.programs[self] = None
         self._world.judge.on_launch(self)
@@ -182,8 +180,11 @@ class Program:
             self._fail_early(Cause.BLACK_HOLE)
         elif self._is_mistaken():
             self._fail_early(Cause.ITSELF)
-        if self._is_delayed:
-            self.worker.feed(Supplied((self.job, self.attempt), self._wall_time))
+        self.worker.later(REPORT_START_AFTER, self._report_start)
+
+    def _report_start(self) -> None:
+        if not self._reported:
+            self.worker.feed(ProcessStarted((self.job, self.attempt), self._began, self._wall_time))
 
     def _fetch_checkpoint(self) -> bytes | Refused:
         folder, place = self._world.folder, (self.job, self.start.checkpoint)

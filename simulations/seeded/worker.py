@@ -21,7 +21,7 @@ from actorsched.nodes.protocol.messages.work import (
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.hardware import GpuReading, GpuState
-from actorsched.nodes.worker.core.terms import Terms
+from actorsched.nodes.worker.core.options import AgentOptions
 from simulations.seeded import wills
 from simulations.seeded.checkpoints import Checkpoints
 from simulations.seeded.loop import Process
@@ -64,19 +64,18 @@ class Worker(Process):
         identity = Identity(
             self.name, host.name, machine.slots, process, memory=machine.memory, repairs=scenario.repairs
         )
-        terms = Terms(
+        options = AgentOptions(
             starts_left=scenario.retire_after,
             check_interval=3 * scenario.period if scenario.checks else None,
             watches_gpus=bool(machine.gpus),
         )
-        self._agent = Agent(identity, spool, terms)
+        self._agent = Agent(identity, spool, options)
         self._jobs: dict[Attempt, Program] = {}
         self._checkpoints: Checkpoints | None = None
         self.lost_power = False  # Before all that it left was handed in.
         machine.unsettled[self.name] = self
         self._end: End | None = None
         self._alarm_at = math.inf
-        self.decided_at = 0.0
         self.undisturbed_since = math.inf  # Since it last heard from a distributor, or slept.
         self.knows_the_pulse = False
         self._first_pulse: object = None
@@ -122,8 +121,7 @@ class Worker(Process):
         self.flush_soon()
 
     def flush(self) -> None:
-        self.decided_at = self.loop.now
-        instructions = self._agent.handle(events.Flush(self.host.wall_clock()), self.host.clock())
+        instructions = self._agent.handle(events.Flush(), self.host.clock())
         if (wake_at := self._agent.wake_at) < self._alarm_at:
             self._alarm_at = wake_at
             self.later(self.host.until(wake_at), self._ring, wake_at)
@@ -138,8 +136,8 @@ class Worker(Process):
             case events.Guard(until):
                 self.warden.watch(until)
                 machine.gate_open = clock() < until
-            case events.Launch(start):
-                program = self._jobs[start.job, start.attempt] = Program(self, instruction)
+            case events.Launch(attempt):
+                program = self._jobs[attempt] = Program(self, instruction)
                 self.later(self.loop.between(1e-4, 2e-3), program.launch)
             case events.Resume(Program() as program):
                 self.later(1e-4, program.on_resume)

@@ -36,6 +36,7 @@ def test_a_backlog_that_does_not_move_for_a_second_goes_back(rig):
 
 
 def test_an_outcome_is_held_back_only_while_there_is_work_in_hand_and_then_briefly(rig):
+    rig.starts_at_once = False  # These jobs end before their start is reported.
     rig.send(1)
     rig.end(1)
     assert (len(rig.reported()), rig.reported(work.Started)) == (1, [])
@@ -134,6 +135,20 @@ def test_time_frozen_by_the_warden_while_the_worker_slept_does_not_count_toward_
     rig.wait(3.9)
     assert not rig.all(events.Stop)
     rig.wait(0.2)
+    assert rig.all(events.Stop)
+
+
+@pytest.mark.parametrize("started_at", [0.5, 100])
+def test_a_start_that_is_heard_of_after_a_thaw_keeps_only_the_frozen_time_since(rig, started_at):
+    rig.starts_at_once = False
+    rig.send(1, time=5)
+    rig.now = 100
+    rig.feed(events.FrozenByWarden(1.0))
+    rig.connect()
+    rig.start(1, ago=100 - started_at)
+    rig.wait(4.4)
+    assert not rig.all(events.Stop)
+    rig.wait(0.7)
     assert rig.all(events.Stop)
 
 

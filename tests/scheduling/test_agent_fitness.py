@@ -284,12 +284,13 @@ def test_a_job_that_reports_a_fault_and_succeeds_before_its_signal_comes_is_evic
 
 
 def test_prolog_and_epilog_are_no_part_of_a_jobs_time_and_it_has_not_started_during_the_prolog():
-    rig = Rig(has_prolog=True)
+    rig = Rig()
+    rig.starts_at_once = False
     rig.send(1, time=5)
     rig.wait(20)
     assert not rig.reported(work.Started)
     exited = events.Exited(work.Ended(1, 1, Outcome.SUCCEEDED))
-    for event, seconds in (events.Supplied((1, 1), 0), 4), (exited, 20):
+    for event, seconds in (events.ProcessStarted((1, 1), rig.now, 0), 4), (exited, 20):
         rig.feed(event)
         rig.wait(seconds)
     assert rig.reported(work.Started) and not rig.stopped()

@@ -17,29 +17,31 @@ def stops(rig):
 
 
 def test_a_job_holds_its_slots_while_its_inputs_come_but_its_time_begins_afterwards(rig):
+    rig.starts_at_once = False
     rig.send(1, slots=2, time=2, checkpoint=1)
     rig.send(2)
     rig.wait(5)
     assert (rig.launched(), rig.reported(work.Started), stops(rig)) == ([1], [], [])
-    rig.feed(events.Supplied((1, 1), 77.0))
+    rig.feed(events.ProcessStarted((1, 1), rig.now, 77.0))
     rig.wait(1.9)
     assert (rig.reported(work.Started), stops(rig)) == ([work.Started(1, 1, 77.0)], [])
     rig.wait(0.2)
     assert stops(rig) == [(Outcome.FAILED, "reached its time limit of 2 s", 15)]
 
 
-def test_a_job_that_turns_out_to_wait_for_its_paths_has_not_started_and_loses_none_of_its_time(rig):
+def test_a_job_that_waits_for_its_paths_has_not_started_and_loses_none_of_its_time(rig):
+    rig.starts_at_once = False
     rig.send(1, time=5)
-    rig.feed(events.Delayed((1, 1)))
     rig.wait(20)
     rig.connect()
     assert (rig.reported(work.Started), stops(rig)) == ([], [])
-    rig.feed(events.Supplied((1, 1), 77.0))
+    rig.feed(events.ProcessStarted((1, 1), rig.now, 77.0))
     rig.wait(4)
     assert (rig.reported(work.Started), stops(rig)) == ([work.Started(1, 1, 77.0)], [])
 
 
 def test_a_job_cancelled_while_its_inputs_come_is_given_back_unstarted(rig):
+    rig.starts_at_once = False
     rig.send(1, checkpoint=1)
     rig.feed(events.Disconnected())
     rig.connect()

@@ -34,11 +34,12 @@ def test_an_eviction_by_the_time_limit_says_whether_the_job_had_the_whole_life(s
 
 
 def test_a_job_whose_own_time_ends_within_the_life_is_left_alone_unless_a_prolog_has_delayed_it():
-    rig = Rig(time_limit=100, has_prolog=True)
+    rig = Rig(time_limit=100)
+    rig.starts_at_once = False
     rig.send(1, 2, time=90)
-    rig.feed(events.Supplied((1, 1), 0))
+    rig.start(1)
     rig.wait(20)
-    rig.feed(events.Supplied((2, 1), 0))
+    rig.start(2)
     rig.wait(69)
     assert rig.stopped() == [(2, 15)]
 

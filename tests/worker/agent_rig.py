@@ -4,29 +4,38 @@ from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.specs import Options, Outcome, Spec
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
-from actorsched.nodes.worker.core.terms import Terms
+from actorsched.nodes.worker.core.options import AgentOptions
 from simulations.seeded.worker import Spool
 from tests.scheduling.bench import GIB, identity
 
 
 class Rig:
-    """An agent with two slots and a lease of 8 s from time 0. Jobs go by number."""
+    """An agent with two slots and a lease of 8 s from time 0. Jobs go by number.
 
-    def __init__(self, pulse=None, time_limit=None, **terms):
-        terms = Terms(ends_at=time_limit or float("inf"), **terms)
-        self.agent = Agent(identity("w", 2, memory=8 * GIB, time_limit=time_limit), Spool(room=3), terms)
+    A job's process starts as soon as it is launched, unless `starts_at_once` is turned off.
+    """
+
+    def __init__(self, pulse=None, time_limit=None, **options):
+        options = AgentOptions(ends_at=time_limit or float("inf"), **options)
+        self.agent = Agent(identity("w", 2, memory=8 * GIB, time_limit=time_limit), Spool(room=3), options)
+        self.starts_at_once = True
         self.now, self.wall_offset = 0.0, 1e9
         self.did, self.pulse, self.answering = [], pulse, True
         self.connect()
 
     def feed(self, event=None):
-        for each in filter(None, [event, events.Flush(self.now + self.wall_offset)]):
+        for each in filter(None, [event, events.Flush()]):
             for instruction in self.agent.handle(each, self.now):
                 self.did.append(done := getattr(instruction, "message", instruction))
                 if isinstance(done, events.ReadPulse):
                     self.feed(events.PulseRead(self.pulse, self.now))
                 elif isinstance(done, work.Heartbeat) and self.answering:
                     self.feed(work.Lease(done.sent_at, 8))
+                elif isinstance(done, events.Launch) and self.starts_at_once:
+                    self.start(done.start.job)
+
+    def start(self, job, ago=0.0):
+        self.feed(events.ProcessStarted((job, 1), self.now - ago, self.now - ago + self.wall_offset))
 
     def wait(self, seconds):
         """Wakes the agent only when it has asked to be woken."""

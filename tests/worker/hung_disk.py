@@ -9,15 +9,28 @@ import os
 
 from actorsched.actors import spawning
 from actorsched.cli.main import main
+from actorsched.nodes.worker.launching import paths
 
+NFS = 0x6969
 SERVER = os.open(os.environ["SERVER"], os.O_RDONLY)
+
+
+def is_served(path):
+    return not isinstance(path, int) and "nfs" in os.path.realpath(os.fsdecode(path)).split("/")
+
+
+def statfs(path, status, usual=paths._statfs):
+    failed = usual(path, status)
+    if is_served(path):
+        status[0] = NFS
+    return failed
 
 
 def serve(module, name):
     usual = getattr(module, name)
 
     def served(path, *arguments, **options):
-        if not isinstance(path, int) and "nfs" in os.path.realpath(os.fsdecode(path)).split("/"):
+        if is_served(path):
             fcntl.flock(SERVER, fcntl.LOCK_SH)
             fcntl.flock(SERVER, fcntl.LOCK_UN)
         return usual(path, *arguments, **options)
@@ -30,4 +43,5 @@ if __name__ == "__main__":
         serve(os, name)
     serve(builtins, "open")
     serve(spawning, "spawn")
+    paths._statfs = statfs
     main()

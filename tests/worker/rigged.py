@@ -6,8 +6,9 @@ import signal
 from actorsched.actors import spawning
 from actorsched.actors.peer import Peer
 from actorsched.cli.main import main
-from actorsched.nodes.worker.jobs.job import Job
-from actorsched.nodes.worker.jobs.launcher import Launcher
+from actorsched.nodes.worker.jobs.job import JobActor
+from actorsched.nodes.worker.launching import launcher
+from actorsched.nodes.worker.launching.spawner import Spawner
 from actorsched.nodes.worker.processes.sweeper import Sweeper
 from actorsched.nodes.worker.sensors import FolderReader, LoadSensor
 from actorsched.nodes.worker.uplink import Uplink
@@ -54,7 +55,7 @@ ACTORS = {
     "sweeper": Sweeper,
     "folder": FolderReader,
     "worker": Worker,
-    "job": Job,
+    "job": JobActor,
     "uplink": Uplink,
     "peer": Peer,
     "sensors": LoadSensor,
@@ -63,6 +64,7 @@ ACTORS = {
 if __name__ == "__main__":
     for name, actor in ACTORS.items():
         plant(actor, "handle", name, crash)
-    plant(Launcher, "launch", "stall before a launch", stall)
-    plant(Launcher, "launch", "hang in a launch", hang_in_the_child)
+    plant(launcher.Launcher, "enter", "stall before a launch", stall)
+    plant(Spawner, "spawn", "hang in a launch", hang_in_the_child)
+    launcher.LOCAL_FOR = 3600  # So each command but the first of its kind starts from the loop.
     main()

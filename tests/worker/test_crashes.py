@@ -49,7 +49,7 @@ def test_a_crashed_job_actor_costs_its_own_attempt_and_no_other(cluster, rig):
 
     assert job.started().attempt == 2
     assert job.finish() == ["lost", "succeeded"]
-    assert "Job crashed: RuntimeError('planted in job')" in rig.node.log
+    assert "JobActor crashed: RuntimeError('planted in job')" in rig.node.log
     assert "planted in job" in cluster.show(job.id)["attempts"][0]["reason"]
     assert len(spared.survivors) == 4
     assert sibling.finish() == ["succeeded"]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from actorsched import Client, current_job
 from actorsched.nodes.protocol.messages.work import Check, Gone
 from actorsched.nodes.protocol.processes import is_alive, stat_fields, this_process
-from actorsched.nodes.worker.processes.process_trees import Trees
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 from actorsched.nodes.worker.processes.sweeper import Sweeper
 from tests.harness import is_running, until
 from tests.worker.support import FOREVER, SCRUBBED, Family, hopper, is_stopped, orphan, outcomes, worker_of
@@ -98,7 +98,7 @@ def test_when_both_are_killed_the_kernel_ends_the_group_and_the_next_worker_the_
 
 
 def test_a_recorded_pid_that_is_now_anothers_is_reported_gone_and_left_alone():
-    sweeper = Sweeper(Trees(), warden=0)
+    sweeper = Sweeper(ProcessTrees(), warden=0)
     sweeper._scan = lambda: None  # In this process, every child would be a stray.
     with subprocess.Popen(FOREVER.split()) as stranger:
         try:

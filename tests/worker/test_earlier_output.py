@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from actorsched import Client, current_job
-from actorsched.nodes.worker.jobs.output_files import LARGEST_COPY
+from actorsched.nodes.worker.launching.output_files import LARGEST_COPY
 from tests.cli.support import refused
 from tests.harness import until
 from tests.worker.support import Rig, is_stopped, worker_of

@@ -16,13 +16,13 @@ FREEZES_AT_A_STOP = [
     sys.executable,
     "-Pc",
     """
-from actorsched.nodes.worker.jobs.job import Job
-on_stop = Job._on_stop
+from actorsched.nodes.worker.jobs.job import JobActor
+on_stop = JobActor._on_stop
 def freeze_first(job, stop):
-    job._site.warden.freeze()
+    job._services.warden.freeze()
     print("froze", flush=True)
     return on_stop(job, stop)
-Job._on_stop = freeze_first
+JobActor._on_stop = freeze_first
 from actorsched.cli.main import main; main()""",
 ]
 

@@ -6,15 +6,16 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 from actorsched import Client
-from actorsched.actors import System
-from actorsched.nodes.worker.jobs import scout
-from actorsched.nodes.worker.jobs.launch_errors import Shortage
+from actorsched.actors import Actor, System
+from actorsched.nodes.worker.launching import launcher, paths
+from actorsched.nodes.worker.launching.errors import Shortage
+from actorsched.nodes.worker.warden.launch_gate import Gate
 from tests.harness import DEADLINE, until
 from tests.worker.support import outcomes
 
@@ -28,6 +29,13 @@ def server(cluster):
     cluster.distributor()
     with open(cluster.root / "server", "w") as lock:
         yield lock
+
+
+@pytest.fixture
+async def launchers():
+    gate = Gate()
+    yield launcher.Launchers("w", 1, gate)
+    gate.remove()
 
 
 def start_worker(cluster, server, *arguments):
@@ -92,7 +100,7 @@ def test_jobs_wait_for_a_hung_path_of_any_kind_and_hold_up_no_other(cluster, ser
 def test_hooks_wait_for_a_hung_folder_too_and_the_worker_can_leave_meanwhile(cluster, server):
     worker = start_worker(cluster, server, 2, "--prolog", "true", "--epilog", "true")
     said, gate = cluster.channel(), cluster.channel()
-    done = cluster.submit(f"{said.say()}; {gate.wait}; sleep {scout.TRUSTED_FOR}", "--cwd", "nfs")
+    done = cluster.submit(f"{said.say()}; {gate.wait}", "--cwd", "nfs")
     said.hear()
     fcntl.flock(server, fcntl.LOCK_EX)
     gate.tell()
@@ -131,30 +139,33 @@ def test_a_job_is_said_to_wait_only_until_its_path_answers(cluster, server):
     cluster.wait(job)
 
 
-async def test_a_path_that_was_only_slow_is_not_blamed_for_the_next_one(monkeypatch):
-    monkeypatch.setattr(scout, "SLOW_AFTER", 0.01)
+async def test_a_path_that_was_only_slow_is_not_blamed_for_the_next_one(monkeypatch, launchers):
+    monkeypatch.setattr(launcher, "SLOW_AFTER", 0.01)
     heard, answers = asyncio.Queue(), threading.Semaphore(0)
 
-    def paths():
+    def visit_both(its_launcher):
         for path in b"/slow", b"/hung":
-            yield path
+            its_launcher.visit(path)
             answers.acquire(timeout=DEADLINE)
 
-    actor = scout.Scout(scout.Places(slots=1), "place", paths(), (1, 1), None)
-    actor.send = lambda _, message: heard.put_nowait(message.reason)
-    pid = System().spawn(actor)
+    class Worker(Actor):
+        async def handle(self, message):
+            heard.put_nowait(message and message.reason)
+
+    await System().start(worker := Worker(), "worker")
+    task = worker.spawn_task(lambda actor: launchers.submit(actor, "place", visit_both).wait(None, (1, 1)))
     for path in "/slow", "/hung":
         assert f" {path}, " in await asyncio.wait_for(heard.get(), DEADLINE)
         answers.release()
-    await pid.exited()
+    await task.exited()
 
 
 # It hears one message at a time, and reports a start as soon as it can: as a worker does under load.
 BUSY = """
 import runpy, sys
 from actorsched.actors import actor
-from actorsched.nodes.worker.core import slots
-actor.BATCH, slots.REPORT_START_AFTER = 1, 1e-6
+from actorsched.nodes.worker import worker
+actor.BATCH, worker.REPORT_START_AFTER = 1, 1e-6
 runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
@@ -172,28 +183,54 @@ def test_a_busy_worker_takes_no_waiting_job_for_started(cluster, server, hooks):
     assert {it["state"] for it in cluster.json("jobs", jobs)} == {"queued"}
 
 
-async def test_jobs_of_one_place_share_a_thread_and_there_is_a_limit_to_those():
-    places, answer = scout.Places(slots=1), threading.Event()
+async def test_jobs_of_one_place_share_a_launcher_and_there_is_a_limit_to_those(monkeypatch, launchers):
+    monkeypatch.setattr(launcher, "PROMPT", 0.001)
+    results, answer, visited = asyncio.Queue(), threading.Event(), []
 
-    def hung():
-        yield b"/"
+    def hang(place, _):
+        visited.append(place)
         answer.wait()
 
-    try:
-        visits = [places.visit(place, hung()) for place in range(1 + scout.SPARE_THREADS)]
-        assert places.visit(0, hung()) is visits[0]
+    async def submit_all(actor):
+        for place in (0, *range(1 + launcher.SPARE_LAUNCHERS)):
+            launchers.submit(actor, place, partial(hang, place))
         with pytest.raises(Shortage, match="65 paths do not answer"):
-            places.visit("another", hung())
+            await launchers.submit(actor, "another", partial(hang, "another")).wait()
+
+    class Owner(Actor):
+        async def handle(self, message):
+            results.put_nowait(message)
+
+    await System().start(owner := Owner())
+    owner.spawn_task(submit_all)
+    try:
+        await asyncio.wait_for(results.get(), DEADLINE)
+        await asyncio.to_thread(until, lambda: len(visited) > launcher.SPARE_LAUNCHERS)
+        assert sorted(visited) == list(range(1 + launcher.SPARE_LAUNCHERS))
     finally:
         answer.set()
 
 
-def test_only_a_short_job_spares_the_next_its_scout():
-    places = scout.Places(slots=1)
-    with mock.patch("time.monotonic", return_value=100):
-        places.trust("short", launched_at=99.9)
-        places.trust("long", launched_at=90)
-        assert [places.is_trusted(it) for it in ("short", "long", "new")] == [True, False, False]
+def test_a_filesystem_that_hangs_in_the_midst_of_short_jobs_holds_up_no_other(cluster, server):
+    start_worker(cluster, server, 2)
+    said, gate = cluster.channel(), cluster.channel()
+    first = cluster.submit(f"{said.say()}; {gate.wait}", "--cwd", "nfs")
+    second = cluster.submit("true", "--cwd", "nfs", "--after", first)
+    said.hear()
+    fcntl.flock(server, fcntl.LOCK_EX)
+    gate.tell()
+
+    await_waiting(cluster, second, "nfs")
+    cluster.wait(cluster.submit("true"))
+    fcntl.flock(server, fcntl.LOCK_UN)
+    cluster.wait(second)
+    assert outcomes(cluster, second) == ["succeeded"]
+
+
+@pytest.mark.parametrize("path", ["/proc/version", "link/version", "link/../dev", "link/no/such"])
+def test_a_path_is_not_local_if_any_of_the_way_to_it_is_on_another_kind_of_filesystem(tmp_path, path):
+    (tmp_path / "link").symlink_to("/proc")
+    assert not paths.is_local(os.fsencode(tmp_path / path))
 
 
 def test_the_search_for_a_program_that_a_shell_did_not_find_does_not_wait_for_ever(cluster, server):

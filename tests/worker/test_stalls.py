@@ -130,10 +130,24 @@ def test_a_worker_that_stalled_just_before_a_launch_cannot_go_through_with_it(cl
 
 
 def test_a_freeze_in_the_middle_of_a_launch_does_not_hang_the_worker(cluster, distributor):
-    Rig(cluster).arm("hang in a launch")
+    rig = Rig(cluster)
+    cluster.wait(cluster.submit("true; true"))
+    rig.arm("hang in a launch")
     job = cluster.submit("echo >> ran")
     cluster.wait(job)
     assert (cluster.work / "ran").read_text() == "\n"
+
+
+def test_a_program_that_hangs_as_it_is_loaded_holds_up_no_other_and_can_be_cancelled(cluster, distributor):
+    Rig(cluster, 2).arm("hang in a launch")
+    job = cluster.submit("echo >> ran")
+    until(lambda: "does not answer" in (cluster.show(job)["reason"] or ""), "the job to wait")
+
+    cluster.wait(cluster.ask("submit", "--", "/bin/true").strip())
+    cluster.ask("cancel", job)
+
+    cluster.await_state(job, "cancelled")
+    assert not (cluster.work / "ran").exists()
 
 
 def test_a_lease_that_ran_out_on_the_way_does_not_open_the_gate():

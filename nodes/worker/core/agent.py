@@ -1,7 +1,8 @@
 """The agent: `handle(event, now)` returns instructions, and wants a `Flush` by `wake_at`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from actorsched.nodes.protocol.messages.work import (
     Environment,
     Evict,
     Farewell,
+    FromWorker,
     Gone,
     Handover,
     Heartbeat,
@@ -35,10 +37,10 @@ from actorsched.nodes.protocol.messages.work import (
 from actorsched.nodes.protocol.messages.work import Lease as Granted
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.contact import Contact
+from actorsched.nodes.worker.core.departure import Departure
 from actorsched.nodes.worker.core.events import (
     Checked,
     Connected,
-    Delayed,
     Disconnected,
     Event,
     Exited,
@@ -54,84 +56,88 @@ from actorsched.nodes.worker.core.events import (
     NotLaunched,
     OverMemory,
     Probed,
+    ProcessStarted,
     PulseRead,
     Quit,
     RanShort,
     Repaired,
     Resume,
+    SignOfLife,
     Stored,
-    Supplied,
+    Tell,
     Thaw,
     Wrote,
 )
 from actorsched.nodes.worker.core.fitness import Fitness
 from actorsched.nodes.worker.core.hardware import GpuReading
 from actorsched.nodes.worker.core.lease import Lease
-from actorsched.nodes.worker.core.life import Life
+from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.core.outbox import Outbox, Spool
 from actorsched.nodes.worker.core.slots import Slots
-from actorsched.nodes.worker.core.terms import Terms
 
 REPORT_PERIODS = 2.0  # A heartbeat should wait no more of its periods behind reports.
-HOLD_REPORTS = 0.04  # At most, and only while there is plenty of work in hand.
+HOLD_REPORTS = 0.04  # Reports wait at most so long, and only while there is plenty of work in hand.
+
+_Order = (
+    Welcome | Granted | Environment | Recall | Cancel | Evict | Check | Retire | Repair | Resumed | Farewell
+)
 
 
 class Agent:
-    def __init__(self, identity: Identity, spool: Spool, terms: Terms | None = None) -> None:
-        terms = terms or Terms()
+    """Each part owns its state and returns its instructions. The agent passes events and news among them."""
+
+    def __init__(self, identity: Identity, spool: Spool, options: AgentOptions | None = None) -> None:
+        options = options or AgentOptions()
         self.identity = identity
         self.wake_at = math.inf
         self.lease = Lease()
         self.outbox = Outbox(spool)
+        self.slots = Slots(identity.slots, identity.memory, self.outbox)
+        self.departure = Departure(identity, options, self.slots)
+        self.fitness = Fitness(options)
+        self._contact = Contact(self.lease)
         self._out: list[Instruction] = []
-        self._contact = Contact(self.lease, self._beat, self._out)
-        self._tell = self._contact.tell
-        self.slots = Slots(identity.slots, identity.memory, terms, self.outbox, self._out)
-        self.life = Life(identity, terms, self.slots, self.outbox, self._out, self._tell)
-        self.fitness = Fitness(terms, self._out)
-        self._condition = self.fitness.condition  # As the distributor knows it.
+        self._condition = self.fitness.condition  # This is the one that the distributor knows.
         self._environments: dict[bytes, bytes] = {}
         self._writers: list[object] = []
         self._load = Load()
-        self._guarded_until = self._lease_due = -math.inf
+        self._guarded_until = -math.inf
 
     def handle(self, event: Event, now: float) -> list[Instruction]:
         if self.slots.thawing:
             self.slots.finish_thaw(now)
-        if now >= self.lease.freeze_at:  # Before the event, since we may have been asleep.
+        if now >= self.lease.freeze_at:  # This comes before the event, since we may have been asleep.
             self._freeze(self.lease.freeze_at)
-        match event:
+        match event:  # The cases are tried in order, so the events of every job come first.
             case Flush():
-                self._flush(now, event.wall_time)
+                self._flush(now)
             case Ended():
                 if (fault := self.slots.on_ended(event, now).fault) is not None:
                     self.fitness.suspect((event.job, event.attempt), fault)
             case Start():
                 if (environment := self._environments.get(event.environment)) is not None:
-                    self.slots.accept(Launch(event, environment, now), now)
+                    self.slots.accept(Launch((event.job, event.attempt), event, environment, now), now)
                 else:  # On the next connection both sides start afresh, and the job is sent again.
-                    self._contact.hang_up("the distributor sent a job without its environment")
-            case Ack():
-                self._contact.on_message()  # That can only put off what is due.
-                stored = self.outbox.acknowledge(event.report, now, REPORT_PERIODS * self.lease.period)
-                self._out += map(Stored, stored)
-                self.life.see_progress()
-                self.fitness.forget_the_heard(self.slots.running, self.outbox.ended)
+                    self._do(self._contact.hang_up("the distributor sent a job without its environment"))
             case _:
-                self._lease_due = -math.inf  # Only the events above are sure not to advance it.
                 self._on_rarer_event(event, now)
-        instructions = self._out.copy()
-        self._out.clear()
+        instructions, self._out = self._out, []
         return instructions
 
     def handover(self) -> Iterator[Handover | Gone]:
-        """After `Quit`: all that the distributor has yet to hear."""
+        """All that the distributor has yet to hear, for after `Quit`."""
         for items in self.outbox.take_all():
             yield Handover(self.identity.id, items)
-        yield Gone(self.identity.id, (self.life.leaving or Leaving()).reason, has_reported_all=True)
+        yield Gone(self.identity.id, (self.departure.leaving or Leaving()).reason, has_reported_all=True)
 
     def _on_rarer_event(self, event: Event, now: float) -> None:
+        slots, fitness = self.slots, self.fitness
         match event:
+            case Ack():
+                self._on_acknowledged(event, now)
+            # From job actors
+            case ProcessStarted():
+                slots.on_started(event, now)
             case Wrote(chunks, writer):
                 for chunk in chunks:
                     self.outbox.add(chunk, now)
@@ -139,56 +145,53 @@ class Agent:
             case NotLaunched(attempt):
                 self._on_not_launched(attempt, now)
             case RanShort(reason):
-                self.fitness.on_shortage(reason, now, is_alone=len(self.slots.running) <= 1)
-            case Delayed(attempt):
-                self.slots.delay(attempt)
+                fitness.on_shortage(reason, now, is_alone=len(slots.running) <= 1)
             case Waiting():
                 self.outbox.add(event, now)
             case Awaiting():
-                self.slots.on_awaiting(event, now)
-            case Supplied(attempt, wall_time):
-                self.slots.begin(attempt, now, wall_time)
+                slots.on_awaiting(event, now)
             case Exited(ended):
-                self.slots.on_exited(ended, now)
+                slots.on_exited(ended, now)
             case FaultReported(attempt, fault):
-                job = self.slots.running[attempt]
-                job.fault = job.fault or fault
-                job.has_given_up |= job.exited_at is None
-                self.fitness.suspect(attempt, job.fault)
-                self.slots.evict(attempt, fault.reason)
+                fitness.suspect(attempt, slots.running[attempt].fault or fault)
+                self._do(slots.on_fault(attempt, fault))
+            # From the rest of the worker
             case GpuReading():
-                for damage in self.fitness.on_reading(event, now):
-                    self.slots.evict_from(damage.gpu, damage.reason)
+                for damage in fitness.on_reading(event, now):
+                    self._do(slots.evict_from(damage.gpu, damage.reason))
             case Checked() | Probed() | Repaired():
-                if not self.life.leaving:  # A shutdown may have killed it along with the jobs.
-                    self.fitness.on_node_hook(event, now)
+                if not self.departure.leaving:  # A shutdown may have killed it along with the jobs.
+                    fitness.on_node_hook(event, now)
             case OverMemory():
-                self.slots.on_over_memory(event)
+                self._do(slots.on_over_memory(event))
             case Connected():
                 self._on_connected(event, now)
             case Disconnected():
                 self._contact.on_disconnected()
+            case SignOfLife():
+                self._contact.on_message()
             case PulseRead():
                 self._contact.on_pulse(event, now)
             case FrozenByWarden(at):
                 self._freeze(at)
-                if self.slots.frozen_since is None:  # Idle Python processes are frozen too, and need a thaw.
-                    self.slots.frozen_since = at
+                slots.freeze(at)  # Even with no job, idle Python processes are frozen and need a thaw.
                 self._guarded_until = -math.inf
             case Load():
                 self._load = event
             case Gone():
                 self._tell(event)
             case Leave():
-                self.life.leave(event, now)
+                self._do(self.departure.leave(event, now))
+            case Flush() | Ended() | Start():
+                raise AssertionError(event)
             case _:
-                self._from_distributor(event, now)
+                self._contact.on_message()
+                self._obey(event, now)
 
-    def _from_distributor(self, message: Event, now: float) -> None:
-        self._contact.on_message()
+    def _obey(self, message: _Order, now: float) -> None:
         match message:
             case Granted(sent_at, seconds):
-                self.lease.grant(sent_at, seconds)
+                self._contact.on_lease(sent_at, seconds)
             case Environment(digest, variables, forget_others):
                 if forget_others:
                     self._environments.clear()
@@ -197,12 +200,12 @@ class Agent:
                 self._give_back(attempts)
             case Cancel(job, attempt):
                 self._give_back([(job, attempt)])
-                self.slots.stop((job, attempt), Outcome.CANCELLED, "cancelled by the user")
+                self._do(self.slots.stop((job, attempt), Outcome.CANCELLED, "cancelled by the user"))
             case Evict(job, attempt, reason):
                 self._give_back([(job, attempt)])
-                self.slots.evict((job, attempt), reason)
+                self._do(self.slots.evict((job, attempt), reason))
             case Retire(reason):
-                self.life.retire(reason)
+                self._do(self.departure.retire(reason))
             case Repair():
                 self.fitness.repair(message)
             case Resumed(gpus):
@@ -213,6 +216,14 @@ class Agent:
                 self._out.append(message)
             case Farewell():
                 self._out.append(Quit(said_goodbye=True))
+            case _:
+                assert_never(message)
+
+    def _on_acknowledged(self, ack: Ack, now: float) -> None:
+        self._contact.on_message()
+        self._out += map(Stored, self.outbox.acknowledge(ack.report, now, REPORT_PERIODS * self.lease.period))
+        self.departure.on_acknowledged()
+        self.fitness.forget_the_heard(self.slots.running, self.outbox.ended)
 
     def _on_not_launched(self, attempt: Attempt, now: float) -> None:
         self._guarded_until = -math.inf
@@ -220,60 +231,90 @@ class Agent:
             self.slots.on_ended(Ended(*attempt, Outcome.EVICTED, fault.reason), now)
         else:
             self.slots.remove(attempt)
-            self.slots.starts_left += not self.life.leaving
+            self.departure.on_not_launched()
             self._tell(Returned([attempt]))
 
     def _on_connected(self, event: Connected, now: float) -> None:
+        slots, departure = self.slots, self.departure
         self._contact.on_connected(event, now)
         self._environments.clear()
-        self.slots.backlog.clear()  # The distributor takes back whatever we do not say that we hold.
-        holds = [*self.slots.running, *self.slots.unjudged, *self.outbox.ended]
-        left = max(0.0, self.lease.ends - now)
-        self._condition, starts = self.fitness.condition, self.slots.starts_left
-        outlook = self._condition, self.life.time_left(now), None if starts == math.inf else int(starts)
-        greeting = self.identity, self._contact.connections, holds, left, self._beat(now)
-        self._tell(Hello(*greeting, *outlook, capabilities=capabilities.OURS))
-        if self.life.leaving:
-            self._tell(self.life.leaving)
+        slots.withdraw(list(slots.backlog))  # The distributor takes back whatever we do not say that we hold.
+        self._condition = self.fitness.condition
+        hello = Hello(
+            self.identity,
+            self._contact.connections,
+            holds=[*slots.running, *slots.unjudged, *self.outbox.ended],
+            lease_left=max(0.0, self.lease.ends - now),
+            heartbeat=self._heartbeat(now),
+            condition=self._condition,
+            time_left=departure.time_left(now),
+            starts_left=None if departure.starts_left == math.inf else int(departure.starts_left),
+            capabilities=capabilities.OURS,
+        )
+        self._tell(hello)
+        if departure.leaving:
+            self._tell(departure.leaving)
 
     def _on_welcome(self, welcome: Welcome, now: float) -> None:
-        if not self._contact.on_welcome(welcome, now):
+        if self._contact.is_outdated(welcome):
+            self._do(self._contact.hang_up("refused a distributor that has been replaced"))
             return
+        self._contact.on_welcome(welcome, now)
         for attempt in welcome.replaced:
-            if attempt in self.slots.running:
-                self.slots.replaced.add(attempt)
-                self.slots.stop(attempt, Outcome.LOST, "it was given to another worker", is_final=True)
+            self._do(self.slots.kill_replaced(attempt))
         self.outbox.start_again()
         self.slots.report_again(now)
 
-    def _flush(self, now: float, wall_time: float) -> None:
-        slots, outbox, lease, life, fitness = self.slots, self.outbox, self.lease, self.life, self.fitness
+    def _flush(self, now: float) -> None:
+        slots, contact, departure, fitness = self.slots, self._contact, self.departure, self.fitness
         if now >= fitness.wake_at:
-            fitness.attend(now)
+            self._do(fitness.attend(now))
             self._publish_condition()
-        may_run = now < lease.freeze_at and not slots.replaced
-        if may_run and lease.freeze_at != self._guarded_until:
-            self._guarded_until = lease.freeze_at
-            self._out.append(Guard(lease.freeze_at))
-        if may_run and slots.frozen_since is not None:
-            slots.thaw(now)
-            self._out += Thaw(lease.freeze_at), Log("the lease is renewed; jobs go on")
-        if may_run and not outbox.spool.full:
-            admits = self._admits if life.needs_attention or fitness.bars_some else None
-            if refused := slots.launch_what_fits(now, wall_time, admits):
-                self._tell(Returned(refused))
-        life_due = life.attend(now, fitness.is_occupied) if life.needs_attention else math.inf
-        if life.leaving or slots.is_stuck(now):
+        if now < self.lease.freeze_at and not slots.replaced:
+            if self.lease.freeze_at != self._guarded_until or slots.frozen_since is not None:
+                self._let_jobs_run(now)
+            if slots.backlog and not self.outbox.spool.full:
+                self._launch_what_fits(now)
+        if departure.needs_attention:
+            self._do(departure.attend(now, fitness.is_occupied))
+        if departure.leaving or (slots.backlog and now >= slots.stuck_at):
             self._give_back(list(slots.backlog))
-        wake_at = min(slots.attend(now), self._report(now), now if slots.thawing else math.inf)
-        if now >= self._lease_due:
-            self._lease_due = self._contact.keep_lease(now)
-        if life.leaving:
-            life_due = min(life_due, life.depart(now, self._contact.connected))
-        self.wake_at = min(wake_at, self._lease_due, life_due, fitness.wake_at)
+        stops, slots_due = slots.attend(now)
+        self._out += stops
+        report_due = self._report(now)
+        if now >= contact.wake_at:
+            instructions, must_beat = contact.attend(now)
+            self._do(instructions)
+            if must_beat:
+                self._tell(self._heartbeat(now))
+        if departure.leaving:
+            self._do(departure.quit_when_done(now, contact.connected, len(self.outbox.ended)))
+        self.wake_at = min(slots_due, report_due, contact.wake_at, departure.wake_at, fitness.wake_at)
 
-    def _admits(self, start: Start, now: float) -> bool:
-        return self.fitness.admits(start) and self.life.admit(start.options, now)
+    def _let_jobs_run(self, now: float) -> None:
+        if (until := self.lease.freeze_at) != self._guarded_until:
+            self._guarded_until = until
+            self._out.append(Guard(until))
+        if self.slots.frozen_since is not None:
+            self.slots.thaw(now)
+            self._out += Thaw(until), Log("the lease is renewed; jobs go on")
+
+    def _launch_what_fits(self, now: float) -> None:
+        """This is the one place where a launch is decided."""
+        slots, departure, refused = self.slots, self.departure, []
+        while slots.backlog and departure.starts_left and slots.has_a_free_slot:
+            start = (launch := next(iter(slots.backlog.values()))).start
+            is_barred = self.fitness.bars_some and not self.fitness.admits(start)
+            if is_barred or (departure.needs_attention and not departure.has_time_for(start.options, now)):
+                refused += slots.withdraw([launch.attempt])
+            elif not slots.book(launch, now):
+                break
+            else:
+                self._out.append(launch)
+                if departure.needs_attention:
+                    departure.on_launch(start.options)
+        if refused:
+            self._tell(Returned(refused))
 
     def _publish_condition(self) -> None:
         if (condition := self.fitness.condition) is not self._condition:
@@ -283,6 +324,7 @@ class Agent:
                 self._give_back(list(self.slots.backlog))
 
     def _report(self, now: float) -> float:
+        """Sends what may be sent, and returns when to look again."""
         outbox, welcomed = self.outbox, self._contact.welcomed
         if outbox.gathered and (
             outbox.gathered >= len(self.slots.backlog) or now >= outbox.gathering_since + HOLD_REPORTS
@@ -298,17 +340,26 @@ class Agent:
         return outbox.gathering_since + HOLD_REPORTS
 
     def _freeze(self, since: float) -> None:
-        if self.slots.frozen_since is not None:  # We may learn late that the warden was first.
-            self.slots.frozen_since = min(self.slots.frozen_since, since)
-        elif self.slots.running:
-            self.slots.frozen_since = since
+        if self.slots.frozen_since is None:
+            if not self.slots.running:
+                return
             self._out += Freeze(), Log("jobs are frozen until the distributor renews the lease")
+        self.slots.freeze(since)
 
-    def _beat(self, now: float) -> Heartbeat:
+    def _heartbeat(self, now: float) -> Heartbeat:
         oldest = next(iter(self.slots.running.values()), None)
         load = replace(self._load, gpus=self.fitness.loads)
         return Heartbeat(now, now - oldest.since if oldest else 0.0, load, bool(self.outbox.ended))
 
     def _give_back(self, attempts: list[Attempt]) -> None:
-        if unstarted := [attempt for attempt in attempts if self.slots.backlog.pop(attempt, None)]:
+        if unstarted := self.slots.withdraw(attempts):
             self._tell(Returned(unstarted))
+
+    def _tell(self, message: FromWorker) -> None:
+        self._do([Tell(message)])
+
+    def _do(self, instructions: Iterable[Instruction]) -> None:
+        """Without a connection, messages are dropped. The next greeting says all that still matters."""
+        for instruction in instructions:
+            if self._contact.connected or not isinstance(instruction, Tell):
+                self._out.append(instruction)

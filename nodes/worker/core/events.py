@@ -1,7 +1,6 @@
 """What a worker's agent is told, besides the distributor's messages, and what it asks for in return."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct
 
@@ -27,11 +26,15 @@ from actorsched.nodes.worker.core.hardware import GpuReading
 
 class Connected(Struct, frozen=True):
     cluster: str  # Epochs compare only within one.
-    pulse: Pulse | None  # As it was just before.
+    pulse: Pulse | None  # It was read just before connecting.
 
 
 class Disconnected(Struct, frozen=True):
     pass
+
+
+class SignOfLife(Struct, frozen=True):
+    """Bytes have come from the distributor, but no message for the agent."""
 
 
 class Wrote(Struct, frozen=True):
@@ -42,7 +45,7 @@ class Wrote(Struct, frozen=True):
 
 
 class NotLaunched(Struct, frozen=True):
-    """The lease lapsed between the decision and the launch, or the worker ran short."""
+    """Before its process started, the attempt was stopped, the lease lapsed, or the worker ran short."""
 
     attempt: Attempt
 
@@ -53,23 +56,18 @@ class RanShort(Struct, frozen=True):
     reason: str
 
 
-class Delayed(Struct, frozen=True):
-    """It has not started after all, until `Supplied` says so."""
+class ProcessStarted(Struct, frozen=True, gc=False):
+    """The job's time counts from here. The news comes a moment late, and not at all for a brief job."""
 
     attempt: Attempt
-
-
-class Supplied(Struct, frozen=True):
-    """What it waited for, such as its inputs or its prolog, is done, and it starts now."""
-
-    attempt: Attempt
+    at: float
     wall_time: float
 
 
 class Exited(Struct, frozen=True):
     """Its processes are gone. A probe or an epilog comes before its `Ended`."""
 
-    ended: Ended  # As it stands.
+    ended: Ended  # Those can still add a fault to this.
 
 
 class FaultReported(Struct, frozen=True):
@@ -115,13 +113,12 @@ class Leave(Struct, frozen=True):
 class Flush(Struct, frozen=True, gc=False):
     """No more events are waiting, or `wake_at` has come."""
 
-    wall_time: float
 
-
-BeforeLaunch = NotLaunched | RanShort | Delayed | Waiting | Supplied
-FromJobs = BeforeLaunch | Wrote | Awaiting | FaultReported | Exited | Ended
+BeforeLaunch = NotLaunched | RanShort | Waiting
+FromJobs = BeforeLaunch | ProcessStarted | Wrote | Awaiting | FaultReported | Exited | Ended
 FromSensors = Load | OverMemory | PulseRead | Gone | GpuReading | Checked | Probed | Repaired
-Event = ToWorker | FromJobs | FromSensors | Connected | Disconnected | FrozenByWarden | Leave | Flush
+FromUplink = ToWorker | Connected | Disconnected | SignOfLife
+Event = FromUplink | FromJobs | FromSensors | FrozenByWarden | Leave | Flush
 
 
 class Tell(Struct, frozen=True, gc=False):
@@ -132,12 +129,13 @@ class HangUp(Struct, frozen=True):
     pass
 
 
-class Launch(Struct, gc=False):
+class Launch(Struct, frozen=True, gc=False):
+    """Run this attempt. It holds its slots until it answers with `Ended` or `NotLaunched`."""
+
+    attempt: Attempt
     start: Start
     environment: bytes
     arrived: float
-    plan: Any = None  # The launcher may work it out while the job waits for a slot.
-    is_delayed: bool = False  # It has not started until `Supplied` says so.
 
 
 class Stop(Struct, frozen=True):

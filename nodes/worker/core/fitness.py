@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container
+from typing import assert_never
 
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault, Gpu, GpuLoad
 from actorsched.nodes.protocol.messages.work import Attempt, Condition, Repair, Start
@@ -15,34 +16,37 @@ from actorsched.nodes.worker.core.events import (
     RunRepair,
 )
 from actorsched.nodes.worker.core.hardware import Damage, GpuReading, Inspector, why_busy
+from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.core.probes import Probes
-from actorsched.nodes.worker.core.terms import Terms
 
 DISCOVERY = 1.0  # For so long a new worker waits to find and probe its GPUs. Then it takes other jobs.
 NVML_PATIENCE = 5.0
-SHORTEST_REST, LONGEST_REST = 0.5, 30.0  # After it has run short, until it checks whether that is over.
+SHORTEST_REST, LONGEST_REST = 0.5, 30.0  # A worker that has run short waits so long, and then checks.
 
 
 class Fitness:
-    def __init__(self, terms: Terms, out: list[Instruction]) -> None:
-        self.condition = Condition()  # The same object until it changes.
+    """Whatever changes here makes `attend` due, which returns the instructions that follow from it."""
+
+    def __init__(self, options: AgentOptions) -> None:
+        self.condition = Condition()  # It stays the same object until it changes.
         self.loads: tuple[GpuLoad, ...] = ()
         self.bars_some = False  # Whether there are jobs that `admits` refuses.
         self.has_nvml = False  # Without it, GPUs are neither read nor probed.
         self.wake_at = -math.inf
-        self._terms, self._out, self._inspector = terms, out, Inspector()
+        self._options, self._inspector = options, Inspector()
+        self._pending: list[Instruction] = []
         self._gpus: dict[str, Gpu] = {}
-        self._busy: dict[str, str] = {}  # By the last reading.
+        self._busy: dict[str, str] = {}  # The last reading found these in use by others.
         self._faults: dict[tuple[Cause, tuple[str, ...]], Fault] = {}
-        self._unheard: dict[Attempt, Fault] = {}  # Found by way of jobs. The distributor has yet to drain.
+        self._unheard: dict[Attempt, Fault] = {}  # Jobs found these, and the distributor has yet to drain.
         self._barred: set[str] = set()
         self._is_barred = False
-        self._probes = Probes(out)
-        self._is_discovering = terms.watches_gpus
+        self._probes = Probes()
+        self._is_discovering = options.watches_gpus
         self._warning: str | None = None
         self._began: float | None = None
         self._read_at: float | None = None
-        self._awaits_check = terms.check_interval is not None
+        self._awaits_check = options.check_interval is not None
         self._check_at = -math.inf if self._awaits_check else math.inf
         self._is_checking = self._is_repairing = self._is_recovering = False
         self._shortage: str | None = None
@@ -53,7 +57,7 @@ class Fitness:
 
     @property
     def is_occupied(self) -> bool:
-        """With what must end before it can be given jobs, so that it is not idle."""
+        """Whether it is busy with something that must end before it gets jobs. Then it is not idle."""
         awaits_cuda = bool(self._probes.awaited or self._probes.not_ready)
         return self._is_repairing or self._awaits_check or self._is_discovering or awaits_cuda
 
@@ -61,74 +65,82 @@ class Fitness:
         """A job can cross the news on its way here."""
         return not self._is_barred and self._barred.isdisjoint(start.gpus)
 
-    def attend(self, now: float) -> None:
+    def attend(self, now: float) -> list[Instruction]:
         self._began = now if self._began is None else self._began
         if now >= self._check_at:
             self._check_at, self._is_checking = math.inf, True
-            self._out.append(RunCheck())
+            self._pending.append(RunCheck())
         self._is_discovering &= now < self._began + DISCOVERY
-        if self._terms.watches_gpus and now >= (self._read_at or self._began) + NVML_PATIENCE:
+        if self._options.watches_gpus and now >= (self._read_at or self._began) + NVML_PATIENCE:
             self._warn(f"NVML has not answered for over {NVML_PATIENCE:g} s")
             self._read_at, self.loads = math.inf, ()
-        # A probe has its GPU open, which can keep a repair from resetting it.
-        probe_at = math.inf if self._is_repairing else self._probes.attend(self._gpus, now)
+        if not self._is_repairing:  # A probe has its GPU open, which can keep a repair from resetting it.
+            self._pending += self._probes.attend(self._gpus, now)
         if self._next_repair is not None and not self._probes.running:
-            self._out.append(self._next_repair)
+            self._pending.append(self._next_repair)
             self._next_repair = None
         self._sum_up()
         self.wake_at = min(
-            probe_at,
+            math.inf if self._is_repairing else self._probes.wake_at,
             self._check_at,
             self._began + DISCOVERY if self._is_discovering else math.inf,
-            (self._read_at or self._began) + NVML_PATIENCE if self._terms.watches_gpus else math.inf,
+            (self._read_at or self._began) + NVML_PATIENCE if self._options.watches_gpus else math.inf,
         )
+        instructions, self._pending = self._pending, []
+        return instructions
 
     def on_reading(self, reading: GpuReading, now: float) -> list[Damage]:
         """Returns the damage whose jobs are to be evicted."""
         self.has_nvml = reading.has_nvml
         self._read_at = now if reading.has_nvml else math.inf
         self._warn(reading.warning)
-        known, self._gpus = self._gpus, {it.gpu.id: it.gpu for it in reading.states}
+        known, self._gpus = self._gpus, {state.gpu.id: state.gpu for state in reading.states}
         if fresh := [gpu for gpu in self._gpus.values() if gpu.id not in known]:
-            self._out.append(Log(f"offering GPU {', '.join(gpu.index for gpu in fresh)}"))
+            self._pending.append(Log(f"offering GPU {', '.join(gpu.index for gpu in fresh)}"))
             self._probe(fresh)
-        self.loads = tuple(GpuLoad(it.gpu.id, it.percent, it.used) for it in reading.states if self.has_nvml)
-        self._busy = {
-            it.gpu.id: why for it in reading.states if (why := why_busy(it, self._terms.busy_check))
-        }
+        states, check = reading.states, self._options.busy_check
+        self.loads = tuple(
+            GpuLoad(state.gpu.id, state.percent, state.used) for state in states if self.has_nvml
+        )
+        self._busy = {state.gpu.id: why for state in states if (why := why_busy(state, check))}
         damage = self._inspector.inspect(reading, now)
         for each in damage:
             if each.drains is not None:
                 self._record(Cause.HARDWARE, each.drains, each.reason)
         self._sum_up()
-        return [it for it in damage if it.evicts]
+        return [each for each in damage if each.evicts]
 
     def on_node_hook(self, result: Checked | Probed | Repaired, now: float) -> None:
         match result:
             case Checked(problem):
                 self._is_checking = self._awaits_check = False
-                interval = self._terms.check_interval or (SHORTEST_REST if problem else math.inf)
+                interval = self._options.check_interval or (SHORTEST_REST if problem else math.inf)
                 self._shortage, self._check_at = None, math.inf if self._is_repairing else now + interval
                 if problem is not None:
                     self._record(Cause.CHECK, (), problem)
                 elif self._faults.pop((Cause.CHECK, ()), None):
-                    self._out.append(Log("its health check passes again"))
+                    self._pending.append(Log("its health check passes again"))
             case Probed(gpu, problem):
+                was_ready = gpu not in self._probes.not_ready
                 if (reason := self._probes.judge(result, now)) is not None:
                     self._record(Cause.PROBE, (gpu,), reason)
+                elif was_ready and gpu in self._probes.not_ready:
+                    self._pending.append(Log(self._probes.not_ready[gpu]))
                 elif problem is None and (fault := self._faults.pop((Cause.PROBE, (gpu,)), None)):
-                    self._out.append(Log(f"the probe passes again, after this fault: {fault.reason}"))
+                    self._pending.append(Log(f"the probe passes again, after this fault: {fault.reason}"))
             case Repaired(problem):
-                self._out.append(Log(problem or "its --on-fault command has run"))
+                self._pending.append(Log(problem or "its --on-fault command has run"))
                 self._is_repairing, self._is_recovering = False, True
                 self._look_again((), forget=problem is None)
+            case _:
+                assert_never(result)
         self._sum_up()
 
     def on_shortage(self, reason: str, now: float, is_alone: bool) -> None:
         """It takes no job until a check has run, if only an empty one. One that cannot start drains."""
         if self._shortage is None:
             self._shortage = f"it cannot start jobs: {reason}"[:LONGEST_REASON]
-            self._out.append(Log(self._shortage))
+            self._pending.append(Log(self._shortage))
             if not (self._is_checking or self._is_repairing):
                 self._check_at = now + self._rest
             # With other jobs running, it is they that have used it all up, and each end helps.
@@ -139,7 +151,7 @@ class Fitness:
         if order.number != self._last_repair and not self._is_repairing:
             self._last_repair, self._is_repairing, self._check_at = order.number, True, math.inf
             self._next_repair = RunRepair(order.fault)
-            self._out.append(Log(f"running its --on-fault command, as {order.fault.reason}"))
+            self._pending.append(Log(f"running its --on-fault command, as {order.fault.reason}"))
             self._sum_up()
 
     def resume(self, gpus: tuple[str, ...]) -> None:
@@ -149,26 +161,26 @@ class Fitness:
     def suspect(self, attempt: Attempt, fault: Fault) -> None:
         if self._unheard.get(attempt) != fault:
             self._unheard[attempt] = fault
-            self._out.append(Log(f"fault: {fault.reason}"))
+            self._pending.append(Log(f"fault: {fault.reason}"))
             self._sum_up()
 
     def forget_the_heard(self, *unheard: Container[Attempt]) -> None:
         for attempt in list(self._unheard):
-            if not any(attempt in it for it in unheard):
+            if not any(attempt in attempts for attempts in unheard):
                 self._follow_up(self._unheard.pop(attempt))
                 self._sum_up()
 
     def _follow_up(self, fault: Fault) -> None:
         """A job's probe has drained these GPUs. If ours fails too, we can tell when that is over."""
         if fault.cause is Cause.PROBE and self.has_nvml and not self._is_repairing:
-            for gpu in self._gpus.values():
-                if gpu.id in fault.gpus:
-                    self._probes.run(gpu)
+            self._pending += self._probes.run(gpu for gpu in self._gpus.values() if gpu.id in fault.gpus)
 
     def _look_again(self, gpus: tuple[str, ...], forget: bool) -> None:
-        has_checks = self._terms.check_interval or self._shortage or (Cause.CHECK, ()) in self._faults
+        has_checks = self._options.check_interval or self._shortage or (Cause.CHECK, ()) in self._faults
         if forget:
-            self._faults = {key: it for key, it in self._faults.items() if gpus and not {*gpus} & {*it.gpus}}
+            self._faults = {
+                key: fault for key, fault in self._faults.items() if gpus and not {*gpus} & {*fault.gpus}
+            }
         self._probe([gpu for gpu in self._gpus.values() if not gpus or gpu.id in gpus])
         if has_checks and not gpus:
             self._awaits_check = True
@@ -177,17 +189,17 @@ class Fitness:
 
     def _probe(self, gpus: list[Gpu]) -> None:
         if self.has_nvml:
-            self._probes.start(gpus)
+            self._pending += self._probes.start(gpus)
 
     def _record(self, cause: Cause, gpus: tuple[str, ...], reason: str) -> None:
         """The first reason stands."""
         if (cause, gpus) not in self._faults:
             self._faults[cause, gpus] = Fault(cause, reason[:LONGEST_REASON], gpus)
-            self._out.append(Log(f"fault: {reason}"))
+            self._pending.append(Log(f"fault: {reason}"))
 
     def _warn(self, warning: str | None) -> None:
         if warning not in (None, self._warning):
-            self._out.append(Log(f"warning: {warning}"))
+            self._pending.append(Log(f"warning: {warning}"))
         self._warning = warning
 
     def _sum_up(self) -> None:

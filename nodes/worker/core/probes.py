@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Gpu
-from actorsched.nodes.worker.core.events import Instruction, Log, Probed, RunProbe
+from actorsched.nodes.worker.core.events import Probed, RunProbe
 
-PATIENCE = 300.0  # With a driver that says that it is not ready, as until Fabric Manager has started.
-SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 60.0  # Between the probes of a GPU that fails them.
-PAUSE_SHARE = 0.1  # Of the time for which it has been failing.
+PATIENCE = 300.0  # A driver may say for so long that it is not ready, as until Fabric Manager has started.
+SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 60.0  # These lie between the probes of a GPU that fails them.
+PAUSE_SHARE = 0.1  # A pause is this share of the time for which the GPU has been failing.
 HUNG_AFTER = 10.0
 
 
@@ -19,33 +19,34 @@ class _Retry(NamedTuple):
 
 
 class Probes:
-    def __init__(self, out: list[Instruction]) -> None:
+    def __init__(self) -> None:
         self.running: set[str] = set()
-        self.awaited: set[str] = set()  # Those of the running that decide whether their GPUs get jobs.
+        self.awaited: set[str] = set()  # These of the running probes decide whether their GPUs get jobs.
         self.not_ready: dict[str, str] = {}  # These GPUs get no jobs either, for these reasons.
         self._retries: dict[str, _Retry] = {}
-        self._out = out
 
-    def start(self, gpus: Iterable[Gpu]) -> None:
+    @property
+    def wake_at(self) -> float:
+        waiting = (retry.due for gpu, retry in self._retries.items() if gpu not in self.running)
+        return min(waiting, default=math.inf)
+
+    def start(self, gpus: list[Gpu]) -> list[RunProbe]:
         """Earlier failures no longer count, and the GPUs wait for the result."""
         for gpu in gpus:
             self._forget(gpu.id)
             self.awaited.add(gpu.id)
-            self.run(gpu)
+        return self.run(gpus)
 
-    def run(self, gpu: Gpu) -> None:
-        if gpu.id not in self.running:
-            self.running.add(gpu.id)
-            self._out.append(RunProbe(gpu))
+    def run(self, gpus: Iterable[Gpu]) -> list[RunProbe]:
+        probes = [RunProbe(gpu) for gpu in gpus if gpu.id not in self.running]
+        self.running.update(probe.gpu.id for probe in probes)
+        return probes
 
-    def attend(self, gpus: Mapping[str, Gpu], now: float) -> float:
-        """Probes again those that are due, and returns when the next one is."""
-        for gpu, retry in list(self._retries.items()):
-            if gpu not in gpus:
-                self._forget(gpu)
-            elif now >= retry.due:
-                self.run(gpus[gpu])
-        return min((it.due for gpu, it in self._retries.items() if gpu not in self.running), default=math.inf)
+    def attend(self, gpus: Mapping[str, Gpu], now: float) -> list[RunProbe]:
+        """Probes again those that are due."""
+        for gpu in self._retries.keys() - gpus.keys():
+            self._forget(gpu)
+        return self.run(gpus[gpu] for gpu, retry in self._retries.items() if now >= retry.due)
 
     def judge(self, result: Probed, now: float) -> str | None:
         """Returns the problem if it is a fault."""
@@ -65,9 +66,7 @@ class Probes:
         if not (result.is_not_ready and is_starting and now < since + PATIENCE):
             self.not_ready.pop(gpu, None)
             return problem
-        if gpu not in self.not_ready:
-            self.not_ready[gpu] = f"CUDA is not ready yet: {problem}"[:LONGEST_REASON]
-            self._out.append(Log(self.not_ready[gpu]))
+        self.not_ready.setdefault(gpu, f"CUDA is not ready yet: {problem}"[:LONGEST_REASON])
         return None
 
     def _forget(self, gpu: str) -> None:

@@ -1,106 +1,88 @@
-"""The attempts on this worker: those that wait for a slot, and those that run."""
+"""The attempts on this worker: those that wait for a slot, and those that run.
+
+A method that stops jobs returns the `Stop` instructions for them. What the distributor must hear goes into
+the outbox.
+"""
 
 import math
-from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections import OrderedDict
 
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol import wording
-from actorsched.nodes.protocol.messages.health import WHOLE, share_of_each
+from actorsched.nodes.protocol.messages.health import Fault
 from actorsched.nodes.protocol.messages.work import (
     MOST_AWAITED,
     Attempt,
     Awaiting,
     Ended,
-    Start,
     Started,
     Succeeded,
+    Walltime,
 )
+from actorsched.nodes.protocol.resources import SLOTS, fit, grant_of, inventory_of
 from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.worker.core.events import Instruction, Launch, OverMemory, Stop
+from actorsched.nodes.worker.core.events import Launch, OverMemory, ProcessStarted, Stop
 from actorsched.nodes.worker.core.outbox import Outbox
 from actorsched.nodes.worker.core.running import JUDGE_AFTER, KILLED, SIGKILL, SIGTERM, Running
-from actorsched.nodes.worker.core.terms import Terms
 
-REPORT_START_AFTER = 0.025  # A job that ends sooner is reported only once.
-STUCK_AFTER = 1.0  # A backlog that has not moved for this long goes back, for others to run.
+STUCK_AFTER = 1.0
 THAW_EFFECT = 5.0  # A job's own timers may have run out while it was frozen.
-_SUCCEEDED = Outcome.SUCCEEDED  # The usual end, with nothing to judge. A look-up in an enum is slow.
 
 
 class Slots:
-    def __init__(self, count: int, memory: int, terms: Terms, outbox: Outbox, out: list[Instruction]) -> None:
-        self.starts_left = math.inf if terms.starts_left is None else terms.starts_left
-        self.free = count  # Below 0 while jobs run on lent slots.
-        self._lent = 0
-        self._free_memory = memory
+    def __init__(self, count: int, memory: int, outbox: Outbox) -> None:
         self.backlog: OrderedDict[Attempt, Launch] = OrderedDict()
-        self.running: dict[Attempt, Running] = {}  # Oldest first.
-        self.unjudged: dict[Attempt, tuple[Ended, float]] = {}
-        self.replaced: set[Attempt] = set()  # Being killed. Until they are gone, nothing thaws or starts.
+        self.running: dict[Attempt, Running] = {}  # The oldest comes first.
+        self.unjudged: dict[Attempt, tuple[Ended, float]] = {}  # Each has the time at which it is judged.
+        self.replaced: set[Attempt] = set()  # Until these have been killed, nothing thaws or starts.
         self.frozen_since: float | None = None
         self.thawing: list[Running] = []
-        self._terms, self._outbox, self._out = terms, outbox, out
-        self._booked: Counter[str] = Counter()
-        self._unreported: dict[Attempt, Running] = {}
-        self._limited: dict[Attempt, Running] = {}
-        self._backlog_moved = 0.0
+        self._free = inventory_of(count, memory)  # Its slots are below 0 while jobs run on lent ones.
+        self._lent = 0
+        self._outbox = outbox
+        self._limited: dict[Attempt, Running] = {}  # These run under a --time.
+        self.stuck_at = 0.0  # If the backlog has not moved by then, it goes back, for others to run.
+
+    # The backlog
 
     def accept(self, launch: Launch, now: float) -> None:
         if not self.backlog:
-            self._backlog_moved = now
-        if (attempt := (launch.start.job, launch.start.attempt)) not in self.running:
-            self.backlog[attempt] = launch
+            self.stuck_at = now + STUCK_AFTER
+        if launch.attempt not in self.running:
+            self.backlog[launch.attempt] = launch
             if launch.start.borrows:
-                self.backlog.move_to_end(attempt, last=False)
+                self.backlog.move_to_end(launch.attempt, last=False)
 
-    def launch_what_fits(
-        self, now: float, wall_time: float, admits: Callable[[Start, float], bool] | None
-    ) -> list[Attempt]:
-        """Returns those that it has dropped from the backlog, as they may not run here."""
-        refused, terms = [], self._terms
-        while self.backlog and self.free + self._lent > 0 and self.starts_left:
-            attempt, launch = next(iter(self.backlog.items()))
-            start, options = launch.start, launch.start.options
-            if admits is not None and not admits(start, now):
-                del self.backlog[attempt]
-                refused.append(attempt)
-                continue
-            room = self.free + self._lent if start.borrows else self.free
-            if options.slots > room or (options.memory and options.memory > self._free_memory):
-                break
-            if start.gpus:
-                share = share_of_each(options.gpus)
-                if any(self._booked[gpu] + share > WHOLE for gpu in start.gpus):
-                    break
-                self._booked.update(dict.fromkeys(start.gpus, share))
-            del self.backlog[attempt]
-            self.starts_left -= 1
-            self.free -= options.slots
-            self._free_memory -= options.memory or 0
-            self._backlog_moved = now
-            self.running[attempt] = Running(start, now)
-            if terms.has_prolog or start.has_inputs or (start.gpus and terms.watches_gpus):
-                launch.is_delayed = True
-            else:
-                self.begin(attempt, now, wall_time)
-            self._out.append(launch)
-        return refused
+    @property
+    def has_a_free_slot(self) -> bool:
+        return self._free.counts[SLOTS] + self._lent > 0
 
-    def begin(self, attempt: Attempt, now: float, wall_time: float) -> None:
-        """What came before, such as its prolog or the wait for its inputs, is no part of a job's time."""
-        self._unreported[attempt] = job = self.running[attempt]
-        job.since, job.wall_time, job.frozen_for = now, wall_time, 0.0
-        if job.start.options.time is not None and job.stop is None:
-            self._limited[attempt] = job
+    def book(self, launch: Launch, now: float) -> bool:
+        """Moves the job from the backlog to the running ones, if it fits. Returns whether it did."""
+        start = launch.start
+        grant = grant_of(start.options, start.gpus)
+        if not fit(grant.needs, self._free, {SLOTS: self._lent} if start.borrows else None):
+            return False
+        self._free.take(grant)
+        del self.backlog[launch.attempt]
+        self.running[launch.attempt] = Running(start, grant, now)
+        self.stuck_at = now + STUCK_AFTER
+        return True
 
-    def delay(self, attempt: Attempt) -> None:
-        """Undoes `begin`."""
-        self.running[attempt].wall_time = None
-        self._unreported.pop(attempt, None)
-        self._limited.pop(attempt, None)
+    def withdraw(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Takes these out of the backlog, and returns those that were in it."""
+        return [attempt for attempt in attempts if self.backlog.pop(attempt, None)]
+
+    # News of a running attempt
+
+    def on_started(self, event: ProcessStarted, now: float) -> None:
+        job = self.running[event.attempt]
+        job.begin(event.at, event.wall_time)
+        self._outbox.add(Started(*event.attempt, event.wall_time), now)
+        if job.start.options.time is not None and job.stop is None and job.exited_at is None:
+            self._limited[event.attempt] = job
 
     def on_awaiting(self, event: Awaiting, now: float) -> None:
         if (job := self.running.get((event.job, event.attempt))) is not None:
@@ -108,86 +90,113 @@ class Slots:
             job.awaits = event.jobs[:MOST_AWAITED]
             self._outbox.add(replace(event, jobs=job.awaits), now)
 
+    def on_fault(self, attempt: Attempt, fault: Fault) -> list[Stop]:
+        job = self.running[attempt]
+        job.fault = job.fault or fault
+        job.has_given_up |= job.exited_at is None
+        return self.evict(attempt, fault.reason)
+
+    def on_over_memory(self, event: OverMemory) -> list[Stop]:
+        if not ((job := self.running.get(event.attempt)) and (limit := job.start.options.memory)):
+            return []
+        if job.stop is not None:  # Its grace is cut short, and it ends for the reason that it had.
+            return self.stop(event.attempt, job.stop.outcome, job.stop.reason, SIGKILL)
+        used, allowed = show_excess(event.used, limit)
+        facts = f"used {used}, {wording.OUT_OF_MEMORY} {allowed}"
+        if event.inherited:
+            return self.stop(event.attempt, Outcome.EVICTED, f"its reused process {facts}", SIGKILL)
+        return self.stop(event.attempt, Outcome.FAILED, f"{wording.KILLED}: it {facts}", SIGKILL)
+
     def on_exited(self, ended: Ended, now: float) -> None:
         job = self.running[attempt := (ended.job, ended.attempt)]
         if self.frozen_since is not None:
             job.thaw(self.frozen_since, now)
         job.exited_at = now
         self._limited.pop(attempt, None)
-        if ended.outcome is _SUCCEEDED and not job.has_given_up:
+        if ended.outcome is Outcome.SUCCEEDED and not job.has_given_up:
             self._outbox.add(Succeeded(*attempt, job.judge(ended, was_just_thawed=False)), now)
 
-    def on_over_memory(self, event: OverMemory) -> None:
-        if (job := self.running.get(event.attempt)) and (limit := job.start.options.memory):
-            used, allowed = show_excess(event.used, limit)
-            facts = f"used {used}, {wording.OUT_OF_MEMORY} {allowed}"
-            if job.stop is not None:  # Its grace is cut short, and it ends for the reason that it had.
-                self.stop(event.attempt, job.stop.outcome, job.stop.reason, SIGKILL)
-            elif event.inherited:
-                self.stop(event.attempt, Outcome.EVICTED, f"its reused process {facts}", SIGKILL)
-            else:
-                self.stop(event.attempt, Outcome.FAILED, f"{wording.KILLED}: it {facts}", SIGKILL)
-
-    def is_stuck(self, now: float) -> bool:
-        return bool(self.backlog) and now >= self._backlog_moved + STUCK_AFTER
-
-    def stop(
-        self, attempt: Attempt, outcome: Outcome, reason: str, signal: int = SIGTERM, is_final: bool = False
-    ) -> None:
-        if (job := self.running.get(attempt)) is None:
-            return
-        if is_final or self.frozen_since is not None:  # Frozen, it could not act on a warning.
-            signal, is_final = SIGKILL, True
-        if job.stop is None or (signal == SIGKILL != job.stop.signal) or is_final > job.stop.is_final:
-            grace = 0.0 if signal == SIGKILL else job.start.options.grace
-            job.stop = Stop(attempt, outcome, reason, signal, grace, is_final)
-            self._limited.pop(attempt, None)
-            self._out.append(job.stop)
-
-    def evict(self, attempt: Attempt, reason: str) -> None:
-        if (job := self.running.get(attempt)) is not None:
-            self.stop(attempt, Outcome.EVICTED, reason, job.start.options.evict_signal)
-
-    def evict_from(self, gpu: str, reason: str) -> None:
-        for attempt, job in self.running.items():
-            if gpu in job.start.gpus and job.excuse is None:
-                job.excuse = reason
-                self.evict(attempt, reason)
-
-    def evict_all(self, outcome: Outcome, reason: str, at_once: bool, now: float) -> None:
-        for attempt, job in self.running.items():
-            self.stop(attempt, outcome, reason, job.start.options.evict_signal, is_final=at_once)
-        for ended, _ in self.unjudged.values():
-            self._outbox.add(replace(ended, outcome=outcome, reason=reason), now)
-        self.unjudged.clear()
-
-    def remove(self, attempt: Attempt) -> Running:
-        job = self.running.pop(attempt)
-        self.free += job.start.options.slots
-        if job.awaits:
-            self._lent -= job.start.options.slots
-        self._free_memory += job.start.options.memory or 0
-        if job.start.gpus:
-            self._booked.subtract(dict.fromkeys(job.start.gpus, share_of_each(job.start.options.gpus)))
-        self._unreported.pop(attempt, None)
-        self._limited.pop(attempt, None)
-        self.replaced.discard(attempt)
-        return job
-
     def on_ended(self, ended: Ended, now: float) -> Ended:
-        """Returns it as judged."""
+        """Returns the ending as it is judged."""
         job = self.remove(attempt := (ended.job, ended.attempt))
         if self.frozen_since is not None:
             job.thaw(self.frozen_since, now)
-        elif ended.outcome is _SUCCEEDED and not (job.stop or job.frozen_for or ended.fault):
-            self._outbox.add(ended, now)
-            return ended
         ended = job.judge(ended, was_just_thawed=(job.exited_at or now) < job.thawed_at + THAW_EFFECT)
-        if ended.outcome is Outcome.FAILED and ended.status in KILLED and job.stop is None:
+        if ended.status in KILLED and ended.outcome is Outcome.FAILED and job.stop is None:
             self.unjudged[attempt] = ended, now + JUDGE_AFTER
         else:
             self._outbox.add(ended, now)
         return ended
+
+    def remove(self, attempt: Attempt) -> Running:
+        job = self.running.pop(attempt)
+        self._free.give_back(job.grant)
+        if job.awaits:
+            self._lent -= job.start.options.slots
+        self._limited.pop(attempt, None)
+        self.replaced.discard(attempt)
+        return job
+
+    def report_again(self, now: float) -> None:
+        """A new distributor may have recorded the jobs as lost, and does not know what they wait for."""
+        for attempt, job in self.running.items():
+            if job.awaits:
+                self._outbox.add(Awaiting(*attempt, job.awaits), now)
+            if job.wall_time is not None:
+                self._outbox.add(Started(*attempt, job.wall_time), now)
+
+    # Stopping attempts
+
+    def stop(
+        self, attempt: Attempt, outcome: Outcome, reason: str, signal: int = SIGTERM, is_final: bool = False
+    ) -> list[Stop]:
+        """An attempt that is being stopped already is stopped again only if this stop is harsher."""
+        if (job := self.running.get(attempt)) is None:
+            return []
+        if is_final or self.frozen_since is not None:  # A frozen job could not act on a warning.
+            signal, is_final = SIGKILL, True
+        if job.stop is not None and not (
+            signal == SIGKILL != job.stop.signal or is_final > job.stop.is_final
+        ):
+            return []
+        grace = 0.0 if signal == SIGKILL else job.start.options.grace
+        job.stop = Stop(attempt, outcome, reason, signal, grace, is_final)
+        self._limited.pop(attempt, None)
+        return [job.stop]
+
+    def kill_replaced(self, attempt: Attempt) -> list[Stop]:
+        if attempt in self.running:
+            self.replaced.add(attempt)
+        return self.stop(attempt, Outcome.LOST, "it was given to another worker", is_final=True)
+
+    def evict(self, attempt: Attempt, reason: str, walltime: Walltime | None = None) -> list[Stop]:
+        if (job := self.running.get(attempt)) is None:
+            return []
+        job.walltime = job.walltime or walltime
+        return self.stop(attempt, Outcome.EVICTED, reason, job.start.options.evict_signal)
+
+    def evict_from(self, gpu: str, reason: str) -> list[Stop]:
+        stops = []
+        for attempt, job in self.running.items():
+            if gpu in job.start.gpus and job.gpu_damage is None:
+                job.gpu_damage = reason
+                stops += self.evict(attempt, reason)
+        return stops
+
+    def evict_all(self, outcome: Outcome, reason: str, at_once: bool, now: float) -> list[Stop]:
+        stops = []
+        for attempt, job in self.running.items():
+            stops += self.stop(attempt, outcome, reason, job.start.options.evict_signal, is_final=at_once)
+        for ended, _ in self.unjudged.values():
+            self._outbox.add(replace(ended, outcome=outcome, reason=reason), now)
+        self.unjudged.clear()
+        return stops
+
+    # Time
+
+    def freeze(self, since: float) -> None:
+        """The earliest time counts, since we may learn late that the warden was first."""
+        self.frozen_since = since if self.frozen_since is None else min(self.frozen_since, since)
 
     def thaw(self, now: float) -> None:
         assert self.frozen_since is not None
@@ -200,23 +209,10 @@ class Slots:
         while self.thawing:
             self.thawing.pop().thaw(-math.inf, now)
 
-    def report_again(self, now: float) -> None:
-        """A new distributor may have recorded the jobs as lost, and does not know what they wait for."""
-        for attempt, job in self.running.items():
-            if job.awaits:
-                self._outbox.add(Awaiting(*attempt, job.awaits), now)
-        self._unreported = {it: job for it, job in self.running.items() if job.wall_time is not None}
-
-    def attend(self, now: float) -> float:
-        """Does what is due, and returns when to look again."""
-        wake_at = self._backlog_moved + STUCK_AFTER if self.backlog else math.inf
-        while self._unreported:
-            attempt, job = next(iter(self._unreported.items()))
-            if (due := job.since + REPORT_START_AFTER) > now:
-                wake_at = min(wake_at, due)
-                break
-            del self._unreported[attempt]
-            self._outbox.add(Started(*attempt, job.wall_time or 0.0), now)
+    def attend(self, now: float) -> tuple[list[Stop], float]:
+        """Does what is due. Returns the stops for time limits, and when to look again."""
+        stops: list[Stop] = []
+        wake_at = now if self.thawing else self.stuck_at if self.backlog else math.inf
         while self.unjudged:
             attempt, (ended, due) = next(iter(self.unjudged.items()))
             if due > now:
@@ -230,5 +226,5 @@ class Slots:
                 if (due := job.since + job.frozen_for + limit) > now:
                     wake_at = min(wake_at, due)
                 else:
-                    self.stop(attempt, Outcome.FAILED, f"{wording.OUT_OF_TIME} {limit:g} s")
-        return wake_at
+                    stops += self.stop(attempt, Outcome.FAILED, f"{wording.OUT_OF_TIME} {limit:g} s")
+        return stops, wake_at

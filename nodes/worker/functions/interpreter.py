@@ -19,10 +19,12 @@ from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.preloading.guesses import Plan
 from actorsched.nodes.worker.functions.preloading.trace import Trace
-from actorsched.nodes.worker.processes.process_trees import Tree, Trees
+from actorsched.nodes.worker.processes.process_trees import ProcessTree, ProcessTrees
 
 if TYPE_CHECKING:
     from actorsched.nodes.worker.functions.templates import Entry
+
+NEVER_ANSWERED = 126  # This is the exit code of a call whose process gave no answer.
 
 
 class CallEnded(ProgramEnded, frozen=True):
@@ -57,8 +59,8 @@ class Interpreter(BasePort):
     def __init__(
         self,
         owner: Actor,
-        trees: Trees,
-        tree: Tree,
+        trees: ProcessTrees,
+        tree: ProcessTree,
         origin: Origin,
         on_loaded: Callable[[Origin, Trace], None],
         on_free: Callable[[Interpreter], None],
@@ -276,7 +278,9 @@ class Interpreter(BasePort):
             self.retire()
         self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
 
-    def _abandon(self, outcome: Outcome, reason: str, status: int = 126, worker_lacks: bool = False) -> None:
+    def _abandon(
+        self, outcome: Outcome, reason: str, status: int = NEVER_ANSWERED, worker_lacks: bool = False
+    ) -> None:
         self.running, self._order = False, memoryview(b"")
         self.retire()
         ended = CallEnded(status, 0.0, 0, True, outcome, reason, b"", worker_lacks=worker_lacks)

@@ -17,7 +17,7 @@ from actorsched.nodes.worker.functions.preloading.trace import Trace
 from actorsched.nodes.worker.functions.template import Fork
 from actorsched.nodes.worker.functions.templates import Recipe, Templates
 from actorsched.nodes.worker.jobs.variables import Variables
-from actorsched.nodes.worker.processes.process_trees import Trees
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 from actorsched.nodes.worker.processes.sweeper import Sweep
 
 IDLE_TIME = 120.0
@@ -30,8 +30,8 @@ class Tidy(Struct, frozen=True):
     """To the worker actor, which then calls `tidy`."""
 
 
-class Needs(NamedTuple):
-    """Of a call that gets a new process."""
+class NewProcess(NamedTuple):
+    """What a call wants of the process that is forked for it."""
 
     recipe: Recipe
     variables: Variables  # What the process adds to its template's.
@@ -44,7 +44,7 @@ class Needs(NamedTuple):
 
 
 class Pool:
-    def __init__(self, worker: Actor, slots: int, trees: Trees, templates: Templates) -> None:
+    def __init__(self, worker: Actor, slots: int, trees: ProcessTrees, templates: Templates) -> None:
         self._worker, self._slots, self._trees, self._templates = worker, slots, trees, templates
         self._guesses = Guesses()
         self._idle: dict[Hashable, dict[Interpreter, float]] = {}
@@ -53,21 +53,17 @@ class Pool:
         self._overdue: list[Interpreter] = []
         self._timer: Timer | None = None
 
-    def lend(
-        self,
-        owner: Actor,
-        kind: Hashable,
-        gpus: tuple[str, ...],
-        prepare: Callable[[], Needs],
-        declined: Interpreter | None,
-    ) -> Interpreter:
-        """An idle process of that kind, or else a new one. `declined` has just sent the call back."""
-        plan = None if declined is None else self._take_back(declined)
+    def take_idle(self, kind: Hashable) -> Interpreter | None:
         idle = self._idle.get(kind)
         while idle:
             if (interpreter := idle.popitem()[0]).is_reusable:
                 return interpreter
-        needs = prepare()
+        return None
+
+    def fork(
+        self, owner: Actor, kind: Hashable, gpus: tuple[str, ...], needs: NewProcess, plan: Plan | None
+    ) -> Interpreter:
+        """`plan` comes from `take_back`, if another process has declined the call. Raises OSError."""
         if plan is None:
             plan = self._guesses.plan(needs.recipe.key, _keys(needs, gpus))
         template = self._templates.choose(needs.recipe, plan.trace, needs.folder, plan.is_partial)
@@ -92,7 +88,7 @@ class Pool:
         if gpus:
             self._on_gpus[interpreter] = kind
         interpreter.link(template.pid)
-        template.pid.deliver(Fork(interpreter, needs.folder, needs.variables))
+        template.pid.send(Fork(interpreter, needs.folder, needs.variables))
         self._timer = self._timer or self._worker.send_after(TIDY_EVERY, Tidy())
         return interpreter
 
@@ -133,7 +129,7 @@ class Pool:
             await asyncio.sleep(0.002)
         await self._templates.stop_all()
 
-    def _take_back(self, declined: Interpreter) -> Plan | None:
+    def take_back(self, declined: Interpreter) -> Plan | None:
         """Returns the plan for the call's next process, if there is more to go by than at first."""
         template, plan, *_ = declined.origin
         declined.close()
@@ -171,7 +167,7 @@ class Pool:
             self._retire_idle(lambda _, it: it <= since[-self._slots])
 
 
-def _keys(needs: Needs, gpus: tuple[str, ...]) -> list[Hashable]:
+def _keys(needs: NewProcess, gpus: tuple[str, ...]) -> list[Hashable]:
     """By which to guess a call's imports. Its pickle differs whenever a value in its closure does."""
     if not (needs.is_replaced and needs.recipe.preloads_unasked):
         return []

@@ -5,26 +5,27 @@ import contextlib
 import errno
 import marshal
 import os
-import resource
 import signal
 import socket
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec import Struct
 
 import actorsched
 from actorsched.actors import Actor, Data, Exit, Port, ProgramEnded, Reason, Shutdown
+from actorsched.actors.port import StartedProgram
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.interpreter import Interpreter, Unserved
 from actorsched.nodes.worker.functions.preloading.trace import Settings
-from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES
-from actorsched.nodes.worker.jobs.variables import limits_of
-from actorsched.nodes.worker.processes.process_trees import Trees
-from actorsched.nodes.worker.warden.launch_gate import Gate
+from actorsched.nodes.worker.launching.errors import SHORTAGES, LaunchError, Shortage
+from actorsched.nodes.worker.launching.launcher import Launcher, Launchers
+from actorsched.nodes.worker.launching.spawner import ProcessKind, ProcessSpec
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 
 # The job's variables need not lead to this very installation, so it is named.
 _BOOT = (
@@ -49,7 +50,20 @@ class Import(Struct, frozen=True):
     folder: bytes
 
 
-class Template(Actor):
+class _Packet(Struct, frozen=True):
+    """What the Python process has said; see `wire.CONTROL`."""
+
+    fields: tuple[object, ...]
+
+
+class _AskAgain(Struct, frozen=True):
+    """It only leads to a `flush`."""
+
+
+_Message = Fork | Import | _Packet | _AskAgain | Data | Exit | ProgramEnded
+
+
+class Template(Actor[_Message]):
     trap_exits = True
 
     def __init__(
@@ -58,12 +72,12 @@ class Template(Actor):
         flags: Sequence[str],
         greeting: bytes,
         on_ready: Callable[[tuple[str, ...], int], None],
-        gate: Gate,
-        trees: Trees,
+        launchers: Launchers,
+        trees: ProcessTrees,
     ) -> None:
         """`on_ready` is given the modules that it holds and its memory, when it has imported all."""
         self._env, self._argv, self._greeting = env, [sys.executable, *flags, *_ARGUMENTS], greeting
-        self._on_ready, self._gate, self._trees = on_ready, gate, trees
+        self._on_ready, self._launchers, self._trees = on_ready, launchers, trees
         self._tree = trees.add_own()
         self._tree.forks = True
         self._control: socket.socket | None = None
@@ -76,46 +90,26 @@ class Template(Actor):
         self._last_words = b""
 
     async def init(self) -> None:
+        argv, mark = list(map(os.fsencode, self._argv)), self._trees.marks.limit_for(self._tree.attempt)
         try:
+            spec = ProcessSpec.of(ProcessKind.TEMPLATE, argv, self._env, self._launchers.gate.stdin, mark)
             self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                os.chdir("/")  # Not the folder of whichever job was launched last.
-                self._trees.marks.put_on(self._tree.attempt)
-                redirect = {wire.CONTROL: theirs.fileno()}
-                # It outlives many calls, so each of those sets its limit on CPU time itself.
-                limits = [it for it in limits_of(self._env) if it[0] != resource.RLIMIT_CPU]
-                with self._trees.oom_score:
-                    self._port = port = Port(
-                        self, sys.executable, self._argv, self._env, self._gate.stdin, redirect, True, limits
-                    )
-                self._tree.leader = port.os_pid
-        except (OSError, ValueError) as error:
+            task = self._launchers.submit(self, sys.executable, partial(_start_python, spec, theirs))
+            self._port = Port.adopt(self, await task.wait())
+        except (OSError, ValueError, LaunchError) as error:
             self._give_up(_outcome_of(error), f"cannot start Python: {error}")
             return
-        finally:
-            self._trees.marks.take_off()
+        self._tree.leader = self._port.os_pid
         self._control.setblocking(False)
         self._control.send(self._greeting)
         self.system.poller.add(self._control.fileno(), self._read)
 
-    async def handle(self, message: object) -> None:
+    async def handle(self, message: _Message) -> None:
         match message:
             case Fork() | Import():
                 self._waiting.append(message)
-            case (wire.EXITED, int(token), int(status), float(cpu_seconds), int(max_rss)):
-                if (interpreter := self._children.pop(token)).alive:
-                    interpreter.on_exit(status, cpu_seconds, max_rss)
-            case (wire.NOT_FORKED, int(token), str(reason)):
-                if (interpreter := self._children.pop(token)).alive:
-                    interpreter.on_unserved(Unserved(Outcome.EVICTED, f"cannot fork Python: {reason}"))
-            case (wire.READY, tuple(modules), int(memory)):
-                self._has_started, self._is_ready, self._importing = True, True, ()
-                if not any(type(it) is Import for it in self._waiting):
-                    self._on_ready(modules, memory)
-            case (wire.NOT_IMPORTED, str(name)):
-                self._refused = (name,)
-            case (wire.REFUSED, str(reason), bool(worker_lacks)):
-                self._give_up(Outcome.FAILED, reason, worker_lacks)
+            case _Packet(fields):
+                self._on_packet(fields)
             case Data(data=data):
                 self._last_words = (self._last_words + data)[-500:]
             case Exit(reason=ProgramEnded() as ended):
@@ -140,7 +134,7 @@ class Template(Actor):
             try:
                 self._ask(self._waiting[0], self._control)
             except OSError:  # Its queue is full, or it has died and we are about to hear so.
-                self.send_after(0.01, None)
+                self.send_after(0.01, _AskAgain())
                 return
             self._waiting.popleft()
 
@@ -149,6 +143,23 @@ class Template(Actor):
             self._hang_up()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._port.wait(), ENDING_TIME)
+
+    def _on_packet(self, fields: tuple[object, ...]) -> None:
+        match fields:
+            case (wire.EXITED, int(token), int(status), float(cpu_seconds), int(max_rss)):
+                if (interpreter := self._children.pop(token)).alive:
+                    interpreter.on_exit(status, cpu_seconds, max_rss)
+            case (wire.NOT_FORKED, int(token), str(reason)):
+                if (interpreter := self._children.pop(token)).alive:
+                    interpreter.on_unserved(Unserved(Outcome.EVICTED, f"cannot fork Python: {reason}"))
+            case (wire.READY, tuple(modules), int(memory)):
+                self._has_started, self._is_ready, self._importing = True, True, ()
+                if not any(isinstance(request, Import) for request in self._waiting):
+                    self._on_ready(modules, memory)
+            case (wire.NOT_IMPORTED, str(name)):
+                self._refused = (name,)
+            case (wire.REFUSED, str(reason), bool(worker_lacks)):
+                self._give_up(Outcome.FAILED, reason, worker_lacks)
 
     def _ask(self, request: Fork | Import, control: socket.socket) -> None:
         if isinstance(request, Import):
@@ -174,7 +185,7 @@ class Template(Actor):
         except OSError:
             packet = b""
         if packet:
-            self.pid.deliver(marshal.loads(packet))
+            self.pid.send(_Packet(marshal.loads(packet)))
         else:
             self._hang_up()
         return bool(packet)
@@ -190,7 +201,15 @@ class Template(Actor):
         self.stop(Shutdown(Unserved(outcome, reason, worker_lacks)))
 
 
-def _outcome_of(error: OSError | ValueError) -> Outcome:
-    if isinstance(error, ValueError) or error.errno == errno.E2BIG:
+def _start_python(spec: ProcessSpec, control: socket.socket, launcher: Launcher) -> StartedProgram:
+    with control:
+        launcher.enter(b"/", spec.umask)
+        python = launcher.visit(os.fsencode(sys.executable))
+        return launcher.spawn(python, spec, {wire.CONTROL: control.fileno()})
+
+
+def _outcome_of(error: Exception) -> Outcome:
+    number = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, ValueError) or number == errno.E2BIG:
         return Outcome.FAILED
-    return Outcome.EVICTED if error.errno in SHORTAGES else Outcome.LOST
+    return Outcome.EVICTED if isinstance(error, Shortage) or number in SHORTAGES else Outcome.LOST

@@ -14,10 +14,10 @@ from actorsched.nodes.worker.functions.interpreter import Interpreter
 from actorsched.nodes.worker.functions.preloading.packages import SAFE
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
 from actorsched.nodes.worker.functions.template import Import, Template
-from actorsched.nodes.worker.jobs.launch_errors import check_size
 from actorsched.nodes.worker.jobs.variables import Variables
-from actorsched.nodes.worker.processes.process_trees import Trees
-from actorsched.nodes.worker.warden.launch_gate import Gate
+from actorsched.nodes.worker.launching.errors import check_size
+from actorsched.nodes.worker.launching.launcher import Launchers
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 
 MOST_IDLE = 8
 IDLE_SHARE = 0.05  # Of the worker's memory, for the templates that no process is using.
@@ -76,9 +76,15 @@ class Entry:
 
 class Templates:
     def __init__(
-        self, worker: Actor, memory: int, gate: Gate, trees: Trees, inputs: str, locator: Locator
+        self,
+        worker: Actor,
+        memory: int,
+        launchers: Launchers,
+        trees: ProcessTrees,
+        inputs: str,
+        locator: Locator,
     ) -> None:
-        self._worker, self._gate, self._trees = worker, gate, trees
+        self._worker, self._launchers, self._trees = worker, launchers, trees
         self._greeting = inputs, (locator.folder, locator.join)
         self._idle_memory = memory * IDLE_SHARE
         self._entries: list[Entry] = []
@@ -99,7 +105,7 @@ class Templates:
             if trace.names:
                 entry.modules += tuple(name for name in trace.names if name not in entry.names)
                 entry.names, entry.settings, entry.lacking = trace.names, trace.settings, set()
-                entry.pid.deliver(Import(trace.names, trace.settings, folder))
+                entry.pid.send(Import(trace.names, trace.settings, folder))
         entry.used_at = time.monotonic()
         return entry
 
@@ -124,7 +130,9 @@ class Templates:
         def on_ready(modules: tuple[str, ...], memory: int) -> None:
             entry.modules, entry.memory = modules, memory
 
-        template = Template(recipe.env, recipe.imports.flags, greeting, on_ready, self._gate, self._trees)
+        template = Template(
+            recipe.env, recipe.imports.flags, greeting, on_ready, self._launchers, self._trees
+        )
         entry.pid = self._worker.spawn_link(template)
         self._entries.append(entry)
         return entry

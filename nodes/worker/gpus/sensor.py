@@ -16,7 +16,7 @@ from actorsched.nodes.protocol.messages.health import Gpu
 from actorsched.nodes.protocol.processes import stat_fields
 from actorsched.nodes.worker.core.hardware import GpuReading, GpuState
 from actorsched.nodes.worker.gpus import selection
-from actorsched.nodes.worker.processes.process_trees import Trees
+from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 
 if TYPE_CHECKING:
     from actorsched.nodes.worker.gpus.nvml import Nvml
@@ -37,7 +37,7 @@ class Driver(Enum):
 class GpuSensor(Resource):
     """Each reading waits for its time, or for an Xid event, which must not wait."""
 
-    def __init__(self, wanted: selection.Wanted, trees: Trees, warden: int) -> None:
+    def __init__(self, wanted: selection.Wanted, trees: ProcessTrees, warden: int) -> None:
         self._wanted, self._trees, self._warden = wanted, trees, warden
         self._nvml: Nvml | None = None
         self._gpus: list[Gpu] = []

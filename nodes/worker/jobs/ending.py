@@ -3,23 +3,25 @@
 import resource
 import signal
 
-from msgspec.structs import replace
-
 from actorsched.actors import ProgramEnded
-from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Attempt, Ended, Output
+from actorsched.nodes.protocol.messages.work import Attempt, Ended
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import KILLED_BY_KERNEL, describe_status
 from actorsched.nodes.worker.core.events import Stop
 from actorsched.nodes.worker.functions.interpreter import CallEnded
-from actorsched.nodes.worker.jobs.capture import Capture
-from actorsched.nodes.worker.processes.process_trees import Tree
+from actorsched.nodes.worker.processes.process_trees import ProcessTree
 
 _SIGKILLED = -signal.SIGKILL, 128 + signal.SIGKILL  # The second is how a shell passes it on.
 _our_peak = 0
 
 
 def of_process(
-    attempt: Attempt, ended: ProgramEnded, stop: Stop | None, started: float, run_time: float, tree: Tree
+    attempt: Attempt,
+    ended: ProgramEnded,
+    stop: Stop | None,
+    started: float,
+    run_time: float,
+    tree: ProcessTree,
 ) -> Ended:
     memory: tuple[int | None, int | None]
     if isinstance(ended, CallEnded):
@@ -38,17 +40,6 @@ def of_process(
         result_size=len(result), result=result,
         worker_lacks=stop is None and isinstance(ended, CallEnded) and ended.worker_lacks,
     )  # fmt: skip
-
-
-def with_output(ended: Ended, capture: Capture, keep_result: bool) -> tuple[Ended, list[Output]]:
-    """As a rule the last of the output rides along. Otherwise it is returned, to be sent first."""
-    (stdout_size, stderr_size), chunks = capture.sizes, capture.take()
-    last = {chunk.stream: chunk.data for chunk in chunks} if capture.room else {}
-    ended = replace(ended, stdout_size=stdout_size, stderr_size=stderr_size, dropped=capture.dropped)
-    ended = replace(ended, stdout=last.get(STDOUT, b""), stderr=last.get(STDERR, b""))
-    if capture.result_size and keep_result:
-        ended = replace(ended, result_size=capture.result_size, result=last.get(RESULT, b""))
-    return ended, [] if capture.room else chunks
 
 
 def _peak_memory(reported: int, sampled: int) -> tuple[int | None, int | None]:

@@ -1,62 +1,74 @@
 """Whether a shell exited with 126 or 127 because this worker lacks its first program, and so ran nothing."""
 
 import os
-from collections.abc import Iterator
+from functools import partial
 
-from actorsched.nodes.protocol import first_command, ids, placeholders
+from actorsched.actors import Actor
+from actorsched.nodes.protocol import first_command
 from actorsched.nodes.protocol.os_text import from_os, to_os
 from actorsched.nodes.worker.core.events import Launch
-from actorsched.nodes.worker.jobs.paths import in_order_of_use
-from actorsched.nodes.worker.jobs.variables import Variables, shell_of
+from actorsched.nodes.worker.jobs.services import Services
+from actorsched.nodes.worker.jobs.starting import folder_of
+from actorsched.nodes.worker.launching import paths
+from actorsched.nodes.worker.launching.launcher import Launcher
 
 STATUSES = 126, 127
 LONGEST_RUN = 10.0  # A shell that took longer has run something.
-PATIENCE = 5.0  # For the filesystem. After that the failure stands as it is.
+PATIENCE = 4.0  # A filesystem that is found slow gets so much longer.
 _TICK = 0.02  # The times of files lag behind the clock.
 
 
-class Search:
-    def __init__(self, program: str, folder: str, path: bytes, absent_since: float | None) -> None:
-        self._program, self._folder, self._path, self._absent_since = program, folder, path, absent_since
-        self._missing: bytes | None = None
+async def look_for(
+    actor: Actor, launch: Launch, services: Services, started: float, first_error: bytes
+) -> str | None:
+    """Returns what the worker lacks, or None if the job may have done something. Raises a LaunchError."""
+    argv, env = services.variables.command_and_environment(launch)
+    script, path = first_command.script_of([from_os(word) for word in argv]), env.get(b"PATH")
+    # Shells differ in their default PATH, and in whether they expand a tilde there.
+    if script is None or path is None or b":~" in b":" + path:
+        return None
+    if not (program := first_command.program(script, {from_os(name): from_os(env[name]) for name in env})):
+        return None
+    # A program may run and then remove itself. Then the shell, which signs its errors, would have none.
+    absent_since = None if first_error.startswith(argv[0] + b":") else started - _TICK
+    folder, worker = to_os(folder_of(launch.start)), services.worker_name
+    work = partial(_find_missing, folder, to_os(program), path, absent_since)
+    if (
+        missing := await services.launchers.submit(actor, (folder, program, path), work).wait(PATIENCE)
+    ) is None:
+        return None
+    if missing == os.path.basename(program):
+        return f"there is no program {program!r} on worker {worker}"
+    return f"cannot run {program} on worker {worker}: its interpreter {missing} is missing"
 
-    @classmethod
-    def of(cls, launch: Launch, variables: Variables, started: float, first_error: bytes) -> "Search | None":
-        """None if the job may have done something, whatever this worker has."""
-        start, path = launch.start, variables.get(b"PATH")
-        template = placeholders.template(start.spec, ids.is_member(start.job))
-        fields = template.fields(start.job, start.attempt, start.values)
-        argv = template.command(fields, shell_of(launch.environment))
-        # Shells differ in their default PATH, and in whether they expand a tilde there.
-        if (script := first_command.script_of(argv)) is None or path is None or b":~" in b":" + path:
+
+def _find_missing(
+    folder: bytes, program: bytes, search_path: bytes, absent_since: float | None, launcher: Launcher
+) -> str | None:
+    """Returns the name of the program, or of its interpreter, if that is missing."""
+    tried: list[bytes] = []
+
+    def is_found(candidates: list[bytes]) -> bool:
+        for path in candidates:
+            tried.append(launcher.visit(path))
+            if paths.is_program(path):
+                return True
+        return False
+
+    if is_found(paths.candidates(folder, program, search_path)):
+        interpreter, through_env = paths.interpreters_of(tried[-1])
+        if through_env is not None:
+            if is_found(paths.candidates(folder, through_env, search_path)):
+                return None
+        elif interpreter is None or is_found([os.path.join(folder, interpreter)]):
             return None
-        program = first_command.program(script, {from_os(k): from_os(v) for k, v in variables.items()})
-        # A program may run and then remove itself. Then the shell, which signs its errors, would have none.
-        absent_since = None if first_error.startswith(to_os(argv[0]) + b":") else started - _TICK
-        return cls(program, template.folder(fields), path, absent_since) if program else None
-
-    def paths(self) -> Iterator[bytes]:
-        """The search itself, for a thread. The last path is that of the program or of its interpreter."""
-        seen = []
-        for path in in_order_of_use(self._folder, (), (), to_os(self._program), b"PATH=" + self._path):
-            yield path
-            seen.append(path)
-        if os.access(last := seen[-1], os.X_OK) and os.path.isfile(last):
-            return
-        if self._absent_since is None or max(map(_changed_at, seen[1:])) < self._absent_since:
-            self._missing = os.path.basename(last)
-
-    def reason(self, worker: str) -> str | None:
-        """None unless the search has ended and found something missing."""
-        if self._missing is None:
-            return None
-        if (name := from_os(self._missing)) == os.path.basename(self._program):
-            return f"there is no program {self._program!r} on worker {worker}"
-        return f"cannot run {self._program} on worker {worker}: its interpreter {name} is missing"
+    if absent_since is None or max(map(_changed_at, tried)) < absent_since:
+        return from_os(os.path.basename(tried[-1]))
+    return None
 
 
 def _changed_at(path: bytes) -> float:
-    """Of the file, or else of the nearest folder that exists, which its removal would have changed."""
+    """When the file changed, or else the nearest folder that exists, which its removal would have changed."""
     while True:
         try:
             return os.stat(path).st_ctime

@@ -6,15 +6,17 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from actorsched.actors import codec
-from actorsched.nodes.protocol import exported_functions, ids, limits, placeholders, thread_counts
+from actorsched.nodes.protocol import exported_functions, ids, placeholders, thread_counts
 from actorsched.nodes.protocol.messages.work import Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.python_setup import PROGRAM_VARIABLE, Program
+from actorsched.nodes.worker.core.events import Launch
 from actorsched.nodes.worker.jobs import checkpoints
+from actorsched.nodes.worker.launching.errors import check_size, malformed
+from actorsched.nodes.worker.launching.launcher import Temporaries
 from actorsched.nodes.worker.processes.attempt_marks import ATTEMPT, JOB_ID, WORKER_ID
 
 Variables = dict[bytes, bytes]
-Temporaries = tuple[tuple[bytes, bytes], ...]  # Variables that name a temporary folder, with their values.
 
 _TEMPORARY = b"TMPDIR", b"TMP", b"TEMP", b"TEMPDIR"
 _JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
@@ -37,23 +39,34 @@ class OwnVariables:
         env.update(self._own)
         return env
 
-    def of_attempt(self, start: Start) -> tuple[placeholders.CommandTemplate, dict[str, str], Variables]:
-        """With the job's template and the values for it, since they are worked out on the way."""
+    def command_and_environment(self, launch: Launch) -> tuple[list[bytes], Variables]:
+        """Raises ValueError or LookupError for a malformed job. A call has no command."""
+        start = launch.start
         template = placeholders.template(start.spec, ids.is_member(start.job))
         fields = template.fields(start.job, start.attempt, start.values)
         if start.spec.function is None:
+            argv = [to_os(word) for word in template.command(fields, _shell_of(launch.environment))]
             own = self.of_submission(start, template.variables(fields).items())
         else:
-            own = self.of_submission(start, start.spec.env)
+            argv, own = [], self.of_submission(start, start.spec.env)
         own[b"PWD"] = to_os(template.folder(fields))
         own[_JOB_ID], own[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
-        own[b"ACTORSCHED_CHECKPOINT"] = self._checkpoints.of((start.job, start.attempt))
+        own[b"ACTORSCHED_CHECKPOINT"] = self._checkpoints.of(launch.attempt)
         if start.gpus:
-            own |= grant(start)
-        return template, fields, own
+            own |= of_gpus(start)
+        return argv, inherited(launch.environment, start.options.slots) | own
+
+    def environment(self, launch: Launch) -> Variables:
+        """The job's environment, for a hook. Raises CannotStart."""
+        try:
+            _, env = self.command_and_environment(launch)
+        except (ValueError, LookupError) as error:
+            raise malformed(error) from None
+        check_size(env)
+        return env
 
 
-def grant(start: Start) -> Variables:
+def of_gpus(start: Start) -> Variables:
     return {b"CUDA_VISIBLE_DEVICES": to_os(",".join(start.gpus))}
 
 
@@ -66,19 +79,15 @@ def inherited(environment: bytes, slots: int) -> Variables:
 
 @lru_cache(maxsize=64)
 def program_of(environment: bytes) -> bytes:
-    """Marshalled, which a new process reads far sooner than JSON."""
+    """It is marshalled, which a new process reads far sooner than JSON."""
     variables: Variables = codec.decode(environment, dict[bytes, bytes])
     stored = variables.get(PROGRAM_VARIABLE)
     return marshal.dumps(tuple(Program(*json.loads(stored)))) if stored else b""
 
 
 @lru_cache(maxsize=64)
-def shell_of(environment: bytes) -> tuple[str, str]:
+def _shell_of(environment: bytes) -> tuple[str, str]:
     return exported_functions.shell_for(inherited(environment, 1))
-
-
-def limits_of(variables: Variables) -> tuple[limits.Limit, ...]:
-    return limits.changes(variables.get(limits.VARIABLE, b""))
 
 
 def temporary_folders(environment: bytes, given: Iterable[tuple[str, str]]) -> Temporaries:
@@ -86,7 +95,7 @@ def temporary_folders(environment: bytes, given: Iterable[tuple[str, str]]) -> T
     if not (found := _temporary_folders(environment)) or not given:
         return found
     chosen = {to_os(name) for name, _ in given}
-    return tuple(it for it in found if it[0] not in chosen)
+    return tuple((name, path) for name, path in found if name not in chosen)
 
 
 @lru_cache(maxsize=64)
@@ -96,9 +105,3 @@ def _temporary_folders(environment: bytes) -> Temporaries:
     except ValueError:  # It is raised again at the launch.
         return ()
     return tuple((name, path) for name in _TEMPORARY if (path := variables.get(name, b"")).startswith(b"/"))
-
-
-@lru_cache(maxsize=64)
-def inherited_entries(environment: bytes, slots: int) -> dict[bytes, bytes]:
-    """As `NAME=value`. Shared by all plans, since an environment may be large and the backlog long."""
-    return {name: b"%b=%b" % (name, value) for name, value in inherited(environment, slots).items()}

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable
 import psutil
 
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.limits import Limit
 from actorsched.nodes.protocol.messages.work import Attempt
 
 WORKER_ID, JOB_ID, ATTEMPT = "ACTORSCHED_WORKER_ID", "ACTORSCHED_JOB_ID", "ACTORSCHED_ATTEMPT"
@@ -20,26 +21,21 @@ _ATTEMPTS = 1 << 29  # The low bits tell the attempt, and the high bits the work
 
 
 class Marks:
-    """Those of one worker."""
+    """The marks of one worker."""
 
     def __init__(self, worker_id: str) -> None:
         self._worker_id = worker_id
         self._base = (1 << 32 | zlib.crc32(worker_id.encode())) * _ATTEMPTS
-        self._own_limit = resource.getrlimit(_RLIMIT_LOCKS)
-        self._allowed = self._own_limit[1] == resource.RLIM_INFINITY
+        self._allowed = resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
 
-    def put_on(self, attempt: Attempt) -> None:
-        """For the next child to inherit."""
-        if self._allowed:
-            resource.setrlimit(_RLIMIT_LOCKS, (self._number(attempt), resource.RLIM_INFINITY))
+    def limit_for(self, attempt: Attempt) -> Limit | None:
+        """The attempt's mark, as a limit for its first process to inherit."""
+        return (_RLIMIT_LOCKS, (self._number(attempt), resource.RLIM_INFINITY)) if self._allowed else None
 
     def put_on_process(self, pid: int, attempt: Attempt) -> None:
-        if self._allowed:
+        if limit := self.limit_for(attempt):
             with contextlib.suppress(OSError):  # It has died.
-                resource.prlimit(pid, _RLIMIT_LOCKS, (self._number(attempt), resource.RLIM_INFINITY))
-
-    def take_off(self) -> None:
-        resource.setrlimit(_RLIMIT_LOCKS, self._own_limit)
+                resource.prlimit(pid, *limit)
 
     def are_on(self, process: psutil.Process) -> bool:
         return self._number_on(process.pid) is not None or self._variables_of(process) is not None

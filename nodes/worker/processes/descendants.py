@@ -34,8 +34,9 @@ def below(root: int, but: int = 0) -> list[psutil.Process]:
 def marked(marks: Marks) -> list[psutil.Process]:
     """The processes that have those marks, wherever they now hang, and their descendants."""
     children = _children()
+    # We leave ourselves out, since we wear a mark as we launch.
     others = _processes(pid for pids in children.values() for pid in pids if pid != os.getpid())
-    return _families([it.pid for it in others if marks.are_on(it)], children)  # We wear one as we launch.
+    return _families([other.pid for other in others if marks.are_on(other)], children)
 
 
 def kill_marked(marks: Marks, timeout: float) -> bool:
@@ -45,9 +46,14 @@ def kill_marked(marks: Marks, timeout: float) -> bool:
 
 
 def is_being_launched(process: psutil.Process, parent: int) -> bool:
-    """Between the two halves of its parent's `posix_spawn`."""
+    """Whether that parent has forked it, and it has not got through its `exec`."""
     fields = stat_fields(process.pid)
     return bool(fields) and int(fields[1]) == parent and bool(int(fields[6]) & _PF_FORKNOEXEC)
+
+
+def being_launched(parent: int) -> set[psutil.Process]:
+    children = _processes(_children().get(parent, []))
+    return {child for child in children if is_being_launched(child, parent) and is_alive(child)}
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -18,8 +18,7 @@ _COUNTER = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)  # Since Linux 4.13.
 
 
 class Score:
-    """A context in which this process's children are born with a job's score. To set it later would miss
-    what they have forked by then."""
+    """The score of this process, which its children are born with."""
 
     def __init__(self) -> None:
         self._file = None
@@ -28,19 +27,12 @@ class Score:
             self._own = file.read()
             self._file, self._raised = file, b"%d" % min(1000, max(0, int(self._own)) + SCORE)
 
-    def __enter__(self) -> None:
+    def set(self, for_job: bool) -> None:
         if self._file is not None:
-            self._write(self._file.fileno(), self._raised)
-
-    def __exit__(self, *_: object) -> None:
-        if self._file is not None:
-            self._write(self._file.fileno(), self._own)
-
-    def _write(self, descriptor: int, score: bytes) -> None:
-        try:
-            os.write(descriptor, score)
-        except OSError:  # A sandbox may forbid it.
-            self._file = None
+            try:
+                os.write(self._file.fileno(), self._raised if for_job else self._own)
+            except OSError:  # A sandbox may forbid it.
+                self._file = None
 
 
 class Kills:
@@ -49,7 +41,7 @@ class Kills:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._counter = next((it for it in _counters() if _count(it) is not None), None)
+        self._counter = next((path for path in _counters() if _count(path) is not None), None)
         self._count = _count(self._counter)
         self._seen_at: deque[float] = deque(maxlen=1000)
 
@@ -79,7 +71,7 @@ def _counters() -> Iterator[Path]:
                 if "memory" in controllers.split(","):
                     yield _CGROUPS / "memory" / folder / "memory.oom_control"
                 elif not controllers:
-                    yield from (_CGROUPS / folder / it for it in ("memory.events.local", "memory.events"))
+                    yield from (_CGROUPS / folder / name for name in ("memory.events.local", "memory.events"))
     yield Path("/proc/vmstat")
 
 

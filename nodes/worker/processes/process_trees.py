@@ -17,7 +17,7 @@ class MemoryLimit:
 
 
 @dataclass(slots=True, eq=False)
-class Tree:
+class ProcessTree:
     """The processes of one attempt. A template's, interpreter's or hook's go by an attempt of job 0."""
 
     attempt: Attempt
@@ -33,15 +33,15 @@ class Tree:
     is_killed: bool = False
 
 
-class Trees:
+class ProcessTrees:
     """The live attempts. The loop writes this and the thread reads it: a message could arrive after a scan
     that has already seen the new process, which would then be taken for a stray."""
 
     def __init__(self) -> None:
-        self.live: dict[Attempt, Tree] = {}
+        self.live: dict[Attempt, ProcessTree] = {}
         self.worker_id, self.marks = "", Marks("")
         self.changes = 0
-        self.oom_score, self.oom_kills = out_of_memory.Score(), out_of_memory.Kills()
+        self.oom_kills = out_of_memory.Kills()
         self._serials = itertools.count(1)
         self._gpus_freed_at: dict[str, float] = {}
 
@@ -49,10 +49,10 @@ class Trees:
         self.live, self.worker_id, self.marks = {}, worker_id, Marks(worker_id)
         self.changes += 1
 
-    def add(self, attempt: Attempt) -> Tree:
-        return self.live.setdefault(attempt, Tree(attempt, self.oom_kills))
+    def add(self, attempt: Attempt) -> ProcessTree:
+        return self.live.setdefault(attempt, ProcessTree(attempt, self.oom_kills))
 
-    def add_own(self, gpus: tuple[str, ...] = ()) -> Tree:
+    def add_own(self, gpus: tuple[str, ...] = ()) -> ProcessTree:
         """For processes that are no attempt's."""
         tree = self.add((0, next(self._serials)))
         tree.gpus = gpus

@@ -21,20 +21,20 @@ from actorsched.nodes.protocol.processes import is_alive, this_process
 from actorsched.nodes.worker.core.events import OverMemory
 from actorsched.nodes.worker.processes import descendants, shared_memory
 from actorsched.nodes.worker.processes.attempt_marks import Marks
-from actorsched.nodes.worker.processes.process_trees import Tree, Trees
+from actorsched.nodes.worker.processes.process_trees import ProcessTree, ProcessTrees
 
 IDLE_SHARE = 0.02  # Of a CPU, for scans that only measure. A machine can have very many processes.
 
 
 @dataclass(frozen=True)
 class Sweep:
-    tree: Tree
+    tree: ProcessTree
     signal: int  # 0 only counts.
     spare_group: bool  # It has had the signal.
     asked_at: float
 
 
-async def sweep(actor: Actor, tree: Tree, number: int, spare_group: bool = False) -> int:
+async def sweep(actor: Actor, tree: ProcessTree, number: int, spare_group: bool = False) -> int:
     """Signals the attempt's processes, and returns how many there are."""
     tree.is_killed |= number == signal.SIGKILL
     while True:
@@ -45,10 +45,10 @@ async def sweep(actor: Actor, tree: Tree, number: int, spare_group: bool = False
 
 
 class Sweeper(Resource):
-    def __init__(self, trees: Trees, warden: int) -> None:
+    def __init__(self, trees: ProcessTrees, warden: int) -> None:
         self._trees, self._warden = trees, warden
         # Whose each process is. For one that gives no clue, that is all who were running when it turned up.
-        self._owners: dict[psutil.Process, set[Tree]] = {}
+        self._owners: dict[psutil.Process, set[ProcessTree]] = {}
         self._scanned_at = self._scanned_before_at = -1.0
         self._changes_seen = -1
         self._measure_at = 0.0
@@ -83,8 +83,8 @@ class Sweeper(Resource):
             found = [process for process in found if _id_of(os.getpgid, process) != request.tree.leader]
         return sum(descendants.send(process, request.signal) for process in found)
 
-    def _by_tree(self) -> dict[Tree, list[psutil.Process]]:
-        found: dict[Tree, list[psutil.Process]] = {}
+    def _by_tree(self) -> dict[ProcessTree, list[psutil.Process]]:
+        found: dict[ProcessTree, list[psutil.Process]] = {}
         for process, owners in self._owners.items():
             if len(owners) == 1:
                 found.setdefault(next(iter(owners)), []).append(process)
@@ -100,7 +100,7 @@ class Sweeper(Resource):
         live = set(self._trees.live.copy().values())  # After the scan: whatever it saw is registered by now.
         leaders = {tree.leader: tree for tree in live}
         known, self._owners = self._owners, {}
-        by_pid: dict[int, set[Tree]] = {}
+        by_pid: dict[int, set[ProcessTree]] = {}
         for process in dict.fromkeys([*found, *known]):  # Parents come before their children.
             if descendants.is_alive(process):
                 owners = known[process] & live if process in known else live
@@ -115,10 +115,10 @@ class Sweeper(Resource):
     def _identify(
         self,
         process: psutil.Process,
-        leaders: dict[int, Tree],
-        by_pid: dict[int, set[Tree]],
-        suspects: set[Tree],
-    ) -> set[Tree]:
+        leaders: dict[int, ProcessTree],
+        by_pid: dict[int, set[ProcessTree]],
+        suspects: set[ProcessTree],
+    ) -> set[ProcessTree]:
         if (group := _id_of(os.getpgid, process)) in leaders:
             return {leaders[group]}
         with contextlib.suppress(psutil.Error):
@@ -141,7 +141,7 @@ class Sweeper(Resource):
         return None
 
 
-def _measure(tree: Tree, processes: list[psutil.Process]) -> OverMemory | None:
+def _measure(tree: ProcessTree, processes: list[psutil.Process]) -> OverMemory | None:
     limit, memory, cpu_seconds = tree.limit, 0, 0.0
     for process in processes if tree.leader else ():  # Until it is launched, it shares the worker's memory.
         with contextlib.suppress(psutil.Error):
@@ -155,7 +155,7 @@ def _measure(tree: Tree, processes: list[psutil.Process]) -> OverMemory | None:
     return None
 
 
-def _note_segments(tree: Tree, found: shared_memory.Segments) -> None:
+def _note_segments(tree: ProcessTree, found: shared_memory.Segments) -> None:
     """What a process leaves when it ends by itself is meant to stay. One that was killed shows nothing."""
     if tree.is_killed and (known := tree.segments):
         found = shared_memory.Segments(known.files | found.files, known.system_v | found.system_v)

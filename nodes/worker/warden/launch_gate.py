@@ -16,14 +16,20 @@ class Gate:
         self.folder = scratch.create()
         self._link = os.path.join(self.folder, "gate")
         self.stdin = os.path.join(self._link, "null")
-        self.problem: str | None = None  # Why it could not be opened.
+        self.problem: str | None = None  # This says why it could not be opened.
+        self.openings = 0
 
     def is_open(self) -> bool:
         return os.path.lexists(self._link)
 
+    def has_been_open_since(self, openings: int) -> bool:
+        """If not, a launch may have failed at the gate. `openings` is the count from when it began."""
+        return self.openings == openings and self.is_open()
+
     def open(self) -> None:
         self.problem = None
         if not self.is_open():
+            self.openings += 1
             try:
                 os.makedirs(self.folder, mode=0o700, exist_ok=True)  # Something may have tidied /tmp.
                 os.symlink("/dev", self._link)
@@ -31,13 +37,12 @@ class Gate:
                 self.problem = error.strerror
 
     def truncate(self, descriptor: int) -> None:
-        """Through the gate too, or a late launch would wipe what the next attempt has written."""
+        """This goes through the gate too, or a late launch would wipe what the next attempt has written."""
         os.truncate(f"{self._link}/fd/{descriptor}", 0)
 
     def close(self) -> None:
-        with contextlib.suppress(
-            OSError
-        ):  # On a disk that has turned read-only, the freeze must still follow.
+        # On a disk that has turned read-only, the freeze must still follow.
+        with contextlib.suppress(OSError):
             os.unlink(self._link)
 
     def remove(self) -> None:

@@ -22,7 +22,7 @@ log = logging.getLogger("actorsched.worker")
 LARGEST_COPY = 4 << 20
 # An extended attribute with the id of the job that last opened the file. Not every filesystem has them.
 _WRITER = "user.actorsched.job"
-# Without O_NONBLOCK, a FIFO that nobody reads would hang the worker.
+# Without O_NONBLOCK, a FIFO that nobody reads would hang the launcher.
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -70,7 +70,7 @@ def _record(start: Start, path: bytes, status: os.stat_result, gate: Gate) -> bo
             return False
         if _is_another_jobs(path, start.job):  # With no record, `logs` says that the output is gone.
             latest_first = sorted(earlier_output.records(folder, start.job), reverse=True)
-            for *_, name in takewhile(lambda it: it[1] == OFFSET, latest_first):
+            for *_, name in takewhile(lambda record: record[1] == OFFSET, latest_first):
                 os.unlink(gated + name)
             return False
         if kind == CONTENT and status.st_size > LARGEST_COPY:

@@ -1,4 +1,4 @@
-"""The supplier actor: it lives to fetch what one attempt needs before it can start."""
+"""The step in which an attempt fetches its inputs: its arguments, earlier results and its checkpoint."""
 
 import asyncio
 import marshal
@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from actorsched.actors import Actor, CallFailed, Shutdown
+from actorsched.actors import Actor, CallFailed
 from actorsched.nodes.protocol import calls, ids
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON
 from actorsched.nodes.protocol.messages.payloads import (
@@ -26,8 +26,9 @@ from actorsched.nodes.protocol.messages.requests import Refused
 from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Start, Waiting
 from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import BlobName, JobId, State
-from actorsched.nodes.worker.jobs import checkpoints, inputs
-from actorsched.nodes.worker.jobs.launch_errors import SHORTAGES, CannotStart, Shortage
+from actorsched.nodes.worker.jobs import inputs
+from actorsched.nodes.worker.jobs.services import Services
+from actorsched.nodes.worker.launching.errors import SHORTAGES, CannotStart, Shortage
 
 LOOK_FOR_ROOM_EVERY = 0.1
 TRIES_WITH_ROOM = 3  # A quota does not show in the free space.
@@ -37,67 +38,56 @@ class TidyCheckpoints(msgspec.Struct, frozen=True):
     """A call to the worker actor, which knows whose files are no longer needed."""
 
 
-class Supplies:
-    """One attempt's hold on its inputs."""
+class InputFetcher:
+    """It holds the attempt's inputs in the worker's cache from its making until `let_go`."""
 
-    def __init__(self, files: inputs.Inputs, start: Start) -> None:
-        self.files, self.start = files, start
-        self.manifest: str | None = None
-        self.attempt = start.job, start.attempt
-        function = start.spec.function
-        self.are_complete = not (self.hold_arguments() or start.checkpoint or (function and function.results))
-
-    @property
-    def size(self) -> int:
-        return self.files.size_of(self.files.held_by.get(self.attempt, ()))
-
-    def hold_arguments(self) -> list[str]:
-        """Returns those that are missing."""
-        function = self.start.spec.function
-        blobs = (*function.blobs, *(self.start.values or function.values)[1:]) if function else ()
-        return [name for name in blobs if not self.hold(name)]
-
-    def hold(self, name: str) -> bool:
-        self.files.held_by.setdefault(self.attempt, []).append(name)
-        return self.files.hold(name)
-
-    def let_go(self) -> None:
-        for name in self.files.held_by.pop(self.attempt, ()):
-            self.files.let_go(name)
-
-
-class Supplier(Actor):
-    """It exits with `Shutdown(None)` when all is there, or with the error. It dies with its job."""
-
-    def __init__(self, supplies: Supplies, tracker: checkpoints.Tracker, worker_name: str) -> None:
-        self._supplies, self._files, self._tracker = supplies, supplies.files, tracker
-        self._worker_name = worker_name
-        self._pace = supplies.files.pace
+    def __init__(self, actor: Actor, start: Start, services: Services) -> None:
+        self.manifest: str | None = None  # This input lists the results of the jobs among the arguments.
+        self._actor, self._start, self._attempt = actor, start, (start.job, start.attempt)
+        self._services, self._files, self._pace = services, services.inputs, services.inputs.pace
         self._has_checkpoint = self._has_waited = False
+        self._lacks_arguments = bool(self._hold_arguments())
 
-    async def init(self) -> None:
-        self.send(self.pid, None)
+    def has_all(self) -> bool:
+        function = self._start.spec.function
+        return not (self._lacks_arguments or self._start.checkpoint or (function and function.results))
 
-    async def handle(self, message: None) -> None:
+    async def fetch(self) -> None:
+        """Raises CannotStart or Shortage."""
         try:
             try:
-                await self._supply()
+                await self._fetch_all()
             except inputs.NoRoom as lack:
-                await self._supply_when_there_is_room(lack)
-            self.stop(Shutdown(None))
-        except CannotStart as error:
-            self.stop(Shutdown(error))
-        except OSError as error:  # The machine's trouble, not the job's.
+                await self._fetch_when_there_is_room(lack)
+        except OSError as error:  # That is the machine's trouble, and not the job's.
             reason = f"cannot save its inputs in {self._where()}: {error.strerror}"
             is_brief = error.errno in SHORTAGES
-            self.stop(Shutdown(Shortage(reason) if is_brief else CannotStart(reason, worker_lacks=True)))
-        if self._has_waited:
-            self.send("worker", Waiting(*self._supplies.attempt, None))
+            raise Shortage(reason) if is_brief else CannotStart(reason, worker_lacks=True) from None
+        finally:
+            if self._has_waited:
+                self._actor.send(self._services.worker, Waiting(*self._attempt, None))
 
-    async def _supply_when_there_is_room(self, lack: inputs.NoRoom) -> None:
-        needed, tries = self._supplies.size + lack.size, 0
+    def let_go(self) -> None:
+        for name in self._files.held_by.pop(self._attempt, ()):
+            self._files.let_go(name)
+
+    def _hold(self, name: str) -> bool:
+        self._files.held_by.setdefault(self._attempt, []).append(name)
+        return self._files.hold(name)
+
+    def _hold_arguments(self) -> list[str]:
+        """Returns those that are missing."""
+        function = self._start.spec.function
+        blobs = (*function.blobs, *(self._start.values or function.values)[1:]) if function else ()
+        return [name for name in blobs if not self._hold(name)]
+
+    def _size_held(self) -> int:
+        return self._files.size_of(self._files.held_by.get(self._attempt, ()))
+
+    async def _fetch_when_there_is_room(self, lack: inputs.NoRoom) -> None:
+        needed, tries = self._size_held() + lack.size, 0
         while True:
-            self._supplies.let_go()  # Or two jobs could each wait for the other's room.
+            self.let_go()  # Otherwise two jobs could each wait for the other's room.
             async with self._files.retrying:
                 free, coming = await self._make_room()
                 if free + coming < needed or tries > TRIES_WITH_ROOM:
@@ -109,16 +99,16 @@ class Supplier(Actor):
                 # The last try waits until no other job has inputs here.
                 if free >= needed and not (tries == TRIES_WITH_ROOM and coming):
                     try:
-                        return await self._supply()
+                        return await self._fetch_all()
                     except inputs.NoRoom as again:
                         lack, before = again, needed
-                        needed = max(needed, self._supplies.size + lack.size)
+                        needed = max(needed, self._size_held() + lack.size)
                         tries += needed == before
                         continue
             await self._wait_for_room()
 
     async def _make_room(self) -> tuple[int, int]:
-        await self.call("worker", TidyCheckpoints(), timeout=None)
+        await self._actor.call(self._services.worker, TidyCheckpoints(), timeout=None)
         self._files.shrink_to(0)
         return self._files.room()
 
@@ -126,15 +116,17 @@ class Supplier(Actor):
         if not self._has_waited:
             self._has_waited = True
             reason = f"waits for other jobs to make room for its inputs in {self._where()}"
-            self.send("worker", Waiting(*self._supplies.attempt, reason[:LONGEST_REASON]))
+            self._actor.send(self._services.worker, Waiting(*self._attempt, reason[:LONGEST_REASON]))
         await asyncio.sleep(LOOK_FOR_ROOM_EVERY)
 
     def _where(self) -> str:
-        return f"{os.path.dirname(os.path.dirname(self._files.folder))} on worker {self._worker_name}"
+        return (
+            f"{os.path.dirname(os.path.dirname(self._files.folder))} on worker {self._services.worker_name}"
+        )
 
     async def _fetch_checkpoint(self) -> None:
-        start, attempt = self._supplies.start, self._supplies.attempt
-        draft = self._tracker.places.of(attempt) + b".fetched"
+        start, attempt = self._start, self._attempt
+        draft = self._services.checkpoints.places.of(attempt) + b".fetched"
         pieces = self._pieces(partial(ReadStream, start.job, start.checkpoint, start.checkpoint_stream))
         if (size := await inputs.write(os.fsdecode(draft), pieces)) != start.checkpoint_size:
             os.unlink(draft)
@@ -143,22 +135,22 @@ class Supplier(Actor):
                 f"{start.checkpoint_size}; `actorsched clone {ids.show(start.job)}` starts the job afresh",
                 hopeless=True,
             )
-        self._tracker.give(attempt, draft)
+        self._services.checkpoints.give(attempt, draft)
         self._has_checkpoint = True
 
-    async def _supply(self) -> None:
-        supplies, start = self._supplies, self._supplies.start
-        missing = supplies.hold_arguments()
+    async def _fetch_all(self) -> None:
+        start = self._start
+        missing = self._hold_arguments()
         _check(missing, start.spec.function.results if start.spec.function else ())
         for name in missing:
-            await supplies.files.fill(name, self._pieces(partial(ReadBlob, name)))
+            await self._files.fill(name, self._pieces(partial(ReadBlob, name)))
         if start.checkpoint and not self._has_checkpoint:
             await self._fetch_checkpoint()
         if start.spec.function and start.spec.function.results:
             dependencies = [await self._members(*entry) for entry in start.spec.function.results]
-            supplies.hold(name := f"manifest-{os.urandom(8).hex()}")
-            await supplies.files.fill(name, _once(marshal.dumps(dependencies)))
-            supplies.manifest = name
+            self._hold(name := f"manifest-{os.urandom(8).hex()}")
+            await self._files.fill(name, _once(marshal.dumps(dependencies)))
+            self.manifest = name
 
     async def _members(self, first: int, last: int, is_function: bool) -> list[calls.Member]:
         members: list[calls.Member] = []
@@ -171,17 +163,17 @@ class Supplier(Actor):
                 )
             for result in page.results:
                 streams = (RESULT,) if is_function else (STDOUT, STDERR)
-                members.append((ids.show(result.job), [await self._content(result, it) for it in streams]))
+                members.append(
+                    (ids.show(result.job), [await self._content(result, stream) for stream in streams])
+                )
             position = page.next
         return members
 
     async def _content(self, result: Result, stream: int) -> calls.Content:
         if stream == RESULT and result.data is not None:
             return result.data
-        self._supplies.hold(name := f"{result.job}-{result.attempt}-{stream}-{result.finished}")
-        await self._supplies.files.fill(
-            name, self._pieces(partial(ReadStream, result.job, result.attempt, stream))
-        )
+        self._hold(name := f"{result.job}-{result.attempt}-{stream}-{result.finished}")
+        await self._files.fill(name, self._pieces(partial(ReadStream, result.job, result.attempt, stream)))
         return name
 
     async def _pieces(self, request_at: Callable[[int], Read]) -> AsyncIterator[bytes]:
@@ -198,7 +190,7 @@ class Supplier(Actor):
             try:
                 limited = msgspec.structs.replace(request, limit=self._pace.piece_size)
                 with self._pace.round_trip() as moved:
-                    reply = await self.call("distributor", limited, timeout=None)
+                    reply = await self._actor.call("distributor", limited, timeout=None)
                     moved(_size(reply))
             except CallFailed:  # The uplink is reconnecting.
                 self._pace.start_again()
@@ -211,7 +203,7 @@ class Supplier(Actor):
 
 def _size(reply: object) -> int:
     if isinstance(reply, Results):
-        return sum(RESULT_SIZE + len(it.data or b"") for it in reply.results)
+        return sum(RESULT_SIZE + len(result.data or b"") for result in reply.results)
     return len(reply.data) if isinstance(reply, Piece) else 0
 
 

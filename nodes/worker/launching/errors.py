@@ -8,7 +8,7 @@ from actorsched.nodes.protocol.messages.work import Attempt, Ended
 from actorsched.nodes.protocol.specs import Outcome
 
 SHORTAGES = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
-# What one machine may say of a path that another can use.
+# One machine may say these of a path that another can use.
 LACKS = {
     errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT,
     errno.ESTALE, errno.EIO, errno.ENODEV, errno.ENOTCONN, errno.EHOSTDOWN,
@@ -16,7 +16,11 @@ LACKS = {
 _LONGEST_STRING = 32 * os.sysconf("SC_PAGE_SIZE")
 
 
-class CannotStart(Exception):
+class LaunchError(Exception):
+    """No process has started. After any but a CannotStart, the job is given back at no cost to it."""
+
+
+class CannotStart(LaunchError):
     """`status` is the exit code that a shell would give. With `worker_lacks`, another worker may do."""
 
     def __init__(
@@ -32,12 +36,27 @@ class CannotStart(Exception):
         )  # fmt: skip
 
 
-class Shortage(Exception):
+class Shortage(LaunchError):
     """The machine is out of processes, memory or descriptors for now."""
 
 
-class GateClosed(Exception):
-    pass
+class GateClosed(LaunchError):
+    """The lease has lapsed since the launch was decided."""
+
+
+class Withdrawn(LaunchError):
+    """The attempt was stopped in time."""
+
+
+def explain(error: OSError, what: str, worker: str, status: int = 126) -> LaunchError:
+    reason = f"{what} on worker {worker}: {error.strerror}"
+    if error.errno in SHORTAGES:
+        return Shortage(reason)
+    return CannotStart(reason, status, worker_lacks=error.errno in LACKS)
+
+
+def malformed(error: Exception) -> CannotStart:
+    return CannotStart(f"the job is malformed: {error}", hopeless=True)
 
 
 def too_large(what: str) -> CannotStart:
@@ -47,7 +66,7 @@ def too_large(what: str) -> CannotStart:
 
 
 def check_size(variables: Mapping[bytes, bytes]) -> None:
-    """Before a hook or a template is started with them, whose failure would be worth another try."""
+    """A hook or a template that could not be started with them would seem worth another try."""
     sizes = [len(name) + len(value) + 2 for name, value in variables.items()]
     if max(sizes) > _LONGEST_STRING or sum(sizes) > os.sysconf("SC_ARG_MAX"):
         raise too_large("cannot start it")

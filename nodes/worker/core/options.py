@@ -7,11 +7,10 @@ from msgspec import Struct
 from actorsched.nodes.worker.core.hardware import BusyCheck
 
 
-class Terms(Struct, frozen=True):
-    ends_at: float = math.inf  # Its life, margin included.
+class AgentOptions(Struct, frozen=True):
+    ends_at: float = math.inf  # Its life ends then, margin included.
     starts_left: int | None = None
     idle_timeout: float | None = None
-    check_interval: float | None = None  # None: it has no health check.
-    has_prolog: bool = False
+    check_interval: float | None = None  # It is None without a health check.
     watches_gpus: bool = False
     busy_check: BusyCheck = BusyCheck.FULL

@@ -1,0 +1,1 @@
+"""Starting processes, and all else that touches a job's paths. Start at `launcher.py`."""
