@@ -70,7 +70,7 @@ def worker_config(locator: Locator, given: Mapping[str, Any]) -> Config:
     """It is for a worker on this machine. Its BadInput also serves to check the options for another."""
     from actorsched.nodes.worker.capacity import usable_cpus, usable_memory
     from actorsched.nodes.worker.config import Config, Hooks
-    from actorsched.nodes.worker.core.hardware import BusyCheck
+    from actorsched.nodes.worker.gpus.inspector import BusyCheck
     from actorsched.nodes.worker.gpus.selection import Wanted, allocated_by_slurm
 
     name, memory = given["name"], given["memory"]

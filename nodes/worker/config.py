@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from actorsched.nodes.protocol.transport.access import Locator
-from actorsched.nodes.worker.core.hardware import BusyCheck
 from actorsched.nodes.worker.core.options import AgentOptions
+from actorsched.nodes.worker.gpus.inspector import BusyCheck
 from actorsched.nodes.worker.gpus.selection import Wanted
 
 
@@ -40,6 +40,4 @@ class Config:
 
     def for_agent(self, starts_left: int | None) -> AgentOptions:
         interval = None if self.hooks.health_check is None else self.hooks.interval
-        return AgentOptions(
-            self.ends_at, starts_left, self.idle_timeout, interval, not self.gpus.is_nothing, self.busy_check
-        )
+        return AgentOptions(self.ends_at, starts_left, self.idle_timeout, interval, not self.gpus.is_nothing)

@@ -42,7 +42,7 @@ class HandIn(Struct, frozen=True):
     dead: str | None = None  # One whose processes are gone. With none, it is about all that have ended.
 
 
-class Courier(Resource):
+class WillSender(Resource):
     def __init__(self, locator: Locator, scratch_folder: str) -> None:
         self._locator, self._temporary = locator, os.path.dirname(scratch_folder)
 

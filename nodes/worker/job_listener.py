@@ -6,6 +6,8 @@ import socket
 import struct
 from functools import partial
 
+from msgspec import Struct
+
 from actorsched.actors import Actor, Call, codec
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages import job_line
@@ -16,7 +18,11 @@ _CREDENTIALS = struct.Struct("iII")
 ACCEPT_AGAIN_AFTER = 0.1
 
 
-class JobListener(Actor):
+class _Accept(Struct, frozen=True):
+    pass
+
+
+class JobListener(Actor[_Accept]):
     """It passes questions to the worker as calls. Of all the `Awaits` of an attempt, it sends the union."""
 
     def __init__(self, worker_id: str) -> None:
@@ -29,9 +35,9 @@ class JobListener(Actor):
     async def init(self) -> None:
         self._socket.bind(self._address)
         self._socket.listen(socket.SOMAXCONN)
-        await self.handle(None)
+        await self.handle(_Accept())
 
-    async def handle(self, message: None) -> None:
+    async def handle(self, message: _Accept) -> None:
         self.system.poller.add(self._socket.fileno(), self._accept)
         self._is_accepting = True
 
@@ -51,7 +57,7 @@ class JobListener(Actor):
             connection = self._socket.accept()[0]
         except OSError:  # Descriptors have run out, and the socket would stay readable meanwhile.
             self._stop_accepting()
-            self.send_after(ACCEPT_AGAIN_AFTER, None)
+            self.send_after(ACCEPT_AGAIN_AFTER, _Accept())
             return
         # Such a socket has no permissions, so any user of the machine can connect to it.
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
@@ -85,7 +91,7 @@ class JobListener(Actor):
 
     def _report_waits(self, changed: Awaits) -> None:
         attempt = changed.job, changed.attempt
-        waits = [it for it in self._waits.values() if (it.job, it.attempt) == attempt]
+        waits = [wait for wait in self._waits.values() if (wait.job, wait.attempt) == attempt]
         union = ids.merge([interval for wait in waits for interval in wait.intervals])
         self.system.cast("worker", Awaiting(*attempt, tuple(union[:MOST_AWAITED])))
 

@@ -6,7 +6,7 @@ from actorsched.actors import Child, Strategy, Supervisor
 from actorsched.actors.threads import Sampler, ThreadActor
 from actorsched.nodes.worker.config import Config
 from actorsched.nodes.worker.gpus.sensor import SHORTEST_PERIOD, GpuSensor
-from actorsched.nodes.worker.handover import Courier
+from actorsched.nodes.worker.handover import WillSender
 from actorsched.nodes.worker.job_listener import JobListener
 from actorsched.nodes.worker.launching.launcher import Launchers
 from actorsched.nodes.worker.processes.process_trees import ProcessTrees
@@ -22,23 +22,28 @@ def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | 
     launchers = Launchers(config.name, config.slots, warden.gate)  # Its threads outlast any restart.
     gpus = Child(
         "gpus",
-        lambda: Sampler(GpuSensor(config.gpus, trees, warden.pid), SHORTEST_PERIOD, "worker"),
+        lambda: Sampler(
+            GpuSensor(config.gpus, config.busy_check, trees, warden.pid), SHORTEST_PERIOD, "worker"
+        ),
         shutdown=0,
         backoff=True,
     )
     return Supervisor(
         Strategy.REST_FOR_ONE,
         [
-            # Threads that can block. Each is restarted alone, so that no job dies with one.
+            # These threads can block. Each is restarted alone, so that no job dies with one.
             Child("sweeper", lambda: Sampler(Sweeper(trees, warden.pid), 0.5, "worker"), backoff=True),
             Child("folder", lambda: ThreadActor(FolderReader(config.locator)), shutdown=0.5, backoff=True),
             Child(
-                "courier", lambda: ThreadActor(Courier(config.locator, folder)), shutdown=0.5, backoff=True
+                "will sender",
+                lambda: ThreadActor(WillSender(config.locator, folder)),
+                shutdown=0.5,
+                backoff=True,
             ),
             Child("worker", lambda: Worker(config, trees, launchers, warden, quit)),
             Child("job line", lambda: JobListener(trees.worker_id), backoff=True),
             *([] if config.gpus.is_nothing else [gpus]),
-            Child("uplink", lambda: Uplink(config.locator)),  # And its peer.
+            Child("uplink", lambda: Uplink(config.locator)),  # It starts the peer.
             Child("sensors", lambda: Sampler(LoadSensor(), 2.0, "worker"), shutdown=0.5, backoff=True),
         ],
         intensity=5,

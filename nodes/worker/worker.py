@@ -6,8 +6,9 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
-from typing import Any, get_args
+from typing import assert_never, get_args
 
 from msgspec import Struct
 
@@ -38,9 +39,10 @@ from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.running import REPORT_START_AFTER
 from actorsched.nodes.worker.functions.pool import Pool, Tidy
+from actorsched.nodes.worker.functions.template import TemplateReady
 from actorsched.nodes.worker.functions.templates import Templates
 from actorsched.nodes.worker.hooks import hook, node_hooks
-from actorsched.nodes.worker.jobs.checkpoint_sender import CheckpointSender
+from actorsched.nodes.worker.jobs.checkpoint_sender import CheckpointSender, KeepFolder
 from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, Tracker
 from actorsched.nodes.worker.jobs.fetching import TidyCheckpoints
 from actorsched.nodes.worker.jobs.inputs import Inputs
@@ -50,6 +52,7 @@ from actorsched.nodes.worker.jobs.starting import Command, prepare_command
 from actorsched.nodes.worker.jobs.variables import OwnVariables
 from actorsched.nodes.worker.launching.launcher import Launchers
 from actorsched.nodes.worker.processes.process_trees import ProcessTrees
+from actorsched.nodes.worker.processes.sweeper import Excesses
 from actorsched.nodes.worker.spool import DiskSpool
 from actorsched.nodes.worker.uplink import NewPeer
 from actorsched.nodes.worker.warden.warden_link import WardenLink
@@ -58,7 +61,7 @@ log = logging.getLogger("actorsched.worker")
 
 _FOR_THE_AGENT = frozenset(get_args(ToWorker))
 PREPARED = 100  # About so many commands start between two deliveries.
-HOLD_GREETING = 10.0  # At most, as a home folder may hang.
+HOLD_GREETING = 10.0  # A greeting waits at most so long for wills, as a home folder may hang.
 
 
 class _Wake(Struct, frozen=True):
@@ -73,7 +76,27 @@ class _Greet(Struct, frozen=True):
     new: NewPeer
 
 
-class Worker(Actor):
+class _FoundGone(Struct, frozen=True):
+    """The sweeper has answered a `Check`. `gone` is None if that worker may still live."""
+
+    gone: Gone | None
+
+
+class _HandedIn(Struct, frozen=True):
+    gone: Gone
+    is_complete: bool
+
+
+_FromActors = (
+    Received | NewPeer | AccessRefused | Exit | Down | Excesses | TemplateReady
+    | Call[Complaint | StoreCheckpoint | TidyCheckpoints]
+)  # fmt: skip
+_FromItself = _Wake | _AskForStarts | _Greet | _FoundGone | _HandedIn | Tidy
+_ForTheAgent = events.FromJobs | events.FromSensors | events.FrozenByWarden | events.Leave
+_Message = _FromActors | _FromItself | _ForTheAgent
+
+
+class Worker(Actor[_Message]):
     trap_exits = True
 
     def __init__(
@@ -117,24 +140,27 @@ class Worker(Actor):
 
     def _start_services(self) -> Services:
         config, identity, trees, warden = self._config, self._agent.identity, self._trees, self._warden
-        tracker = Tracker(Places(warden.gate.folder), warden.inotify)
+        places = Places(warden.gate.folder)
+        tracker = Tracker(
+            Places(warden.gate.folder, places.name), warden.inotify
+        )  # It is the sender's alone.
         inputs = Inputs(os.path.join(warden.gate.folder, "inputs"))
         templates = Templates(self, config.memory, self._launchers, trees, inputs.folder, config.locator)
         return Services(
             worker_name=config.name,
             worker=self.pid,
             hooks=config.hooks,
-            variables=OwnVariables(identity, tracker.places),
+            variables=OwnVariables(identity, places),
             launchers=self._launchers,
             trees=trees,
             warden=warden,
             inputs=inputs,
             pool=Pool(self, config.slots, trees, templates),
-            checkpoints=tracker,
+            checkpoints=places,
             checkpoint_sender=self.spawn_link(CheckpointSender(tracker, self._agent.slots.running, self.pid)),
         )
 
-    async def handle(self, message: Any) -> None:
+    async def handle(self, message: _Message) -> None:
         match message:
             case Exit() if message.sender in self._attempts:
                 self._job_exited(message.sender, message.reason)
@@ -145,8 +171,11 @@ class Worker(Actor):
                     elif peer is self._peer:
                         self._feed(each if type(each) in _FOR_THE_AGENT else events.SignOfLife())
                 self._prepare_commands()
-            case Call(Complaint() | StoreCheckpoint()):
-                self._hear(message)
+            case Call(TidyCheckpoints(), reply):
+                self._tidy()
+                reply(None)
+            case Call(question, reply):
+                self._hear(question, reply)
             case Awaiting(job, number, intervals):
                 awaiting = self._services.inputs.awaiting
                 (awaiting.add if intervals else awaiting.discard)((job, number))
@@ -183,12 +212,18 @@ class Worker(Actor):
                 self._feed(message)
                 if self._jobs_have_ended:
                     self._tidy()
-            case Call(TidyCheckpoints()):
-                self._tidy()
-                message.reply(None)
-            case list():  # From the sweeper, each an `OverMemory`.
-                for excess in message:
+            case Excesses(excesses):
+                for excess in excesses:
                     self._feed(excess)
+            case _FoundGone(gone):
+                if gone is not None:  # `Gone` voids whatever of that worker is handed in later, so it waits.
+                    request = handover.HandIn(self._agent.identity.id, gone.worker)
+                    self.ask("will sender", request, partial(_HandedIn, gone))
+            case _HandedIn(gone, is_complete):
+                if is_complete:
+                    self._feed(gone)
+            case TemplateReady():
+                self._services.pool.templates.on_ready(message)
             case Tidy():
                 self._services.pool.tidy()
             case _AskForStarts():
@@ -230,44 +265,35 @@ class Worker(Actor):
         """Should we die before an ending is stored, the attempt's checkpoint is needed still."""
         unheard = [*self._agent.outbox.ended, *self._agent.slots.unjudged]
         self._jobs_have_ended = bool(unheard)
-        self._services.checkpoints.places.tidy([*self._jobs, *unheard])
+        self._services.checkpoints.tidy([*self._jobs, *unheard])
 
     def _prepare_to_greet(self, new: NewPeer) -> None:
         """What earlier workers here have left goes first, or we could be sent their jobs to run again."""
         identity = self._agent.identity
-        self._services.checkpoints.claim(Owner(identity.id, identity.process, new.connected.cluster))
+        self.send(
+            self._services.checkpoint_sender, Owner(identity.id, identity.process, new.connected.cluster)
+        )
         self._ungreeted, greet = new, _Greet(new)
-        self.cast("courier", Call(handover.HandIn(identity.id), lambda _: self.pid.deliver(greet)))
+        self.ask("will sender", handover.HandIn(identity.id), lambda _: greet)
         if self._jobs:  # Their lease cannot wait.
             self.send(self.pid, greet)
         else:
             self.send_after(HOLD_GREETING, greet)
 
-    def _hear(self, call: Call) -> None:
-        """A job's question. The reply says why it is refused, if it is."""
-        question: Complaint | StoreCheckpoint = call.request
+    def _hear(self, question: Complaint | StoreCheckpoint, reply: Callable[[str | None], None]) -> None:
+        """Answers a job's question. The reply says why it is refused, if it is."""
         attempt, name = (question.job, question.attempt), ids.show(question.job)
         if (job := self._agent.slots.running.get(attempt)) is None:
-            call.reply(f"job {name} is not running on worker {self._config.name} any more")
+            reply(f"job {name} is not running on worker {self._config.name} any more")
         elif isinstance(question, StoreCheckpoint):
-            self.send(self._services.checkpoint_sender, call)
+            self.send(self._services.checkpoint_sender, Call(question, reply))
         elif question.about_gpus and not job.start.gpus:
-            call.reply(f"job {name} has no GPU; report a fault of the whole node instead")
+            reply(f"job {name} has no GPU; report a fault of the whole node instead")
         else:
             reason = f"job {name} reported a fault: {question.reason}"[:LONGEST_REASON]
             fault = Fault(Cause.JOB, reason, job.start.gpus if question.about_gpus else ())
             self._feed(events.FaultReported(attempt, fault))
-            call.reply(None)
-
-    def _on_checked(self, gone: Gone | None) -> None:
-        """`Gone` voids whatever of that worker is handed in later."""
-
-        def on_handed_in(is_complete: bool) -> None:
-            if is_complete:
-                self.send(self.pid, gone)
-
-        if gone is not None:
-            self.cast("courier", Call(handover.HandIn(self._agent.identity.id, gone.worker), on_handed_in))
+            reply(None)
 
     def _prepare_commands(self) -> None:
         """Each launch leaves the processor's caches cold, so this takes a third of the time in a batch."""
@@ -282,7 +308,7 @@ class Worker(Actor):
 
     def _launch(self, launch: events.Launch) -> None:
         probed_gpus = {}
-        if launch.start.gpus and (fitness := self._agent.fitness).has_nvml:
+        if launch.start.gpus and (fitness := self._agent.fitness).has_gpu_driver:
             probed_gpus = {gpu.id: gpu.index for gpu in fitness.condition.gpus if gpu.id in launch.start.gpus}
         actor = JobActor(launch, self._services, self._commands.pop(launch.attempt, None), probed_gpus)
         self._jobs[launch.attempt] = job = self.spawn_link(actor)
@@ -306,7 +332,7 @@ class Worker(Actor):
         self._will_ask = bool(self._unasked)
 
     def _run_node_hook(self, order: events.RunNodeHook) -> None:
-        actor = node_hooks.actor_for(order, self._services, self._agent.fitness.has_nvml)
+        actor = node_hooks.actor_for(order, self._services, self._agent.fitness.has_gpu_driver)
         self._node_hooks[self.spawn_link(actor)] = order
 
     def _hang_up(self) -> None:
@@ -322,15 +348,16 @@ class Worker(Actor):
                 case events.Tell(message):
                     if self._peer is not None:  # After the goodbye, a last heartbeat may fall due.
                         self.send(self._peer, message)
-                case events.Resume(Pid() as writer):
-                    self.send(writer, instruction)
+                case events.Resume(writer):
+                    if isinstance(writer, Pid):
+                        self.send(writer, instruction)
                 case events.Stored():
                     self.send(self._services.checkpoint_sender, instruction)
                 case events.Stop(attempt):
                     self.send(self._jobs[attempt], instruction)
                 case events.Guard(until):
                     self._warden.guard(until)
-                    self._services.checkpoints.keep_folder()
+                    self.send(self._services.checkpoint_sender, KeepFolder())
                 case events.Freeze():
                     self._warden.freeze()
                 case events.Thaw(until):
@@ -341,7 +368,7 @@ class Worker(Actor):
                 case events.RunCheck() | events.RunProbe() | events.RunRepair():
                     self._run_node_hook(instruction)
                 case Check():
-                    self.cast("sweeper", Call(instruction, self._on_checked))
+                    self.ask("sweeper", instruction, _FoundGone)
                 case events.HangUp():
                     self._hang_up()
                 case events.Quit(said_goodbye):
@@ -355,3 +382,5 @@ class Worker(Actor):
                     self._quit(self._refusal)
                 case events.Log(text):
                     log.info("%s", text)
+                case _:
+                    assert_never(instruction)

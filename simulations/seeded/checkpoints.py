@@ -71,7 +71,7 @@ class _Sender(CheckpointSender):
     def send_after(self, delay: float, message: object, to: object = None) -> Any:
         if delay >= POLL_EVERY:  # With inotify a poll only tidies, and they would be most of a run's steps.
             delay = 16 * self._process.world.period
-        self._process.later(delay, self.pid.deliver, message)
+        self._process.later(delay, self.pid.send, message)
 
     async def _go_on(self, _: object) -> None:
         pass
@@ -91,11 +91,11 @@ class Checkpoints:
 
     # What the worker and its warden do
 
-    def deliver(self, message: object) -> None:
+    def send(self, message: object) -> None:
         self._worker.later(1e-4, self._handle, message)
 
     def call(self, request: object, on_reply: Callable[[str | None], None]) -> None:
-        self.deliver(Call(request, lambda reply: self._worker.later(0.0, on_reply, reply)))
+        self.send(Call(request, lambda reply: self._worker.later(0.0, on_reply, reply)))
 
     def give(self, attempt: Attempt, data: bytes) -> None:
         self.tracker.give(attempt, self._draft(attempt, data))
@@ -105,7 +105,7 @@ class Checkpoints:
         inotify = cast(Inotify, self.inotify) if with_inotify else None
         return list(handover._last_checkpoints(self._places, self._owner, inotify))
 
-    def _handle(self, message: object) -> None:
+    def _handle(self, message: Any) -> None:
         _run(self._sender.handle(message))
         _run(self._sender.flush())
 

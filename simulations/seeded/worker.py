@@ -20,7 +20,6 @@ from actorsched.nodes.protocol.messages.work import (
 )
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
-from actorsched.nodes.worker.core.hardware import GpuReading, GpuState
 from actorsched.nodes.worker.core.options import AgentOptions
 from simulations.seeded import wills
 from simulations.seeded.checkpoints import Checkpoints
@@ -80,8 +79,8 @@ class Worker(Process):
         self.knows_the_pulse = False
         self._first_pulse: object = None
         self.later(0.0, self._dial)
-        states = tuple(GpuState(Gpu(gpu, gpu[-1])) for gpu in machine.gpus)
-        self.later(self.loop.between(1e-3, 2), self.feed, GpuReading(states, has_nvml=False))
+        gpus = tuple(Gpu(gpu, gpu[-1]) for gpu in machine.gpus)
+        self.later(self.loop.between(1e-3, 2), self.feed, events.GpuReport(gpus, has_driver=False))
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -142,7 +141,7 @@ class Worker(Process):
             case events.Resume(Program() as program):
                 self.later(1e-4, program.on_resume)
             case events.Resume(Checkpoints()) | events.Stored():
-                self.checkpoints.deliver(instruction)
+                self.checkpoints.send(instruction)
             case events.Stop(attempt):
                 self.later(1e-4, self._jobs[attempt].on_stop, instruction)
             case events.ReadPulse():

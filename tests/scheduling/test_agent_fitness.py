@@ -8,19 +8,31 @@ from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.health import Cause, Fault, Gpu
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core import events
-from actorsched.nodes.worker.core.hardware import (
+from actorsched.nodes.worker.gpus.inspector import (
     GIB,
     BusyCheck,
     GpuProcess,
     GpuReading,
     GpuState,
+    Inspector,
     Xid,
     why_busy,
 )
-from tests.worker.agent_rig import Rig
+from tests.worker import agent_rig
 
 A, B = Gpu("a", "0", memory=80 * GIB), Gpu("b", "1", memory=80 * GIB)
 SICK = Fault(Cause.EPILOG, "sick")
+
+
+class Rig(agent_rig.Rig):
+    """It also takes NVML's readings, as the GPU sensor does."""
+
+    def __init__(self, busy_check=BusyCheck.FULL, **options):
+        self.inspector = Inspector(busy_check)
+        super().__init__(**options)
+
+    def feed(self, event=None):
+        super().feed(self.inspector.report(event, self.now) if isinstance(event, GpuReading) else event)
 
 
 def reading(xid=None, **about_a):

@@ -48,6 +48,7 @@ from actorsched.nodes.worker.core.events import (
     Flush,
     Freeze,
     FrozenByWarden,
+    GpuReport,
     Guard,
     Instruction,
     Launch,
@@ -69,7 +70,6 @@ from actorsched.nodes.worker.core.events import (
     Wrote,
 )
 from actorsched.nodes.worker.core.fitness import Fitness
-from actorsched.nodes.worker.core.hardware import GpuReading
 from actorsched.nodes.worker.core.lease import Lease
 from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.core.outbox import Outbox, Spool
@@ -156,8 +156,8 @@ class Agent:
                 fitness.suspect(attempt, slots.running[attempt].fault or fault)
                 self._do(slots.on_fault(attempt, fault))
             # From the rest of the worker
-            case GpuReading():
-                for damage in fitness.on_reading(event, now):
+            case GpuReport():
+                for damage in fitness.on_gpu_report(event, now):
                     self._do(slots.evict_from(damage.gpu, damage.reason))
             case Checked() | Probed() | Repaired():
                 if not self.departure.leaving:  # A shutdown may have killed it along with the jobs.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from actorsched.nodes.protocol.messages.health import Fault, Gpu
+from actorsched.nodes.protocol.messages.health import Fault, Gpu, GpuLoad
 from actorsched.nodes.protocol.messages.work import (
     Attempt,
     Awaiting,
@@ -21,7 +21,6 @@ from actorsched.nodes.protocol.messages.work import (
     Waiting,
 )
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.worker.core.hardware import GpuReading
 
 
 class Connected(Struct, frozen=True):
@@ -75,6 +74,24 @@ class FaultReported(Struct, frozen=True):
     fault: Fault
 
 
+class GpuDamage(Struct, frozen=True):
+    reason: str
+    gpu: str
+    drains: tuple[str, ...] | None  # It drains these GPUs, or the node if that is empty, or nothing if None.
+    evicts: bool = True  # The jobs on `gpu` must go.
+
+
+class GpuReport(Struct, frozen=True):
+    """All that the agent knows of GPUs, whoever has made them. `worker/gpus` works it out."""
+
+    gpus: tuple[Gpu, ...] = ()
+    loads: tuple[GpuLoad, ...] = ()
+    busy: tuple[tuple[str, str], ...] = ()  # Someone else is using these, and each has the reason.
+    damage: tuple[GpuDamage, ...] = ()
+    warning: str | None = None
+    has_driver: bool = True  # Without one the GPUs are taken on trust, and no further report comes.
+
+
 class Checked(Struct, frozen=True):
     problem: str | None
 
@@ -116,7 +133,7 @@ class Flush(Struct, frozen=True, gc=False):
 
 BeforeLaunch = NotLaunched | RanShort | Waiting
 FromJobs = BeforeLaunch | ProcessStarted | Wrote | Awaiting | FaultReported | Exited | Ended
-FromSensors = Load | OverMemory | PulseRead | Gone | GpuReading | Checked | Probed | Repaired
+FromSensors = Load | OverMemory | PulseRead | Gone | GpuReport | Checked | Probed | Repaired
 FromUplink = ToWorker | Connected | Disconnected | SignOfLife
 Event = FromUplink | FromJobs | FromSensors | FrozenByWarden | Leave | Flush
 

@@ -8,6 +8,8 @@ from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fau
 from actorsched.nodes.protocol.messages.work import Attempt, Condition, Repair, Start
 from actorsched.nodes.worker.core.events import (
     Checked,
+    GpuDamage,
+    GpuReport,
     Instruction,
     Log,
     Probed,
@@ -15,12 +17,11 @@ from actorsched.nodes.worker.core.events import (
     RunCheck,
     RunRepair,
 )
-from actorsched.nodes.worker.core.hardware import Damage, GpuReading, Inspector, why_busy
 from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.core.probes import Probes
 
 DISCOVERY = 1.0  # For so long a new worker waits to find and probe its GPUs. Then it takes other jobs.
-NVML_PATIENCE = 5.0
+DRIVER_PATIENCE = 5.0
 SHORTEST_REST, LONGEST_REST = 0.5, 30.0  # A worker that has run short waits so long, and then checks.
 
 
@@ -31,9 +32,9 @@ class Fitness:
         self.condition = Condition()  # It stays the same object until it changes.
         self.loads: tuple[GpuLoad, ...] = ()
         self.bars_some = False  # Whether there are jobs that `admits` refuses.
-        self.has_nvml = False  # Without it, GPUs are neither read nor probed.
+        self.has_gpu_driver = False  # Without it, GPUs are neither read nor probed.
         self.wake_at = -math.inf
-        self._options, self._inspector = options, Inspector()
+        self._options = options
         self._pending: list[Instruction] = []
         self._gpus: dict[str, Gpu] = {}
         self._busy: dict[str, str] = {}  # The last reading found these in use by others.
@@ -71,8 +72,8 @@ class Fitness:
             self._check_at, self._is_checking = math.inf, True
             self._pending.append(RunCheck())
         self._is_discovering &= now < self._began + DISCOVERY
-        if self._options.watches_gpus and now >= (self._read_at or self._began) + NVML_PATIENCE:
-            self._warn(f"NVML has not answered for over {NVML_PATIENCE:g} s")
+        if self._options.watches_gpus and now >= (self._read_at or self._began) + DRIVER_PATIENCE:
+            self._warn(f"NVML has not answered for over {DRIVER_PATIENCE:g} s")
             self._read_at, self.loads = math.inf, ()
         if not self._is_repairing:  # A probe has its GPU open, which can keep a repair from resetting it.
             self._pending += self._probes.attend(self._gpus, now)
@@ -84,31 +85,25 @@ class Fitness:
             math.inf if self._is_repairing else self._probes.wake_at,
             self._check_at,
             self._began + DISCOVERY if self._is_discovering else math.inf,
-            (self._read_at or self._began) + NVML_PATIENCE if self._options.watches_gpus else math.inf,
+            (self._read_at or self._began) + DRIVER_PATIENCE if self._options.watches_gpus else math.inf,
         )
         instructions, self._pending = self._pending, []
         return instructions
 
-    def on_reading(self, reading: GpuReading, now: float) -> list[Damage]:
+    def on_gpu_report(self, report: GpuReport, now: float) -> list[GpuDamage]:
         """Returns the damage whose jobs are to be evicted."""
-        self.has_nvml = reading.has_nvml
-        self._read_at = now if reading.has_nvml else math.inf
-        self._warn(reading.warning)
-        known, self._gpus = self._gpus, {state.gpu.id: state.gpu for state in reading.states}
-        if fresh := [gpu for gpu in self._gpus.values() if gpu.id not in known]:
+        self.has_gpu_driver, self.loads, self._busy = report.has_driver, report.loads, dict(report.busy)
+        self._read_at = now if report.has_driver else math.inf
+        self._warn(report.warning)
+        known, self._gpus = self._gpus, {gpu.id: gpu for gpu in report.gpus}
+        if fresh := [gpu for gpu in report.gpus if gpu.id not in known]:
             self._pending.append(Log(f"offering GPU {', '.join(gpu.index for gpu in fresh)}"))
             self._probe(fresh)
-        states, check = reading.states, self._options.busy_check
-        self.loads = tuple(
-            GpuLoad(state.gpu.id, state.percent, state.used) for state in states if self.has_nvml
-        )
-        self._busy = {state.gpu.id: why for state in states if (why := why_busy(state, check))}
-        damage = self._inspector.inspect(reading, now)
-        for each in damage:
-            if each.drains is not None:
-                self._record(Cause.HARDWARE, each.drains, each.reason)
+        for damage in report.damage:
+            if damage.drains is not None:
+                self._record(Cause.HARDWARE, damage.drains, damage.reason)
         self._sum_up()
-        return [each for each in damage if each.evicts]
+        return [damage for damage in report.damage if damage.evicts]
 
     def on_node_hook(self, result: Checked | Probed | Repaired, now: float) -> None:
         match result:
@@ -172,7 +167,7 @@ class Fitness:
 
     def _follow_up(self, fault: Fault) -> None:
         """A job's probe has drained these GPUs. If ours fails too, we can tell when that is over."""
-        if fault.cause is Cause.PROBE and self.has_nvml and not self._is_repairing:
+        if fault.cause is Cause.PROBE and self.has_gpu_driver and not self._is_repairing:
             self._pending += self._probes.run(gpu for gpu in self._gpus.values() if gpu.id in fault.gpus)
 
     def _look_again(self, gpus: tuple[str, ...], forget: bool) -> None:
@@ -188,7 +183,7 @@ class Fitness:
                 self._check_at = -math.inf
 
     def _probe(self, gpus: list[Gpu]) -> None:
-        if self.has_nvml:
+        if self.has_gpu_driver:
             self._pending += self._probes.start(gpus)
 
     def _record(self, cause: Cause, gpus: tuple[str, ...], reason: str) -> None:

@@ -4,8 +4,6 @@ import math
 
 from msgspec import Struct
 
-from actorsched.nodes.worker.core.hardware import BusyCheck
-
 
 class AgentOptions(Struct, frozen=True):
     ends_at: float = math.inf  # Its life ends then, margin included.
@@ -13,4 +11,3 @@ class AgentOptions(Struct, frozen=True):
     idle_timeout: float | None = None
     check_interval: float | None = None  # It is None without a health check.
     watches_gpus: bool = False
-    busy_check: BusyCheck = BusyCheck.FULL

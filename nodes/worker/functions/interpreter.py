@@ -9,7 +9,6 @@ import select
 import signal
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
 from actorsched.actors import Actor, BasePort, Pid, ProgramEnded, Reason, Shutdown
 from actorsched.actors.lifeline import Lifeline
@@ -17,12 +16,8 @@ from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
-from actorsched.nodes.worker.functions.preloading.guesses import Plan
 from actorsched.nodes.worker.functions.preloading.trace import Trace
 from actorsched.nodes.worker.processes.process_trees import ProcessTree, ProcessTrees
-
-if TYPE_CHECKING:
-    from actorsched.nodes.worker.functions.templates import Entry
 
 NEVER_ANSWERED = 126  # This is the exit code of a call whose process gave no answer.
 
@@ -30,7 +25,7 @@ NEVER_ANSWERED = 126  # This is the exit code of a call whose process gave no an
 class CallEnded(ProgramEnded, frozen=True):
     outcome: Outcome
     reason: str | None
-    result: bytes  # Unless it was large, and came as `Data`.
+    result: bytes  # It is empty if the result was large, and came as `Data`.
     has_answered: bool = False
     lives_on: bool = False
     worker_lacks: bool = False
@@ -44,15 +39,6 @@ class Unserved(Exception):
         self.outcome, self.worker_lacks = outcome, worker_lacks
 
 
-class Origin(NamedTuple):
-    """Where a process was forked, and what it is told with its first call."""
-
-    template: Entry
-    plan: Plan
-    program: bytes
-    guess: wire.Guess | None
-
-
 class Interpreter(BasePort):
     """To a job it is a port whose program is one call. If the job ends in mid-call, the process is killed."""
 
@@ -61,19 +47,19 @@ class Interpreter(BasePort):
         owner: Actor,
         trees: ProcessTrees,
         tree: ProcessTree,
-        origin: Origin,
-        on_loaded: Callable[[Origin, Trace], None],
+        program: bytes,
+        guess: wire.Guess | None,
+        on_loaded: Callable[[Trace], None],
         on_free: Callable[[Interpreter], None],
     ) -> None:
         super().__init__(owner)
         self.tree, self.calls, self.is_reusable = tree, 0, True
-        self.origin, self._trees, self._on_loaded, self._on_free = origin, trees, on_loaded, on_free
+        self._trees, self._on_loaded, self._on_free = trees, on_loaded, on_free
+        self._first = program, guess and tuple(guess)  # The process is told these with its first call.
         self.restart: wire.Restart | None = None
         self.refused: tuple[str, ...] = ()  # Its template could not import one of these.
         self._theirs: list[int] = []
-        self._order = memoryview(
-            b""
-        )  # What is still to be sent. Nothing is sent until the process has said hello.
+        self._order = memoryview(b"")  # This is still to be sent. It waits until the process has said hello.
         self._buffer = b""
         self._answer: wire.Answer | None = None
         self._reason, self._result, self._result_left = "", b"", 0
@@ -118,8 +104,7 @@ class Interpreter(BasePort):
         self._owner, self._answer, self.running = owner.pid, None, True
         self.calls += 1
         self.link(owner.pid)
-        *_, program, guess = self.origin
-        first = (program, guess and tuple(guess)) if self.calls == 1 else (b"", None)
+        first = self._first if self.calls == 1 else (b"", None)
         data = marshal.dumps(order[:-2] + first)  # type: ignore[arg-type]
         self._order = memoryview(wire.LENGTH.pack(len(data)) + data)
         if self.os_pid:
@@ -139,13 +124,13 @@ class Interpreter(BasePort):
             self._abandon(Outcome.FAILED, "it was stopped before it began")
 
     def kill_for_good(self) -> None:
-        """Without waiting to hear of the exit: the template may be frozen until this very call is over."""
+        """It does not wait for the exit, since the template may be frozen until this very call is over."""
         self.kill()
         if self.running:
             self._abandon(Outcome.FAILED, "it was killed", -signal.SIGKILL)
 
     def signal(self, sender: Pid | None, reason: object) -> None:
-        if sender is not self._owner:  # The template.
+        if sender is not self._owner:  # Then it is the template.
             detail = reason.detail if isinstance(reason, Shutdown) else None
             crashed = Unserved(Outcome.LOST, "its template crashed")
             self.on_unserved(detail if isinstance(detail, Unserved) else crashed)
@@ -238,7 +223,7 @@ class Interpreter(BasePort):
             if answer.status == wire.HELLO:
                 self._on_hello(answer.pid)
             elif answer.status == wire.LOADED:
-                self._on_loaded(self.origin, Trace(*marshal.loads(detail)))
+                self._on_loaded(Trace(*marshal.loads(detail)))
             else:
                 self._on_answer(answer, detail)
 
@@ -270,11 +255,11 @@ class Interpreter(BasePort):
         if (answer := self._answer) is None or self._result_left or answer.is_last or not self.running:
             return
         for pipe, _ in self._output.poll(0) if len(self._pipes) == 3 else ():
-            while self._read(pipe) and self._owner.backlog < 32:  # Bounded, as a thread may go on writing.
+            while self._read(pipe) and self._owner.backlog < 32:  # A thread may write for ever.
                 pass
         self.running = False
         self._cpu_before += answer.cpu_seconds
-        if not self.is_reusable:  # Or a call that heeded its signal would wait for the end of the grace.
+        if not self.is_reusable:  # Otherwise a call that heeded its signal would wait out the grace.
             self.retire()
         self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
 
@@ -302,7 +287,7 @@ class Interpreter(BasePort):
         super()._close_pipe(pipe)
 
     def _close(self) -> None:
-        self.running = False  # So that only the lifeline kills it: its template may have reaped the pid.
+        self.running = False  # Only the lifeline may kill it, as its template may have reaped the pid.
         super()._close()
         self.forked()
         self._trees.remove(self.tree.attempt)

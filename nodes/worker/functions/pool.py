@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
 from actorsched.actors import Actor, Timer
 from actorsched.nodes.worker.functions import wire
-from actorsched.nodes.worker.functions.interpreter import Interpreter, Origin
+from actorsched.nodes.worker.functions.interpreter import Interpreter
 from actorsched.nodes.worker.functions.preloading.guesses import Guesses, Plan
 from actorsched.nodes.worker.functions.preloading.trace import Trace
 from actorsched.nodes.worker.functions.template import Fork
-from actorsched.nodes.worker.functions.templates import Recipe, Templates
+from actorsched.nodes.worker.functions.templates import Entry, Recipe, Templates
 from actorsched.nodes.worker.jobs.variables import Variables
 from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 from actorsched.nodes.worker.processes.sweeper import Sweep
@@ -23,18 +24,18 @@ from actorsched.nodes.worker.processes.sweeper import Sweep
 IDLE_TIME = 120.0
 IDLE_TIME_ON_GPU = 10.0  # It holds memory that others on the machine may be waiting for.
 TIDY_EVERY = 5.0
-FINISHING_TIME = 3.0  # For idle processes when the worker stops. Its supervisor allows 5 s in all.
+FINISHING_TIME = 3.0  # Idle processes get so long when the worker stops. Its supervisor allows 5 s in all.
 
 
 class Tidy(Struct, frozen=True):
-    """To the worker actor, which then calls `tidy`."""
+    """The worker actor calls `tidy` when it gets this."""
 
 
 class NewProcess(NamedTuple):
     """What a call wants of the process that is forked for it."""
 
     recipe: Recipe
-    variables: Variables  # What the process adds to its template's.
+    variables: Variables  # The process adds these to its template's.
     folder: bytes
     program: bytes
     may_run_again: bool
@@ -45,10 +46,11 @@ class NewProcess(NamedTuple):
 
 class Pool:
     def __init__(self, worker: Actor, slots: int, trees: ProcessTrees, templates: Templates) -> None:
-        self._worker, self._slots, self._trees, self._templates = worker, slots, trees, templates
+        self._worker, self._slots, self._trees, self.templates = worker, slots, trees, templates
         self._guesses = Guesses()
+        self._origins: WeakKeyDictionary[Interpreter, tuple[Entry, Plan]] = WeakKeyDictionary()
         self._idle: dict[Hashable, dict[Interpreter, float]] = {}
-        self._on_gpus: dict[Interpreter, Hashable] = {}  # With its kind.
+        self._on_gpus: dict[Interpreter, Hashable] = {}  # Each has its kind.
         self._retired: list[Interpreter] = []
         self._overdue: list[Interpreter] = []
         self._timer: Timer | None = None
@@ -66,7 +68,7 @@ class Pool:
         """`plan` comes from `take_back`, if another process has declined the call. Raises OSError."""
         if plan is None:
             plan = self._guesses.plan(needs.recipe.key, _keys(needs, gpus))
-        template = self._templates.choose(needs.recipe, plan.trace, needs.folder, plan.is_partial)
+        template = self.templates.choose(needs.recipe, plan.trace, needs.folder, plan.is_partial)
         guess = None
         if plan.keys:
             excluded = self._guesses.excluded(plan.recipe)
@@ -76,15 +78,16 @@ class Pool:
         else:
             template.has_served = True
         self._make_room()
-        origin = Origin(template, plan, needs.program, guess)
         interpreter = Interpreter(
             owner,
             self._trees,
             self._trees.add_own(gpus),
-            origin,
-            self._on_loaded,
+            needs.program,
+            guess,
+            partial(self._on_loaded, template, plan),
             partial(self._on_free, kind),
         )
+        self._origins[interpreter] = template, plan
         if gpus:
             self._on_gpus[interpreter] = kind
         interpreter.link(template.pid)
@@ -97,14 +100,15 @@ class Pool:
 
         Returns whether they are gone.
         """
-        self._on_gpus = {it: kind for it, kind in self._on_gpus.items() if it.alive}
+        self._on_gpus = {process: kind for process, kind in self._on_gpus.items() if process.alive}
         holders = {
-            it
-            for it, kind in self._on_gpus.items()
-            if not (it.is_lent or (it.is_reusable and kind == but) or {*gpus}.isdisjoint(it.tree.gpus))
+            process
+            for process, kind in self._on_gpus.items()
+            if not (process.is_lent or (process.is_reusable and kind == but))
+            and not {*gpus}.isdisjoint(process.tree.gpus)
         }
         if holders:
-            self._retire_idle(lambda it, _: it in holders)
+            self._retire_idle(lambda process, _: process in holders)
         return not holders
 
     def tidy(self) -> None:
@@ -115,23 +119,23 @@ class Pool:
                 interpreter.close()
         self._overdue, self._retired = self._retired, []
         stale, stale_on_gpu = time.monotonic() - IDLE_TIME, time.monotonic() - IDLE_TIME_ON_GPU
-        self._retire_idle(lambda it, since: since < (stale_on_gpu if it.tree.gpus else stale))
-        self._templates.drop(lambda it: it.used_at < stale)
-        if not self._templates:
+        self._retire_idle(lambda process, since: since < (stale_on_gpu if process.tree.gpus else stale))
+        self.templates.drop(lambda template: template.used_at < stale)
+        if not self.templates:
             self._guesses = Guesses()
-        self._timer = self._worker.send_after(TIDY_EVERY, Tidy()) if self._templates else None
+        self._timer = self._worker.send_after(TIDY_EVERY, Tidy()) if self.templates else None
 
     async def finish(self) -> None:
-        """When the worker stops: idle processes end as programs do, and then their templates."""
+        """When the worker stops, idle processes end as programs do, and then their templates do."""
         self._retire_idle(lambda *_: True)
         deadline = time.monotonic() + FINISHING_TIME
-        while any(it.alive for it in self._retired + self._overdue) and time.monotonic() < deadline:
+        while any(old.alive for old in self._retired + self._overdue) and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
-        await self._templates.stop_all()
+        await self.templates.stop_all()
 
     def take_back(self, declined: Interpreter) -> Plan | None:
         """Returns the plan for the call's next process, if there is more to go by than at first."""
-        template, plan, *_ = declined.origin
+        template, plan = self._origins[declined]
         declined.close()
         if declined.refused:
             template.key = None
@@ -143,9 +147,9 @@ class Pool:
             template.key = None
         return None
 
-    def _on_loaded(self, origin: Origin, trace: Trace) -> None:
-        origin.template.has_served = True
-        self._guesses.on_loaded(origin.plan, trace)
+    def _on_loaded(self, template: Entry, plan: Plan, trace: Trace) -> None:
+        template.has_served = True
+        self._guesses.on_loaded(plan, trace)
 
     def _retire_idle(self, unwanted: Callable[[Interpreter, float], bool]) -> None:
         for kind, idle in list(self._idle.items()):
@@ -161,14 +165,14 @@ class Pool:
         self._idle.setdefault(kind, {})[interpreter] = time.monotonic()
 
     def _make_room(self) -> None:
-        """So that no more processes sit idle than there are slots."""
+        """No more processes may sit idle than there are slots."""
         since = sorted(since for idle in self._idle.values() for since in idle.values())
         if len(since) >= self._slots:
-            self._retire_idle(lambda _, it: it <= since[-self._slots])
+            self._retire_idle(lambda _, idle_since: idle_since <= since[-self._slots])
 
 
 def _keys(needs: NewProcess, gpus: tuple[str, ...]) -> list[Hashable]:
-    """By which to guess a call's imports. Its pickle differs whenever a value in its closure does."""
+    """A call's imports are guessed by these. Its pickle differs whenever a value in its closure does."""
     if not (needs.is_replaced and needs.recipe.preloads_unasked):
         return []
     alike, place = (needs.recipe.key, gpus, needs.may_run_again), (needs.folder, needs.program)

@@ -9,13 +9,13 @@ import signal
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Struct
 
 import actorsched
-from actorsched.actors import Actor, Data, Exit, Port, ProgramEnded, Reason, Shutdown
+from actorsched.actors import Actor, Data, Exit, Pid, Port, ProgramEnded, Reason, Shutdown
 from actorsched.actors.port import StartedProgram
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.wording import describe_end
@@ -33,7 +33,7 @@ _BOOT = (
     "from actorsched.nodes.worker.functions import forker; forker.main()"
 )
 _ARGUMENTS = "-P", "-c", _BOOT, os.path.dirname(actorsched.__path__[0])
-ENDING_TIME = 0.5  # To remove its temporary files.
+ENDING_TIME = 0.5  # It has so long to remove its temporary files.
 
 
 class Fork(Struct, frozen=True):
@@ -48,6 +48,14 @@ class Import(Struct, frozen=True):
     names: tuple[str, ...]
     settings: Settings
     folder: bytes
+
+
+class TemplateReady(Struct, frozen=True):
+    """The template tells the worker this when it has imported all that it was asked to."""
+
+    template: Pid
+    modules: tuple[str, ...]
+    memory: int
 
 
 class _Packet(Struct, frozen=True):
@@ -71,13 +79,12 @@ class Template(Actor[_Message]):
         env: dict[bytes, bytes],
         flags: Sequence[str],
         greeting: bytes,
-        on_ready: Callable[[tuple[str, ...], int], None],
+        worker: Pid[TemplateReady],
         launchers: Launchers,
         trees: ProcessTrees,
     ) -> None:
-        """`on_ready` is given the modules that it holds and its memory, when it has imported all."""
         self._env, self._argv, self._greeting = env, [sys.executable, *flags, *_ARGUMENTS], greeting
-        self._on_ready, self._launchers, self._trees = on_ready, launchers, trees
+        self._worker, self._launchers, self._trees = worker, launchers, trees
         self._tree = trees.add_own()
         self._tree.forks = True
         self._control: socket.socket | None = None
@@ -115,7 +122,7 @@ class Template(Actor[_Message]):
             case Exit(reason=ProgramEnded() as ended):
                 while self._control is not None and self._read(self._control.fileno()):
                     pass
-                self.send(self.pid, ended)  # Behind what it said last.
+                self.send(self.pid, ended)  # This goes behind what it said last.
             case ProgramEnded(status):
                 how = f"the Python process that forks it {describe_end(status) or 'ended'}"
                 self._refused = self._refused or self._importing
@@ -155,7 +162,7 @@ class Template(Actor[_Message]):
             case (wire.READY, tuple(modules), int(memory)):
                 self._has_started, self._is_ready, self._importing = True, True, ()
                 if not any(isinstance(request, Import) for request in self._waiting):
-                    self._on_ready(modules, memory)
+                    self.send(self._worker, TemplateReady(self.pid, modules, memory))
             case (wire.NOT_IMPORTED, str(name)):
                 self._refused = (name,)
             case (wire.REFUSED, str(reason), bool(worker_lacks)):

@@ -13,14 +13,14 @@ from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.functions.interpreter import Interpreter
 from actorsched.nodes.worker.functions.preloading.packages import SAFE
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
-from actorsched.nodes.worker.functions.template import Import, Template
+from actorsched.nodes.worker.functions.template import Import, Template, TemplateReady
 from actorsched.nodes.worker.jobs.variables import Variables
 from actorsched.nodes.worker.launching.errors import check_size
 from actorsched.nodes.worker.launching.launcher import Launchers
 from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 
 MOST_IDLE = 8
-IDLE_SHARE = 0.05  # Of the worker's memory, for the templates that no process is using.
+IDLE_SHARE = 0.05  # Templates that no process is using may take this share of the worker's memory.
 LONGEST_PROGRAM = 64 << 10  # That fits in a template's greeting.
 
 
@@ -51,18 +51,18 @@ class Entry:
     """What is known of one template."""
 
     def __init__(self, key: Hashable) -> None:
-        self.key: Hashable | None = key  # None once it may fork no more.
+        self.key: Hashable | None = key  # It is None once the template may fork no more.
         self.pid: Pid
-        self.names: tuple[str, ...] = ()  # Those that it has been told to import.
-        self.modules: tuple[str, ...] = ()  # As in `Held`; until it has said, all those names.
+        self.names: tuple[str, ...] = ()  # It has been told to import these.
+        self.modules: tuple[str, ...] = ()  # It holds these. Until it has said, they are all those names.
         self.settings = NO_SETTINGS
-        self.lacking: set[str] = set()  # Names that its forks have found missing.
+        self.lacking: set[str] = set()  # Its forks have found these missing.
         self.has_served = False  # Until a call has begun in a fork, it may be given more to import.
         self.memory, self.used_at = 0, 0.0
 
     @property
     def is_idle(self) -> bool:
-        return not any(isinstance(it, Interpreter) for it in self.pid.links)
+        return not any(isinstance(pid, Interpreter) for pid in self.pid.linked)
 
     def suits(self, trace: Trace) -> bool:
         """Whether it holds nothing that the call does not import."""
@@ -94,13 +94,15 @@ class Templates:
 
     def choose(self, recipe: Recipe, trace: Trace, folder: bytes, is_partial: bool) -> Entry:
         """The template that has the most of the trace; one is started or extended if the rest is missing."""
-        alike = [it for it in self._entries if it.key == recipe.key and it.pid.alive]
-        fitting = [it for it in alike if it.suits(trace) or (is_partial and it.is_ahead_of(trace))]
-        fitting.sort(key=lambda it: len(it.modules), reverse=True)
+        alike = [known for known in self._entries if known.key == recipe.key and known.pid.alive]
+        fitting = [
+            known for known in alike if known.suits(trace) or (is_partial and known.is_ahead_of(trace))
+        ]
+        fitting.sort(key=lambda known: len(known.modules), reverse=True)
         # Only a fork can tell whether it has all the names, since one package imports others.
-        entry = next((it for it in fitting if it.lacking.isdisjoint(trace.names)), None)
+        entry = next((known for known in fitting if known.lacking.isdisjoint(trace.names)), None)
         if entry is None:
-            entry = next((it for it in fitting if not it.has_served and it.suits(trace)), None)
+            entry = next((known for known in fitting if not known.has_served and known.suits(trace)), None)
             entry = entry or self._start(recipe)
             if trace.names:
                 entry.modules += tuple(name for name in trace.names if name not in entry.names)
@@ -109,29 +111,34 @@ class Templates:
         entry.used_at = time.monotonic()
         return entry
 
+    def on_ready(self, news: TemplateReady) -> None:
+        for entry in self._entries:
+            if entry.pid is news.template:
+                entry.modules, entry.memory = news.modules, news.memory
+
     def drop(self, unwanted: Callable[[Entry], bool]) -> None:
         """Only idle ones go. Those that are past the bounds go too, least lately used first."""
-        self._entries = sorted((it for it in self._entries if it.pid.alive), key=lambda it: it.used_at)
+        self._entries = sorted(
+            (known for known in self._entries if known.pid.alive), key=lambda known: known.used_at
+        )
         # The latest is outside the bounds, or calls that need a large one would each start it again.
-        idle = [it for it in self._entries[:-1] if it.is_idle]
-        while len(idle) > MOST_IDLE or sum(it.memory for it in idle) > self._idle_memory:
+        idle = [known for known in self._entries[:-1] if known.is_idle]
+        while len(idle) > MOST_IDLE or sum(known.memory for known in idle) > self._idle_memory:
             self._end(idle.pop(0))
-        for entry in [it for it in self._entries if it.is_idle and (it.key is None or unwanted(it))]:
+        for entry in [
+            known for known in self._entries if known.is_idle and (known.key is None or unwanted(known))
+        ]:
             self._end(entry)
 
     async def stop_all(self) -> None:
-        await asyncio.gather(*(self._worker.system.stop(it.pid) for it in self._entries))
+        await asyncio.gather(*(self._worker.system.stop(known.pid) for known in self._entries))
 
     def _start(self, recipe: Recipe) -> Entry:
         check_size(recipe.env)
         self.drop(lambda _: False)
         entry, greeting = Entry(recipe.key), marshal.dumps((*self._greeting, recipe.program))
-
-        def on_ready(modules: tuple[str, ...], memory: int) -> None:
-            entry.modules, entry.memory = modules, memory
-
         template = Template(
-            recipe.env, recipe.imports.flags, greeting, on_ready, self._launchers, self._trees
+            recipe.env, recipe.imports.flags, greeting, self._worker.pid, self._launchers, self._trees
         )
         entry.pid = self._worker.spawn_link(template)
         self._entries.append(entry)

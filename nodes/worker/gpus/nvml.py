@@ -9,7 +9,7 @@ import pynvml
 from msgspec.structs import replace
 
 from actorsched.nodes.protocol.messages.health import Gpu
-from actorsched.nodes.worker.core.hardware import GpuProcess, GpuState, Xid
+from actorsched.nodes.worker.gpus.inspector import GpuProcess, GpuState, Xid
 from actorsched.nodes.worker.gpus.selection import Card
 
 Error = pynvml.NVMLError
@@ -80,7 +80,7 @@ class Nvml:
                 event = pynvml.nvmlEventSetWait_v2(self._events, 0 if xids else int(seconds * 1000))
                 gpus, where = tuple(self._watched.get(_address(event.device), ())), event.gpuInstanceId
                 struck = (
-                    it for it in gpus if where == _WHOLE_CARD or self._instances.get(it) in (None, where)
+                    gpu for gpu in gpus if where == _WHOLE_CARD or self._instances.get(gpu) in (None, where)
                 )
                 xids.append(Xid(event.eventData, gpus, tuple(struck)))
         except Error as error:
@@ -95,7 +95,9 @@ class Nvml:
             memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)  # Less the driver's.
             memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, device)
             found = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
-            processes = tuple(GpuProcess(it.pid, it.usedGpuMemory or 0, is_ours(it.pid)) for it in found)
+            processes = tuple(
+                GpuProcess(user.pid, user.usedGpuMemory or 0, is_ours(user.pid)) for user in found
+            )
             state = replace(state, used=memory and memory.used, processes=processes)
             if rates := _ask(pynvml.nvmlDeviceGetUtilizationRates, device) if not gpu.mig else None:
                 state = replace(state, percent=min(100, rates.gpu))

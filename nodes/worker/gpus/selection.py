@@ -1,10 +1,11 @@
 """Which of a machine's GPUs a worker offers: of those that it is allowed, those that its options name."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from actorsched.nodes.protocol.messages.health import Gpu
+from actorsched.nodes.protocol.os_text import to_os
 
 _INDEX = re.compile(r"[0-9]{1,9}")
 _NAME = re.compile(_INDEX.pattern + r"|(GPU|MIG)-[!-~]+")
@@ -12,10 +13,10 @@ _NAME = re.compile(_INDEX.pattern + r"|(GPU|MIG)-[!-~]+")
 
 @dataclass(frozen=True)
 class Wanted:
-    visible: str | None = None  # CUDA_VISIBLE_DEVICES.
+    visible: str | None = None  # This is the worker's own CUDA_VISIBLE_DEVICES.
     count: int | None = None
     ids: tuple[str, ...] = ()
-    allocated: tuple[int, ...] | None = None  # In a Slurm job, its GPUs. `visible` counts for more.
+    allocated: tuple[int, ...] | None = None  # Its Slurm job has these. `visible` counts for more.
 
     @property
     def is_nothing(self) -> bool:
@@ -34,6 +35,11 @@ class Card:
     uuid: str
     devices: tuple[Gpu, ...]
     aliases: tuple[str, ...] = ()  # For each MIG instance, its name in the older form.
+
+
+def variables_for(gpus: Iterable[str]) -> dict[bytes, bytes]:
+    """With these in its environment, a process sees those GPUs and no other."""
+    return {b"CUDA_VISIBLE_DEVICES": to_os(",".join(gpus))}
 
 
 def allocated_by_slurm(env: Mapping[str, str]) -> tuple[int, ...] | None:
@@ -112,7 +118,7 @@ def _find(cards: Sequence[Card], name: str, numbers: Sequence[int]) -> Sequence[
     for card in cards:
         instances = zip(card.devices, card.aliases, strict=False)
         matches += [
-            (it,) for it, alias in instances if name in (alias, it.index) or _abbreviates(name, it.id)
+            (gpu,) for gpu, alias in instances if name in (alias, gpu.index) or _abbreviates(name, gpu.id)
         ]
     return matches[0] if len(matches) == 1 else None
 

@@ -14,16 +14,17 @@ from msgspec.structs import replace
 from actorsched.actors.threads import Resource
 from actorsched.nodes.protocol.messages.health import Gpu
 from actorsched.nodes.protocol.processes import stat_fields
-from actorsched.nodes.worker.core.hardware import GpuReading, GpuState
+from actorsched.nodes.worker.core.events import GpuReport
 from actorsched.nodes.worker.gpus import selection
+from actorsched.nodes.worker.gpus.inspector import BusyCheck, GpuReading, GpuState, Inspector
 from actorsched.nodes.worker.processes.process_trees import ProcessTrees
 
 if TYPE_CHECKING:
     from actorsched.nodes.worker.gpus.nvml import Nvml
 
 PERIOD = 1.0
-SHORTEST_PERIOD = 0.05  # In a storm of events.
-LONGEST_PAUSE = 60.0  # Between tries at a driver that does not start.
+SHORTEST_PERIOD = 0.05  # This holds in a storm of events.
+LONGEST_PAUSE = 60.0  # A driver that does not start is tried at least so often.
 SETTLING = 2.0  # For so long a GPU's figures may still be those of a process that has ended.
 
 
@@ -37,8 +38,9 @@ class Driver(Enum):
 class GpuSensor(Resource):
     """Each reading waits for its time, or for an Xid event, which must not wait."""
 
-    def __init__(self, wanted: selection.Wanted, trees: ProcessTrees, warden: int) -> None:
+    def __init__(self, wanted: selection.Wanted, check: BusyCheck, trees: ProcessTrees, warden: int) -> None:
         self._wanted, self._trees, self._warden = wanted, trees, warden
+        self._inspector = Inspector(check)
         self._nvml: Nvml | None = None
         self._gpus: list[Gpu] = []
         self._warning: str | None = None
@@ -53,22 +55,24 @@ class GpuSensor(Resource):
         else:
             self._has_nvml = True
 
-    def handle(self, request: Driver | None) -> GpuReading | None:
+    def handle(self, request: Driver | None) -> GpuReport | None:
         if request is None:
-            return self._read()
+            return self._inspector.report(self._read(), time.monotonic()) if self._has_nvml else self._trust()
         self._has_let_go, self._try_at = request is Driver.LET_GO, 0.0
         if self._nvml is not None:
             self._nvml.close()
             self._nvml = None
         return None
 
+    def _trust(self) -> GpuReport:
+        if not self._is_first:
+            threading.Event().wait()  # There is nothing more to say.
+        self._is_first = False
+        gpus, warning = selection.trust(self._wanted)
+        return GpuReport(tuple(gpus), warning=warning, has_driver=False)
+
     def _read(self) -> GpuReading:
         is_first, self._is_first = self._is_first, False
-        if not self._has_nvml:
-            if not is_first:
-                threading.Event().wait()  # There is nothing more to say.
-            gpus, warning = selection.trust(self._wanted)
-            return GpuReading(tuple(map(GpuState, gpus)), warning=warning, has_nvml=False)
         xids = self._nvml.await_xids(PERIOD) if self._nvml else None
         if xids is None and not is_first:
             time.sleep(PERIOD)

@@ -19,7 +19,7 @@ from actorsched.nodes.protocol.os_text import printable, to_os
 from actorsched.nodes.protocol.wording import describe_status, last_lines
 from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.core.running import JUDGE_AFTER, KILLED
-from actorsched.nodes.worker.gpus import probe
+from actorsched.nodes.worker.gpus import probe, selection
 from actorsched.nodes.worker.jobs.services import Services
 from actorsched.nodes.worker.launching import paths
 from actorsched.nodes.worker.launching.errors import SHORTAGES, CannotStart, LaunchError, Shortage
@@ -64,7 +64,7 @@ def shell(script: str) -> list[bytes]:
 def cuda_probe(gpu: str, index: str, env: Mapping[bytes, bytes], timeout: float) -> Hook:
     """It runs isolated, so that the Python settings in `env` do not apply to it."""
     argv = [os.fsencode(sys.executable), b"-I", b"-S", os.fsencode(probe.__file__)]
-    env = {**env, b"CUDA_VISIBLE_DEVICES": to_os(gpu)}
+    env = {**env, **selection.variables_for([gpu])}
     return Hook(f"the CUDA probe of GPU {index}", argv, env, b"/", timeout, timeout, is_probe=True)
 
 

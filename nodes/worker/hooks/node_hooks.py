@@ -26,7 +26,7 @@ class GpuRepair(HookActor):
         self.system.cast("gpus", Driver.TAKE_UP)
 
 
-def actor_for(order: events.RunNodeHook, services: Services, has_nvml: bool) -> HookActor:
+def actor_for(order: events.RunNodeHook, services: Services, has_gpu_driver: bool) -> HookActor:
     hooks, env = services.hooks, {**os.environb, b"ACTORSCHED_WORKER": to_os(services.worker_name)}
     env.pop(b"ACTORSCHED_JOIN", None)  # What a hook prints goes into logs and notices.
     match order:
@@ -45,7 +45,7 @@ def actor_for(order: events.RunNodeHook, services: Services, has_nvml: bool) -> 
             env[b"ACTORSCHED_FAULT_GPUS"] = to_os(",".join(fault.gpus))
             argv, timeout = shell(hooks.on_fault or ""), REPAIR_TIMEOUTS * hooks.timeout
             hook = Hook("its --on-fault command", argv, env, hooks.folder, timeout, hooks.timeout)
-            return (GpuRepair if has_nvml else HookActor)(hook, services)
+            return (GpuRepair if has_gpu_driver else HookActor)(hook, services)
         case _:
             assert_never(order)
 

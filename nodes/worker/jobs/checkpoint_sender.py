@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import assert_never
 
 from msgspec import Struct
 
@@ -18,19 +19,30 @@ from actorsched.nodes.protocol.messages.job_line import StoreCheckpoint
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, Attempt, Checkpointed, Output
 from actorsched.nodes.worker.core.events import Resume, Stored, Wrote
 from actorsched.nodes.worker.jobs import checkpoints
-from actorsched.nodes.worker.jobs.checkpoints import Changed, Note, State, Tracker, Unusable, Upload
+from actorsched.nodes.worker.jobs.checkpoints import Changed, Note, Owner, State, Tracker, Unusable, Upload
 
 log = logging.getLogger("actorsched.worker")
 
-REST = 0.005  # After each look at the changes, since every write to a draft is one.
-POLL_EVERY = 0.5  # Without inotify.
+REST = 0.005  # It rests so long after each look at the changes, since every write to a draft is one.
+POLL_EVERY = 0.5  # This matters only without inotify.
 _IN_PLACE = "it was written in place and the job did not exit by itself; write another file and rename that"
 
 Reply = Callable[[str | None], object]
 
 
+class KeepFolder(Struct, frozen=True):
+    """Jobs are about to start, and something may have tidied /tmp."""
+
+
+class PutInPlace(Struct, frozen=True):
+    """This call hands over the checkpoint of an earlier attempt. The reply is None, or an OSError."""
+
+    attempt: Attempt
+    fetched: bytes
+
+
 class Finish(Struct, frozen=True):
-    """A call. The attempt's processes are gone. The reply says why its last file was not kept, if so."""
+    """This call says that its processes are gone. The reply says why its last file was not kept, if so."""
 
     attempt: Attempt
     exited_by_itself: bool
@@ -49,23 +61,29 @@ class _Sending:
     waiting: list[Reply]
 
 
-class CheckpointSender(Actor):
+_Message = _Alarm | Owner | KeepFolder | Resume | Stored | Call[StoreCheckpoint | PutInPlace | Finish]
+
+
+class CheckpointSender(Actor[_Message]):
+    """It owns the tracker. `running` is a view of the agent's attempts, which it only reads."""
+
     def __init__(self, tracker: Tracker, running: Container[Attempt], worker: Pid) -> None:
         self._tracker, self._running, self._worker = tracker, running, worker
         self._streams = itertools.count(CHECKPOINT)
-        self._sending: dict[Attempt, _Sending] = {}  # Until it is stored. They take turns, in this order.
-        self._due: dict[Attempt, list[Reply]] = {}  # Those with a newer file, and who waits for that.
+        self._sending: dict[Attempt, _Sending] = {}  # These are not stored yet, and take turns.
+        self._due: dict[Attempt, list[Reply]] = {}  # These have a newer file, for which those callers wait.
         self._is_listening = self._awaits_resume = False
 
     async def init(self) -> None:
         await self.handle(_Alarm.LISTEN)
         self.send_after(POLL_EVERY, _Alarm.POLL)
 
-    async def handle(self, message: object) -> None:
+    async def handle(self, message: _Message) -> None:
         match message:
-            case _Alarm.LISTEN if self._tracker.inotify is not None:
-                self.system.poller.add(self._tracker.inotify.descriptor, self._on_readable)
-                self._is_listening = True
+            case _Alarm.LISTEN:
+                if self._tracker.inotify is not None:
+                    self.system.poller.add(self._tracker.inotify.descriptor, self._on_readable)
+                    self._is_listening = True
             case _Alarm.LOOK:
                 self._catch_up()
                 self.send_after(REST, _Alarm.LISTEN)
@@ -78,19 +96,41 @@ class CheckpointSender(Actor):
                 self._awaits_resume = False
             case Stored(checkpoint):
                 self._on_stored(checkpoint)
-            case Call(StoreCheckpoint(job, attempt)):
-                self._store_now((job, attempt), message.reply)
-            case Call(Finish(attempt, exited_by_itself)):
-                message.reply(await self._finish(attempt, exited_by_itself))
+            case Owner():
+                self._tracker.claim(message)
+            case KeepFolder():
+                self._tracker.keep_folder()
+            case Call(request, reply):
+                await self._on_call(request, reply)
+            case _:
+                assert_never(message)
+
+    async def _on_call(
+        self, request: StoreCheckpoint | PutInPlace | Finish, reply: Callable[[object], None]
+    ) -> None:
+        match request:
+            case StoreCheckpoint(job, number):
+                self._store_now((job, number), reply)
+            case PutInPlace(attempt, fetched):
+                try:
+                    self._tracker.give(attempt, fetched)
+                except OSError as error:
+                    reply(error)
+                else:
+                    reply(None)
+            case Finish(attempt, exited_by_itself):
+                reply(await self._finish(attempt, exited_by_itself))
+            case _:
+                assert_never(request)
 
     async def flush(self) -> None:
         while True:  # A step that comes to nothing gets no `Resume`, so the next must follow by itself.
-            for attempt in [it for it in self._due if it not in self._sending]:
+            for attempt in [attempt for attempt in self._due if attempt not in self._sending]:
                 if attempt not in self._running:
                     self._forget(attempt)
                 elif (problem := self._begin(attempt)) and not isinstance(problem, Changed):
                     log.warning("the checkpoint of job %s is not kept, as %s", ids.show(attempt[0]), problem)
-            ready = next((it for it in self._sending.values() if it.upload.is_open), None)
+            ready = next((sending for sending in self._sending.values() if sending.upload.is_open), None)
             if ready is None or self._awaits_resume:
                 return
             if (attempt := ready.upload.attempt) not in self._running:
@@ -107,7 +147,7 @@ class CheckpointSender(Actor):
 
     def _on_readable(self, _: int) -> None:
         self._stop_listening()
-        self.pid.deliver(_Alarm.LOOK)
+        self.pid.send(_Alarm.LOOK)
 
     def _stop_listening(self) -> None:
         if self._is_listening and self._tracker.inotify is not None:
@@ -131,9 +171,7 @@ class CheckpointSender(Actor):
         stamp, note = checkpoints.stamp(self._tracker.places.of(attempt)), self._tracker.notes.get(attempt)
         try:
             Upload(self._tracker.places.of(attempt), attempt, CHECKPOINT).close()
-        except (
-            Unusable
-        ) as problem:  # Said at once, though an earlier file may be waiting for the distributor.
+        except Unusable as problem:  # The job hears at once, though an earlier file may still be on its way.
             _answer([reply], problem)
             return
         # Without inotify, a write in the same tick of the clock would not show.
@@ -216,10 +254,10 @@ class CheckpointSender(Actor):
         return None if problem is None else str(problem)
 
     def _forget_the_ended(self) -> None:
-        for attempt in [it for it in self._tracker.notes if it not in self._running]:
+        for attempt in [attempt for attempt in self._tracker.notes if attempt not in self._running]:
             self._forget(attempt)
             del self._tracker.notes[attempt]
-        for attempt in [it for it in self._tracker.places.items if it not in self._running]:
+        for attempt in [attempt for attempt in self._tracker.places.items if attempt not in self._running]:
             del self._tracker.places.items[attempt]
 
     def _forget(self, attempt: Attempt) -> None:

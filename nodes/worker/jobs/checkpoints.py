@@ -85,8 +85,8 @@ class Places:
     """Where attempts may leave one. Few do, so the folder is cleared now and then and not after each job."""
 
     def __init__(self, scratch_folder: str, name: str | None = None) -> None:
-        name = name or scratch.CHECKPOINTS + os.urandom(4).hex()  # Each worker under a warden has its own.
-        self.folder = os.fsencode(os.path.join(scratch_folder, name))
+        self.name = name or scratch.CHECKPOINTS + os.urandom(4).hex()  # Each worker has its own.
+        self.folder = os.fsencode(os.path.join(scratch_folder, self.name))
         self.notes = os.path.join(self.folder, b"notes")
         self.owner = os.path.join(self.notes, b"owner")
         self._prefix = os.path.join(self.folder, b"checkpoint-")

@@ -27,6 +27,7 @@ from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT, Star
 from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import BlobName, JobId, State
 from actorsched.nodes.worker.jobs import inputs
+from actorsched.nodes.worker.jobs.checkpoint_sender import PutInPlace
 from actorsched.nodes.worker.jobs.services import Services
 from actorsched.nodes.worker.launching.errors import SHORTAGES, CannotStart, Shortage
 
@@ -126,7 +127,7 @@ class InputFetcher:
 
     async def _fetch_checkpoint(self) -> None:
         start, attempt = self._start, self._attempt
-        draft = self._services.checkpoints.places.of(attempt) + b".fetched"
+        draft = self._services.checkpoints.of(attempt) + b".fetched"
         pieces = self._pieces(partial(ReadStream, start.job, start.checkpoint, start.checkpoint_stream))
         if (size := await inputs.write(os.fsdecode(draft), pieces)) != start.checkpoint_size:
             os.unlink(draft)
@@ -135,7 +136,10 @@ class InputFetcher:
                 f"{start.checkpoint_size}; `actorsched clone {ids.show(start.job)}` starts the job afresh",
                 hopeless=True,
             )
-        self._services.checkpoints.give(attempt, draft)
+        if error := await self._actor.call(
+            self._services.checkpoint_sender, PutInPlace(attempt, draft), None
+        ):
+            raise error
         self._has_checkpoint = True
 
     async def _fetch_all(self) -> None:

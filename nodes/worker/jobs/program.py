@@ -256,5 +256,5 @@ class JobProgram:
         return self.output.finish(ended, keep_result=has_result)
 
     def _checkpoint(self) -> bytes:
-        places, attempt = self._services.checkpoints.places, self._launch.attempt
+        places, attempt = self._services.checkpoints, self._launch.attempt
         return places.of(attempt) if self._launch.start.spec.function is None else places.look_up(attempt)

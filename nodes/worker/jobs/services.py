@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from actorsched.actors import Pid
 from actorsched.nodes.worker.config import Hooks
 from actorsched.nodes.worker.functions.pool import Pool
-from actorsched.nodes.worker.jobs.checkpoints import Tracker
+from actorsched.nodes.worker.jobs.checkpoints import Places
 from actorsched.nodes.worker.jobs.inputs import Inputs
 from actorsched.nodes.worker.jobs.variables import OwnVariables
 from actorsched.nodes.worker.launching.launcher import Launchers
@@ -24,5 +24,5 @@ class Services:
     warden: WardenLink
     inputs: Inputs
     pool: Pool
-    checkpoints: Tracker
+    checkpoints: Places
     checkpoint_sender: Pid

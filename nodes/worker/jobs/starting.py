@@ -21,6 +21,7 @@ from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.interpreter import Interpreter
 from actorsched.nodes.worker.functions.pool import NewProcess
 from actorsched.nodes.worker.functions.templates import Recipe
+from actorsched.nodes.worker.gpus.selection import variables_for
 from actorsched.nodes.worker.jobs import variables
 from actorsched.nodes.worker.jobs.services import Services
 from actorsched.nodes.worker.jobs.variables import Variables
@@ -142,7 +143,7 @@ def new_process_for(launch: Launch, function: Function, services: Services, env:
     program = variables.program_of(launch.environment)
     return NewProcess(
         Recipe.of(env | services.variables.of_submission(start, start.spec.env), program),
-        variables.of_gpus(start) | {b"PWD": folder},  # These come after the fork, so one template serves all.
+        variables_for(start.gpus) | {b"PWD": folder},  # These follow the fork, so one template serves all.
         folder,
         program,
         may_run_again=start.attempt == 1 and not start.options.once,  # No job is stopped twice for a guess.
@@ -168,7 +169,7 @@ def begin_call(
     order = wire.Order(
         ids.show(start.job).encode(),
         b"%d" % start.attempt,
-        services.checkpoints.places.of(launch.attempt),
+        services.checkpoints.of(launch.attempt),
         function.code,
         (start.values or function.values)[0].encode("latin-1"),
         manifest,

@@ -11,6 +11,7 @@ from actorsched.nodes.protocol.messages.work import Identity, Start
 from actorsched.nodes.protocol.os_text import to_os
 from actorsched.nodes.protocol.python_setup import PROGRAM_VARIABLE, Program
 from actorsched.nodes.worker.core.events import Launch
+from actorsched.nodes.worker.gpus.selection import variables_for
 from actorsched.nodes.worker.jobs import checkpoints
 from actorsched.nodes.worker.launching.errors import check_size, malformed
 from actorsched.nodes.worker.launching.launcher import Temporaries
@@ -24,10 +25,10 @@ _JOB_ID, _ATTEMPT = JOB_ID.encode(), ATTEMPT.encode()
 
 class OwnVariables:
     def __init__(self, identity: Identity, places: checkpoints.Places) -> None:
-        own = {"ACTORSCHED_WORKER": identity.name, WORKER_ID: identity.id, "CUDA_VISIBLE_DEVICES": ""}
+        own = {"ACTORSCHED_WORKER": identity.name, WORKER_ID: identity.id}
         if identity.allocation is not None:
             own["SLURM_JOB_ID"] = identity.allocation
-        self._own = {to_os(name): to_os(value) for name, value in own.items()}
+        self._own = {to_os(name): to_os(value) for name, value in own.items()} | variables_for(())
         self._checkpoints = places
 
     def of_submission(self, start: Start, extra: Iterable[tuple[str, str]]) -> Variables:
@@ -53,7 +54,7 @@ class OwnVariables:
         own[_JOB_ID], own[_ATTEMPT] = fields["id"].encode(), b"%d" % start.attempt
         own[b"ACTORSCHED_CHECKPOINT"] = self._checkpoints.of(launch.attempt)
         if start.gpus:
-            own |= of_gpus(start)
+            own |= variables_for(start.gpus)
         return argv, inherited(launch.environment, start.options.slots) | own
 
     def environment(self, launch: Launch) -> Variables:
@@ -64,10 +65,6 @@ class OwnVariables:
             raise malformed(error) from None
         check_size(env)
         return env
-
-
-def of_gpus(start: Start) -> Variables:
-    return {b"CUDA_VISIBLE_DEVICES": to_os(",".join(start.gpus))}
 
 
 @lru_cache(maxsize=64)

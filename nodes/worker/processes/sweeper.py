@@ -5,6 +5,7 @@ Reading /proc is slow and can block, so the usual job, which leaves nothing behi
 
 import asyncio
 import contextlib
+import itertools
 import os
 import re
 import signal
@@ -23,15 +24,22 @@ from actorsched.nodes.worker.processes import descendants, shared_memory
 from actorsched.nodes.worker.processes.attempt_marks import Marks
 from actorsched.nodes.worker.processes.process_trees import ProcessTree, ProcessTrees
 
-IDLE_SHARE = 0.02  # Of a CPU, for scans that only measure. A machine can have very many processes.
+IDLE_SHARE = 0.02  # Scans that only measure take this share of a CPU, however many processes there are.
 
 
 @dataclass(frozen=True)
 class Sweep:
     tree: ProcessTree
     signal: int  # 0 only counts.
-    spare_group: bool  # It has had the signal.
+    spare_group: bool  # Its process group has had the signal already.
     asked_at: float
+
+
+@dataclass(frozen=True)
+class Excesses:
+    """A scan has found these attempts over their limits of memory."""
+
+    found: tuple[OverMemory, ...]
 
 
 async def sweep(actor: Actor, tree: ProcessTree, number: int, spare_group: bool = False) -> int:
@@ -47,13 +55,13 @@ async def sweep(actor: Actor, tree: ProcessTree, number: int, spare_group: bool 
 class Sweeper(Resource):
     def __init__(self, trees: ProcessTrees, warden: int) -> None:
         self._trees, self._warden = trees, warden
-        # Whose each process is. For one that gives no clue, that is all who were running when it turned up.
+        # A process that gives no clue belongs to all the trees that were live when it turned up.
         self._owners: dict[psutil.Process, set[ProcessTree]] = {}
         self._scanned_at = self._scanned_before_at = -1.0
         self._changes_seen = -1
         self._measure_at = 0.0
 
-    def handle(self, request: Sweep | Check | None) -> int | Gone | list[OverMemory] | None:
+    def handle(self, request: Sweep | Check | None) -> int | Gone | Excesses | None:
         if isinstance(request, Sweep):
             return self._sweep(request)
         if isinstance(request, Check):
@@ -64,9 +72,9 @@ class Sweeper(Resource):
         if due or self._trees.changes != self._changes_seen or not all(self._owners.values()):
             self._changes_seen, began = self._trees.changes, time.thread_time()
             self._scan()
-            excesses = [it for entry in self._by_tree().items() if (it := _measure(*entry))]
+            excesses = tuple(filter(None, itertools.starmap(_measure, self._by_tree().items())))
             self._measure_at = time.monotonic() + (time.thread_time() - began) / IDLE_SHARE
-            return excesses or None
+            return Excesses(excesses) if excesses else None
         return None
 
     def _sweep(self, request: Sweep) -> int:
@@ -97,7 +105,7 @@ class Sweeper(Resource):
             found = descendants.below(self._warden, but=me)
         else:  # Orphans have gone to init with the warden's death.
             found = descendants.below(me) + descendants.marked(self._trees.marks)
-        live = set(self._trees.live.copy().values())  # After the scan: whatever it saw is registered by now.
+        live = set(self._trees.live.copy().values())  # Whatever the scan saw is registered by now.
         leaders = {tree.leader: tree for tree in live}
         known, self._owners = self._owners, {}
         by_pid: dict[int, set[ProcessTree]] = {}
@@ -146,10 +154,12 @@ def _measure(tree: ProcessTree, processes: list[psutil.Process]) -> OverMemory |
     for process in processes if tree.leader else ():  # Until it is launched, it shares the worker's memory.
         with contextlib.suppress(psutil.Error):
             memory += process.memory_info().rss
-            cpu_seconds += sum(process.cpu_times()[:4])  # With the children that it has waited for.
+            cpu_seconds += sum(process.cpu_times()[:4])  # This includes children that it has waited for.
     tree.peak_memory, tree.cpu_seconds = max(tree.peak_memory, memory), max(tree.cpu_seconds, cpu_seconds)
     if tree.shared_before is not None and tree.leader:
-        _note_segments(tree, shared_memory.made_by({it.pid for it in processes}, tree.shared_before))
+        _note_segments(
+            tree, shared_memory.made_by({process.pid for process in processes}, tree.shared_before)
+        )
     if limit and memory > limit.size and (used := sum(map(_own_memory, processes))) > limit.size:
         return OverMemory(limit.attempt, used, limit.inherited)
     return None
@@ -163,7 +173,7 @@ def _note_segments(tree: ProcessTree, found: shared_memory.Segments) -> None:
 
 
 def _own_memory(process: psutil.Process) -> int:
-    """Slow but fair: shared pages count in proportion, and mapped files, which can be dropped, not at all."""
+    """This is slow but fair: shared pages count in proportion, and mapped files not at all."""
     try:
         with open(f"/proc/{process.pid}/smaps_rollup") as file:
             sizes = {name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+) kB", file.read())}

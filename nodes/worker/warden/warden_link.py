@@ -63,14 +63,14 @@ class WardenLink:
         self.gate, self.pid, self.starts_left, self.inotify = gate, warden, starts_left, inotify
         self._channel = channel
         self._worker = ""
-        self._deliver: Callable[[object], None] = lambda _: None
+        self._deliver: Callable[[Leave | FrozenByWarden], None] = lambda _: None
         self._leave: Leave | None = None
         self._orphaned = self._said_goodbye = False
         self._guarded_until = -math.inf
         self._frozen_since, self._thawed_at, self._frozen_for = math.inf, -math.inf, 0.0
         self.thaws = 0
 
-    def attach(self, worker_id: str, deliver: Callable[[object], None]) -> None:
+    def attach(self, worker_id: str, deliver: Callable[[Leave | FrozenByWarden], None]) -> None:
         self._worker, self._deliver = worker_id, deliver
         self._frozen_since = math.inf  # What was frozen has died with the last worker actor.
         self._send(Watch(worker_id, None))
