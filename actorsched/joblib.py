@@ -20,6 +20,7 @@ from joblib.parallel import get_active_backend
 
 from actorsched.client.client import Client
 from actorsched.client.executor import Executor, FunctionOptions
+from actorsched.client.functions.calling import ACROSS_CLIENTS
 from actorsched.client.job import Job
 from actorsched.client.submitting import parsing
 from actorsched.nodes.protocol import joblib_tasks
@@ -183,7 +184,7 @@ class ActorschedPool(ActorschedBackend):
             variables[joblib_tasks.INITIALIZER_VARIABLE] = given["initializer_key"]
         if variables:
             options["env"] = {**(options.get("env") or self.client._given.get("env") or {}), **variables}
-        defaults = {"reuse": True, "name": "joblib"}
+        defaults = {"reuse": True if given.get("client") else ACROSS_CLIENTS, "name": "joblib"}
         return {name: it for name, it in defaults.items() if self.client._given.get(name) is None} | options
 
 

@@ -3,6 +3,7 @@
 Stored jobs name these functions in their pickles, so they cannot be moved or renamed.
 """
 
+import io
 import mmap
 import os
 import pickle
@@ -10,12 +11,15 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from actorsched.nodes.protocol.pickles.scope import pickled_earlier
+from actorsched.nodes.protocol.pickles.scope import loading, pickled_earlier
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 LARGEST_VALUE = 512 << 20  # Of a call, and of its result.
 
 Content = bytes | str  # The bytes themselves, or the name of a file of inputs.
+Link = tuple[int, int]  # An object in an earlier part of the call: that part, and its place in the memo.
+FUNCTION = 0  # That part. The arguments follow it.
+LINKED = b"\x80\x05N0"  # The start of arguments that have links. It pushes None and pops it.
 Member = tuple[str, list[Content]]  # A job's id, and the streams that were asked for.
 
 
@@ -40,15 +44,33 @@ class Here:
 def read(content: Content) -> bytes:
     if isinstance(content, bytes):
         return content
-    with open(os.path.join(Here.inputs, content), "rb") as file:
+    with _open(content) as file:
         return file.read()
 
 
-def load(content: Content, buffers: Sequence[str] = ()) -> Any:
-    if isinstance(content, bytes):
-        return pickle.loads(content, buffers=map(_map, buffers))
-    with open(os.path.join(Here.inputs, content), "rb") as file:  # So that it is in memory only once.
-        return pickle.load(file, buffers=map(_map, buffers))
+def load(
+    content: Content, buffers: Sequence[str] = (), part: int | None = None, links: Sequence[Link] = ()
+) -> Any:
+    """A persistent id in the pickle is a position in `links`."""
+    # A file is not read first, so that its content is in memory only once.
+    with io.BytesIO(content) if isinstance(content, bytes) else _open(content) as file:
+        memos = loading.scope.memos if loading.scope else None
+        if part is None or memos is None:
+            return pickle.load(file, buffers=map(_map, buffers))
+        unpickler = _Unpickler(file, buffers=map(_map, buffers))
+        unpickler.shared = [memos[earlier][place] for earlier, place in links]
+        value = unpickler.load()
+        # The bytes from which a tensor was built would otherwise stay in memory beside it.
+        memo = unpickler.memo.copy().items()
+        memos[part] = {place: made for place, made in memo if not isinstance(made, bytes | str | tuple)}
+        return value
+
+
+class _Unpickler(pickle.Unpickler):
+    shared: list[object]
+
+    def persistent_load(self, position: int) -> object:
+        return self.shared[position]
 
 
 def load_result(position: int, is_array: bool) -> Any:
@@ -76,5 +98,9 @@ def split_setup(data: bytes) -> tuple[bytes, bytes]:
 
 def _map(name: str) -> mmap.mmap:
     """Copy on write: calls share the pages of an array until one of them changes it."""
-    with open(os.path.join(Here.inputs, name), "rb") as file:
+    with _open(name) as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+
+
+def _open(name: str) -> io.BufferedReader:
+    return open(os.path.join(Here.inputs, name), "rb")

@@ -9,10 +9,13 @@ import contextlib
 import importlib.util
 import pickle
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
+
+from actorsched.nodes.protocol import logging_settings
 
 Values = dict[str, Any]
 
@@ -54,7 +57,21 @@ def _write_torch(torch: Any, name: str, value: Any) -> None:
         setattr(torch.backends.cudnn, name.removeprefix("cudnn."), value)
 
 
+def _write_matplotlib(matplotlib: Any, name: str, value: Any) -> None:
+    if name == "image.cmap" and not isinstance(value, str):
+        if value.name not in matplotlib.colormaps:
+            matplotlib.colormaps.register(value)
+        value = value.name
+    matplotlib.rcParams[name] = value
+
+
+def _with_colormap(name: str, value: Any) -> Any:
+    """The default colormap may be another library's, such as seaborn's, which the call never imports."""
+    return sys.modules["matplotlib"].colormaps.get(value, value) if name == "image.cmap" else value
+
+
 _LIBRARIES = {
+    "logging": _Library(logging_settings.read, lambda _: defaultdict(tuple), logging_settings.write),
     "numpy": _Library(
         lambda numpy: numpy.geterr(),
         lambda _: _NUMPY_DEFAULTS,
@@ -79,7 +96,7 @@ _LIBRARIES = {
     "matplotlib": _Library(
         lambda matplotlib: matplotlib.rcParams,
         lambda matplotlib: dict(dict.items(matplotlib.rcParamsOrig)),
-        lambda matplotlib, name, value: matplotlib.rcParams.update({name: value}),
+        _write_matplotlib,
     ),
 }
 _last: dict[str, tuple[Values, str]] = {}
@@ -123,7 +140,7 @@ def _packed(values: Values, defaults: Mapping[str, Any]) -> str:
     for name, value in _flat(values):
         with contextlib.suppress(Exception):
             if value != defaults[name] and name not in _OF_THE_SCREEN:
-                changed[name] = pickle.dumps(value)
+                changed[name] = pickle.dumps(_with_colormap(name, value))
     return base64.b64encode(pickle.dumps(changed)).decode() if changed else ""
 
 
@@ -133,11 +150,12 @@ class Adopted:
     def __init__(self, settings: Mapping[str, str]) -> None:
         self._settings = settings
         self._awaited = settings.keys() - sys.modules.keys()
-        sys.meta_path.insert(0, self)
-        self.apply()
+        if self._awaited:
+            sys.meta_path.insert(0, self)
+        self.apply(but="logging")  # The tops of the user's modules may add handlers, which would be doubled.
 
-    def apply(self) -> None:
-        for name in self._settings.keys() & sys.modules.keys():
+    def apply(self, but: str = "") -> None:
+        for name in self._settings.keys() & sys.modules.keys() - {but}:
             self._apply(name, sys.modules[name])
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:

@@ -181,3 +181,16 @@ def test_a_stored_value_outlasts_its_jobs_and_the_distributor(cluster):
         distributor.crash()
         cluster.distributor()
         assert client.submit(bytes, stored).result() == data
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_each_item_of_a_map_is_the_very_object_that_the_function_holds(client, reuse):
+    rows = [[number] for number in range(4)]
+
+    def is_held(row, other=None):
+        return row is rows[row[0]] and (other is None or other is row)
+
+    executor = client.options(reuse=reuse)
+    assert not executor.submit(is_held, [0]).result()
+    assert list(executor.map(is_held, rows)) == [True] * 4
+    assert executor.submit(is_held, rows[1], other=rows[1]).result()

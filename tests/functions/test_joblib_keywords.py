@@ -101,3 +101,9 @@ def test_a_timeout_for_the_backend_and_shared_memory_on_it_are_refused(client):
     with parallel_config("actorsched", client=client):
         assert Parallel(2, require="sharedmem")([delayed(os.getpid)()]) == [os.getpid()]
         assert Parallel(2, prefer="threads")([delayed(os.getpid)()]) != [os.getpid()]
+
+
+def test_the_clients_that_the_backend_makes_share_their_processes(shared, monkeypatch):
+    monkeypatch.setenv("ACTORSCHED_DIR", str(shared.folder))
+    first, second = (Parallel(backend="actorsched")([delayed(os.getpid)()]) for _ in range(2))
+    assert first == second

@@ -103,3 +103,15 @@ def test_on_another_machine_a_memmap_is_read_only(client, monkeypatch):
     monkeypatch.setattr(os, "uname", lambda: os.uname_result([here[0], "elsewhere", *here[2:]]))
     assert client.submit(sum, out).result() == 6
     assert "writes from two machines" in client.submit(fill, out[1:], 0, 1).exception().__notes__[0]
+
+
+def test_a_returned_memmap_maps_its_file_and_outlasts_it(client):
+    def make():
+        (made := numpy.memmap("made", "i4", "w+", shape=2))[0] = 1
+        return made
+
+    job = client.submit(make)
+    job.result()[1] = 2
+    assert numpy.fromfile("made", "i4").tolist() == [1, 2]
+    os.remove("made")
+    assert next(client.results(job.id)).tolist() == [1, 0]

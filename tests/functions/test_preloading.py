@@ -98,9 +98,19 @@ async def awaited(_):
     return look()
 
 
-@pytest.mark.parametrize(
-    "function", [at_the_top, as_a_global, functools.partial(at_the_top), Callable(), awaited]
-)
+def announced(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        print(function.__name__)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+WRAPPED = [functools.partial(at_the_top), lambda n: at_the_top([n + 1]), announced(at_the_top)]
+
+
+@pytest.mark.parametrize("function", [at_the_top, as_a_global, Callable(), awaited, *WRAPPED])
 def test_even_the_first_call_finds_its_package_preloaded(client, function):
     assert in_turn(client, function) == [PRELOADED] * 3
 

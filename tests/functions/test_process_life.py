@@ -129,6 +129,7 @@ def test_a_call_whose_file_cannot_be_written_fails_and_names_it(client, reuse):
     write_journal("out = open('/dev/full', 'w')", "out.write(text)")
     with pytest.raises(JobFailed, match="its open file '/dev/full' could not be written: No space left"):
         client.options(reuse=reuse).submit(note, "a").result()
+    assert client.options(reuse=reuse).submit(abs, -1).result() == 1
 
 
 def test_a_crash_while_the_process_ends_fails_the_call_if_a_file_is_unfinished(client):

@@ -252,6 +252,42 @@ def test_a_call_writes_to_the_scripts_log_and_to_a_file_that_it_appends_to(share
     assert python(shared, "-c", WRITES, cwd=tmp_path) == ["INFO:named", "INFO:root", "first", "1", "own"]
 
 
+LOGS = """
+import actorsched, logging, logging.handlers, pathlib
+pathlib.Path("model.py").write_text("import logging\\ndef fit(): logging.getLogger(__name__).info('module')")
+import model
+logging.basicConfig(filename="main.log", level=logging.INFO, format="%(message)s")
+rotated = logging.getLogger("rotated")
+rotated.addHandler(logging.handlers.RotatingFileHandler("rotated.log", maxBytes=1 << 20))
+rotated.propagate = False
+def per_run():
+    logging.getLogger("run").addHandler(logging.FileHandler("run.log"))
+    logging.getLogger("run").info("added")
+for call in model.fit, per_run, lambda: rotated.info("rotating"):
+    actorsched.Client().submit(call).result()
+print(*(open(f"{name}.log").read() for name in ("main", "run", "rotated")))
+"""
+
+
+def test_the_scripts_logging_holds_for_its_modules_and_beside_a_calls_own_handlers(shared, tmp_path):
+    assert python(shared, "-c", LOGS, cwd=tmp_path) == ["module", "added", "added", "rotating"]
+
+
+CONFIGURED = """
+import actorsched, pathlib
+pathlib.Path("config.py").write_text("cfg, SEEN = {}, []\\ndef rate(): return cfg['rate']")
+from config import SEEN, cfg, rate
+def work(): return SEEN.append(1) or (cfg["rate"], rate(), len(SEEN))
+reusing = actorsched.Client().options(reuse=True)
+for cfg["rate"] in 1, 1, 2, 1:
+    print(*reusing.submit(work).result(), sep="")
+"""
+
+
+def test_in_a_reused_process_a_modules_object_is_as_each_call_was_sent_it(shared, tmp_path):
+    assert python(shared, "-c", CONFIGURED, cwd=tmp_path) == ["111", "112", "221", "111"]
+
+
 CULPRITS = """
 import actorsched, queue, sqlite3, threading
 client = actorsched.Client()

@@ -84,6 +84,11 @@ def test_no_text_of_the_users_reaches_the_terminal_as_it_is(word, name):
     assert is_fit_to_show(text(max, word, [word], **{name: 1}))
 
 
+def test_an_object_that_an_earlier_argument_holds_is_shown_once():
+    rows = [1]
+    assert text(print, rows, {"rows": rows}) == "print([1], {'rows': <shared>})"
+
+
 def test_common_objects_show_their_content_or_their_type():
     @dataclasses.dataclass
     class Config:

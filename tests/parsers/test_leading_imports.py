@@ -1,11 +1,13 @@
 """The imports that code begins with are read from its bytecode as its source has them."""
 
 import ast
+import types
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actorsched.nodes.worker.functions.preloading.bytecode import leading_imports
+from actorsched.nodes.worker.functions.preloading.bytecode import entries_of, leading_imports
 from actorsched.nodes.worker.functions.preloading.trace import covers, prefixes
 
 words = st.sampled_from(["a", "b", "np", "torch"])
@@ -48,3 +50,32 @@ def test_reading_stops_at_the_first_statement_that_could_do_anything(first, stop
 def test_names_cover_their_packages_and_nothing_else(names, module):
     assert covers(names, [module]) == any(f"{name}.".startswith(f"{module}.") for name in names)
     assert covers([module], prefixes(module))
+
+
+@pytest.mark.parametrize(
+    ("body", "callee"),
+    [
+        ("return train()", "train"),
+        ("return train(x, 1, rate=x * 2)", "train"),
+        ("return train(*x, **{'a': x[0]})", "train"),
+        ("return float(train([x, other]))", "train"),
+        ("return other(train)", "other"),
+        ("other(); return train()", "other"),
+        ("return models.train(x)", "train"),
+        ("return enclosed(x)", "train"),
+        ("return x(train)", None),
+        ("return x.train(train)", None),
+        ("return (train, other)[x]()", None),
+        ("return x and train()", None),
+        ("x['A'] = 1; return train()", None),
+        ("return print(train)", None),
+    ],
+)
+def test_a_function_leads_to_the_one_that_it_calls_before_anything_else(body, callee):
+    namespace = {"models": types.ModuleType("models")}
+    exec(
+        f"def train(): pass\ndef other(): pass\ndef make(enclosed):\n def f(x): {body}\n return f", namespace
+    )
+    namespace["models"].train = namespace["train"]
+    names = [entry.__name__ for entry in entries_of(namespace["make"](namespace["train"]))]
+    assert names == ["f", *filter(None, [callee])]

@@ -90,6 +90,8 @@ class _Machine:
                 pass
             case "NEXT_BUFFER":
                 stack.append(Unread(Name("builtins", "memoryview")))
+            case "BINPERSID":  # It is an object of the function or of an earlier argument.
+                stack[-1] = Unread(Name("", "shared"))
             case "MARK":
                 stack.append(_MARK)
             case "MEMOIZE":

@@ -34,6 +34,8 @@ from actorsched.nodes.protocol.specs import Function, Members, Spec, Submission,
 
 # An array is closed at the first of these, so that work starts while a slow or long input is still read.
 ARRAY_SECONDS, ARRAY_BYTES = 0.25, 8 << 20
+ACROSS_CLIENTS = object()  # As `reuse`, for clients that are made on the user's behalf, one after another.
+_PROGRAM = os.urandom(8).hex()
 
 
 class Caller:
@@ -41,6 +43,8 @@ class Caller:
 
     def __init__(self, owner: Owner, client_id: str, given: Mapping[str, Any]) -> None:
         self._owner, self._client_id, self._memo = owner, client_id, Memo()
+        if given.get("reuse") is ACROSS_CLIENTS:
+            self._client_id, given = f"{_PROGRAM} {os.getpid()}", {**given, "reuse": True}
         self._reuse, self._preload = _reuse(given.get("reuse")), _preload(given.get("preload"))
         self._preloads_unasked = given.get("preload") is not False
         self._reuse_is_given = given.get("reuse") is not None

@@ -41,6 +41,7 @@ class Memo:
         parcel = Parcel()
         code = parcel.function(function)
         if is_stable:
+            parcel.parts = None  # It holds nothing that an argument could change.
             if len(self._seen) >= 16:
                 self._seen.clear()
             self._seen[key] = parts, code, parcel

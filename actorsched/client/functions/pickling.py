@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import io
-import logging
 import pickle
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from actorsched.client.background.submit_ledger import Blob
 from actorsched.client.functions import spares
+from actorsched.client.functions.sharing import Parts
 from actorsched.client.job import Job
 from actorsched.client.results import of_dependency
 from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.pickles import loggers, memmaps, origins, pickler, rebuilding, reducers
+from actorsched.nodes.protocol.pickles import memmaps, module_objects, origins, pickler, rebuilding, reducers
 from actorsched.nodes.protocol.pickles.blame import Unpicklable
 from actorsched.nodes.protocol.pickles.pickler import Call, Namespace
 from actorsched.nodes.protocol.pickles.usage import EVALUATORS, IDENTIFIER, NO_LOOKUP, Lookup, Usage
@@ -35,8 +35,8 @@ _blobs_lock = threading.Lock()
 class _Loaded:
     """Unpickles as the value that `calls.load` makes of these."""
 
-    def __init__(self, content: calls.Content, buffers: Sequence[str]) -> None:
-        self.arguments = content, tuple(buffers)
+    def __init__(self, content: calls.Content, buffers: Sequence[str], *part_and_links: Any) -> None:
+        self.arguments = content, tuple(buffers), *part_and_links
 
     def __reduce__(self) -> tuple[Any, ...]:
         return calls.load, self.arguments
@@ -68,12 +68,14 @@ def put(value: object) -> Stored:
     return Stored(type(value).__name__, loaded, parcel)
 
 
+ModuleObject = tuple[Namespace, str, str]  # A global that is sent, and the module that it was imported from.
+
+
 class Needs(NamedTuple):
     """What a call's code may use without naming it."""
 
     lookups: tuple[tuple[Namespace, Lookup], ...] = ()
-    loggers: tuple[logging.Logger, ...] = ()
-    configures_logging: bool = False
+    module_objects: tuple[ModuleObject, ...] = ()
     mentions: tuple[str, ...] = ()  # Globals that the text of an argument names.
 
     def with_lookups(self, namespace: Namespace, lookups: Lookup) -> Needs:
@@ -83,8 +85,9 @@ class Needs(NamedTuple):
         others = [it for it in self.lookups if it[0] is not namespace]
         return self._replace(lookups=(*others, (namespace, before | lookups)))
 
-    def with_logger(self, logger: logging.Logger) -> Needs:
-        return self if logger in self.loggers else self._replace(loggers=(*self.loggers, logger))
+    def with_module_object(self, found: ModuleObject) -> Needs:
+        is_known = any(it[0] is found[0] and it[1:] == found[1:] for it in self.module_objects)
+        return self if is_known else self._replace(module_objects=(*self.module_objects, found))
 
     def with_mentions(self, arguments: list[object]) -> Needs:
         """For `submit(lambda name: globals()[name], "TABLE")`, if the table is too large for a spare."""
@@ -104,8 +107,8 @@ class Needs(NamedTuple):
         needs = self
         for namespace, lookups in other.lookups:
             needs = needs.with_lookups(namespace, lookups)
-        for logger in other.loggers:
-            needs = needs.with_logger(logger)
+        for found in other.module_objects:
+            needs = needs.with_module_object(found)
         return needs
 
 
@@ -117,6 +120,7 @@ class _Pickler(pickler.Pickler):
 
     def __init__(self, file: io.BytesIO, parcel: Parcel, inline: int) -> None:
         self.draft = draft = Parcel(parcel)
+        draft.parts = None  # They will hold this pickler, and a cycle would keep its memo past the submit.
         self.buffers: list[str] = []
         draft.buffers, buffers = parcel.buffers, self.buffers
 
@@ -146,8 +150,6 @@ class _Pickler(pickler.Pickler):
             reduced = memmaps.reduce(value)
         elif issubclass(type(value), io.IOBase):
             reduced = reducers.by_name(value) or reducers.of_file(value)
-        elif isinstance(value, logging.Logger):
-            self.draft.needs = self.draft.needs.with_logger(value)
         else:
             return super().reduce_object(value)
         reduced = reduced or super().reduce_object(value)
@@ -162,13 +164,13 @@ class _Pickler(pickler.Pickler):
                 self.note_main()
             if lookups := lookups & ~Lookup.UNPICKLING:
                 self.draft.needs = self.draft.needs.with_lookups(namespace, lookups)
-        if not usage.names.isdisjoint(loggers.CONFIGURING):
-            self.draft.needs = self.draft.needs._replace(configures_logging=True)
+
+    def note_global(self, namespace: Namespace, name: str) -> None:
+        if module := module_objects.home_of(namespace, name):
+            self.draft.needs = self.draft.needs.with_module_object((namespace, name, module))
 
     def note_import(self, value: Any) -> None:
-        if value is logging:
-            self.draft.needs = self.draft.needs.with_logger(logging.root)
-        elif spares.may_unpickle(value):
+        if spares.may_unpickle(value):
             self._look_in_main(Lookup.UNPICKLING)
         if origins.module_name(value).partition(".")[0] in EVALUATORS:
             self._look_in_main(Lookup.DICTIONARY)
@@ -180,10 +182,21 @@ class _Pickler(pickler.Pickler):
         self.draft.needs = self.draft.needs.with_lookups(vars(sys.modules["__main__"]), lookups)
 
 
+class _LinkingPickler(_Pickler):
+    """It is slower, since it is asked about every object."""
+
+    def __init__(self, file: io.BytesIO, parcel: Parcel, inline: int, shared: Iterable[int]) -> None:
+        self._positions = {key: position for position, key in enumerate(shared)}
+        super().__init__(file, parcel, inline)
+
+    def persistent_id(self, value: object) -> int | None:
+        return self._positions.get(id(value))
+
+
 class Parcel:
     """Gathers what the pickles of one call refer to."""
 
-    __slots__ = ("blobs", "buffers", "given", "jobs", "needs", "size")
+    __slots__ = ("blobs", "buffers", "given", "has_links", "jobs", "needs", "parts", "size")
 
     def __init__(self, base: Parcel | None = None) -> None:
         self.blobs: dict[str, Blob] = dict(base.blobs) if base else {}
@@ -191,7 +204,8 @@ class Parcel:
         self.size: int = base.size if base else 0
         self.needs: Needs = base.needs if base else NO_NEEDS
         self.given: frozenset[object] = base.given if base else frozenset()  # What the function brings.
-        self.buffers = 0
+        self.parts: Parts | None = base.parts if base else None
+        self.buffers, self.has_links = 0, False
 
     def take_blobs(self, other: Parcel) -> int:
         """Returns the size of those that are new."""
@@ -212,7 +226,8 @@ class Parcel:
     def function(self, function: Callable[..., Any]) -> bytes:
         if not callable(function):
             raise BadInput(f"{function!r} is not a function; for a command, use client.command([...])")
-        loaded, sent = self.pickled(function, "the function", INLINE_FUNCTION)
+        self.parts = Parts()
+        loaded, sent = self.pickled(function, "the function", INLINE_FUNCTION, calls.FUNCTION)
         self.given = frozenset(sent)
         return pickle.dumps(loaded, 5)
 
@@ -222,11 +237,17 @@ class Parcel:
         if kwargs or not _SCALARS.issuperset(map(type, args)):
             if needs.lookups:
                 self.needs = needs.with_mentions([*args, *kwargs.values()])
-            args = [self._part(value, f"argument {number}") for number, value in enumerate(args, 1)]
-            kwargs = {name: self._part(value, f"argument {name!r}") for name, value in kwargs.items()}
+            self.parts = Parts(self.parts)
+            args = [self._part(value, f"argument {part}", part) for part, value in enumerate(args, 1)]
+            kwargs = {
+                name: self._part(value, f"argument {name!r}", part)
+                for part, (name, value) in enumerate(kwargs.items(), len(args) + 1)
+            }
         data = pickle.dumps((args, kwargs), 5)
         if len(data) > 4 * INLINE:
             data = pickle.dumps(_Loaded(self.blob(data), ()), 5)
+        if self.has_links:
+            data = calls.LINKED + data
         return data if self.needs is needs else calls.with_setup(data, self.setup())
 
     def setup(self) -> bytes:
@@ -252,8 +273,8 @@ class Parcel:
                     value, _ = self.pickled(namespace[name], f"the global {name!r}", INLINE)
                     steps.append((rebuilding.with_globals, module, {name: value}))
             steps.append((rebuilding.settle, module, at_once))
-        if not self.needs.configures_logging and (settings := loggers.settings_of(self.needs.loggers)):
-            steps.append((loggers.apply, settings))
+        for namespace, name, home in self.needs.module_objects:
+            steps.append((module_objects.unite, writer.module_of(namespace), name, home))
         if not steps:
             return b""
         writer.dump(steps)
@@ -262,24 +283,27 @@ class Parcel:
     def _plain(self, value: object) -> _Loaded:
         return _Loaded(self.content(pickle.dumps(value, 5), INLINE), ())
 
-    def _part(self, value: object, what: str) -> object:
+    def _part(self, value: object, what: str, part: int) -> object:
         if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < 256):  # type: ignore[arg-type]
             return value
-        return self.pickled(value, what, INLINE)[0]
+        return self.pickled(value, what, INLINE, part)[0]
 
-    def pickled(self, value: object, what: str, inline: int) -> tuple[_Loaded, set[object]]:
+    def pickled(
+        self, value: object, what: str, inline: int, part: int | None = None
+    ) -> tuple[_Loaded, set[object]]:
         """With the keys of the globals and definitions that are in it."""
-        try:
-            data, writer = pickler.dumps(value, lambda file: _Pickler(file, self, inline))
-        except Unpicklable as failure:
-            if isinstance(failure.error, BadInput):
-                raise failure.error from None
-            problem = f"{what}, a {type(value).__name__}, cannot be pickled: {failure}"
-            raise BadInput(problem) from failure.error
+        data, writer = _dumps(value, what, lambda file: _Pickler(file, self, inline))
+        place: tuple[Any, ...] = ()
+        if part is not None and self.parts is not None:
+            if links := self.parts.links_for(writer):
+                data, writer = _dumps(value, what, lambda file: _LinkingPickler(file, self, inline, links))
+                self.has_links = True
+            self.parts.add(part, writer)
+            place = part, tuple(links.values())
         draft = writer.draft
         self.blobs, self.jobs, self.size = draft.blobs, draft.jobs, draft.size
         self.needs, self.buffers = draft.needs, draft.buffers
-        return _Loaded(self.content(data, inline), writer.buffers), writer.sent
+        return _Loaded(self.content(data, inline), writer.buffers, *place), writer.sent
 
     def content(self, data: bytes, inline: int = INLINE_FUNCTION) -> calls.Content:
         return data if len(data) <= inline else self.blob(data)
@@ -295,6 +319,15 @@ class Parcel:
                 # A copy, since the caller may change its array before this is sent.
                 self.blobs[name] = _blobs.get(name) or _blobs.setdefault(name, Blob(name, bytes(data)))
         return name
+
+
+def _dumps(value: object, what: str, new_pickler: Callable[[io.BytesIO], _Pickler]) -> tuple[bytes, _Pickler]:
+    try:
+        return pickler.dumps(value, new_pickler)
+    except Unpicklable as failure:
+        if isinstance(failure.error, BadInput):
+            raise failure.error from None
+        raise BadInput(f"{what}, a {type(value).__name__}, cannot be pickled: {failure}") from failure.error
 
 
 def _too_large(size: int) -> BadInput:

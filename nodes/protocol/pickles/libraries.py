@@ -6,6 +6,8 @@ import io
 import sys
 from typing import Any
 
+from actorsched.nodes.protocol.pickles import rebuilding
+
 Registration = tuple[Any, ...]  # A function, and what it takes after the class.
 
 
@@ -32,3 +34,11 @@ def of_torchscript(value: Any) -> tuple[Any, ...] | None:
 def torchscript(data: bytes) -> object:
     """A function comes back as a module, which is called in the same way."""
     return __import__("torch").jit.load(io.BytesIO(data))
+
+
+def of_storage(value: Any, met: dict[object, object]) -> Any:
+    """A tensor wraps its memory anew for each pickle, so its views would each get a copy of the whole."""
+    if type(value).__name__ != "TypedStorage" or "torch" not in sys.modules:
+        return None
+    first = met.setdefault((value._untyped_storage._cdata, value.dtype), value)
+    return value.__reduce_ex__(5) if first is value else (rebuilding.first, (first,))

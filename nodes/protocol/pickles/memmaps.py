@@ -49,6 +49,18 @@ def reduce(array: Any) -> tuple[Any, ...] | None:
     return reopen, (path, inode, os.uname().nodename, root.mode != "r", *layout)
 
 
+def reduce_result(array: Any) -> tuple[Any, ...] | None:
+    """A whole writable memmap comes with its values too, since a result must outlast the file."""
+    if not (isinstance(array.base, mmap.mmap) and array.flags.writeable and (reduced := reduce(array))):
+        return None
+    return (reopen_or, (reduced[1], sys.modules["numpy"].asarray(array))) if reduced[0] is reopen else None
+
+
+def reopen_or(file: tuple[Any, ...], values: Any) -> Any:
+    path, inode, host = file[:3]
+    return reopen(*file) if host == os.uname().nodename and _inode(path) == inode else values
+
+
 def _of_subclass(array: Any, numpy: Any) -> tuple[Any, ...]:
     if type(array) is getattr(sys.modules.get("numpy.ma"), "MaskedArray", None):
         return masked, (array.data, array.mask, array.fill_value)

@@ -43,6 +43,11 @@ def is_installed(module: object) -> bool:
     )
 
 
+def is_the_users(name: str, module: object) -> bool:
+    """Whether it is a module of the user's own, other than the script."""
+    return not (is_installed(module) or name in MAIN_NAMES or name.partition(".")[0] == "actorsched")
+
+
 def is_imported_by_name(definition: Any) -> bool:
     """For a function, a class, or a wrapper that has taken a function's name."""
     module = getattr(definition, "__module__", None)

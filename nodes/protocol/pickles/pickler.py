@@ -3,6 +3,7 @@ are loaded, even from different pickles."""
 
 from __future__ import annotations
 
+import builtins
 import copyreg
 import enum
 import functools
@@ -83,6 +84,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.sent: set[object] = set()
         self.plain: set[type] = set()  # These are known to need nothing but their own `__reduce__`.
         self._caches: set[int] = set()
+        self._storages: dict[object, object] = {}
         self._modules: dict[int, Call] = {}
         self._namespaces: list[Namespace] = []  # Keeps their ids from being used again.
 
@@ -130,8 +132,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reducer(value)
         if isinstance(kind, enum.EnumType) and not origins.is_imported_by_name(kind):
             return classes.reduce_member(value)
-        if reduced := reducers.of_descriptor(value) or libraries.of_torchscript(value):
+        if reduced := reducers.of_descriptor(value) or reducers.of_argparse(value):
             return reduced
+        if reduced := libraries.of_torchscript(value) or libraries.of_storage(value, self._storages):
+            return reduced
+        if reducers.needs_arguments(kind) and all(map(classes.is_written_in_python, kind.__mro__[:-1])):
+            return object.__new__, (kind,), *value.__reduce_ex__(5)[2:]
         if hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__"):
             return reducers.with_state_setter(self._reduce_plain(value))
         if not (reducers.may_have_name(kind) or kind in reducers.IN_DEFINITIONS):
@@ -155,6 +161,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def note_import(self, value: object) -> None:
         """Told of each function, class and module that is sent by name."""
+
+    def note_global(self, namespace: Namespace, name: str) -> None:
+        """Told of each global that is sent."""
 
     def note_main(self) -> None:
         """Told when the script's module is itself a value."""
@@ -217,6 +226,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if name in namespace and name not in _NOT_GLOBALS and (key := (owner, name)) not in self.given:
                 step = Step(f"the global {name!r}", key, namespace[name], optional)
                 values[name] = self._inside(step)
+                self.note_global(namespace, name)
         return values
 
     def _inside(self, step: Step) -> object:
@@ -265,6 +275,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             hinted = _hinted(function.__annotations__, namespace)
             values = self.globals(namespace, (*hinted, *usage.mentions), optional=True)
             values |= self.globals(namespace, usage.globals)
+            if "display" in usage.globals and "display" in vars(builtins):  # IPython has put it there.
+                values.setdefault("display", namespace.get("display", vars(builtins)["display"]))
             modules = _modules_used(usage, [*map(namespace.get, usage.globals), *closure.values()])
         variables = function.__code__.co_freevars
         closure = {

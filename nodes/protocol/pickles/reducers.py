@@ -26,6 +26,7 @@ _GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtra
 _DATACLASS_MARKERS = {
     id(it): name for name, it in vars(dataclasses).items() if type(it).__module__ == "dataclasses"
 }
+_GIVE_ARGUMENTS = "__getnewargs__", "__getnewargs_ex__"
 _STREAMS = "stdout", "stderr", "__stdout__", "__stderr__"
 _FILES = io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO
 
@@ -131,6 +132,29 @@ IN_DEFINITIONS: dict[type, Callable[[Any], Reduced]] = {
     contextvars.ContextVar: _context_variable,
     weakref.ref: _weak_reference,
 }
+
+
+def of_argparse(value: Any) -> Reduced | None:
+    """argparse compares its `SUPPRESS`, a string, by identity, so a copied parser would parse differently."""
+    argparse = sys.modules.get("argparse")
+    if argparse is None or not isinstance(value, argparse.Action | argparse._ActionsContainer):
+        return None
+    suppressed = [name for name, attribute in vars(value).items() if attribute is argparse.SUPPRESS]
+    return object.__new__, (type(value),), (vars(value), suppressed), None, None, set_argparse_state
+
+
+def set_argparse_state(value: object, state: tuple[dict[str, Any], list[str]]) -> None:
+    vars(value).update(state[0], **dict.fromkeys(state[1], sys.modules["argparse"].SUPPRESS))
+
+
+def needs_arguments(kind: Any) -> bool:
+    """Whether `pickle` would fail to make an empty instance, as it does with JAX's `custom_vjp`."""
+    new = kind.__new__
+    if not isinstance(new, types.FunctionType) or kind.__reduce_ex__ is not object.__reduce_ex__:
+        return False
+    if kind.__reduce__ is not object.__reduce__ or any(hasattr(kind, it) for it in _GIVE_ARGUMENTS):
+        return False
+    return new.__code__.co_argcount - len(new.__defaults__ or ()) > 1
 
 
 def with_state_setter(reduced: Any) -> Any:

@@ -38,6 +38,10 @@ class Scope:
         self.definitions: dict[str, Any] = {}  # By token.
         self.unsent: dict[str, str] = {}  # Why each of these globals was left behind.
         self.notes: dict[str, str] = {}  # For an exception whose message has this text.
+        self.memos: dict[int, dict[int, object]] | None = None  # By part, once a call has had links.
+        self.copies: dict[
+            tuple[str, str], object
+        ] = {}  # Of objects of the user's modules; see `module_objects`.
         self._published: dict[str, ModuleType] = {}
         self._displaced: dict[str, ModuleType | None] = {}
         self._ranks: dict[Hashable, int] = {}

@@ -5,6 +5,7 @@ process goes through it only if something is left that could notice.
 """
 
 import atexit
+import contextlib
 import ctypes
 import gc
 import io
@@ -14,7 +15,7 @@ import threading
 import weakref
 from collections.abc import Collection
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from actorsched.nodes.worker.functions.edits import Edits, is_the_users
@@ -56,7 +57,7 @@ class Inherited:
             ctypes.pythonapi.Py_IncRef(
                 ctypes.py_object(self._temporary_files)
             )  # Not even an exit frees them.
-            kinds = _with_finalizers(objects)
+            kinds = set(map(type, _with_finalizers(objects)))
             self.has_finalizers = any(is_the_users(_file_of(kind)) for kind in kinds)
 
     def remove_temporary_files(self) -> None:
@@ -83,19 +84,30 @@ def flush_streams() -> None:
     _fflush(None)
 
 
-def has_finalizers(edits: Edits) -> bool:
-    """Whether an object has a `__del__` to run, or the user's own native code may have an exit handler."""
+def run_finalizers(edits: Edits) -> bool:
+    """Runs each `__del__` that is due, if all are those of safe packages. Returns whether none is left."""
     objects = gc.get_objects()  # Only those made since the fork, as the template's are frozen.
-    return (
-        bool(_with_finalizers(objects))
+    due = _with_finalizers(objects)
+    if (
+        not all(map(_is_of_a_safe_package, due))
         or any(path.endswith(tuple(EXTENSION_SUFFIXES)) for path, _ in edits.of_the_user())
         or any(type(it) is ctypes.CDLL and _is_users_library(it._name) for it in objects)
-    )
+    ):
+        return False  # The user's own native code may have an exit handler.
+    for it in due:
+        with contextlib.suppress(Exception):  # As Python does.
+            it.__del__()
+    return True
 
 
-def _with_finalizers(objects: Collection[Any]) -> set[type]:
+def _is_of_a_safe_package(it: Any) -> bool:
+    finalizer = type(it).__del__
+    return type(finalizer) is FunctionType and finalizer.__module__.partition(".")[0] in SAFE
+
+
+def _with_finalizers(objects: Collection[Any]) -> list[Any]:
     kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}.difference(_IN_MEMORY)
-    return {type(it) for it in objects if type(it) in kinds and not _is_finished(it)} if kinds else kinds
+    return [it for it in objects if type(it) in kinds and not _is_finished(it)] if kinds else []
 
 
 def _is_finished(it: Any) -> bool:

@@ -21,6 +21,9 @@ def load_call(code: bytes, arguments: bytes, manifest: calls.Content | None) -> 
     arguments, setup_of_arguments = calls.split_setup(arguments)
     # With a manifest, the same bytes may stand for other results.
     function, scope = (manifest is None and _functions.get(code)) or (None, Scope())
+    if arguments.startswith(calls.LINKED) and scope.memos is None:
+        function, scope = None, Scope()  # The function's objects are noted only while it is loaded.
+        scope.memos = {}
     scope.begin_call()
     loading.scope = scope
     try:
@@ -41,4 +44,6 @@ def load_call(code: bytes, arguments: bytes, manifest: calls.Content | None) -> 
             step(*inputs)
     finally:
         calls.Here.dependencies, loading.scope = (), None
+        if scope.memos:
+            scope.memos = {part: memo for part, memo in scope.memos.items() if part == calls.FUNCTION}
     return function, args, kwargs

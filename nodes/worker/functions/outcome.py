@@ -6,9 +6,10 @@ import os
 import pickle
 import sys
 import traceback
+from typing import Any
 
 from actorsched.nodes.protocol.calls import LARGEST_VALUE, Failure
-from actorsched.nodes.protocol.pickles import loggers, memmaps, pickler  # noqa: F401 (Calls name them.)
+from actorsched.nodes.protocol.pickles import memmaps, module_objects, pickler  # noqa: F401 (Calls name them.)
 from actorsched.nodes.protocol.pickles.blame import Unpicklable
 from actorsched.nodes.protocol.pickles.scope import Scope
 from actorsched.nodes.worker.functions.wire import LACKING
@@ -19,6 +20,11 @@ _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 class _ResultPickler(pickler.Pickler):
+    def reduce_object(self, value: Any) -> Any:
+        if type(value) is getattr(sys.modules.get("numpy"), "memmap", None):
+            return memmaps.reduce_result(value) or value.__reduce_ex__(5)
+        return super().reduce_object(value)
+
     def may_lack_attributes(self, token: str) -> bool:
         """The caller has its own copy of a class that came with the call."""
         return Scope.active is not None and token in Scope.active.definitions

@@ -107,9 +107,10 @@ class Runner:
         for hook in calls.Here.after_call:
             hook()
         is_last = self._measure(order) or order.is_last or has_children() or _has_closed_a_stream()
-        if is_last:
+        problem = None if is_last else self._shared.files.flush()
+        if is_last := is_last or problem is not None:  # That file would fail the later calls too.
             exiting.run_handlers()
-        problem = self._shared.files.flush()
+            problem = self._shared.files.flush() or problem
         exiting.flush_streams()
         if problem and not status:
             status, reason, result = 1, problem, b""
@@ -181,7 +182,7 @@ class Runner:
         if (
             shared.inherited.has_finalizers
             or shared.files.need_closing()
-            or exiting.has_finalizers(shared.edits)
+            or not exiting.run_finalizers(shared.edits)
         ):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._settings))  # The environment points into them.
             gc.unfreeze()  # Or nothing that the template's modules refer to would be finalised.

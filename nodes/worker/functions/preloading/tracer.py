@@ -59,7 +59,8 @@ class Tracer:
 
     def import_top_of(self, function: Callable[..., Any]) -> None:
         """Does the function's first imports now, so that they too are known before it begins."""
-        if (entry := bytecode.entry_of(function)) is not None:
+        entry = None
+        for entry in bytecode.entries_of(function):
             for module, fromlist, level in bytecode.leading_imports(entry.__code__)[0]:
                 try:
                     builtins.__import__(module, entry.__globals__, None, fromlist, level)
