@@ -51,7 +51,7 @@ def entries_of(function: Callable[..., Any]) -> Iterator[FunctionType]:
         if (entry := _entry_of(function)) is None:
             return
         yield entry
-        if not callable(function := _first_callee(entry) or _wrapped_by(entry)):
+        if not callable(function := _wrapped_by(entry) or _first_callee(entry)):
             return
 
 
