@@ -376,6 +376,32 @@ with actorsched.Client() as client:
     assert first == second and len(first.split()) == 1
 
 
+def with_numpy(_):
+    import numpy  # noqa: F401
+
+    return os.getppid(), "pandas" in sys.modules
+
+
+def with_pandas(_):
+    import pandas  # noqa: F401
+
+    return os.getppid(), "numpy" in sys.modules
+
+
+def test_a_template_goes_on_to_a_package_that_builds_on_its_own_and_another_takes_its_place(client):
+    first, _ = client.submit(with_numpy, 0).result()
+    assert in_turn(client, with_pandas) == [(first, True)] * 3
+    ((second, finds_pandas),) = set(in_turn(client, with_numpy))
+    assert second != first and not finds_pandas
+
+
+def test_a_package_that_does_not_import_what_was_expected_gets_a_template_without_it(client, installed):
+    write("site-packages/pandas.py", "")
+    first, _ = client.submit(with_numpy, 0).result()
+    ((template, finds_numpy),) = set(in_turn(client, with_pandas))
+    assert template != first and not finds_numpy
+
+
 def templates_of(cluster, worker):
     children = psutil.Process(cluster.await_worker(worker)["pid"]).children()
     return {child.pid for child in children if child.status() != psutil.STATUS_ZOMBIE}

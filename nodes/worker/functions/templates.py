@@ -11,8 +11,8 @@ from actorsched.actors import Actor, Pid, Reason
 from actorsched.nodes.protocol.python_setup import IMPORTS_VARIABLE, Imports
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.worker.functions.interpreter import Interpreter
-from actorsched.nodes.worker.functions.preloading.packages import SAFE
-from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
+from actorsched.nodes.worker.functions.preloading.packages import BUILDS_ON, SAFE
+from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Settings, Trace, covers
 from actorsched.nodes.worker.functions.template import Import, Template
 from actorsched.nodes.worker.jobs.launch_errors import check_size
 from actorsched.nodes.worker.jobs.variables import Variables
@@ -64,9 +64,20 @@ class Entry:
     def is_idle(self) -> bool:
         return not any(isinstance(it, Interpreter) for it in self.pid.links)
 
+    def extend(self, names: tuple[str, ...], settings: Settings, folder: bytes) -> None:
+        if names:
+            self.modules += tuple(name for name in names if name not in self.names)
+            self.names, self.settings, self.lacking = names, settings, set()
+            self.pid.deliver(Import(names, settings, folder))
+
     def suits(self, trace: Trace) -> bool:
         """Whether it holds nothing that the call does not import."""
         return not self.modules or (self.settings == trace.settings and covers(trace.names, self.modules))
+
+    def is_base_of(self, trace: Trace) -> bool:
+        """Whether it holds nothing but what the call's packages are expected to import themselves."""
+        bases = [base for name in trace.names for base in BUILDS_ON.get(name.partition(".")[0], ())]
+        return self.settings == trace.settings and bool(self.modules) and set(bases).issuperset(self.modules)
 
     def is_ahead_of(self, trace: Trace) -> bool:
         """Whether a call that has so far imported the same has had it import more."""
@@ -95,11 +106,9 @@ class Templates:
         entry = next((it for it in fitting if it.lacking.isdisjoint(trace.names)), None)
         if entry is None:
             entry = next((it for it in fitting if not it.has_served and it.suits(trace)), None)
-            entry = entry or self._start(recipe)
-            if trace.names:
-                entry.modules += tuple(name for name in trace.names if name not in entry.names)
-                entry.names, entry.settings, entry.lacking = trace.names, trace.settings, set()
-                entry.pid.deliver(Import(trace.names, trace.settings, folder))
+            if entry is None or not entry.modules:
+                entry = self._take_base(recipe, alike, trace, folder) or entry or self._start(recipe)
+            entry.extend(trace.names, trace.settings, folder)
         entry.used_at = time.monotonic()
         return entry
 
@@ -115,6 +124,20 @@ class Templates:
 
     async def stop_all(self) -> None:
         await asyncio.gather(*(self._worker.system.stop(it.pid) for it in self._entries))
+
+    def _take_base(self, recipe: Recipe, alike: list[Entry], trace: Trace, folder: bytes) -> Entry | None:
+        """An idle template that has done a part of the imports. A new one repeats that part meanwhile."""
+        bases = (entry for entry in alike if entry.is_idle and entry.is_base_of(trace))
+        base = max(bases, key=lambda entry: entry.memory, default=None)
+        # A template with these very names shows that the packages do not import what was expected.
+        if base is None or any(entry.names == trace.names for entry in alike):
+            return None
+        last_used, base.used_at = base.used_at, time.monotonic()  # So that it is not let go to make room.
+        replacement = self._start(recipe)
+        replacement.extend(base.names, base.settings, folder)
+        replacement.used_at, replacement.has_served = last_used, True
+        base.names, base.modules, base.has_served = (), (), False
+        return base
 
     def _start(self, recipe: Recipe) -> Entry:
         check_size(recipe.env)

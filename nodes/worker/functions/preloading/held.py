@@ -6,6 +6,7 @@ import posix
 import sys
 from collections.abc import Collection, Iterable, Iterator
 
+from actorsched.nodes.worker.functions.preloading.packages import BUILDS_ON
 from actorsched.nodes.worker.functions.preloading.surroundings import drawn_from, generator_states
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Settings, covers, prefixes
 
@@ -47,12 +48,21 @@ class Held:
             if parent and parent not in sys.modules:  # There is no such module, as the call will find.
                 break
             if not self.has(prefix):
-                count, before = len(sys.modules), generator_states()
+                earlier, before = set(sys.modules), generator_states()
                 __import__(parent, fromlist=[last]) if parent else __import__(last)
-                if len(sys.modules) > count:
+                if loaded := sys.modules.keys() - earlier:
                     self.modules.append(prefix)
                     self._draws[prefix] = drawn_from(before)
+                    self._absorb(prefix, loaded)
         self._asked.add(name)
+
+    def _absorb(self, package: str, loaded: Collection[str]) -> None:
+        """A held package that the new one has imported too no longer needs to be imported by a call."""
+        for base in set(BUILDS_ON.get(package, ())).intersection(self.modules):
+            namespaces = (getattr(sys.modules[name], "__dict__", {}) for name in loaded)
+            if any(value is sys.modules[base] for namespace in namespaces for value in namespace.values()):
+                self.modules.remove(base)
+                self._draws[package] |= self._draws.pop(base)
 
 
 def _set(variables: Iterable[tuple[bytes, bytes | None]]) -> None:

@@ -14,6 +14,19 @@ SAFE = frozenset({
     "xarray", "xgboost",
 })  # fmt: skip
 
+# The safe packages that each one is expected to import. A template that holds only those can go on to it.
+BUILDS_ON = {
+    "h5py": ("numpy",),
+    "lightgbm": ("numpy",),
+    "matplotlib": ("numpy",),
+    "pandas": ("numpy",),
+    "scipy": ("numpy",),
+    "seaborn": ("numpy", "pandas", "matplotlib"),
+    "sklearn": ("numpy", "scipy", "pandas"),
+    "xarray": ("numpy", "pandas"),
+    "xgboost": ("numpy",),
+}
+
 # Each module, and its global generators. `random` seeds itself after a fork.
 _GENERATORS = {
     "numpy.random.mtrand": ("_rand",),
