@@ -8,6 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from unittest import mock
 
+import cloudpickle
 import psutil
 
 from actorsched import Client
@@ -43,6 +44,7 @@ def libraries(run: Run) -> None:
             ask("reuse", 4)
             return ask(name, count)
 
+    cloudpickle.register_pickle_by_value(everyday)  # As a script's functions are sent.
     modules = {"pandas": ["pandas"], "sklearn": ["sklearn.linear_model"], "torch": ["torch._dynamo"]}
     # Our calls import from the client's path, so all entrants use the very same libraries.
     path = [peers.site_packages(), *sys.path] if run.with_peers else sys.path

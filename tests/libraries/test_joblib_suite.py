@@ -51,7 +51,7 @@ def test_all_of_it_passes_but_what_differs_by_design(short_folder, cluster, tmp_
     print(*run.communicate())
     cases = list(ElementTree.parse(tmp_path / "report").iter("testcase"))
     failures = {
-        case.get("name"): problem.get("message")
+        case.get("name"): f"{problem.get('message')}\n{problem.text}"
         for case in cases
         for problem in case
         if problem.tag in ("failure", "error")
