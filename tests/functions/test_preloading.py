@@ -98,9 +98,19 @@ async def awaited(_):
     return look()
 
 
-@pytest.mark.parametrize(
-    "function", [at_the_top, as_a_global, functools.partial(at_the_top), Callable(), awaited]
-)
+def announced(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        print(function.__name__)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+WRAPPED = [functools.partial(at_the_top), lambda n: at_the_top([n + 1]), announced(at_the_top)]
+
+
+@pytest.mark.parametrize("function", [at_the_top, as_a_global, Callable(), awaited, *WRAPPED])
 def test_even_the_first_call_finds_its_package_preloaded(client, function):
     assert in_turn(client, function) == [PRELOADED] * 3
 
@@ -364,6 +374,32 @@ with actorsched.Client() as client:
     options = {"env": shared.env | {"UNIQUE": "several"}, "cwd": shared.work, "text": True}
     first, second = (subprocess.check_output([sys.executable, "-c", script, it], **options) for it in "ab")
     assert first == second and len(first.split()) == 1
+
+
+def with_numpy(_):
+    import numpy  # noqa: F401
+
+    return os.getppid(), "pandas" in sys.modules
+
+
+def with_pandas(_):
+    import pandas  # noqa: F401
+
+    return os.getppid(), "numpy" in sys.modules
+
+
+def test_a_template_goes_on_to_a_package_that_builds_on_its_own_and_another_takes_its_place(client):
+    first, _ = client.submit(with_numpy, 0).result()
+    assert in_turn(client, with_pandas) == [(first, True)] * 3
+    ((second, finds_pandas),) = set(in_turn(client, with_numpy))
+    assert second != first and not finds_pandas
+
+
+def test_a_package_that_does_not_import_what_was_expected_gets_a_template_without_it(client, installed):
+    write("site-packages/pandas.py", "")
+    first, _ = client.submit(with_numpy, 0).result()
+    ((template, finds_numpy),) = set(in_turn(client, with_pandas))
+    assert template != first and not finds_numpy
 
 
 def templates_of(cluster, worker):
