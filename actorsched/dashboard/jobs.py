@@ -63,13 +63,14 @@ def listing(remote: Remote, query: Query) -> Json:
 def submission(info: SubmissionInfo) -> Json:
     shown = fields(info, "submitted", "counts", "state", "worker", "started", "run_time")
     own = {"id": str(info.number), "is_array": info.is_array}
-    return shown | own | {"name": _cut(info.name), "reason": info.reason and _cut(info.reason)}
+    return shown | own | {"name": _cut(info.name), "reason": info.reason and _cut(str(info.reason))}
 
 
 def failures(remote: Remote, interval: ids.Interval) -> Json:
     found = remote.ask(ReadFailures(interval, limit=5), Failures)
     groups = [
-        fields(group) | {"example": ids.show(group.example), "name": _cut(group.name)}
+        fields(group)
+        | {"example": ids.show(group.example), "name": _cut(group.name), "reason": _cut(str(group.reason))}
         for group in found.groups
     ]
     return {"groups": groups, "examined": found.examined, "is_cut": found.rest is not None}
@@ -134,7 +135,7 @@ def _member(info: JobInfo) -> Json:
         "span": ids.show_interval((info.first, info.last)),
         "count": len(info.jobs),
         "parameters": _parameters(info.parameters, info.values[0] if info.values else ()),
-        "reason": info.reason and _cut(info.reason),
+        "reason": info.reason and _cut(str(info.reason)),
     }
 
 

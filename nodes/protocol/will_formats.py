@@ -10,8 +10,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from actorsched.actors import codec
+from actorsched.nodes.protocol import reason_sentences
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.health import Fault
+from actorsched.nodes.protocol.reasons import JobReason
 
 Message = work.Handover | work.Gone
 
@@ -28,8 +30,13 @@ class _OfAttempt(_Record):
     attempt: int
 
 
+class _JobReason(_Record):
+    kind: str
+    facts: dict[str, "str | int | float | bool | _JobReason | None"]
+
+
 class _Waiting(_OfAttempt):
-    reason: str | None
+    reason: _JobReason | None
 
 
 class _Started(_OfAttempt):
@@ -56,7 +63,7 @@ class _Fault(_Record):
 
 class _Ended(_OfAttempt):
     outcome: str
-    reason: str | None
+    reason: _JobReason | None
     status: int | None
     started: float | None
     run_time: float | None
@@ -92,6 +99,7 @@ class _Gone(_Record):
 
 
 RECORDS: dict[type, type] = {
+    JobReason: _JobReason,
     work.Waiting: _Waiting,
     work.Started: _Started,
     work.Output: _Output,
@@ -118,10 +126,14 @@ def _convert(value: Any, counterparts: dict[type, type]) -> Any:
     """Leaves out items that have no counterpart, as they mean nothing once their worker has ended."""
     if isinstance(value, list):
         return [_convert(item, counterparts) for item in value if type(item) in counterparts]
+    if isinstance(value, dict):
+        return {name: _convert(fact, counterparts) for name, fact in value.items()}
     if (kind := counterparts.get(type(value))) is None:
         return value
     names = kind.__struct_fields__  # type: ignore[attr-defined]
     fields = {name: _convert(field, counterparts) for name, field in asdict(value).items() if name in names}
+    if isinstance(value, _OfAttempt1) and fields.get("reason") is not None:
+        fields["reason"] = reason_sentences.upgrade(fields["reason"])
     return kind(**fields)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.health import Cause
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import (
@@ -21,6 +21,7 @@ from actorsched.nodes.protocol.messages.work import (
     Started,
     Waiting,
 )
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.resources import Grant, fit
 from actorsched.nodes.protocol.specs import Outcome, State
 from actorsched.nodes.scheduling.jobs.jobs import (
@@ -75,7 +76,7 @@ class Attempts:
         self._journal.send(worker.connection, start)
         return job
 
-    def evict(self, worker: WorkerState, booking: Booking, reason: str) -> None:
+    def evict(self, worker: WorkerState, booking: Booking, reason: JobReason) -> None:
         booking.eviction = reason
         self.recall(worker, [booking])
         if worker.connection is not None:
@@ -161,7 +162,7 @@ class Attempts:
     def on_returned(self, worker: WorkerState, booking: Booking) -> None:
         job = booking.job
         if job.state is State.RUNNING:  # It cannot both have started and not; trust neither.
-            self.lose(worker, booking, f"worker {worker.identity.name} no longer has it")
+            self.lose(worker, booking, reasons.worker_lost(worker.identity.name, "no longer has it"))
             return
         if booking not in worker.ahead.recalled:
             self._fleet.stop_sending_ahead(worker)  # Its backlog has stopped, so its run times are stale.
@@ -169,7 +170,7 @@ class Attempts:
         job.attempt, job.worker = job.attempt - 1, None
         self.requeue(job, None)
 
-    def lose(self, worker: WorkerState, booking: Booking, reason: str, counts: bool = True) -> None:
+    def lose(self, worker: WorkerState, booking: Booking, reason: JobReason, counts: bool = True) -> None:
         """The job remembers the worker, so that the attempt can be adopted until it is replaced."""
         if booking.success is not None:
             self.on_ended(worker, booking, booking.success)
@@ -179,7 +180,7 @@ class Attempts:
         if job.state is State.RUNNING or job.needs_free_slot:  # Such a job starts as soon as it arrives.
             job.losses += counts
         else:
-            reason += ", perhaps before the job started"
+            reason = reasons.perhaps_unstarted(reason)
         job.needs_free_slot, job.worker, job.previous_worker = True, None, job.worker
         ended = Ended(job.first, job.attempt, Outcome.LOST, reason, started=booking.started)
         self._record(worker, booking, ended)
@@ -208,7 +209,7 @@ class Attempts:
         self.just_ended[ended.job] = ended
         is_excused = ended.outcome is Outcome.FAILED and worker.is_sick(booking.gpus)
         if is_excused and not (job.options.once or ended.hopeless):
-            self.requeue(job, _excuse(worker, ended.reason))
+            self.requeue(job, reasons.refunded(worker.node.name, ended.reason))
         else:
             self._settle(job, ended)
 
@@ -222,9 +223,9 @@ class Attempts:
         self._use_a_retry(job, job.reason, is_hopeless=False)
 
     def refund(self, job: LiveJob, worker: WorkerState) -> None:
-        self.requeue(job, _excuse(worker, job.reason))
+        self.requeue(job, reasons.refunded(worker.node.name, job.reason))
 
-    def fail(self, job: LiveJob, reason: str) -> None:
+    def fail(self, job: LiveJob, reason: JobReason) -> None:
         self.just_ended.pop(job.first, None)
         self._finish(job, State.FAILED, reason)
 
@@ -233,27 +234,24 @@ class Attempts:
         if outcome is Outcome.SUCCEEDED:
             self._finish(job, State.SUCCEEDED, reason)
         elif job.intent is Intent.CANCEL:
-            self._finish(job, State.CANCELLED, "cancelled by the user")
+            self._finish(job, State.CANCELLED, reasons.cancelled())
         elif outcome is Outcome.FAILED:
             self._use_a_retry(job, reason, ended.hopeless)
         elif job.options.once and not (ended.fault and ended.fault.cause is Cause.PROLOG):
-            self._finish(job, State.FAILED, f"{reason}; a --once job is not started again")
+            self._finish(job, State.FAILED, reasons.only_once(reason))
         elif job.losses >= MOST_LOSSES:
-            blame = f"its worker was lost {job.losses} times while it ran, so the job is the likely cause"
-            self._finish(job, State.FAILED, f"{blame}; the last time, {reason}")
+            self._finish(job, State.FAILED, reasons.too_many_losses(job.losses, reason))
         elif job.walltime_evictions >= MOST_WALLTIME_EVICTIONS:
-            blame = "its workers reached their time limit again and again, and it left no new checkpoint"
-            advice = "give it a --time, longer-lived workers, or have it write $ACTORSCHED_CHECKPOINT"
-            self._finish(job, State.FAILED, f"it can never finish: {blame}; {advice}")
+            self._finish(job, State.FAILED, reasons.outlasts_workers())
         else:
-            self.requeue(job, f"requeued: {reason}")
+            self.requeue(job, reasons.requeued(reason))
 
-    def _use_a_retry(self, job: LiveJob, reason: str | None, is_hopeless: bool) -> None:
+    def _use_a_retry(self, job: LiveJob, reason: JobReason | None, is_hopeless: bool) -> None:
         job.failures += 1
         if job.failures > job.options.retries or is_hopeless or job.options.once:
             self._finish(job, State.FAILED, reason)
         else:
-            self.requeue(job, f"retry {job.failures} of {job.options.retries}: {reason}")
+            self.requeue(job, reasons.retrying(job.failures, job.options.retries, reason))
 
     def _record(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         self._fleet.unbook(worker, booking)
@@ -271,9 +269,9 @@ class Attempts:
             )
         )  # fmt: skip
 
-    def requeue(self, job: LiveJob, reason: str | None) -> None:
+    def requeue(self, job: LiveJob, reason: JobReason | None) -> None:
         if job.intent is Intent.CANCEL:
-            self._finish(job, State.CANCELLED, "cancelled by the user")
+            self._finish(job, State.CANCELLED, reasons.cancelled())
         elif job.state is State.QUEUED:
             job.intent, job.reason, job.previous_worker = None, reason, None
             self._table.touch(job)
@@ -283,17 +281,13 @@ class Attempts:
             job.intent, job.reason = None, reason
             self._table.move(job, state)
 
-    def _finish(self, job: LiveJob, state: State, reason: str | None) -> None:
+    def _finish(self, job: LiveJob, state: State, reason: JobReason | None) -> None:
         job.intent, job.reason, job.previous_worker = None, reason, None
         self._table.move(job, state)
 
 
 def _indices(worker: WorkerState, booking: Booking) -> str | None:
     return ",".join(map(worker.node.gpu_index, booking.gpus)) if booking.gpus else None
-
-
-def _excuse(worker: WorkerState, reason: str | None) -> str:
-    return f"requeued for free, as worker {worker.node.name} is at fault: {reason}"
 
 
 def _limit(job: LiveJob) -> float:

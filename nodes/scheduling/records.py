@@ -11,6 +11,7 @@ from actorsched.nodes.protocol.messages.cluster import Event
 from actorsched.nodes.protocol.messages.health import Cause
 from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, Identity, Output
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import Options, Spec, State
 
 BUNDLE_STEP = 1 << BITS  # The ids of consecutive single jobs are this far apart.
@@ -60,7 +61,7 @@ class JobRow(Struct, frozen=True, gc=False):
     losses: int = 0
     needs_free_slot: bool = False
     intent: Intent | None = None
-    reason: str | None = None
+    reason: JobReason | None = None
     finished: float | None = None
     options: Options | None = None  # None means that they are as submitted.
     checkpoint: int = 0  # That attempt's checkpoint is the one that holds.
@@ -79,7 +80,7 @@ class BadEnding(Struct, frozen=True, gc=False):
 
     jobs: Interval  # It is one job, unless it is forgotten and only its surroundings are known.
     state: State | None  # It is None if the job has been forgotten.
-    reason: str | None = None
+    reason: JobReason | None = None
 
     @property
     def is_forgotten(self) -> bool:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from actorsched.actors import Actor, Call, Down, Exit, Monitor, Pid, Reason, Shutdown, Timer
 from actorsched.actors.peer import Received
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.calls import PYTHON
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.errors import AccessRefused
@@ -174,7 +174,7 @@ class Worker(Actor[_Message]):
             case Call(TidyCheckpoints(), reply):
                 self._tidy()
                 reply(None)
-            case Call(question, reply):
+            case Call(Complaint() | StoreCheckpoint() as question, reply):
                 self._hear(question, reply)
             case Awaiting(job, number, intervals):
                 awaiting = self._services.inputs.awaiting
@@ -259,7 +259,7 @@ class Worker(Actor[_Message]):
         if isinstance(reason, Shutdown) and isinstance(reason.detail, (Ended, events.NotLaunched)):
             self._feed(reason.detail)
         else:
-            self._feed(Ended(*attempt, Outcome.LOST, f"its actor on the worker crashed: {reason!r}"))
+            self._feed(Ended(*attempt, Outcome.LOST, reasons.actor_crashed(repr(reason))))
 
     def _tidy(self) -> None:
         """Should we die before an ending is stored, the attempt's checkpoint is needed still."""

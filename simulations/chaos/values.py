@@ -62,7 +62,7 @@ def _note_detail(notes: record.Record, job: str, detail: JobDetail) -> None:
         words = [detail.values[0] if it == "{line}" else it for it in detail.spec.argv]
         notes.note("got", job, "command", _digest_of_words(words))
     for attempt in detail.attempts:
-        if "fell silent" in (attempt.reason or ""):
+        if "fell silent" in str(attempt.reason):
             notes.note("silent", job, attempt.attempt)
 
 

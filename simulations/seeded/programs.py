@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages import health
 from actorsched.nodes.protocol.messages.health import Fault
 from actorsched.nodes.protocol.messages.payloads import Piece, ReadStream
@@ -148,13 +148,15 @@ class Program:
             self.note("has its prolog fail")
             self._world.judge.on_fault(self)
             self.worker.on_job_exit(
-                self, Ended(self.job, self.attempt, Outcome.EVICTED, fault.reason, fault=fault)
+                self,
+                Ended(self.job, self.attempt, Outcome.EVICTED, reasons.node_fault(fault.reason), fault=fault),
             )
             return
         if self._world.machines.index(self.machine) in self.plan.mistake.lacking:
             self._reported = True
             self._world.judge.on_lack(self)
-            ended = Ended(self.job, self.attempt, Outcome.FAILED, "no such folder", 126, worker_lacks=True)
+            reason = reasons.cannot_start("no such folder")
+            ended = Ended(self.job, self.attempt, Outcome.FAILED, reason, 126, worker_lacks=True)
             self.worker.on_job_exit(self, ended)
             return
         found = self._fetch_checkpoint() if self.start.checkpoint else None
@@ -162,7 +164,8 @@ class Program:
             self._reported = True
             self._world.judge.values.on_error(self.job, found.message)
             self._world.judge.on_lack(self)
-            self.worker.on_job_exit(self, Ended(self.job, self.attempt, Outcome.FAILED, found.message, 126))
+            reason = reasons.cannot_start(found.message)
+            self.worker.on_job_exit(self, Ended(self.job, self.attempt, Outcome.FAILED, reason, 126))
             return
         if found is not None or (self.plan.saves and self.plan.prints):
             self.progress = Progress(self, found)
@@ -242,7 +245,7 @@ class Program:
 
     def _report_end(self) -> None:
         self._reported = True
-        outcome, reason = (Outcome.FAILED, "it failed") if self.status else (Outcome.SUCCEEDED, None)
+        outcome, reason = Outcome.FAILED if self.status else Outcome.SUCCEEDED, reasons.of_status(self.status)
         if self.stop is not None:
             outcome, reason = self.stop.outcome, self.stop.reason
         ended = Ended(

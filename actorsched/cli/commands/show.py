@@ -19,6 +19,7 @@ from actorsched.client.submitting import keywords
 from actorsched.client.submitting.environment import SNAPSHOT
 from actorsched.nodes.protocol import ids, placeholders
 from actorsched.nodes.protocol.messages.requests import AttemptInfo, JobDetail, Selection
+from actorsched.nodes.protocol.reasons import in_words
 from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.specs import SHARE_A_REASON, Function, Options
 
@@ -83,7 +84,8 @@ def _of_array(remote: Remote, name: str, interval: ids.Interval, first: JobDetai
         "id": name,
         "name": first.spec.name,
         "state": state,
-        "reason": next((info.reason for info in alike), None) or forgotten_failures.in_words(counts),
+        "reason": next((in_words(info.reason) for info in alike), None)
+        or forgotten_failures.in_words(counts),
         "members": members,
         "parameters": dict.fromkeys(placeholders.parameters(first.spec)),
         "command": list(first.spec.argv),
@@ -157,7 +159,7 @@ def _as_typed(option: str, value: object) -> str:
 def _attempt_fields(attempt: AttemptInfo) -> dict[str, object]:
     fields = msgspec.structs.asdict(attempt) | display.status_fields(attempt.status)
     del fields["job"], fields["status"]
-    return fields
+    return fields | {"reason": in_words(attempt.reason)}
 
 
 def _attempt_row(attempt: AttemptInfo, screen: Screen) -> tuple[object, ...]:

@@ -1,7 +1,6 @@
 """`why` says how a job stands, or why it failed, and gives the command that would help."""
 
 import contextlib
-import re
 import signal
 import sys
 import time
@@ -17,12 +16,11 @@ from actorsched.cli.terminal.screen import Screen, joined, safe
 from actorsched.cli.views import failure_causes, forecast, job_output
 from actorsched.client.explaining import why_unfinished
 from actorsched.client.remote import Remote
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.requests import JobDetail, Selection
 from actorsched.nodes.protocol.messages.work import STDOUT
 from actorsched.nodes.protocol.specs import FINISHED, State
-from actorsched.nodes.protocol.wording import OUT_OF_MEMORY, OUT_OF_TIME, describe_status
 
 # These states of an array are explained. What needs the user comes last, next to the command.
 _TELLING = (
@@ -66,7 +64,8 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Explanation:
         return _skipped(remote, detail)
     retry = f"retry {array} --state failed" if array else f"retry {name}"
     text = f"job {name} failed{_where(detail)}: {detail.info.reason}"
-    if (detail.info.reason or "").partition(";")[0] == describe_status(-signal.SIGKILL):
+    parts = detail.info.reason.parts() if detail.info.reason else ()
+    if any(part.is_a(reasons.killed) and part.facts["status"] == -signal.SIGKILL for part in parts):
         text += ", as the kernel does when memory runs out"
     stderr = job_output.last_words(remote, detail)
     return Explanation(
@@ -78,18 +77,18 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Explanation:
 
 
 def _skipped(remote: Remote, detail: JobDetail) -> Explanation:
-    name, reason = ids.show(detail.info.first), detail.info.reason or ""
+    name, reason = ids.show(detail.info.first), detail.info.reason
     text = f"job {name} was skipped: {reason}"
     with contextlib.suppress(BadInput):  # That job has been forgotten.
-        if named := re.search(r"job ([\d.]+),", reason):
-            cause = remote.show(ids.parse(named[1]))
+        if reason and reason.is_a(reasons.dependency_failed) and isinstance(job := reason.facts["job"], int):
+            cause = remote.show((job, job))
             if cause.info.state in (State.FAILED, State.CANCELLED):
                 # Other members may have failed too, and it waits for them all.
                 number = cause.info.first >> ids.BITS
                 is_whole = ids.is_member(cause.info.first) and ids.whole(number) in detail.after
                 answer = explain(remote, cause.info.first, str(number) if is_whole else None)
                 return answer._replace(text=f"{text}; {answer.text}")
-            text += f"; job {named[1]} has been retried since"
+            text += f"; job {ids.show(job)} has been retried since"
     return Explanation(text, f"retry {name}")
 
 
@@ -103,10 +102,10 @@ def _where(detail: JobDetail) -> str:
 
 
 def _more_room(detail: JobDetail) -> str:
-    reason, options = detail.info.reason or "", detail.options
-    if options.memory and OUT_OF_MEMORY in reason:
+    reason, options = detail.info.reason or reasons.failed(), detail.options
+    if options.memory and reason.includes(reasons.memory_limit):
         return f" --memory {display.size(2 * options.memory)}"
-    if options.time and OUT_OF_TIME in reason:
+    if options.time and reason.includes(reasons.time_limit):
         return f" --time {display.duration(2 * options.time)}"
     return ""
 

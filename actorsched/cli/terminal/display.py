@@ -12,6 +12,7 @@ from actorsched.cli.terminal.tables import Row, labelled, lay_out
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.cluster import Event
 from actorsched.nodes.protocol.messages.requests import JobInfo
+from actorsched.nodes.protocol.reasons import in_words
 from actorsched.nodes.protocol.specs import FINISHED, State
 
 ROWS_ON_A_TERMINAL = 50
@@ -61,7 +62,7 @@ def job_fields(info: JobInfo, job: int, parameters: Mapping[str, str]) -> dict[s
         "state": info.state,
         **status_fields(info.status),
         "worker": info.worker,
-        "reason": info.reason,
+        "reason": in_words(info.reason),
         "run_time": info.run_time,
         "parameters": parameters,
     }

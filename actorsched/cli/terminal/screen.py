@@ -117,7 +117,7 @@ def safe(value: object) -> Safe:
     return value if type(value) is Safe else Safe("" if value is None else printable(str(value)))
 
 
-def joined(separator: str, parts: Iterable[str | None]) -> Safe:
+def joined(separator: str, parts: Iterable[object]) -> Safe:
     """It leaves out the empty parts."""
     return Safe(separator.join([safe(part) for part in parts if part]))
 

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from actorsched.cli.terminal.screen import Screen, joined
 from actorsched.cli.terminal.tables import Row, lay_out
 from actorsched.client.remote import Remote
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.live_views import FailureGroup, Failures, ReadFailures
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.protocol.wording import EXITED, plural
+from actorsched.nodes.protocol.wording import plural
 
 SHOWN = 5
 HEADER = "FAILED", "LATEST", "NAME", "CAUSE"
@@ -37,7 +37,9 @@ def in_words(group: FailureGroup) -> str:
 
 
 def row(screen: Screen, group: FailureGroup) -> Row:
-    cause = in_words(group).replace(EXITED, "exit", 1) if group.last_words else group.reason
+    cause = in_words(group) if group.last_words else str(group.reason)
+    if group.last_words and group.reason.is_a(reasons.exit_code):
+        cause = joined(": ", [f"exit {group.reason.facts['status']}", group.last_words])
     return screen.state(State.FAILED, f"{group.count:,}"), ids.show(group.example), group.name, cause
 
 

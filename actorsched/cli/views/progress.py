@@ -132,7 +132,7 @@ class ProgressLine:
             failure_causes.of(self._remote, self._selection, counts),
         )
         for group in found.groups:
-            if _is_news(group.reason + group.last_words[:GIST], self._causes_told):
+            if _is_news(f"{group.reason}{group.last_words[:GIST]}", self._causes_told):
                 self._jobs_told.add(group.example)
                 complain(f"job {ids.show(group.example)} failed: {failure_causes.in_words(group)}")
 

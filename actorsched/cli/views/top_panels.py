@@ -59,7 +59,7 @@ class TopData(NamedTuple):
                     "count": group.count,
                     "id": ids.show(group.example),
                     "name": group.name,
-                    "reason": group.reason,
+                    "reason": str(group.reason),
                     "stderr": group.last_words,
                 }
                 for group in summary.failures.groups

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,7 +17,7 @@ from actorsched.client.background.submit_ledger import SubmitLedger, Unsent
 from actorsched.client.background.task_thread import TaskThread
 from actorsched.client.background.waits import Waits
 from actorsched.client.job import Job
-from actorsched.nodes.protocol import forks, ids
+from actorsched.nodes.protocol import forks, ids, reasons
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.messages.requests import Finished, Refused, Selection, Submit
 from actorsched.nodes.protocol.os_text import printable
@@ -147,8 +146,9 @@ class FutureSession(Session[Job, FromBackend]):
         """It tells the user, once for each reason, when a job waits for something that may never come."""
         with contextlib.suppress(ActorschedError), self._pool.borrow() as remote:
             info = next(remote.jobs(Selection((interval,), (State.QUEUED,))), None)
-            reason = re.sub("^needs ", "it needs ", (info and info.reason) or "")
-            if re.match("it needs |.* is drained: ", reason) and reason not in self._mentioned:
+            if not (info and info.reason and info.reason.includes(*reasons.UNMET_NEEDS, reasons.drained)):
+                return
+            if (reason := reasons.as_clause(info.reason)) not in self._mentioned:
                 self._mentioned.add(reason)
                 with forks.guard():  # The buffer of stderr has a lock.
                     log.warning(

@@ -21,6 +21,7 @@ from actorsched.nodes.protocol.messages.payloads import Piece, ReadResults, Read
 from actorsched.nodes.protocol.messages.requests import Cursor, Finished, JobInfo, ReadOutput, Selection
 from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT
 from actorsched.nodes.protocol.os_text import printable
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import Spec, State
 from actorsched.nodes.protocol.wording import last_lines
 
@@ -212,11 +213,11 @@ def _unless_redirected(spec: Spec, stdout: bytes, stderr: bytes) -> Streams:
 
 def _failure(
     result: CommandResult,
-    reason: str | None,
+    reason: JobReason | None,
     stderr: bytes,
     lead: str = "",
     results: list[CommandResult] | None = None,
 ) -> JobFailed:
     last_words = last_lines(stderr[-LAST_WORDS:], 5)
     lines = [f"{lead}job {result.id} failed: {reason}", *(f"    {printable(line)}" for line in last_words)]
-    return JobFailed("\n".join(lines), reason or "", result, results or ())
+    return JobFailed("\n".join(lines), str(reason or ""), result, results or ())

@@ -12,14 +12,13 @@ from actorsched.client.explaining import why_unfinished
 from actorsched.client.remote import Remote
 from actorsched.dagman.running.batch import LAST_WORDS
 from actorsched.dagman.running.messages import CANCELLED, ProcessEnded, ProcessStarted
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.messages.cluster import Announce, Publish
 from actorsched.nodes.protocol.messages.requests import Change, Cursor, ReadOutput, Selection, Verb
 from actorsched.nodes.protocol.messages.work import STDERR
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.protocol.transport.access import Locator
-from actorsched.nodes.protocol.wording import EXITED, KILLED, NEEDS
 
 RETRY_PAUSE = 0.5  # A request that failed is made again after this long.
 
@@ -111,8 +110,11 @@ class RemoteCalls(Resource):
         if any(worker.state == "ready" for worker in self._remote.workers()):
             with contextlib.suppress(BadInput):
                 queued = self._remote.jobs(_selection(numbers, State.QUEUED))
-                reasons = {info.first >> ids.BITS: info.reason or "" for info in queued}
-                return {number: reason for number, reason in reasons.items() if reason.startswith(NEEDS)}
+                return {
+                    info.first >> ids.BITS: str(info.reason)
+                    for info in queued
+                    if info.reason and info.reason.is_a(*reasons.UNMET_NEEDS)
+                }
         return {}
 
     def _obstacle(self, numbers: Sequence[int]) -> str | None:
@@ -139,13 +141,10 @@ class RemoteCalls(Resource):
             return [ProcessEnded(index, None, CANCELLED)]
         if last is None:
             return [ProcessEnded(index, None, f"failed: {info.reason}")]
-        reason = info.reason or ""
-        if not reason.startswith(EXITED):
-            reason = f"was {reason}" if reason.startswith(KILLED) else f"failed: {reason}"
         status = 0 if info.state is State.SUCCEEDED else last.status or None
         return [
             ProcessStarted(index, last.worker, last.started),
-            ProcessEnded(index, status, reason, stderr, last.cpu_time or 0.0),
+            ProcessEnded(index, status, reasons.as_predicate(info.reason), stderr, last.cpu_time or 0.0),
         ]
 
 

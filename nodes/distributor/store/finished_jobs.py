@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from actorsched.nodes.distributor.store import loading, queries, tables, tombstones
+from actorsched.nodes.distributor.store import loading, queries, records, tables, tombstones
 from actorsched.nodes.distributor.store.blobs import Blobs
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS, NEEDS_THE_LOST
 from actorsched.nodes.protocol import ids
@@ -35,7 +35,7 @@ def bad_endings(
     """The first job in the interval that did not succeed, and then one such job that has been forgotten."""
     found = queries.spans(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
     kept = (
-        BadEnding((part.start, part.start), State(state), reason)
+        BadEnding((part.start, part.start), State(state), records.unpack_reason(reason))
         for jobs, (state, reason) in found
         for part in _outside(jobs, apart_from)
     )

@@ -5,10 +5,12 @@ import sqlite3
 from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store.tables import OUTPUT
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.requests import JobInfo, JobPage
 from actorsched.nodes.protocol.messages.work import STDERR
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.protocol.wording import EXITED, last_lines
+from actorsched.nodes.protocol.wording import last_lines
 
 LONGEST_TEXT = 300
 READ_AT_A_TIME = 200  # More would keep a commit waiting.
@@ -22,9 +24,9 @@ END_OF_STDERR = f"""(
 )"""
 
 
-def explain(reason: str) -> bool:
+def explain(reason: JobReason | None) -> bool:
     """With any other reason, the last words are only where the job was."""
-    return reason.startswith(EXITED)
+    return reason is not None and reason.includes(reasons.exit_code)
 
 
 def line_of(end_of_stderr: bytes) -> str:
@@ -38,7 +40,7 @@ def added_to(database: sqlite3.Connection, page: JobPage) -> JobPage:
     for info in page.jobs:
         if not room:
             return JobPage(infos, infos[-1].last)
-        if info.state is State.FAILED and explain(info.reason or ""):
+        if info.state is State.FAILED and explain(info.reason):
             query = f"SELECT {END_OF_STDERR} FROM jobs WHERE first = ?"
             (end,) = database.execute(query, [info.first]).fetchone() or (None,)
             info, room = replace(info, last_words=line_of(end or b"") or None), room - 1

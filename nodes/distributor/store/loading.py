@@ -96,6 +96,7 @@ def job_row(row: Row) -> JobRow:
         state=State(stored.state),
         needs_free_slot=bool(stored.needs_free_slot),
         intent=stored.intent and Intent(stored.intent),
+        reason=stored.reason and records.unpack_reason(stored.reason),
         options=stored.options and unpack_options(stored.options),
     )
 

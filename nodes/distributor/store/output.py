@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from itertools import islice
 
-from actorsched.nodes.distributor.store import queries, tables, tombstones
+from actorsched.nodes.distributor.store import queries, records, tables, tombstones
 from actorsched.nodes.distributor.store.tables import OUTPUT, Unsound
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.errors import BadInput
@@ -178,6 +178,7 @@ def read_results(database: sqlite3.Connection, request: ReadResults, commit: int
         state = _STATES.get(stored, State.FAILED)  # Any other is damage, which is named below.
         if size is None and attempt and state is State.SUCCEEDED:
             raise Lost(jobs.start, RESULT, 0)
+        reason = reason and records.unpack_reason(reason)
         results.append(Result(jobs.start, state, reason, status, attempt, finished, data if size else b""))
         room -= RESULT_SIZE + (len(data) if data else 0)
         if state is not State.SUCCEEDED:

@@ -196,7 +196,9 @@ def show(database: sqlite3.Connection, interval: ids.Interval, with_call: bool =
 
 
 def _attempt(row: tables.Row) -> AttemptInfo:
-    return msgspec.convert(SimpleNamespace(**tables.ATTEMPTS.named(row)), AttemptInfo, from_attributes=True)
+    stored = SimpleNamespace(**tables.ATTEMPTS.named(row))
+    stored.reason = records.unpack_reason(stored.reason)
+    return msgspec.convert(stored, AttemptInfo, from_attributes=True)
 
 
 def read_events(database: sqlite3.Connection, request: ReadEvents) -> Events:
@@ -227,7 +229,9 @@ def _info(jobs: range, columns: tuple[Any, ...]) -> JobInfo:
     if (state := _PUBLIC[stored]) in NOT_STARTED:  # The last attempt is history.
         worker = status = run_time = dropped = started = None
     attempt = worker, status, run_time, dropped or 0, started
-    return JobInfo(jobs.start, jobs[-1], jobs.step, name, state, reason, *attempt)
+    return JobInfo(
+        jobs.start, jobs[-1], jobs.step, name, state, reason and records.unpack_reason(reason), *attempt
+    )
 
 
 def _filters(selection: Selection) -> tuple[str, dict[str, str]]:

@@ -7,11 +7,13 @@ there needs one here, with a default that means what its absence meant. Never re
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, json
 
 from actorsched.actors import codec
+from actorsched.nodes.distributor.store.tables import escaped
 from actorsched.nodes.protocol import specs
 from actorsched.nodes.protocol.messages import allocations, cluster, work
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.scheduling.records import NodeRow
 
 T = TypeVar("T")
@@ -20,6 +22,13 @@ Texts = tuple[str, ...]
 
 class StoredRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     pass
+
+
+class StoredReason(StoredRecord, frozen=True):
+    """It is stored as JSON, so that a query can read it."""
+
+    kind: str
+    facts: dict[str, "str | int | float | bool | StoredReason | None"] = {}
 
 
 class StoredOptions(StoredRecord, frozen=True):
@@ -182,6 +191,33 @@ def pack(value: Struct) -> bytes:
 def unpack(data: bytes, kind: type[T]) -> T:
     """Raises ValueError for data that is no such record."""
     return convert(codec.decode(data, STORED_AS[kind]), kind, from_attributes=True)
+
+
+def pack_reason(reason: JobReason | None) -> str | None:
+    return None if reason is None else json.encode(_stored_reason(reason)).decode()
+
+
+@lru_cache(maxsize=256)
+def unpack_reason(text: str | None) -> JobReason | None:
+    """Raises ValueError for text that is no reason."""
+    return None if text is None else _reason(json.decode(text, type=StoredReason))
+
+
+def _stored_reason(reason: JobReason) -> StoredReason:
+    facts: dict[str, Any] = dict(reason.facts)
+    for name, fact in reason.facts.items():
+        if isinstance(fact, JobReason):
+            facts[name] = _stored_reason(fact)
+        elif isinstance(fact, str):  # It may quote a file name that is not UTF-8.
+            facts[name] = escaped(fact)
+    return StoredReason(escaped(reason.kind), {escaped(name): fact for name, fact in facts.items()})
+
+
+def _reason(stored: StoredReason) -> JobReason:
+    facts = stored.facts.items()
+    return JobReason(
+        stored.kind, {name: _reason(fact) if isinstance(fact, StoredReason) else fact for name, fact in facts}
+    )
 
 
 pack_options = lru_cache(maxsize=256)(pack)

@@ -16,6 +16,7 @@ from actorsched.nodes.distributor.store.schema import (
 )
 from actorsched.nodes.distributor.store.tables import JOBS, Row, as_list, insert
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.messages.requests import AttemptInfo
 from actorsched.nodes.protocol.messages.work import CHECKPOINT
 from actorsched.nodes.scheduling.records import BUNDLE_STEP, Changes, JobRow, SubmissionRow
 
@@ -36,7 +37,7 @@ def save(database: sqlite3.Connection, changes: Changes) -> None:
         if changes.submissions:
             _save_submissions(database, changes)
         save_jobs(database, changes.jobs)
-        insert(database, tables.ATTEMPTS, list(map(tables.ATTEMPTS.row_of, changes.attempts)))
+        insert(database, tables.ATTEMPTS, list(map(_attempt, changes.attempts)))
         _save_output(database, changes)
         for job, place in changes.stale_checkpoints.items():
             database.execute(
@@ -138,7 +139,14 @@ def _needs(row: SubmissionRow) -> list[Row]:
 
 def _job(row: JobRow) -> Row:
     options = row.options and records.pack_options(row.options)
-    return JOBS.row_of(replace(row, needs_free_slot=int(row.needs_free_slot), options=options))
+    reason = row.reason and records.pack_reason(row.reason)
+    return JOBS.row_of(replace(row, needs_free_slot=int(row.needs_free_slot), options=options, reason=reason))
+
+
+def _attempt(attempt: AttemptInfo) -> Row:
+    if attempt.reason is not None:
+        attempt = replace(attempt, reason=records.pack_reason(attempt.reason))
+    return tables.ATTEMPTS.row_of(attempt)
 
 
 def _save_output(database: sqlite3.Connection, changes: Changes) -> None:

@@ -126,7 +126,7 @@ def insert(
         return
     try:
         rows = [(crc32(encode(row)), *row) for row in rows]
-    except UnicodeEncodeError:  # A name or reason quotes a file name that is not UTF-8.
+    except UnicodeEncodeError:  # A name quotes a file name that is not UTF-8.
         rows = [(checksum(*row), *row) for row in map(escaped_row, rows)]
     width = len(rows[0])
     most = min(ROWS_IN_A_STATEMENT, database.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)

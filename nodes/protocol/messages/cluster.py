@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol.messages.allocations import AllocatorChange, AllocatorReply, ListAllocators
-from actorsched.nodes.protocol.messages.health import Cause, Gpu, GpuLoad, Reason, is_shared
+from actorsched.nodes.protocol.messages.health import Cause, Gpu, GpuLoad, ShortText, is_shared
 from actorsched.nodes.protocol.messages.live_views import LiveViewRead, LiveViewReply, ReadTree
 from actorsched.nodes.protocol.messages.work import Load, Message
 from actorsched.nodes.protocol.specs import JobId, Seconds
@@ -77,7 +77,7 @@ class Drain(Message, frozen=True):
     worker: Name
     gpu: str | None = None  # Its index or id.
     now: bool = False  # Evict what runs there.
-    reason: Reason | None = None
+    reason: ShortText | None = None
 
 
 class Resume(Message, frozen=True):

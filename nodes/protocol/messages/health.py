@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 LONGEST_REASON = 1000
 WHOLE = 1_000_000  # Shares of a GPU are whole millionths, so that ten tenths make one.
 
-Reason = Annotated[str, Meta(max_length=LONGEST_REASON)]
+ShortText = Annotated[str, Meta(max_length=LONGEST_REASON)]
 
 
 class Gpu(Struct, frozen=True, array_like=True, gc=False):
@@ -40,7 +40,7 @@ class Cause(StrEnum):
 
 class Fault(Struct, frozen=True, array_like=True, gc=False):
     cause: Cause
-    reason: Reason  # A whole clause, such as "its prolog exited with code 1: no such device".
+    reason: ShortText  # A whole clause, such as "its prolog exited with code 1: no such device".
     gpus: tuple[str, ...] = ()  # By id. With none, it is the node's.
 
 

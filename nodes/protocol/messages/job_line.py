@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from actorsched.nodes.protocol.messages.health import Reason
+from actorsched.nodes.protocol.messages.health import ShortText
 from actorsched.nodes.protocol.messages.work import MOST_AWAITED
 from actorsched.nodes.protocol.specs import Interval, JobId
 
@@ -20,7 +20,7 @@ class _FromJob(Struct, frozen=True, array_like=True, tag=True):
 
 
 class Complaint(_FromJob, frozen=True):
-    reason: Reason
+    reason: ShortText
     about_gpus: bool
 
 

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.work import Message
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import Interval, Outcome, State
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class SubmissionInfo(Struct, frozen=True, array_like=True, gc=False):
     # Of the job; or of an array's last member, which is the last to leave the queue.
     last: int
     state: State
-    reason: str | None
+    reason: JobReason | None
     worker: str | None
     started: float | None
     run_time: float | None
@@ -64,7 +65,7 @@ class FailureGroup(Struct, frozen=True, array_like=True):
     count: int
     example: int  # The one with the highest id; the rest is of that job.
     name: str
-    reason: str
+    reason: JobReason
     last_words: str  # The last line of its stderr.
 
 
@@ -111,7 +112,7 @@ class Stint(Struct, frozen=True, array_like=True, gc=False):
     started: float | None
     ended: float | None  # None while it runs, as is the outcome.
     outcome: Outcome | None
-    reason: str | None
+    reason: JobReason | None
 
 
 class Burst(Struct, frozen=True, array_like=True, gc=False):

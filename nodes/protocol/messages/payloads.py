@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol.messages.work import Message, Size, Stream
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import BlobName, JobId, Seconds, State
 
 PIECE = 1 << 20
@@ -70,7 +71,7 @@ class ReadResults(Message, frozen=True):
 class Result(Struct, frozen=True, array_like=True, gc=False):
     job: int
     state: State
-    reason: str | None
+    reason: JobReason | None
     status: int | None
     attempt: int
     finished: float

@@ -23,6 +23,7 @@ from actorsched.nodes.protocol.messages.payloads import (
     Results,
 )
 from actorsched.nodes.protocol.messages.work import Ended, Gone, Handover, Message, Output, Size
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import (
     Interval,
     JobId,
@@ -189,7 +190,7 @@ class Finished(Message, frozen=True, gc=False):
 
     interval: Interval
     state: State | None = None
-    reason: str | None = None
+    reason: JobReason | None = None
     ended: Ended | None = None
 
     def apart(self) -> Iterable["Finished"]:
@@ -234,7 +235,7 @@ class JobInfo(Struct, frozen=True, array_like=True, gc=False):
     step: int
     name: str
     state: State
-    reason: str | None
+    reason: JobReason | None
     worker: str | None
     status: int | None
     run_time: float | None
@@ -270,7 +271,7 @@ class AttemptInfo(Struct, frozen=True, array_like=True, gc=False):
     started: float | None
     ended: float | None = None
     outcome: Outcome | None = None
-    reason: str | None = None
+    reason: JobReason | None = None
     status: int | None = None
     run_time: float | None = None
     cpu_time: float | None = None

@@ -12,7 +12,8 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from actorsched.nodes.protocol import VERSION
-from actorsched.nodes.protocol.messages.health import Fault, Gpu, GpuLoad, Reason
+from actorsched.nodes.protocol.messages.health import Fault, Gpu, GpuLoad, ShortText
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import (
     MOST_SLOTS,
     Interval,
@@ -103,10 +104,10 @@ class Condition(Message, frozen=True):
     """All that the worker knows of its own fitness. It is sent whenever it changes."""
 
     gpus: tuple[Gpu, ...] = ()
-    busy: tuple[tuple[str, Reason], ...] = ()  # GPUs, by id, that are not to be used for now, and why.
+    busy: tuple[tuple[str, ShortText], ...] = ()  # GPUs, by id, that are not to be used for now, and why.
     faults: tuple[Fault, ...] = ()  # Found with no job involved. They stand until they pass, or `Resumed`.
-    unready: Reason | None = None  # Why it takes no job for now, such as "its first checks are running".
-    warning: Reason | None = None  # For people, such as why NVML does not answer.
+    unready: ShortText | None = None  # Why it takes no job for now, such as "its first checks are running".
+    warning: ShortText | None = None  # For people, such as why NVML does not answer.
 
 
 class Hello(Message, frozen=True):
@@ -134,7 +135,7 @@ class Waiting(Message, frozen=True):
 
     job: int
     attempt: int
-    reason: Reason | None  # Such as "waits for ...". None when that is over.
+    reason: JobReason | None  # It is None when the wait is over.
 
 
 class Awaiting(Message, frozen=True):
@@ -180,7 +181,7 @@ class Ended(Message, frozen=True, gc=False):
     job: int
     attempt: int
     outcome: Outcome
-    reason: str | None = None
+    reason: JobReason | None = None
     status: Annotated[int, Meta(ge=-255, le=255)] | None = None  # The exit code, or minus the signal.
     started: UnixTime | None = None
     run_time: Seconds | None = None
@@ -243,7 +244,7 @@ class Returned(Message, frozen=True):
 class Leaving(Message, frozen=True):
     """Send no more jobs, and say `Farewell` when those that are here have ended."""
 
-    reason: Reason = "it is leaving"
+    reason: ShortText = "it is leaving"
 
 
 class Handover(Message, frozen=True):
@@ -321,13 +322,13 @@ class Cancel(Message, frozen=True):
 class Evict(Message, frozen=True):
     job: int
     attempt: int
-    reason: str
+    reason: JobReason
 
 
 class Retire(Message, frozen=True):
     """Finish what runs, and leave."""
 
-    reason: Reason = "it was told to"
+    reason: ShortText = "it was told to"
 
 
 class Repair(Message, frozen=True):

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from actorsched.actors import codec
+from actorsched.nodes.protocol.reasons import JobReason
 
 
 def fields(value: Struct, *names: str) -> dict[str, Any]:
@@ -48,5 +49,7 @@ def _refuse_unknown_fields(given: Any, value: object) -> None:
 def _plain(value: Struct | bytes) -> object:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
+    if isinstance(value, JobReason):
+        return str(value)
     tag = value.__struct_config__.tag
     return fields(value) if tag is None else {"type": tag, **fields(value)}

@@ -5,11 +5,10 @@ from __future__ import annotations
 import shlex
 from itertools import islice
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.cluster import Standing, Wants
 from actorsched.nodes.protocol.resources import WORDING, Shortfall, needs_of
 from actorsched.nodes.protocol.specs import State
-from actorsched.nodes.protocol.wording import NEEDS
 from actorsched.nodes.scheduling.explaining import obstacles
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
 from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, LiveJob
@@ -67,7 +66,7 @@ def _of(
     if not (workers := [worker for worker in fleet.workers.values() if worker.is_present]):
         return "is queued, and there is no worker", "worker", "worker"
     if obstacle := obstacles.find(job.requirements, job.options, workers, now):
-        text = f"is queued, but {'it ' * obstacle.text.startswith(NEEDS)}{obstacle.text}"
+        text = f"is queued, but {reasons.as_clause(obstacle.reason)}"
         return text, obstacle.command or f"update {whole} {obstacle.update}", "worker"
     text, command, wants = _in_queue(job_id, job, whole, table, workers, now)
     if job.route and job.route.is_strict:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.allocations import is_cut_short
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.resources import GPUS, WORDING, Need, fit
 from actorsched.nodes.protocol.specs import Options, State
-from actorsched.nodes.protocol.wording import NEEDS
 from actorsched.nodes.scheduling.jobs.dependencies import Dependencies
 from actorsched.nodes.scheduling.jobs.jobs import Aside, LiveJob, Requirements
 from actorsched.nodes.scheduling.jobs.table import JobTable
@@ -18,35 +18,35 @@ from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 
 class Obstacle(NamedTuple):
-    text: str
+    reason: JobReason
     update: str | None = None  # With these options, the nearest worker could run it.
     command: str | None = None  # Otherwise this would help. It follows `actorsched`.
 
 
 def explain(
     jobs: list[int], table: JobTable, fleet: Fleet, dependencies: Dependencies, now: float
-) -> list[str | None]:
+) -> list[JobReason | None]:
     workers = [worker for worker in fleet.workers.values() if worker.is_present]
     known: dict[tuple[Requirements, Options], Obstacle | None] = {}
-    reasons: list[str | None] = []
+    found: list[JobReason | None] = []
     for job in map(table.find, jobs):
         if job is not None and job.aside is Aside.FAILURE_IN_DOUBT:
-            reasons.append(held_back(job, fleet))
+            found.append(held_back(job, fleet))
         elif job is not None and job.state is State.QUEUED and workers and not job.is_kept_by_health:
             if (kind := (job.requirements, job.options)) not in known:
                 known[kind] = find(*kind, workers, now)
-            reasons.append(None if (obstacle := known[kind]) is None else obstacle.text)
+            found.append(None if (obstacle := known[kind]) is None else obstacle.reason)
         elif job is not None and job.state is State.WAITING:
             awaited = dependencies.awaited_by(job.submission)
-            reasons.append(None if awaited is None else f"waits for job {ids.show(awaited)}")
+            found.append(None if awaited is None else reasons.waits_for_job(awaited))
         else:
-            reasons.append(None)
-    return reasons
+            found.append(None)
+    return found
 
 
-def held_back(job: LiveJob, fleet: Fleet) -> str:
+def held_back(job: LiveJob, fleet: Fleet) -> JobReason:
     node = fleet.workers[job.previous_worker or ""].node
-    return f"{job.reason} on {node.name}, which may be at fault; checking"
+    return reasons.in_doubt(node.name, job.reason)
 
 
 class _Remaining:
@@ -76,33 +76,29 @@ def find(
         return obstacle
     if not left.narrow(lambda worker: worker.has_time_for(options, now), "time"):
         if options.time is None and all(is_cut_short(worker.identity.launch) for worker in left.workers):
-            text = f"{NEEDS} an allocation of full length, as it has no --time, and only shorter ones run"
-            return Obstacle(text, command="worker")
+            return Obstacle(reasons.needs_full_allocation(), command="worker")
         most = max(0.0, max(worker.greeting.ends_at for worker in left.workers) - now)
-        wanted = "time to run and to stop" if options.time is None else f"{options.time:,.0f} s"
-        return Obstacle(f"{NEEDS} {wanted}, and no {left} has more than {most:,.0f} s left", command="worker")
+        return Obstacle(reasons.needs_time(options.time, most, str(left)), command="worker")
     first, *more = out = [_out_of_service(worker, requirements) for worker in left.workers]
     if first is None or not all(out):
         return None
-    others = f"; {len(more)} more that could run it {'is' if len(more) == 1 else 'are'} out of use too"
-    return first._replace(text=first.text + others) if more else first
+    return first._replace(reason=reasons.others_too(first.reason, len(more))) if more else first
 
 
 def _lacks_feature(requirements: Requirements, left: _Remaining) -> Obstacle | None:
     python, capabilities = requirements.python, requirements.capabilities
     if not left.narrow(lambda worker: python in (None, worker.identity.python), f"Python {python}"):
         theirs = " and ".join(sorted({worker.identity.python for worker in left.workers}))
-        text = f"{NEEDS} a worker with its client's Python, {python}, and the workers have {theirs}"
-        return Obstacle(text, command="worker")
+        return Obstacle(reasons.needs_python(str(python), theirs), command="worker")
     if not left.narrow(
         lambda worker: worker.greeting.capabilities.issuperset(capabilities), "a newer release"
     ):
-        text = f"{NEEDS} a worker of a newer release, which knows {', '.join(capabilities)}"
-        return Obstacle(text, command="worker")
+        return Obstacle(reasons.needs_newer_release(", ".join(capabilities)), command="worker")
     for label in requirements.labels:
         if not left.narrow(partial(_has_label, label), f"the label {label}"):
-            text = f"{NEEDS} the label {label}, which no {left} has"
-            return Obstacle(text, command=f"worker --label {shlex.quote(label)}")
+            return Obstacle(
+                reasons.needs_label(label, str(left)), command=f"worker --label {shlex.quote(label)}"
+            )
     return None
 
 
@@ -114,14 +110,14 @@ def _too_small(requirements: Requirements, left: _Remaining) -> Obstacle | None:
         ):
             continue
         most = max(worker.resources.offered.available(need) for worker in left.workers)
-        needed, had = words.needed_and_had(need.amount, most)
+        lack = partial(reasons.needs_resource, need.resource, need.amount, most, str(left))
         if most or words.is_bytes:
-            return Obstacle(f"{NEEDS} {needed}, and the largest {left} has {had}", words.asking_for(most))
+            return Obstacle(lack(), words.asking_for(most))
         if need.resource == GPUS and any(worker.condition.gpus for worker in left.workers):
-            return Obstacle(f"{NEEDS} {needed}, and a job can use only one MIG instance", words.asking_for(1))
+            return Obstacle(reasons.needs_several_mig(need.resource, need.amount), words.asking_for(1))
         warned = (worker for worker in left.workers if worker.condition.warning)
-        hint = next((f" ({worker.node.name}: {worker.condition.warning})" for worker in warned), "")
-        return Obstacle(f"{NEEDS} {needed}, and no {left} has any{hint}", command="worker")
+        hint = next((f"{worker.node.name}: {worker.condition.warning}" for worker in warned), "")
+        return Obstacle(lack(hint), command="worker")
     return None
 
 
@@ -137,14 +133,14 @@ def _out_of_service(worker: WorkerState, requirements: Requirements) -> Obstacle
     node, resume = worker.node, f"resume {shlex.quote(worker.node.name)}"
     if node.is_drained:
         reason = next(drain.reason for drain in node.drains if drain.gpu is None)
-        return Obstacle(f"worker {node.name} is drained: {reason}", command=resume)
+        return Obstacle(reasons.drained(node.describe(), reason), command=resume)
     if worker.paused:
-        return Obstacle(f"worker {node.name} is paused: {worker.paused}", command=resume)
+        return Obstacle(reasons.paused(node.describe(), worker.paused), command=resume)
     if fit(requirements.needs, worker.resources.usable):
         return None
     for gpu in worker.condition.gpus:
         for _, drain in worker.gpu_drains(gpu.id):
-            text = f"{node.describe([gpu.id])} is drained: {drain.reason}"
-            return Obstacle(text, command=f"{resume} --gpu {shlex.quote(gpu.index)}")
+            drained = reasons.drained(node.describe([gpu.id]), drain.reason)
+            return Obstacle(drained, command=f"{resume} --gpu {shlex.quote(gpu.index)}")
     busy_gpu, reason = worker.condition.busy[0]
-    return Obstacle(f"{node.describe([busy_gpu])} is passed over: {reason}", command="workers")
+    return Obstacle(reasons.passed_over(node.describe([busy_gpu]), reason), command="workers")

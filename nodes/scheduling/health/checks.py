@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.health import Cause, Fault
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import FINISHED, State
@@ -324,8 +324,8 @@ class Checks:
             if len(places) == 1:
                 self._tripped_before[job] = places
             elif job.state is State.QUEUED:
-                where = f"on {' and '.join(list(dict.fromkeys(places))[:3])}, where other jobs pass"
-                self._attempts.fail(job, f"{its_places[-1].tripped[job]} ({where}, so the job is the cause)")
+                where = " and ".join(list(dict.fromkeys(places))[:3])
+                self._attempts.fail(job, reasons.trips_checks(its_places[-1].tripped[job], where))
             self._table.put_back(job, Aside.TRIPPED_CHECKS)
             for place in its_places:
                 del place.tripped[job]

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.scheduling.attempts import Attempts
@@ -39,7 +40,7 @@ class Health:
             return
         if (fault := ended.fault) is not None and self.checks.is_known_bad(booking.job, fault.cause):
             if ended.outcome is Outcome.EVICTED:
-                reason = f"{fault.reason} (again: it fails where other jobs pass, so the job is the cause)"
+                reason = reasons.trips_checks_again(fault.reason)
                 ended = replace(ended, outcome=Outcome.FAILED, reason=reason)
             fault = None
         self._attempts.on_ended(worker, booking, ended)
@@ -82,13 +83,11 @@ class Health:
     def _on_missing_path(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         """None of the job has run, so it can be tried elsewhere, even with --once."""
         job = booking.job
-        route = self.missing_paths.on_missing(
-            worker, job, ended.reason or "", booking.route, self._journal.now
-        )
+        route = self.missing_paths.on_missing(worker, job, ended.reason, booking.route, self._journal.now)
         if route is None:
             self._attempts.on_ended(worker, booking, ended)
             self._attempts.conclude(worker, booking, ended)
         else:
             self._attempts.on_ended(worker, booking, replace(ended, outcome=Outcome.EVICTED))
-            self._attempts.requeue(job, f"waits for another worker: {ended.reason}")
+            self._attempts.requeue(job, reasons.waits_for_another_worker(ended.reason))
             self._table.route(job, route)

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.scheduling.health import evidence
 from actorsched.nodes.scheduling.health.evidence import FailureRate
 from actorsched.nodes.scheduling.jobs.jobs import LiveJob
@@ -113,7 +114,7 @@ class Streak:
     common_gpus: set[str]
     longest: float = 0.0
     last_at: float = 0.0
-    last_reason: str = ""
+    last_reason: JobReason | None = None
     by_kind: dict[Hashable, LikeFailures] = field(default_factory=dict)
     held: list[LiveJob] = field(default_factory=list)
 
@@ -126,7 +127,7 @@ class Streak:
         _, passed_at = worker.track_record.passed.get(None, (None, -math.inf))
         return cls(worker, max(began - SAME_TIME, min(began, passed_at)), set(), set(gpus))
 
-    def add(self, gpus: tuple[str, ...], run_time: float, reason: str, now: float) -> None:
+    def add(self, gpus: tuple[str, ...], run_time: float, reason: JobReason | None, now: float) -> None:
         self.longest, self.last_at, self.last_reason = max(self.longest, run_time), now, reason
         self.gpus = self.gpus | set(gpus) if gpus and self.gpus is not None else None
         self.common_gpus &= set(gpus)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
 from actorsched.nodes.protocol.messages.work import Ended
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import FINISHED, State
 from actorsched.nodes.scheduling.attempts import Attempts
 from actorsched.nodes.scheduling.health import streaks
@@ -60,7 +61,7 @@ class Suspects:
         for job in jobs:
             if worker := self._fleet.workers.get(job.previous_worker or ""):
                 booking = Booking(job, job.held_on(worker.identity.slots), since=self._journal.now)
-                self._hold(self._count(worker, booking, 0.0, job.reason or ""), job)
+                self._hold(self._count(worker, booking, 0.0, job.reason), job)
             else:
                 self._attempts.charge(job)
 
@@ -79,7 +80,7 @@ class Suspects:
         if says_nothing or not (self._compared or self._could_run_elsewhere(worker, booking)):
             self._attempts.conclude(worker, booking, ended)
             return
-        streak = self._count(worker, booking, run_time, ended.reason or "")
+        streak = self._count(worker, booking, run_time, ended.reason)
         failures = streak.by_kind[kind_of(job)]
         is_futile = failures.is_excused or failures.rate.streak_needed > LONGEST_STREAK
         if is_futile or job.options.once or run_time > QUICK:
@@ -144,7 +145,9 @@ class Suspects:
             job, {worker.node.name}
         )
 
-    def _count(self, worker: WorkerState, booking: Booking, run_time: float, reason: str) -> Streak:
+    def _count(
+        self, worker: WorkerState, booking: Booking, run_time: float, reason: JobReason | None
+    ) -> Streak:
         job, now, kind = booking.job, self._journal.now, kind_of(booking.job)
         began = min(now, booking.since)
         streak = self.streaks.get(worker) or self.streaks.setdefault(

@@ -10,7 +10,7 @@ from typing import assert_never
 
 import msgspec
 
-from actorsched.nodes.protocol import capabilities, ids
+from actorsched.nodes.protocol import capabilities, ids, reasons
 from actorsched.nodes.protocol.errors import BadInput, quoted
 from actorsched.nodes.protocol.messages.requests import (
     Change,
@@ -141,17 +141,17 @@ class Commands:
 
     def _cancel(self, job: LiveJob) -> None:
         if job.state not in WITH_A_WORKER:
-            job.reason, job.previous_worker = "cancelled by the user", None
+            job.reason, job.previous_worker = reasons.cancelled(), None
             job.intent = None if job.intent is Intent.FAIL else job.intent
             self._table.move(job, State.CANCELLED)
             return
         # It stays unfinished until its processes are gone, which only its worker can tell.
         worker = self._fleet.holder(job)
         self._table.set_intent(job, Intent.CANCEL)
-        self._table.set_reason(job, "being cancelled")
+        self._table.set_reason(job, reasons.being_cancelled())
         if worker.is_lost:
             self._attempts.lose(
-                worker, worker.bookings[job.first], f"worker {worker.identity.name} fell silent"
+                worker, worker.bookings[job.first], reasons.worker_lost(worker.identity.name, "fell silent")
             )
         elif worker.connection is not None:
             self._journal.send(worker.connection, Cancel(job.first, job.attempt))

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.jobs.jobs import LiveJob, LiveSubmission
 from actorsched.nodes.scheduling.jobs.table import JobTable
@@ -52,15 +53,13 @@ def bad_endings(
     return endings
 
 
-def why_skipped(ending: BadEnding) -> str:
+def why_skipped(ending: BadEnding) -> JobReason:
     """It names the job that failed, however long the chain."""
     if ending.state is State.SKIPPED and ending.reason:
         return ending.reason
     if ending.is_forgotten:
-        job = ids.show_interval(ending.jobs)
-        return f"it depends on job {job}, which did not succeed and has been forgotten"
-    what = "was cancelled" if ending.state is State.CANCELLED else ending.state
-    return f"it depends on job {ids.show(ending.jobs[0])}, which {what}"
+        return reasons.dependency_forgotten(*ending.jobs)
+    return reasons.dependency_failed(ending.jobs[0], str(ending.state))
 
 
 def _bad_ending(finished: LiveJob | JobRow, interval: ids.Interval) -> BadEnding | None:
@@ -242,7 +241,7 @@ class Dependencies:
                 if job.state is State.WAITING:
                     self._table.move(job, State.QUEUED)
 
-    def _skip(self, submission: LiveSubmission, reason: str) -> None:
+    def _skip(self, submission: LiveSubmission, reason: JobReason) -> None:
         for job in reversed(submission.jobs.copy()):
             if job.state in (State.WAITING, State.HELD):
                 job.reason = reason

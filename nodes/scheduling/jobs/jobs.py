@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol import capabilities
 from actorsched.nodes.protocol.messages.work import CHECKPOINT
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.resources import SLOTS, Grant, Need, grant_of, needs_of
 from actorsched.nodes.protocol.specs import PAGE, Options, Spec, State, Values, values_in
 from actorsched.nodes.scheduling.jobs.order import SortKey
@@ -161,7 +162,7 @@ class LiveJob:
         self.needs_free_slot = False  # A lost worker held it, so it is not sent ahead.
         self.route: Route | None = None
         self.intent: Intent | None = None
-        self.reason: str | None = None
+        self.reason: JobReason | None = None
         self.finished: float | None = None
 
     @property

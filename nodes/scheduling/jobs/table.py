@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.requests import Submit
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import FINISHED, Options, State
 from actorsched.nodes.scheduling.jobs import intake
 from actorsched.nodes.scheduling.jobs.cluster_counts import ClusterCounts
@@ -155,7 +156,7 @@ class JobTable:
         self.touch(job)
         self._requeue(job)
 
-    def set_reason(self, job: LiveJob, reason: str | None) -> None:
+    def set_reason(self, job: LiveJob, reason: JobReason | None) -> None:
         job.reason = reason
         self.touch(job)
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.resources import SLOTS, UNLIMITED, WORDING, Grant, Inventory, fit, needs_of
 from actorsched.nodes.protocol.specs import State
 from actorsched.nodes.scheduling.attempts import Attempts
@@ -70,7 +70,7 @@ class Lending:
             if blocked and now >= self._stuck_since[lender] + DEADLOCK_AFTER:
                 holder = next(filter(_holds_more_than_slots, (lender, *stuck)), lender)
                 for job in blocked:
-                    self._attempts.fail(job, _reason(left.lacking(job), holder))
+                    self._attempts.fail(job, reasons.deadlock(left.lacking(job), holder.job.first))
                 return
 
     def _awaited(self, lender: Booking) -> list[LiveJob]:
@@ -170,13 +170,6 @@ class _Leftovers:
 
 def _holds_more_than_slots(lender: Booking) -> bool:
     return len(lender.grant.needs) > 1
-
-
-def _reason(lack: str | None, lender: Booking) -> str:
-    return (
-        f"it could run only with {lack} that is held by jobs which wait for it, such as job "
-        f"{ids.show(lender.job.first)}; have the job that waits ask for none, or do that work itself"
-    )
 
 
 def _backlog(worker: WorkerState) -> Iterator[Booking]:

@@ -6,7 +6,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from actorsched.nodes.protocol import first_command, ids
+from actorsched.nodes.protocol import first_command, ids, reasons
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import Spec
 from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Route
 from actorsched.nodes.scheduling.jobs.queue import jobs_in
@@ -21,7 +22,7 @@ LOOK_AHEAD = 200  # If so many lines of `--commands` lack the same, the rest are
 @dataclass(slots=True)
 class _MissingPath:
     until: float
-    reason: str
+    reason: JobReason | None
     nodes: set[str] = field(default_factory=set)
 
 
@@ -31,7 +32,7 @@ class MissingPaths:
         self.known: OrderedDict[Hashable, _MissingPath] = OrderedDict()  # The oldest comes first.
 
     def on_missing(
-        self, worker: WorkerState, job: LiveJob, reason: str, avoided: Route | None, now: float
+        self, worker: WorkerState, job: LiveJob, reason: JobReason | None, avoided: Route | None, now: float
     ) -> Route | None:
         """Returns the job's way round the workers that lack it, if there is one."""
         missing = self.known.setdefault(_key(job, job.first), _MissingPath(now + KEPT_FOR, reason))
@@ -56,7 +57,7 @@ class MissingPaths:
         ):
             return False
         job = self._table.isolate(job_range, (job_range.first, self._last_alike(job_range, missing)))
-        self._table.set_reason(job, job.reason or f"waits for another worker: {missing.reason}")
+        self._table.set_reason(job, job.reason or reasons.waits_for_another_worker(missing.reason))
         self._table.route(job, route)
         return True
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable
 
-from actorsched.nodes.protocol import VERSION
+from actorsched.nodes.protocol import VERSION, reasons
 from actorsched.nodes.protocol.messages.work import (
     LONGEST_LEASE,
     PULSES_PER_LEASE,
@@ -18,7 +18,6 @@ from actorsched.nodes.protocol.messages.work import (
     Hello,
     Item,
     Lease,
-    Leaving,
     Retire,
     Welcome,
 )
@@ -124,9 +123,7 @@ class Membership:
 
     def let_go_if_done(self, worker: WorkerState) -> None:
         if worker.leaving and not worker.bookings:
-            self._note(
-                "left", worker, "left" if worker.leaving == Leaving().reason else f"left: {worker.leaving}"
-            )
+            self._note("left", worker, f"left: {worker.leaving}")
             self._journal.send(worker.connection, Farewell())
             self._fleet.disconnect(worker)
             self._remove(worker)
@@ -253,7 +250,9 @@ class Membership:
             held = f"it held {plural(len(bookings), 'job')}"
             self._note("lost", worker, f"{what_happened}; {held}", reason=what_happened, jobs=len(bookings))
         for booking in bookings:
-            self._attempts.lose(worker, booking, f"worker {worker.identity.name} {what_happened}", counts)
+            self._attempts.lose(
+                worker, booking, reasons.worker_lost(worker.identity.name, what_happened), counts
+            )
 
     def _disconnect(self, worker: WorkerState) -> None:
         if worker.connection is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages.cluster import (
     Affected,
@@ -70,7 +70,7 @@ class WorkerCommands:
             for worker in node.workers if request.now else ():
                 for booking in using(worker, fault.gpus):
                     self._attempts.evict(
-                        worker, booking, f"{node.describe(fault.gpus)} was drained: {reason}"
+                        worker, booking, reasons.drained_now(node.describe(fault.gpus), reason)
                     )
         return Affected(sum(_running(*place) for place in places))
 
@@ -106,7 +106,7 @@ class WorkerCommands:
         self._table.route(
             job, Route(avoid) if request.to is None else Route(only=self._nodes(request.to)[0].name)
         )
-        self._attempts.evict(worker, worker.bookings[job.first], f"moved from worker {here}")
+        self._attempts.evict(worker, worker.bookings[job.first], reasons.moved(here))
         return Affected(1)
 
     def _nodes(self, name: str) -> list[NodeEntry]:

@@ -26,6 +26,7 @@ from actorsched.nodes.protocol.messages.work import (
     Lease,
     Load,
 )
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.resources import GPUS, SLOTS, Grant, Inventory, Shortfall, fit
 from actorsched.nodes.protocol.specs import Options
 from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Requirements, Route, Urgency, group_size
@@ -46,7 +47,7 @@ class Booking(Struct, eq=False):
     since: float = math.inf  # It was sent then, and once it runs, it started then.
     route: Route | None = None  # The job had this when it was sent.
     started: float | None = None  # This is Unix time.
-    eviction: str | None = None  # An eviction has been asked for, with this reason.
+    eviction: JobReason | None = None  # An eviction has been asked for, with this reason.
     success: Ended | None = None  # It has succeeded, and only its epilog still runs.
     has_begun_a_checkpoint: bool = False
     slots: int = 0  # These two are read off the grant.

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from actorsched.nodes.protocol import capabilities
+from actorsched.nodes.protocol import capabilities, reasons
 from actorsched.nodes.protocol.messages.work import (
     Ack,
     Attempt,
@@ -158,7 +158,7 @@ class Agent:
             # From the rest of the worker
             case GpuReport():
                 for damage in fitness.on_gpu_report(event, now):
-                    self._do(slots.evict_from(damage.gpu, damage.reason))
+                    self._do(slots.evict_from(damage.gpu, reasons.node_fault(damage.reason)))
             case Checked() | Probed() | Repaired():
                 if not self.departure.leaving:  # A shutdown may have killed it along with the jobs.
                     fitness.on_node_hook(event, now)
@@ -200,7 +200,7 @@ class Agent:
                 self._give_back(attempts)
             case Cancel(job, attempt):
                 self._give_back([(job, attempt)])
-                self._do(self.slots.stop((job, attempt), Outcome.CANCELLED, "cancelled by the user"))
+                self._do(self.slots.stop((job, attempt), Outcome.CANCELLED, reasons.cancelled()))
             case Evict(job, attempt, reason):
                 self._give_back([(job, attempt)])
                 self._do(self.slots.evict((job, attempt), reason))
@@ -228,7 +228,7 @@ class Agent:
     def _on_not_launched(self, attempt: Attempt, now: float) -> None:
         self._guarded_until = -math.inf
         if (fault := self.slots.running[attempt].fault) is not None:  # Its prolog has reported that.
-            self.slots.on_ended(Ended(*attempt, Outcome.EVICTED, fault.reason), now)
+            self.slots.on_ended(Ended(*attempt, Outcome.EVICTED, reasons.node_fault(fault.reason)), now)
         else:
             self.slots.remove(attempt)
             self.departure.on_not_launched()

@@ -2,7 +2,7 @@
 
 import math
 
-from actorsched.nodes.protocol import lifetime
+from actorsched.nodes.protocol import lifetime, reasons
 from actorsched.nodes.protocol.messages.work import Attempt, Identity, Leaving, Walltime
 from actorsched.nodes.protocol.specs import Options
 from actorsched.nodes.worker.core.events import Instruction, Leave, Log, Quit, Stop, Tell
@@ -56,7 +56,7 @@ class Departure:
         out: list[Instruction] = [] if self.leaving else [self._announce(f"it {leave.reason}")]
         if self._leave is None or leave.at_once:
             self._leave, self._give_up_at = leave, math.inf
-            reason = f"worker {self._name} {leave.reason}"
+            reason = reasons.worker_left(self._name, leave.reason)
             out += self._slots.evict_all(leave.outcome, reason, leave.at_once, now)
         return out
 
@@ -128,7 +128,7 @@ class Departure:
         our_age = job.since - (self._options.ends_at - self._limit)
         is_early = our_age <= max(NEW_FOR, NEW_SHARE * self._limit)
         walltime = Walltime.HAD_IT_ALL if is_early else Walltime.STARTED_LATE
-        return self._slots.evict(attempt, f"worker {self._name} {_TIME_IS_UP.reason}", walltime)
+        return self._slots.evict(attempt, reasons.worker_left(self._name, _TIME_IS_UP.reason), walltime)
 
     def _idle_until(self, now: float, is_occupied: bool) -> float:
         """When it retires, if it stays as idle as it is now."""

@@ -20,6 +20,7 @@ from actorsched.nodes.protocol.messages.work import (
     ToWorker,
     Waiting,
 )
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import Outcome
 
 
@@ -160,7 +161,7 @@ class Stop(Struct, frozen=True):
 
     attempt: Attempt
     outcome: Outcome
-    reason: str
+    reason: JobReason
     signal: int
     grace: float
     is_final: bool = False  # Nothing more may run for it, not even its epilog.

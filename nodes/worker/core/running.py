@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.health import Fault
 from actorsched.nodes.protocol.messages.work import Ended, Start, Walltime
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.resources import Grant
 from actorsched.nodes.protocol.specs import Interval, Outcome
 from actorsched.nodes.worker.core.events import Stop
@@ -30,7 +32,7 @@ class Running:
     walltime: Walltime | None = None  # It is set if the job is stopped for the worker's time limit.
     fault: Fault | None = None  # The job has reported this.
     has_given_up: bool = False  # It reported the fault before it exited, and may yet outrun its signal.
-    gpu_damage: str | None = None
+    gpu_damage: JobReason | None = None
     awaits: tuple[Interval, ...] = ()
 
     def begin(self, at: float, wall_time: float) -> None:
@@ -57,7 +59,7 @@ class Running:
                 if ended.status in KILLED and ended.outcome is not self.stop.outcome:
                     ended = replace(ended, outcome=self.stop.outcome, reason=self.stop.reason)
             elif was_just_thawed:
-                ended = replace(ended, outcome=Outcome.LOST, reason=f"{ended.reason} just after being frozen")
+                ended = replace(ended, outcome=Outcome.LOST, reason=reasons.after_freeze(ended.reason))
         if self.walltime and ended.outcome is Outcome.EVICTED:
             ended = replace(ended, walltime=self.walltime)
         return ended
@@ -66,11 +68,11 @@ class Running:
         # A fault of the whole node comes before one of some GPUs.
         fault = min(filter(None, (self.fault, ended.fault)), key=lambda fault: bool(fault.gpus))
         if ended.outcome is Outcome.FAILED:
-            ended = _evicted(ended, f"{ended.reason}, and {fault.reason}")
+            ended = _evicted(ended, reasons.node_fault(fault.reason, ended.reason))
         elif ended.outcome is Outcome.SUCCEEDED and self.has_given_up:
-            ended = _evicted(ended, fault.reason)
+            ended = _evicted(ended, reasons.node_fault(fault.reason))
         return replace(ended, fault=fault)
 
 
-def _evicted(ended: Ended, reason: str) -> Ended:
+def _evicted(ended: Ended, reason: JobReason) -> Ended:
     return replace(ended, outcome=Outcome.EVICTED, reason=reason, hopeless=False, result=b"", result_size=0)

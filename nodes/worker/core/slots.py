@@ -9,7 +9,7 @@ from collections import OrderedDict
 
 from msgspec.structs import replace
 
-from actorsched.nodes.protocol import wording
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.health import Fault
 from actorsched.nodes.protocol.messages.work import (
     MOST_AWAITED,
@@ -20,8 +20,8 @@ from actorsched.nodes.protocol.messages.work import (
     Succeeded,
     Walltime,
 )
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.resources import SLOTS, fit, grant_of, inventory_of
-from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.events import Launch, OverMemory, ProcessStarted, Stop
 from actorsched.nodes.worker.core.outbox import Outbox
@@ -94,18 +94,16 @@ class Slots:
         job = self.running[attempt]
         job.fault = job.fault or fault
         job.has_given_up |= job.exited_at is None
-        return self.evict(attempt, fault.reason)
+        return self.evict(attempt, reasons.node_fault(fault.reason))
 
     def on_over_memory(self, event: OverMemory) -> list[Stop]:
         if not ((job := self.running.get(event.attempt)) and (limit := job.start.options.memory)):
             return []
         if job.stop is not None:  # Its grace is cut short, and it ends for the reason that it had.
             return self.stop(event.attempt, job.stop.outcome, job.stop.reason, SIGKILL)
-        used, allowed = show_excess(event.used, limit)
-        facts = f"used {used}, {wording.OUT_OF_MEMORY} {allowed}"
-        if event.inherited:
-            return self.stop(event.attempt, Outcome.EVICTED, f"its reused process {facts}", SIGKILL)
-        return self.stop(event.attempt, Outcome.FAILED, f"{wording.KILLED}: it {facts}", SIGKILL)
+        outcome = Outcome.EVICTED if event.inherited else Outcome.FAILED
+        reason = reasons.memory_limit(event.used, limit, event.inherited)
+        return self.stop(event.attempt, outcome, reason, SIGKILL)
 
     def on_exited(self, ended: Ended, now: float) -> None:
         job = self.running[attempt := (ended.job, ended.attempt)]
@@ -148,7 +146,12 @@ class Slots:
     # Stopping attempts
 
     def stop(
-        self, attempt: Attempt, outcome: Outcome, reason: str, signal: int = SIGTERM, is_final: bool = False
+        self,
+        attempt: Attempt,
+        outcome: Outcome,
+        reason: JobReason,
+        signal: int = SIGTERM,
+        is_final: bool = False,
     ) -> list[Stop]:
         """An attempt that is being stopped already is stopped again only if this stop is harsher."""
         if (job := self.running.get(attempt)) is None:
@@ -167,15 +170,15 @@ class Slots:
     def kill_replaced(self, attempt: Attempt) -> list[Stop]:
         if attempt in self.running:
             self.replaced.add(attempt)
-        return self.stop(attempt, Outcome.LOST, "it was given to another worker", is_final=True)
+        return self.stop(attempt, Outcome.LOST, reasons.replaced(), is_final=True)
 
-    def evict(self, attempt: Attempt, reason: str, walltime: Walltime | None = None) -> list[Stop]:
+    def evict(self, attempt: Attempt, reason: JobReason, walltime: Walltime | None = None) -> list[Stop]:
         if (job := self.running.get(attempt)) is None:
             return []
         job.walltime = job.walltime or walltime
         return self.stop(attempt, Outcome.EVICTED, reason, job.start.options.evict_signal)
 
-    def evict_from(self, gpu: str, reason: str) -> list[Stop]:
+    def evict_from(self, gpu: str, reason: JobReason) -> list[Stop]:
         stops = []
         for attempt, job in self.running.items():
             if gpu in job.start.gpus and job.gpu_damage is None:
@@ -183,7 +186,7 @@ class Slots:
                 stops += self.evict(attempt, reason)
         return stops
 
-    def evict_all(self, outcome: Outcome, reason: str, at_once: bool, now: float) -> list[Stop]:
+    def evict_all(self, outcome: Outcome, reason: JobReason, at_once: bool, now: float) -> list[Stop]:
         stops = []
         for attempt, job in self.running.items():
             stops += self.stop(attempt, outcome, reason, job.start.options.evict_signal, is_final=at_once)
@@ -226,5 +229,5 @@ class Slots:
                 if (due := job.since + job.frozen_for + limit) > now:
                     wake_at = min(wake_at, due)
                 else:
-                    stops += self.stop(attempt, Outcome.FAILED, f"{wording.OUT_OF_TIME} {limit:g} s")
+                    stops += self.stop(attempt, Outcome.FAILED, reasons.time_limit(limit))
         return stops, wake_at

@@ -12,9 +12,10 @@ from collections.abc import Callable
 
 from actorsched.actors import Actor, BasePort, Pid, ProgramEnded, Reason, Shutdown
 from actorsched.actors.lifeline import Lifeline
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.work import RESULT, STDERR, STDOUT
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.protocol.wording import describe_end
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.preloading.trace import Trace
 from actorsched.nodes.worker.processes.process_trees import ProcessTree, ProcessTrees
@@ -24,7 +25,7 @@ NEVER_ANSWERED = 126  # This is the exit code of a call whose process gave no an
 
 class CallEnded(ProgramEnded, frozen=True):
     outcome: Outcome
-    reason: str | None
+    reason: JobReason | None
     result: bytes  # It is empty if the result was large, and came as `Data`.
     has_answered: bool = False
     lives_on: bool = False
@@ -62,7 +63,8 @@ class Interpreter(BasePort):
         self._order = memoryview(b"")  # This is still to be sent. It waits until the process has said hello.
         self._buffer = b""
         self._answer: wire.Answer | None = None
-        self._reason, self._result, self._result_left = "", b"", 0
+        self._reason: JobReason | None = None
+        self._result, self._result_left = b"", 0
         self._cpu_before = 0.0
         self._order_was_refused = False
         try:
@@ -161,6 +163,7 @@ class Interpreter(BasePort):
             self.die(Reason.NORMAL)
         elif was_calling:
             left_something = self._look_at_remains()
+            reason: JobReason | None
             if self._order_was_refused and self.calls > 1:
                 self._abandon(Outcome.LOST, "the idle process that was to run it had ended")
                 return
@@ -170,16 +173,11 @@ class Interpreter(BasePort):
             if self._answer is not None and not self._result_left:
                 # Some libraries crash when Python exits, which matters only if data is at stake.
                 if status and not self._answer.status and self._answer.has_open_files:
-                    reason, self._result = (
-                        f"its process {describe_end(status)} before it had closed its files",
-                        b"",
-                    )
+                    reason, self._result = reasons.died_with_open_files(status), b""
                 else:
                     status, reason = self._answer.status, self._reason
             else:
-                reason = f"its process {describe_end(status) or 'exited with code 0'} in mid-call"
-                reason += " (perhaps for lack of memory)" * (status == -signal.SIGKILL)
-                self._result = b""
+                reason, self._result = reasons.died_in_call(status), b""
             self._end(status, reason, cpu_seconds - self._cpu_before, max_rss, left_something)
 
     def _send_order(self) -> None:
@@ -233,7 +231,8 @@ class Interpreter(BasePort):
             if self.running:
                 self._abandon(Outcome.LOST, "its process did not hold the right modules")
             return
-        self._answer, self._reason = answer, detail.decode(errors="replace")
+        self._answer = answer
+        self._reason = reasons.call_failed(detail.decode(errors="replace")) if detail else None
         self._result, self._buffer = self._buffer, b""
         self._result_left = answer.result_size - len(self._result)
         if self._result_left:
@@ -264,21 +263,24 @@ class Interpreter(BasePort):
         self._end(answer.status, self._reason, answer.cpu_seconds, answer.max_rss, False)
 
     def _abandon(
-        self, outcome: Outcome, reason: str, status: int = NEVER_ANSWERED, worker_lacks: bool = False
+        self, outcome: Outcome, problem: str, status: int = NEVER_ANSWERED, worker_lacks: bool = False
     ) -> None:
         self.running, self._order = False, memoryview(b"")
         self.retire()
+        reason = reasons.no_python_process(problem)
         ended = CallEnded(status, 0.0, 0, True, outcome, reason, b"", worker_lacks=worker_lacks)
         self._owner.signal(self, ended)
 
-    def _end(self, status: int, reason: str, cpu_seconds: float, max_rss: int, left_something: bool) -> None:
+    def _end(
+        self, status: int, reason: JobReason | None, cpu_seconds: float, max_rss: int, left_something: bool
+    ) -> None:
         outcome = Outcome.FAILED if reason else Outcome.SUCCEEDED
         if status == wire.RUN_AGAIN:
             outcome, status = Outcome.EVICTED, -signal.SIGKILL
         result, self._result = self._result, b""
         worker_lacks = status == wire.LACKING
         status = 1 if worker_lacks else status
-        facts = status, cpu_seconds, max_rss, left_something, outcome, reason or None, result
+        facts = status, cpu_seconds, max_rss, left_something, outcome, reason, result
         has_answered = self._answer is not None and not self._result_left
         self._owner.signal(self, CallEnded(*facts, has_answered, self.is_reusable, worker_lacks))
 

@@ -7,6 +7,7 @@ import os
 from msgspec.structs import replace
 
 from actorsched.actors import Actor, Reason
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault
 from actorsched.nodes.protocol.messages.work import Attempt, Ended
 from actorsched.nodes.protocol.specs import Outcome
@@ -29,7 +30,8 @@ log = logging.getLogger("actorsched.worker")
 
 class PrologFailed(CannotStart):
     def as_ending(self, attempt: Attempt, wall_time: float) -> Ended:
-        return Ended(*attempt, Outcome.EVICTED, str(self), fault=Fault(Cause.PROLOG, str(self)))
+        fault = Fault(Cause.PROLOG, str(self))
+        return Ended(*attempt, Outcome.EVICTED, reasons.node_fault(fault.reason), fault=fault)
 
 
 async def run_prolog(actor: Actor, launch: Launch, services: Services) -> None:

@@ -4,9 +4,9 @@ import resource
 import signal
 
 from actorsched.actors import ProgramEnded
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.work import Attempt, Ended
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.protocol.wording import KILLED_BY_KERNEL, describe_status
 from actorsched.nodes.worker.core.events import Stop
 from actorsched.nodes.worker.functions.interpreter import CallEnded
 from actorsched.nodes.worker.processes.process_trees import ProcessTree
@@ -28,13 +28,14 @@ def of_process(
         outcome, reason, result, cpu_seconds = ended.outcome, ended.reason, ended.result, ended.cpu_seconds
         memory = max(ended.max_rss, tree.peak_memory) or None, None
     else:
-        outcome, reason = Outcome.FAILED if ended.status else Outcome.SUCCEEDED, describe_status(ended.status)
+        outcome = Outcome.FAILED if ended.status else Outcome.SUCCEEDED
+        reason = reasons.of_status(ended.status)
         result, cpu_seconds = b"", max(ended.cpu_seconds, tree.cpu_seconds)
         memory = _peak_memory(ended.max_rss, tree.peak_memory)
     if stop is not None:
         outcome, reason, result = stop.outcome, stop.reason, b""
     elif ended.status in _SIGKILLED and outcome is Outcome.FAILED and tree.kills.claim(run_time):
-        reason = KILLED_BY_KERNEL
+        reason = reasons.machine_out_of_memory()
     return Ended(
         *attempt, outcome, reason, ended.status, started, run_time, cpu_seconds, *memory,
         result_size=len(result), result=result,

@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 
 from actorsched.actors import Actor, CallFailed
-from actorsched.nodes.protocol import calls, ids
-from actorsched.nodes.protocol.messages.health import LONGEST_REASON
+from actorsched.nodes.protocol import calls, ids, reasons
 from actorsched.nodes.protocol.messages.payloads import (
     RESULT_SIZE,
     Piece,
@@ -116,8 +115,8 @@ class InputFetcher:
     async def _wait_for_room(self) -> None:
         if not self._has_waited:
             self._has_waited = True
-            reason = f"waits for other jobs to make room for its inputs in {self._where()}"
-            self._actor.send(self._services.worker, Waiting(*self._attempt, reason[:LONGEST_REASON]))
+            reason = reasons.waits_for_room(self._where())
+            self._actor.send(self._services.worker, Waiting(*self._attempt, reason))
         await asyncio.sleep(LOOK_FOR_ROOM_EVERY)
 
     def _where(self) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from actorsched.actors import Data, Exit, Procedure, Shutdown
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.events import Exited, Launch, NotLaunched, RanShort, Resume, Stop
@@ -130,7 +131,7 @@ class JobActor(Procedure[_Message]):
             return ended
         finish = Finish(self._launch.attempt, self._program.has_exited_by_itself())
         if problem := await self.call(self._services.checkpoint_sender, finish, timeout=None):
-            return replace(ended, reason=f"{ended.reason}; its checkpoint was not kept, as {problem}")
+            return replace(ended, reason=reasons.checkpoint_not_kept(ended.reason, problem))
         return ended
 
     async def _probe_gpus(self, ended: Ended) -> Ended:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actorsched.actors import Actor, BasePort, Port, ProgramEnded, Subprocess
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import Function, Outcome
@@ -247,9 +248,9 @@ class JobProgram:
         )
         if self._stop is None:
             if self._lack is not None:
-                ended = replace(ended, reason=self._lack, worker_lacks=True)
+                ended = replace(ended, reason=reasons.cannot_start(self._lack), worker_lacks=True)
             elif not port.os_pid and ended.outcome is Outcome.EVICTED:  # It is a call that got no process.
-                self._actor.send(self._services.worker, RanShort(ended.reason or ""))
+                self._actor.send(self._services.worker, RanShort(str(ended.reason)))
         if self.output is None:
             return ended
         has_result = isinstance(self._exit, CallEnded) and self._exit.has_answered and not self._stop

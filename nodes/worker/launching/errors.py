@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Mapping
 
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.work import Attempt, Ended
 from actorsched.nodes.protocol.specs import Outcome
 
@@ -31,7 +32,7 @@ class CannotStart(LaunchError):
 
     def as_ending(self, attempt: Attempt, wall_time: float) -> Ended:
         return Ended(
-            *attempt, Outcome.FAILED, str(self), self.status, wall_time,
+            *attempt, Outcome.FAILED, reasons.cannot_start(str(self)), self.status, wall_time,
             hopeless=self.hopeless, worker_lacks=self.worker_lacks,
         )  # fmt: skip
 

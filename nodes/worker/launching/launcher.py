@@ -28,10 +28,11 @@ import psutil
 
 from actorsched.actors import Actor
 from actorsched.actors.port import StartedProgram, start_with_pipes
-from actorsched.nodes.protocol import ids, umask
+from actorsched.nodes.protocol import ids, reasons, umask
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON
 from actorsched.nodes.protocol.messages.work import Attempt, Waiting
 from actorsched.nodes.protocol.os_text import from_os
+from actorsched.nodes.protocol.reasons import JobReason
 from actorsched.nodes.worker.launching.errors import CannotStart, Shortage, Withdrawn, explain
 from actorsched.nodes.worker.launching.spawner import ProcessSpec, Spawner
 from actorsched.nodes.worker.processes import descendants
@@ -134,17 +135,17 @@ class Task(Generic[T]):
             # One path may be only slow, and the next one hung.
             if (path := from_os((self.ahead or self).path)) and path != blamed:
                 blamed = path
-                self._tell(attempt, f"waits for the filesystem of {path}, which does not answer")
+                self._tell(attempt, reasons.waits_for_filesystem(path[:LONGEST_REASON]))
             await self.owner.until(self._is_over, pause := min(SLOW_AFTER, left))
             left -= pause if blamed else 0.0
         if blamed:
             self._tell(attempt, None)
 
-    def _tell(self, attempt: Attempt | None, reason: str | None) -> None:
+    def _tell(self, attempt: Attempt | None, reason: JobReason | None) -> None:
         if attempt is not None:
             if reason is not None:
                 log.warning("job %s %s", ids.show(attempt[0]), reason)
-            self.owner.cast("worker", Waiting(*attempt, reason and reason[:LONGEST_REASON]))
+            self.owner.cast("worker", Waiting(*attempt, reason))
 
     def _is_over(self) -> bool:
         return self._is_done or self._is_withdrawn

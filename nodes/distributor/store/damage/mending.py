@@ -21,14 +21,11 @@ from actorsched.nodes.distributor.store import (
 )
 from actorsched.nodes.distributor.store.formats import format_1
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS, NEEDS_THE_LOST
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import PAGE, Spec, State
 from actorsched.nodes.scheduling.jobs.dependencies import why_skipped
 from actorsched.nodes.scheduling.records import JobRow
-
-NEEDS_WERE_LOST = "what it needs was lost when the state file was damaged; submit it again"
-STATE_WAS_LOST = "its state was lost when the state file was damaged; it may or may not have run"
 
 JOBS_NAMED = 10
 
@@ -81,7 +78,8 @@ def with_broken_checkpoints(database: sqlite3.Connection) -> list[int]:
 
 
 def _fail(new: sqlite3.Connection, where: str, values: Any = ()) -> None:
-    changes = {"state": State.FAILED, "reason": NEEDS_WERE_LOST, "finished": time.time(), "worker": None}
+    reason = records.pack_reason(reasons.needs_were_lost())
+    changes = {"state": State.FAILED, "reason": reason, "finished": time.time(), "worker": None}
     tables.update(new, tables.JOBS, f"finished IS NULL AND {where}", values, **changes, intent=None)
 
 
@@ -103,7 +101,13 @@ def _fail_or_drop(new: sqlite3.Connection, number: int, count: int) -> bool:
     first, last = ids.whole(number)
     if attempt := new.execute("SELECT max(attempt) FROM attempts WHERE job = ?", [last]).fetchone()[0]:
         row = JobRow(
-            last, last, 1, State.FAILED, attempt=attempt, reason=STATE_WAS_LOST, finished=time.time()
+            last,
+            last,
+            1,
+            State.FAILED,
+            attempt=attempt,
+            reason=reasons.state_was_lost(),
+            finished=time.time(),
         )
         saving.save_jobs(new, [row])
         return True
@@ -134,7 +138,8 @@ def _skip_dependents(new: sqlite3.Connection) -> None:
     ).fetchall():
         if endings := finished_jobs.bad_endings(new, (first, min(last, (number << ids.BITS) - 1))):
             where = f"{_NOT_LET_GO} AND first BETWEEN ? AND ?"
-            changes = {"state": State.SKIPPED, "reason": why_skipped(endings[0]), "finished": time.time()}
+            reason = records.pack_reason(why_skipped(endings[0]))
+            changes = {"state": State.SKIPPED, "reason": reason, "finished": time.time()}
             tables.update(new, tables.JOBS, where, ids.whole(number), **changes)
 
 

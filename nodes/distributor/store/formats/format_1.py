@@ -3,7 +3,6 @@
 What it says of format 1 is history: it must not change, nor use the types of the wire.
 """
 
-import re
 import sqlite3
 from functools import lru_cache
 from itertools import pairwise
@@ -16,7 +15,7 @@ from actorsched.actors import codec
 from actorsched.nodes.distributor.store import blobs, completeness, records, tables, tombstones
 from actorsched.nodes.distributor.store.schema import NEEDS_SUCCESS
 from actorsched.nodes.distributor.store.tables import Row
-from actorsched.nodes.protocol import ids, placeholders
+from actorsched.nodes.protocol import ids, placeholders, reason_sentences
 
 TABLES = """
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
@@ -145,7 +144,17 @@ def upgrade_row(table: str, old: Row) -> Row:
             is_a_span = first >> ids.BITS == last >> ids.BITS and last in range(first, last + 1, step)
             if not is_a_span or (state in _FINISHED) != (finished is not None):
                 raise ValueError(f"the state of job {ids.show(first)} makes no sense")
-            return *row[:12], options and _options(options), *row[13:], _CHECKPOINT, None
+            return (
+                *row[:10],
+                _reason(row[10]),
+                finished,
+                options and _options(options),
+                *row[13:],
+                _CHECKPOINT,
+                None,
+            )
+        case "attempts":
+            return *row[:6], _reason(row[6]), *row[7:]
         case "workers":
             return row[0], _record(row[1], "identity", records.StoredIdentity)
         case "nodes":
@@ -183,16 +192,15 @@ def infer_tombstones(new: sqlite3.Connection) -> None:
     a gap had succeeded, or the vanished dependencies of a job that never ran, so they count as failures.
     """
     query = "SELECT DISTINCT reason FROM jobs WHERE state = 'skipped' AND reason IS NOT NULL"
-    named = [
-        re.match(r"it depends on job (\d{1,9}(\.\d{1,9})?),", reason) for (reason,) in new.execute(query)
-    ]
+    skips = filter(None, (records.unpack_reason(reason) for (reason,) in new.execute(query)))
+    named = {job for skip in skips if isinstance(job := skip.facts.get("job"), int)}
     query = f"""
         SELECT DISTINCT first, min(last, (number << {ids.BITS}) - 1) FROM needs
         WHERE kind = {NEEDS_SUCCESS} AND number IN (
             SELECT first >> {ids.BITS} FROM jobs WHERE state IN ('skipped', 'cancelled') AND attempt = 0
         )
     """
-    suspects = [*(ids.parse(match[1]) for match in named if match), *new.execute(query)]
+    suspects = [*(ids.parse(ids.show(job)) for job in named), *new.execute(query)]
     before = "SELECT last FROM jobs WHERE first <= ? ORDER BY first DESC LIMIT 1"
     gone = [
         (first, last)
@@ -224,6 +232,11 @@ def _spec(name: str, data: bytes) -> bytes:
         return record
     spec = codec.decode(record, records.StoredSpec)
     return codec.encode(replace(spec, env=(*spec.env, placeholders.PLAIN_NAME)))
+
+
+@lru_cache(maxsize=256)
+def _reason(sentence: str | None) -> str | None:
+    return None if sentence is None else records.pack_reason(reason_sentences.upgrade(sentence))
 
 
 @lru_cache(maxsize=256)

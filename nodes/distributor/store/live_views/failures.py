@@ -16,9 +16,11 @@ from actorsched.nodes.distributor.store.last_words import (
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS
 from actorsched.nodes.distributor.store.live_views.reading import Sliced, rows
 from actorsched.nodes.distributor.store.member_names import MemberNames
+from actorsched.nodes.distributor.store.records import unpack_reason
 from actorsched.nodes.distributor.store.tables import as_list
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.live_views import FailureGroup, Failures, ReadFailures
+from actorsched.nodes.protocol.reasons import JobReason
 
 EXAMINED = 2000
 
@@ -31,7 +33,7 @@ _LATEST = f"""
 """
 _DETAILS = f"""
     SELECT json_array(
-        first, substr(name, 1, {LONGEST_TEXT}), substr(reason, 1, {LONGEST_TEXT}), hex({END_OF_STDERR})
+        first, substr(name, 1, {LONGEST_TEXT}), reason, hex({END_OF_STDERR})
     ) AS item
     FROM jobs CROSS JOIN submissions ON number = first >> {ids.BITS}
     WHERE first IN (SELECT value FROM json_each(:jobs)) AND state = 'failed'
@@ -41,8 +43,13 @@ _Failure = tuple[int, float]  # The job, and when it failed.
 Causes = dict[_Failure, tuple[str, FailureGroup]]
 
 
-def cause(reason: str, last_words: str) -> str:
-    return _PARTICULAR.sub("#", f"{reason}\n{last_words}" if explain(reason) else reason)
+def cause(reason: JobReason, last_words: str) -> str:
+    """It is the same for failures that differ only in their figures, paths and quotes."""
+    words = [last_words] if explain(reason) else []
+    for part in reason.parts():
+        words += [fact[:LONGEST_TEXT] for fact in part.facts.values() if isinstance(fact, str)]
+    kinds = [(part.kind, part.facts.get("status")) for part in reason.parts()]
+    return f"{kinds} {[_PARTICULAR.sub('#', text) for text in words]}"
 
 
 def read(database: sqlite3.Connection, request: ReadFailures, known: Causes) -> Sliced[Failures]:
@@ -61,7 +68,7 @@ def read(database: sqlite3.Connection, request: ReadFailures, known: Causes) -> 
                 1,
                 job,
                 names.of(job, name)[:LONGEST_TEXT],
-                reason or "it failed",
+                unpack_reason(reason) or reasons.failed(),
                 line_of(bytes.fromhex(stderr)),
             )
             causes[job] = known[job, times[job]] = cause(group.reason, group.last_words), group

@@ -11,8 +11,9 @@ from actorsched.nodes.distributor.store import queries, tombstones
 from actorsched.nodes.distributor.store.live_views.array_counts import MEMBERS, ArrayCounts
 from actorsched.nodes.distributor.store.live_views.reading import Sliced, rows
 from actorsched.nodes.distributor.store.member_names import MAY_VARY
+from actorsched.nodes.distributor.store.records import unpack_reason
 from actorsched.nodes.distributor.store.tables import as_glob, as_list
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.live_views import Overview, ReadOverview, SubmissionInfo
 from actorsched.nodes.protocol.messages.requests import Selection
 from actorsched.nodes.protocol.specs import FINISHED, PUBLIC_STATES, SHARE_A_REASON, State
@@ -93,7 +94,7 @@ def _of_array(database: sqlite3.Connection, info: SubmissionInfo) -> SubmissionI
     if not (gone := tombstones.find(database, tombstones.Kind.UNSUCCESSFUL, ids.whole(info.number))):
         return replace(info, reason=reason)
     counts = _public(Counter(info.counts) + Counter([State.FAILED]))
-    reason = reason or f"job {ids.show(gone[0])} did not succeed, and has been forgotten"
+    reason = reason or reasons.member_forgotten(gone[0])
     return replace(info, counts=counts, reason=reason)
 
 
@@ -107,4 +108,4 @@ def _public(counts: Mapping[str, int]) -> dict[State, int]:
 def _of_last(job: int, stored: str, reason: str | None, *attempt: Any) -> tuple[Any, ...]:
     state = State(stored).public
     is_current = state is State.RUNNING or state in FINISHED
-    return job, state, reason, *(attempt if is_current else [None] * len(attempt))
+    return job, state, unpack_reason(reason), *(attempt if is_current else [None] * len(attempt))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.distributor.store.live_views.reading import rows
 from actorsched.nodes.distributor.store.member_names import MemberNames
+from actorsched.nodes.distributor.store.records import unpack_reason
 from actorsched.nodes.distributor.store.schema import BRIEF, NOTABLE
 from actorsched.nodes.distributor.store.tables import as_glob, as_list, escaped
 from actorsched.nodes.protocol import ids
@@ -94,6 +95,8 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
         cuts.append(min(row.first_ended for row in ended))
     for source in _RUNNING, _ENDED:
         found = rows(database, _stints(source), values | {"workers": as_list(list(lanes))})
+        for _, fields in found:
+            fields[-1] = unpack_reason(fields[-1])
         stints = msgspec.convert(found, list[tuple[str, Stint]])
         names = MemberNames(database)
         for worker, stint in stints:
