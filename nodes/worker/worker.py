@@ -87,10 +87,8 @@ class _HandedIn(Struct, frozen=True):
     is_complete: bool
 
 
-_FromActors = (
-    Received | NewPeer | AccessRefused | Exit | Down | Excesses | TemplateReady
-    | Call[Complaint | StoreCheckpoint | TidyCheckpoints]
-)  # fmt: skip
+_Question = Complaint | StoreCheckpoint | TidyCheckpoints
+_FromActors = Received | NewPeer | AccessRefused | Exit | Down | Excesses | TemplateReady | Call[_Question]
 _FromItself = _Wake | _AskForStarts | _Greet | _FoundGone | _HandedIn | Tidy
 _ForTheAgent = events.FromJobs | events.FromSensors | events.FrozenByWarden | events.Leave
 _Message = _FromActors | _FromItself | _ForTheAgent
@@ -171,10 +169,7 @@ class Worker(Actor[_Message]):
                     elif peer is self._peer:
                         self._feed(each if type(each) in _FOR_THE_AGENT else events.SignOfLife())
                 self._prepare_commands()
-            case Call(TidyCheckpoints(), reply):
-                self._tidy()
-                reply(None)
-            case Call(Complaint() | StoreCheckpoint() as question, reply):
+            case Call(question, reply):
                 self._hear(question, reply)
             case Awaiting(job, number, intervals):
                 awaiting = self._services.inputs.awaiting
@@ -280,8 +275,12 @@ class Worker(Actor[_Message]):
         else:
             self.send_after(HOLD_GREETING, greet)
 
-    def _hear(self, question: Complaint | StoreCheckpoint, reply: Callable[[str | None], None]) -> None:
+    def _hear(self, question: _Question, reply: Callable[[str | None], None]) -> None:
         """Answers a job's question. The reply says why it is refused, if it is."""
+        if isinstance(question, TidyCheckpoints):
+            self._tidy()
+            reply(None)
+            return
         attempt, name = (question.job, question.attempt), ids.show(question.job)
         if (job := self._agent.slots.running.get(attempt)) is None:
             reply(f"job {name} is not running on worker {self._config.name} any more")

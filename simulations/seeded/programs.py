@@ -245,7 +245,10 @@ class Program:
 
     def _report_end(self) -> None:
         self._reported = True
-        outcome, reason = Outcome.FAILED if self.status else Outcome.SUCCEEDED, reasons.of_status(self.status)
+        outcome, reason = (
+            Outcome.FAILED if self.status else Outcome.SUCCEEDED,
+            reasons.of_status(self.status or 0),
+        )
         if self.stop is not None:
             outcome, reason = self.stop.outcome, self.stop.reason
         ended = Ended(

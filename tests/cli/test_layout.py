@@ -12,7 +12,7 @@ from actorsched.cli.views import worker_rows
 from actorsched.cli.views.summary import Summary
 from actorsched.cli.views.top_panels import TopData
 from actorsched.cli.views.top_view import TopView, still
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.cluster import Event, GpuInfo, WorkerInfo
 from actorsched.nodes.protocol.messages.health import Gpu, GpuLoad
 from actorsched.nodes.protocol.messages.live_views import (
@@ -93,7 +93,7 @@ def picture(workers):
         SubmissionInfo(n, "実験\n" * n, 0, counts, ids.whole(n)[0], State.QUEUED, *[None] * 4)
         for n in range(9)
     ]
-    failures = Failures([FailureGroup(9, 5, "\x07", "exited with code 1", "\x1b[1mError")], 12, None)
+    failures = Failures([FailureGroup(9, 5, "\x07", reasons.exit_code(1), "\x1b[1mError")], 12, None)
     totals = dict.fromkeys(PUBLIC_STATES, 1_000_000)
     summary = Summary(1e9, totals, worker_rows.by_urgency(crowd), arrays, {1: 90.0}, failures)
     history = History([Moment(n, 0, 0, n, 1) for n in range(150)], 2, 0, 0, 0)

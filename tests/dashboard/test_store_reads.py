@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from actorsched.nodes.distributor.store import disk_reserve
 from actorsched.nodes.distributor.store.live_views import array_counts, failures, overview, timeline
 from actorsched.nodes.distributor.store.live_views.reading import Paused
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages.live_views import ReadFailures, ReadOverview, ReadTimeline
 from actorsched.nodes.protocol.messages.requests import AttemptInfo, CountJobs, ListJobs, Selection
 from actorsched.nodes.protocol.messages.work import STDERR, Output
@@ -121,19 +121,21 @@ def test_a_large_array_is_counted_in_slices_exactly_and_then_at_once(ask):
     assert ask(ReadOverview()).submissions[0].counts[State.FAILED] == len(ended)
 
 
-def save_failures(ask, reasons, stderr=b""):
-    jobs = [saved.single(number) for number in range(1, len(reasons) + 1)]
+def save_failures(ask, endings, stderr=b""):
+    jobs = [saved.single(number) for number in range(1, len(endings) + 1)]
     rows = [
         replace(saved.job_row(range(job, job + 1), State.FAILED, attempt=1), reason=reason)
-        for job, reason in zip(jobs, reasons, strict=True)
+        for job, reason in zip(jobs, endings, strict=True)
     ]
     output = [Output(job, 1, STDERR, 0, stderr) for job in jobs]
     saved.save(ask, {job >> ids.BITS: f"job-{job >> ids.BITS}" for job in jobs}, rows, output=output)
 
 
 def test_failures_that_differ_only_in_figures_are_one_cause_but_exit_codes_are_apart(ask):
-    raised = [f"it raised KeyError: 'file_{n}.txt' at 0x{n:x}f0 after {n}.5 s" for n in (9, 10, 11)]
-    codes = [f"exited with code {n}" for n in (11, 11, 12)]
+    raised = [
+        reasons.call_failed(f"KeyError: 'file_{n}.txt' at 0x{n:x}f0 after {n}.5 s") for n in (9, 10, 11)
+    ]
+    codes = [reasons.exit_code(n) for n in (11, 11, 12)]
     save_failures(ask, [*raised, *codes], b"first\nlast \xff words\n\n")
     found = finish(ask, ReadFailures())
     assert [(it.count, ids.show(it.example), it.name, it.reason) for it in found.groups] == [
@@ -151,13 +153,13 @@ def test_after_an_exit_code_the_last_words_tell_causes_apart_but_not_their_parti
     missing = "FileNotFoundError: can't find 'a b.txt'", "FileNotFoundError: can't find 'c.txt'"
     memory = "CUDA out of memory. Tried to allocate 2.50 GiB", "CUDA out of memory. Tried to allocate 11 GiB"
     paths = "cat: data/a.csv: No such file", "cat: /b/c.csv: No such file"
-    assert causes("exited with code 1", *missing, *memory, *paths) == 3
-    assert causes("it ran past its time limit", *missing, *memory) == 1
+    assert causes(reasons.exit_code(1), *missing, *memory, *paths) == 3
+    assert causes(reasons.time_limit(5), *missing, *memory) == 1
 
 
 @patch.object(failures, "EXAMINED", 3)
 def test_failures_past_the_bound_are_left_for_another_page(ask):
-    save_failures(ask, ["exited with code 1"] * 5)
+    save_failures(ask, [reasons.exit_code(1)] * 5)
     first = finish(ask, ReadFailures())
     second = finish(ask, ReadFailures(first.rest))
     assert (first.examined, second.examined, second.rest) == (3, 2, None)

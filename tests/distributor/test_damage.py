@@ -147,7 +147,7 @@ def test_salvage_fails_the_unfinished_jobs_whose_environment_is_lost(tmp_path):
     salvage.run(str(tmp_path))
     with saved.opened(tmp_path) as ask:
         lost, kept = list_jobs(ask, EVERYTHING)
-    assert (lost.state, kept.state) == ("failed", "queued") and "submit it again" in lost.reason
+    assert (lost.state, kept.state) == ("failed", "queued") and "submit it again" in str(lost.reason)
 
 
 def test_salvage_reuses_no_id_however_much_is_lost(tmp_path):

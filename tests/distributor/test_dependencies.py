@@ -34,7 +34,7 @@ def test_killed_with_a_graph_half_done_the_rest_runs_once_and_in_order(cluster, 
 
     ran = record.read_text().split()
     assert [ran[0], *sorted(ran[1:3]), *ran[3:]] == ["1", "2.1", "2.2", "3", "5", "6"]
-    assert api.show(skipped).info.reason == "it depends on job 3, which failed"
+    assert str(api.show(skipped).info.reason) == "it depends on job 3, which failed"
 
 
 def test_what_finished_before_a_restart_counts_and_what_never_was_or_is_forgotten_is_refused(cluster, api):
@@ -43,8 +43,8 @@ def test_what_finished_before_a_restart_counts_and_what_never_was_or_is_forgotte
     api.change(Verb.CANCEL, "1.2")
     node.crash()
     cluster.distributor()
-    assert api.show(api.submit(after=[1])).info.reason == "it depends on job 1.2, which was cancelled"
-    assert api.show(api.submit(after=["1.3"])).info.reason == "waits for job 1.3"
+    assert str(api.show(api.submit(after=[1])).info.reason) == "it depends on job 1.2, which was cancelled"
+    assert str(api.show(api.submit(after=["1.3"])).info.reason) == "waits for job 1.3"
     assert api.show(api.submit(after_any=["1.2"])).info.state == "queued"
     api.forget("1.2")
     for job in "1.2", "1.4", "5":

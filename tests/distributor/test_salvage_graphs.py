@@ -37,7 +37,7 @@ def test_only_the_descendants_of_a_job_that_salvage_fails_are_skipped(cluster, a
     cluster.worker(1)
     api.wait()
     assert [it.state for it in api.jobs()] == ["failed", "skipped", "skipped", "succeeded", "succeeded"]
-    assert api.show(3).info.reason == "it depends on job 1, which failed"
+    assert str(api.show(3).info.reason) == "it depends on job 1, which failed"
 
 
 def test_when_dependencies_are_lost_the_jobs_that_may_have_had_some_fail(cluster, api):

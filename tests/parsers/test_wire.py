@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from actorsched.actors import codec
 from actorsched.client.submitting import submission
-from actorsched.nodes.protocol import ids, specs
+from actorsched.nodes.protocol import ids, reasons, specs
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.messages import payloads, requests, work
 from actorsched.nodes.protocol.transport.access import Access, Locator
@@ -17,7 +17,8 @@ from actorsched.nodes.protocol.transport.access import Access, Locator
 NEW = submission.build(
     ["echo", b"\xff", "{line}"], {"each_line": ["a"], "time": 1, "cwd": "/", "env": {"A": 1}}
 )
-ENDED = work.Ended(1, 1, specs.Outcome.FAILED, "why", -9, stdout=b"\xff")
+WHY = reasons.requeued(reasons.killed(-9))
+ENDED = work.Ended(1, 1, specs.Outcome.FAILED, WHY, -9, stdout=b"\xff")
 BLOB = "ab" * 32
 CALL = specs.Spec(
     "f", (), "/", function=specs.Function("3.11", 1, b"f", (BLOB,), ((1, 1, True),), ("é", BLOB))
@@ -31,12 +32,12 @@ SAMPLES = [
     (payloads.ReadStream(1, 1, work.CHECKPOINT, 0), requests.Request),
     (payloads.ReadResults(1, 2, 0.5), requests.Request),
     (payloads.Piece(b"x", True), requests.Reply),
-    (payloads.Results([payloads.Result(1, specs.State.FAILED, "why", 1, 1, 0.5, b"x")], 2), requests.Reply),
+    (payloads.Results([payloads.Result(1, specs.State.FAILED, WHY, 1, 1, 0.5, b"x")], 2), requests.Reply),
     (requests.Submit(b"key", b"\x80", [NEW]), requests.Request),
     (requests.Change(requests.Verb.UPDATE, requests.Selection(name="a*"), {"slots": 2}), requests.Request),
     (requests.ReadOutput(requests.Cursor(1), 2, (1, 2)), requests.Request),
     (requests.Follow([ids.whole(3)]), requests.FromClient),
-    (requests.Finished((1, 1), specs.State.FAILED, "why", ENDED), requests.ToClient),
+    (requests.Finished((1, 1), specs.State.FAILED, WHY, ENDED), requests.ToClient),
     (requests.Counts({specs.State.HELD: 1}), requests.Reply),
     (work.Report(1, [work.Started(1, 1, 0.5), ENDED]), work.FromWorker),
     (work.Start(1, 1, NEW.spec, NEW.options, b"digest", ("a",)), work.ToWorker),

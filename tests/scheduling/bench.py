@@ -9,11 +9,12 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from actorsched.nodes.protocol import ids
+from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.messages.cluster import ListWorkers, WhyUnfinished
 from actorsched.nodes.protocol.messages.health import Cause, Fault, Gpu
 from actorsched.nodes.protocol.messages.requests import Change, Selection, Submit, Verb
+from actorsched.nodes.protocol.reasons import in_words
 from actorsched.nodes.protocol.specs import Function, Members, Options, Outcome, Spec, Submission
 from actorsched.nodes.scheduling import events
 from actorsched.nodes.scheduling.scheduler import Scheduler
@@ -179,7 +180,7 @@ class Bench:
         return self.ask(WhyUnfinished(job_id(job)))
 
     def why(self, job):
-        return self.ask(events.Explain([job_id(job)]))[0]
+        return in_words(self.ask(events.Explain([job_id(job)]))[0])
 
     def change(self, verb, *jobs, **options):
         return self.ask(Change(Verb(verb), selection(*jobs), options))
@@ -228,10 +229,10 @@ class Bench:
     def fault(self, job, cause=Cause.PROLOG, outcome="evicted"):
         fault = Fault(cause, f"its {cause} failed", self.gpus(job) if cause is Cause.PROBE else ())
         run_time = None if cause is Cause.PROLOG else 0.1
-        self.end(job, outcome, run_time=run_time, reason=fault.reason, fault=fault)
+        self.end(job, outcome, run_time=run_time, reason=reasons.node_fault(fault.reason), fault=fault)
 
     def fail(self, job, run_time=1.0):
-        self.end(job, "failed", run_time=run_time, reason="exited with code 1", status=1)
+        self.end(job, "failed", run_time=run_time, reason=reasons.exit_code(1), status=1)
 
     def play(self, act, seconds=60):
         """Has the workers end their jobs in turn, by `act(worker, job)`, until nothing more happens."""

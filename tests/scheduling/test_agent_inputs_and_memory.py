@@ -13,7 +13,7 @@ def rig():
 
 
 def stops(rig):
-    return [(it.outcome, it.reason, it.signal) for it in rig.all(events.Stop)]
+    return [(it.outcome, str(it.reason), it.signal) for it in rig.all(events.Stop)]
 
 
 def test_a_job_holds_its_slots_while_its_inputs_come_but_its_time_begins_afterwards(rig):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actorsched.nodes.protocol import lifetime
+from actorsched.nodes.protocol import lifetime, reasons
 from actorsched.nodes.protocol.messages import work
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core import events
@@ -102,7 +102,7 @@ def test_a_retiring_worker_keeps_its_outcomes_for_an_absent_distributor(end):
 def test_evict_stops_one_job_with_its_own_signal_and_grace_or_gives_it_back():
     rig = Rig()
     rig.send(1, 2, 3, evict_signal=10, grace=7)
-    rig.feed(work.Evict(1, 1, "moved"))
-    rig.feed(work.Evict(3, 1, "moved"))
-    assert rig.all(events.Stop) == [events.Stop((1, 1), Outcome.EVICTED, "moved", 10, 7)]
+    rig.feed(work.Evict(1, 1, reasons.moved("w")))
+    rig.feed(work.Evict(3, 1, reasons.moved("w")))
+    assert rig.all(events.Stop) == [events.Stop((1, 1), Outcome.EVICTED, reasons.moved("w"), 10, 7)]
     assert rig.returned() == [3]

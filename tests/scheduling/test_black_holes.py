@@ -263,7 +263,7 @@ def test_a_failure_on_an_idle_cluster_is_reported_as_soon_as_someone_waits_and_s
     dependent = pair.submit(after=[job])
     pair.fail(job)
     pair.ask(Wait(selection(job)))
-    assert (pair.state(job), pair.row(job).reason) == ("failed", "exited with code 1")
+    assert (pair.state(job), str(pair.row(job).reason)) == ("failed", "exited with code 1")
     assert pair.state(dependent) == "skipped"
 
 
@@ -291,7 +291,7 @@ def test_a_failure_that_is_held_back_never_runs_again(pair, upset):
         assert pair.change(upset, "1.1").jobs == 0
         pair.change("release", "1.1")
     play(pair, lambda *_: False)
-    assert (pair.state("1.1"), pair.row("1.1").reason) == ("failed", "exited with code 1")
+    assert (pair.state("1.1"), str(pair.row("1.1").reason)) == ("failed", "exited with code 1")
     assert pair.sent.count("1.1") == 1
 
 

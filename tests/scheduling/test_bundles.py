@@ -102,7 +102,7 @@ def test_a_job_that_needs_one_of_a_cancelled_bundle_is_skipped_even_before_the_c
     bench.ask(bench.request(after=["3"]))
     bench.slow_disk = False
     bench.commit()
-    assert (bench.state("6"), bench.row("6").reason) == (
+    assert (bench.state("6"), str(bench.row("6").reason)) == (
         "skipped",
         "it depends on job 3, which was cancelled",
     )

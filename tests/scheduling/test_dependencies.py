@@ -26,7 +26,10 @@ def test_a_failure_skips_only_its_descendants_and_each_names_it(bench):
     bench.end("1.2", "failed")
     late = bench.submit(after=[grandchild])
     for job in child, f"{grandchild}.2", late:
-        assert (bench.state(job), bench.row(job).reason) == ("skipped", "it depends on job 1.2, which failed")
+        assert (bench.state(job), str(bench.row(job).reason)) == (
+            "skipped",
+            "it depends on job 1.2, which failed",
+        )
     bench.drain("w")
     assert bench.sent == ["1.1", "1.2", "1.3", cleanup, other]
 
@@ -183,14 +186,14 @@ def test_any_graph_under_any_commands_and_restarts_runs_as_the_model_says(random
         assert actual == model.state
     assert sorted(bench.sent) == sorted(started)
     for job in [it for it, state in model.state.items() if state == "skipped"]:
-        culprit = bench.row(job).reason.split()[4].rstrip(",")
+        culprit = str(bench.row(job).reason).split()[4].rstrip(",")
         assert culprit in model.ancestors(job) and model.state[culprit] in ("failed", "cancelled")
 
 
 def test_a_failure_goes_down_a_chain_of_100_000(bench):
     submit_all(bench, [{}, *({"after": [str(it)]} for it in range(1, 100_000))])
     bench.change("cancel", "1")
-    assert bench.row("100000").reason == "it depends on job 1, which was cancelled"
+    assert str(bench.row("100000").reason) == "it depends on job 1, which was cancelled"
     assert not bench.store.unfinished
 
 
@@ -252,7 +255,7 @@ def test_a_submit_can_name_its_own_earlier_jobs_and_a_skip_runs_through_them(ben
     submissions = [array, doomed, replace(plain, after=own[0]), replace(plain, after=own[1])]
     bench.ask(Submit(b"key", b"", submissions))
     assert bench.why("4") == "waits for job 2.1"
-    assert (bench.state("5"), bench.row("5").reason) == (
+    assert (bench.state("5"), str(bench.row("5").reason)) == (
         "skipped",
         "it depends on job 1, which was cancelled",
     )

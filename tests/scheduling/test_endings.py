@@ -43,7 +43,7 @@ def test_four_losses_are_free(bench):
 def test_a_job_whose_worker_dies_five_times_fails_and_says_why(bench):
     lose(bench, job := bench.submit(retries=9), 5)
     assert bench.state(job) == "failed"
-    assert "lost 5 times" in bench.row(job).reason
+    assert "lost 5 times" in str(bench.row(job).reason)
 
 
 @pytest.mark.parametrize("restart", [False, True])

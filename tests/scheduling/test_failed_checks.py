@@ -55,7 +55,7 @@ def test_a_job_that_faults_on_a_second_node_where_others_pass_fails_and_drains_n
     job = bench.submit()
     play(bench, lambda *_: True, cause)
     assert bench.state(job) == "failed" and bench.sent.count(job) == 2
-    assert "on worker a and worker b, where other jobs pass" in bench.row(job).reason
+    assert "on worker a and worker b, where other jobs pass" in str(bench.row(job).reason)
     assert set(bench.states().values()) == {"ready"}
 
 

@@ -50,7 +50,7 @@ def test_a_child_that_could_only_have_its_parents_gpu_or_memory_fails(bench):
         waits(bench, parent := bench.submit(**needs), child := bench.submit(**needs))
         bench.wait(3)
         assert bench.state(child) == "failed"
-        assert f"only with {lacking} that is held by jobs which wait for it" in bench.row(child).reason
+        assert f"only with {lacking} that is held by jobs which wait for it" in str(bench.row(child).reason)
         bench.end(parent)
 
 
@@ -111,7 +111,7 @@ def test_the_reason_names_what_is_lacking_and_who_holds_it(bench):
     waits(bench, top := bench.submit(memory=5 * GIB), middle := bench.submit())
     waits(bench, middle, children := bench.submit(array=3, gpus=1, memory=5 * GIB))
     bench.wait(3)
-    reason = bench.row(f"{children}.3").reason
+    reason = str(bench.row(f"{children}.3").reason)
     assert f"memory that is held by jobs which wait for it, such as job {top};" in reason
 
 

@@ -2,12 +2,14 @@
 
 import pytest
 
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.requests import Submit
 from actorsched.nodes.protocol.specs import Members, Options, Spec, Submission
 
 
 def lack(bench, job):
-    bench.end(job, "failed", run_time=None, reason=f"no folder on {bench.holder(job)}", worker_lacks=True)
+    reason = reasons.cannot_start(f"no folder on {bench.holder(job)}")
+    bench.end(job, "failed", run_time=None, reason=reason, worker_lacks=True)
 
 
 def play(bench, lacking):
@@ -34,7 +36,7 @@ def test_if_all_lack_it_the_jobs_fail_and_most_are_tried_only_once(bench):
     bench.submit(array=50)
     play(bench, "abc")
     assert bench.tally() == {"failed": 50} and len(bench.sent) <= 55
-    assert bench.row("1.1").reason.startswith("no folder on ")
+    assert str(bench.row("1.1").reason).startswith("no folder on ")
 
 
 def test_the_job_waits_for_a_busy_worker_and_says_why(bench):

@@ -50,7 +50,7 @@ def test_a_job_that_walltime_evicts_again_and_again_without_progress_stops(bench
     evict(bench, job, 2, work.Walltime.STARTED_LATE)
     assert bench.state(job) == "sent"
     evict(bench, job, 1)
-    assert bench.state(job) == "failed" and "can never finish" in bench.row(job).reason
+    assert bench.state(job) == "failed" and "can never finish" in str(bench.row(job).reason)
 
 
 def test_a_worker_gets_no_more_jobs_than_it_has_left_however_brief_they_are(bench):

@@ -153,7 +153,7 @@ async def test_a_checkpoint_of_another_size_than_was_stored_is_named_and_not_han
         async with asyncio.timeout(DEADLINE):
             while overseer.ended is None:
                 await overseer.hear()
-        assert overseer.ended.reason.startswith(
+        assert str(overseer.ended.reason).startswith(
             "its checkpoint from attempt 1 is damaged: it has 2 bytes, not 5"
         )
         assert (overseer.ended.outcome, overseer.ended.run_time) == ("failed", None)

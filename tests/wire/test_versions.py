@@ -10,7 +10,7 @@ import pytest
 
 import actorsched
 from actorsched.actors import codec
-from actorsched.nodes.protocol import VERSION_HEADER
+from actorsched.nodes.protocol import VERSION_HEADER, reasons
 from actorsched.nodes.protocol.messages import payloads, work
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.protocol.transport.access import Locator
@@ -23,7 +23,7 @@ ENDED = [
     7,
     1,
     "failed",
-    "why",
+    ["exit_code", {"status": 3}],
     3,
     1.0,
     2.0,
@@ -70,7 +70,13 @@ PINNED = [
     (ITEMS[2], {"job": 7, "attempt": 1, "stream": 4, "size": 5}),
     (
         ENDED,
-        {"outcome": Outcome.FAILED, "reason": "why", "status": 3, "run_time": 2.0, "stdout_size": 6}
+        {
+            "outcome": Outcome.FAILED,
+            "reason": reasons.exit_code(3),
+            "status": 3,
+            "run_time": 2.0,
+            "stdout_size": 6,
+        }
         | {"stderr_size": 7, "dropped": 8, "stdout": b"o", "stderr": b"e", "result_size": 9, "result": b"r"},
     ),
     (["Returned", [[7, 1]]], {"attempts": [(7, 1)]}),
@@ -83,7 +89,7 @@ PINNED = [
     (["Lease", 5.0, 9.0], {"sent_at": 5.0, "seconds": 9.0}),
     (["Ack", 1], {"report": 1}),
     (["Cancel", 7, 1], {"job": 7, "attempt": 1}),
-    (["Evict", 7, 1, "why"], {"job": 7, "attempt": 1, "reason": "why"}),
+    (["Evict", 7, 1, ["moved", {"worker": "w"}]], {"job": 7, "attempt": 1, "reason": reasons.moved("w")}),
     (["Retire", "why"], {"reason": "why"}),
     (["Farewell"], {}),
     (["ReadBlob", "0" * 64, 1, 2], {"name": "0" * 64, "offset": 1, "limit": 2}),

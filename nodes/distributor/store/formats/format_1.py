@@ -144,15 +144,8 @@ def upgrade_row(table: str, old: Row) -> Row:
             is_a_span = first >> ids.BITS == last >> ids.BITS and last in range(first, last + 1, step)
             if not is_a_span or (state in _FINISHED) != (finished is not None):
                 raise ValueError(f"the state of job {ids.show(first)} makes no sense")
-            return (
-                *row[:10],
-                _reason(row[10]),
-                finished,
-                options and _options(options),
-                *row[13:],
-                _CHECKPOINT,
-                None,
-            )
+            upgraded = _reason(row[10]), finished, options and _options(options)
+            return *row[:10], *upgraded, *row[13:], _CHECKPOINT, None
         case "attempts":
             return *row[:6], _reason(row[6]), *row[7:]
         case "workers":

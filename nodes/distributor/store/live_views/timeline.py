@@ -79,7 +79,8 @@ def read(database: sqlite3.Connection, request: ReadTimeline, bursts: Bursts, no
     since, glob = now - request.seconds, as_glob(request.worker)
     values = {"worker": glob, "since": since, "searched": SEARCHED, "most": MOST_STINTS}
     brief = {name: them for name, them in bursts.since(since).items() if fnmatchcase(name, glob)}
-    summary = "SELECT json_array(worker, total(troubled), count(ended), min(ended)) AS item FROM ({}) GROUP BY worker"
+    totals = "worker, total(troubled), count(ended), min(ended)"
+    summary = f"SELECT json_array({totals}) AS item FROM ({{}}) GROUP BY worker"
     running, ended = (
         list(starmap(_OfWorker, rows(database, summary.format(source), values)))
         for source in (_RUNNING, _ENDED)
