@@ -121,7 +121,7 @@ class Worker(Actor[_Message]):
         self._attempts: dict[Pid, Attempt] = {}
         self._unasked: dict[Pid, float] = {}  # Each of these jobs is asked for its start at that time.
         self._will_ask = False
-        self._commands: dict[Attempt, Command] = {}
+        self._commands: dict[events.Launch, Command] = {}  # An attempt may come back with other GPUs.
         self._peer: Pid | None = None
         self._pulse_reader: Monitor | None = None
         self._alarm: Timer | None = None
@@ -297,11 +297,11 @@ class Worker(Actor[_Message]):
     def _prepare_commands(self) -> None:
         """Each launch leaves the processor's caches cold, so this takes a third of the time in a batch."""
         known, self._commands = self._commands, {}
-        for attempt, launch in islice(self._agent.slots.backlog.items(), PREPARED):
+        for launch in islice(self._agent.slots.backlog.values(), PREPARED):
             if launch.start.spec.function is not None:
                 break
             try:
-                self._commands[attempt] = known.get(attempt) or prepare_command(launch, self._services)
+                self._commands[launch] = known.get(launch) or prepare_command(launch, self._services)
             except (ValueError, LookupError):  # Its job actor runs into that again, and reports it.
                 continue
 
@@ -309,7 +309,7 @@ class Worker(Actor[_Message]):
         probed_gpus = {}
         if launch.start.gpus and (fitness := self._agent.fitness).has_gpu_driver:
             probed_gpus = {gpu.id: gpu.index for gpu in fitness.condition.gpus if gpu.id in launch.start.gpus}
-        actor = JobActor(launch, self._services, self._commands.pop(launch.attempt, None), probed_gpus)
+        actor = JobActor(launch, self._services, self._commands.pop(launch, None), probed_gpus)
         self._jobs[launch.attempt] = job = self.spawn_link(actor)
         self._attempts[job] = launch.attempt
         if (launch.start.options.time or math.inf) < REPORT_START_AFTER:

@@ -152,7 +152,7 @@ def is_fair_after_salvage(request, found, true):
                 (found.info.state == true.info.state or is_blamed)
                 and found.spec == true.spec
                 and found.values in (true.values, ())
-                and set(found.attempts) <= set(true.attempts)
+                and all(attempt in true.attempts for attempt in found.attempts)
             )
         case ReadResults():
             return all(it.state is not State.SUCCEEDED for it in found.results)
@@ -240,7 +240,7 @@ def test_damaged_output_or_a_damaged_argument_spoils_only_the_reads_of_it(real, 
 def test_a_byte_that_changes_after_the_start_is_noticed_when_it_is_read(path):
     with opened(path.parent) as ask:
         change(path, b"echo released", b"echo relieved")
-        change(path, b"failedexited with code 3\x03", b"failedexited with code 3\x00")
+        change(path, b'"status":3}}\x03', b'"status":3}}\x00')
         for request in ShowJob(ids.whole(20)), ReadPrototype(ids.whole(20)), LoadSaved():
             with pytest.raises(ActorschedError, match="the command of job 20 does not match"):
                 ask(request)

@@ -123,9 +123,10 @@ class Bench:
     def _check_that_nothing_is_unsaved(self):
         table, saved = self.scheduler.table, self.store.unfinished
         for job in table.overlapping(ids.EVERYTHING):
-            assert job.is_bundle or job in table.changed or job.row() == saved[job.first], (
-                "a change is unsaved"
-            )
+            if not (job.is_bundle or job in table.changed):
+                rows, usual = (job.row(), saved[job.first]), job.submission.row.options
+                live, stored = (replace(row, options=row.options or usual) for row in rows)
+                assert live == stored, "a change is unsaved"
 
     def pulse(self):
         self.feed(events.Pulsed(self.now + 2, self.unbroken_since, self.wall_offset))

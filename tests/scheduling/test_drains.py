@@ -38,6 +38,16 @@ def test_draining_one_gpu_now_evicts_only_its_job_even_if_the_worker_is_away(ben
     assert [it.state for it in bench.worker("a").gpus] == ["ready", "drained"]
 
 
+def test_a_second_drain_of_a_worker_that_is_away_holds_when_it_comes_back(bench):
+    bench.join("a")
+    bench.ask(Drain("a", reason="new disk"))
+    bench.die("a")
+    bench.ask(Drain("a", reason="new fan"))
+    bench.join("a-2")
+    bench.submit()
+    assert (bench.worker("a").state, bench.worker("a").reason, bench.sent) == ("drained", "new fan", [])
+
+
 def test_a_persons_drain_outlasts_restarts_reboots_and_passing_checks(bench):
     bench.join("a")
     bench.ask(Drain("a"))

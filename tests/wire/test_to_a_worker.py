@@ -187,3 +187,26 @@ async def test_the_distributor_hears_the_union_of_a_jobs_waits_until_the_last_ha
     monkeypatch.setenv("ACTORSCHED_WORKER_ID", "has-ended")
     with inside.awaiting([(5, 6)]):
         pass
+
+
+async def test_an_attempt_that_was_given_back_runs_as_it_is_sent_the_second_time(cluster):
+    def start(gpu):
+        spec = Spec("wide", ("printenv", "CUDA_VISIBLE_DEVICES"), str(cluster.work))
+        return work.Start(ids.whole(1)[1], 1, spec, Options(slots=4, gpus=1), b"known", (), gpus=(gpu,))
+
+    async with mock_distributor(cluster.folder) as lines, asyncio.timeout(DEADLINE):
+        await (overseer := Overseer(cluster, lines, seed=0)).begin()
+        for gpu in "0", "1":
+            await overseer.line.tell(start(gpu))
+            while gpu == "0" and not isinstance(await overseer.hear(), work.Returned):
+                pass
+        overseer.gate.tell()
+        printed = b""
+        while not printed:
+            message = await overseer.hear()
+            if isinstance(message, work.Returned):  # The other job was slow to end.
+                await overseer.line.tell(start("1"))
+            for item in getattr(message, "items", ()):
+                printed += getattr(item, "stdout", b"") + getattr(item, "data", b"")
+        assert printed == b"1\n"
+        await overseer.line.tell(work.Farewell())

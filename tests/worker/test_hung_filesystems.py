@@ -13,6 +13,7 @@ import pytest
 
 from actorsched import Client
 from actorsched.actors import Actor, System
+from actorsched.nodes.protocol import reasons
 from actorsched.nodes.worker.launching import launcher, paths
 from actorsched.nodes.worker.launching.errors import Shortage
 from actorsched.nodes.worker.warden.launch_gate import Gate
@@ -155,7 +156,7 @@ async def test_a_path_that_was_only_slow_is_not_blamed_for_the_next_one(monkeypa
     await System().start(worker := Worker(), "worker")
     task = worker.spawn_task(lambda actor: launchers.submit(actor, "place", visit_both).wait(None, (1, 1)))
     for path in "/slow", "/hung":
-        assert f" {path}, " in await asyncio.wait_for(heard.get(), DEADLINE)
+        assert await asyncio.wait_for(heard.get(), DEADLINE) == reasons.waits_for_filesystem(path)
         answers.release()
     await task.exited()
 

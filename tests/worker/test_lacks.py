@@ -89,12 +89,12 @@ def test_only_a_job_that_never_began_for_want_of_something_here_is_marked(cluste
     assert {it.outcome for it in ended} == {"failed"}
     assert [it.worker_lacks for it in ended] == [True] * len(lacking) + [False] * len(own)
     for what, it in zip(lacking, ended, strict=False):
-        assert what in it.reason and "worker w" in it.reason
+        assert what in str(it.reason) and "worker w" in str(it.reason)
 
 
 def test_a_missing_preload_is_marked(cluster):
     [ended] = endings(cluster, [call(str(cluster.work), pickle.dumps(abs), 1)], ["no_module"])
-    assert ended.worker_lacks and "no_module on worker w" in ended.reason
+    assert ended.worker_lacks and "no_module on worker w" in str(ended.reason)
 
 
 def test_a_command_that_no_worker_has_fails_with_the_message_of_its_shell_once(running):

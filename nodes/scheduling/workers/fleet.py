@@ -270,7 +270,11 @@ class Fleet:
                 self._list_gpus(other)
             self.unsorted[worker] = None
         self.has_widened = True
-        if not node.workers and node.row() is None and self.nodes.get((node.name, node.host)) is node:
+        if node.workers or node.row() is not None:
+            self.nodes.setdefault(
+                (node.name, node.host), node
+            )  # It may have been without drains for a moment.
+        elif self.nodes.get((node.name, node.host)) is node:
             del self.nodes[node.name, node.host]
 
     def _list_gpus(self, worker: WorkerState) -> None:

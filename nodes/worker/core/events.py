@@ -147,7 +147,7 @@ class HangUp(Struct, frozen=True):
     pass
 
 
-class Launch(Struct, frozen=True, gc=False):
+class Launch(Struct, frozen=True, eq=False, gc=False):
     """Run this attempt. It holds its slots until it answers with `Ended` or `NotLaunched`."""
 
     attempt: Attempt
