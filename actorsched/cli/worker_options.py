@@ -19,7 +19,7 @@ from actorsched.nodes.protocol.specs import LARGEST_COUNT, MOST_GPUS, MOST_SLOTS
 from actorsched.nodes.protocol.transport.access import Locator
 
 if TYPE_CHECKING:
-    from actorsched.nodes.worker.config import Config
+    from actorsched.nodes.worker.config import WorkerConfig
 
 _GPU_ID = re.compile(r"[0-9]{1,4}(:[0-9]{1,2})?|(GPU|MIG)-[-/0-9A-Za-z]{1,96}")
 
@@ -66,10 +66,10 @@ def arguments_for(command: click.Command, given: Mapping[str, Any]) -> list[str]
     ]
 
 
-def worker_config(locator: Locator, given: Mapping[str, Any]) -> Config:
+def worker_config(locator: Locator, given: Mapping[str, Any]) -> WorkerConfig:
     """It is for a worker on this machine. Its BadInput also serves to check the options for another."""
     from actorsched.nodes.worker.capacity import usable_cpus, usable_memory
-    from actorsched.nodes.worker.config import Config, Hooks
+    from actorsched.nodes.worker.config import Hooks, WorkerConfig
     from actorsched.nodes.worker.gpus.inspector import BusyCheck
     from actorsched.nodes.worker.gpus.selection import Wanted, allocated_by_slurm
 
@@ -92,7 +92,7 @@ def worker_config(locator: Locator, given: Mapping[str, Any]) -> Config:
     allocated = allocated_by_slurm(os.environ)
     # A GPU that Slurm has given us is ours, whatever its last user left in its memory.
     busy_check = given["gpu_busy_check"] or (BusyCheck.FULL if allocated is None else BusyCheck.PROCESSES)
-    return Config(
+    return WorkerConfig(
         locator,
         name or os.uname().nodename,
         given["slots"] or usable_cpus(),

@@ -7,7 +7,7 @@ from actorsched.nodes.scheduling.jobs.order import QueueOrder
 
 
 @dataclass(frozen=True)
-class Config:
+class DistributorConfig:
     folder: str
     host: str | None = None  # None is every interface.
     port: int | None = None  # None is the last one used.

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from actorsched.actors import Actor, Call, Exit, Pid, Reason, Shutdown
 from actorsched.actors.peer import Received, Trickle
-from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.config import DistributorConfig
 from actorsched.nodes.distributor.store.store import DiskFilled, LoadSaved, NotSaved, StillFull, TryReserve
 from actorsched.nodes.protocol.clock import clock
 from actorsched.nodes.protocol.messages.payloads import PutBlobs, Read
@@ -44,7 +44,7 @@ Message = Received | Call[Heard] | Exit | SchedulerEvent | DiskMessage | None
 class Distributor(Actor[Message]):
     trap_exits = True  # A peer's exit is how we learn that a connection has ended.
 
-    def __init__(self, config: Config, epoch: int) -> None:
+    def __init__(self, config: DistributorConfig, epoch: int) -> None:
         self._config, self._epoch = config, epoch
 
     async def init(self) -> None:

@@ -14,7 +14,7 @@ import uvloop
 from actorsched.actors import System
 from actorsched.nodes import daemon
 from actorsched.nodes.distributor import ownership
-from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.config import DistributorConfig
 from actorsched.nodes.distributor.store.database import Locked
 from actorsched.nodes.distributor.tree import distributor_tree
 from actorsched.nodes.protocol.errors import ActorschedError
@@ -23,7 +23,7 @@ from actorsched.nodes.protocol.transport.access import make_state_folder
 log = logging.getLogger("actorsched.distributor")
 
 
-def run(config: Config) -> None:
+def run(config: DistributorConfig) -> None:
     daemon.prepare_process()
     daemon.allow_descriptors(1 << 16)
     daemon.log_to(logging.StreamHandler())
@@ -46,7 +46,7 @@ def run(config: Config) -> None:
             time.sleep(config.pulse_period)
 
 
-def _abandon(config: Config, why: ActorschedError) -> NoReturn:
+def _abandon(config: DistributorConfig, why: ActorschedError) -> NoReturn:
     """There is no orderly end: closing the database would write stale pages over our successor's."""
     log.error("%s", why)
     if config.standby and os.path.isdir(config.folder):
@@ -54,7 +54,9 @@ def _abandon(config: Config, why: ActorschedError) -> NoReturn:
     os._exit(why.exit_code)
 
 
-async def _serve(config: Config, owned: ownership.Ownership, signals: list[signal.Signals]) -> None:
+async def _serve(
+    config: DistributorConfig, owned: ownership.Ownership, signals: list[signal.Signals]
+) -> None:
     system = System()
     end = system.loop.create_future()
     for number in signals:

@@ -3,7 +3,7 @@
 from actorsched.actors import Child, Strategy, Supervisor
 from actorsched.actors.threads import Sampler, ThreadActor
 from actorsched.nodes.distributor.allocators.registry import AllocatorRegistry
-from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.config import DistributorConfig
 from actorsched.nodes.distributor.distributor import Distributor
 from actorsched.nodes.distributor.notifier import Notifier
 from actorsched.nodes.distributor.ownership import Ownership
@@ -15,7 +15,7 @@ from actorsched.nodes.distributor.will_replayer import WillFinder, WillReplayer
 WILL_PERIOD = 1.0  # This is well within the default lease, after which the jobs would run again.
 
 
-def distributor_tree(config: Config, ownership: Ownership) -> Supervisor:
+def distributor_tree(config: DistributorConfig, ownership: Ownership) -> Supervisor:
     period, notify = config.pulse_period, config.notify or ""
     return Supervisor(
         Strategy.REST_FOR_ONE,  # Each needs those before it; a new distributor needs new greetings.

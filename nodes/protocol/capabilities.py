@@ -21,4 +21,8 @@ def needed_by(spec: Spec, options: Options | None = None) -> tuple[str, ...]:
 
 def _set_in(record: Struct | None) -> list[str]:
     added = _ADDED.get(type(record), ())  # type: ignore[arg-type]
-    return [f"{type(record).__name__}.{it.name}" for it in added if getattr(record, it.name) != it.default]
+    return [
+        f"{type(record).__name__}.{field.name}"
+        for field in added
+        if getattr(record, field.name) != field.default
+    ]

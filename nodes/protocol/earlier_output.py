@@ -36,7 +36,11 @@ def records(folder: bytes, job: int) -> list[tuple[int, bytes, bytes]]:
     """The attempt, kind and name of each."""
     pattern = re.compile(rb"%b\.(%b|%b)-([0-9]+)" % (re.escape(ids.show(job).encode()), CONTENT, OFFSET))
     with contextlib.suppress(OSError):
-        return [(int(it[2]), it[1], it[0]) for it in map(pattern.fullmatch, os.listdir(folder)) if it]
+        return [
+            (int(match[2]), match[1], match[0])
+            for match in map(pattern.fullmatch, os.listdir(folder))
+            if match
+        ]
     return []
 
 

@@ -68,4 +68,4 @@ def program(script: str, variables: Mapping[str, str]) -> str | None:
             return None
         name += text
     functions = f"BASH_FUNC_{name}%%", f"BASH_FUNC_{name}()", "BASH_FUNC_command_not_found_handle%%"
-    return None if not name or name in _OWN or any(it in variables for it in functions) else name
+    return None if not name or name in _OWN or any(function in variables for function in functions) else name

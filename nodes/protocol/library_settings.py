@@ -43,7 +43,9 @@ def _read_torch(torch: Any) -> Values:
     values = {"dtype": str(torch.get_default_dtype()), "deterministic": torch.get_deterministic_debug_mode()}
     with contextlib.suppress(RuntimeError):  # The program has used the newer, finer switches.
         values["matmul"] = torch.get_float32_matmul_precision()
-    return values | {f"cudnn.{it}": getattr(cudnn, it) for it in ("benchmark", "deterministic", "enabled")}
+    return values | {
+        f"cudnn.{name}": getattr(cudnn, name) for name in ("benchmark", "deterministic", "enabled")
+    }
 
 
 def _write_torch(torch: Any, name: str, value: Any) -> None:

@@ -50,7 +50,11 @@ def write(_: object, name: str, settings: Logger) -> None:
 def _loggers() -> list[logging.Logger]:
     global _own_loggers
     if _own_loggers[0] != len(known := logging.root.manager.loggerDict):
-        own = [it for it in known.copy().values() if isinstance(it, logging.Logger) and _is_own(it.name)]
+        own = [
+            logger
+            for logger in known.copy().values()
+            if isinstance(logger, logging.Logger) and _is_own(logger.name)
+        ]
         _own_loggers = len(known), [logging.root, *own]
     return _own_loggers[1]
 

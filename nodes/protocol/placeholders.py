@@ -111,8 +111,10 @@ def named(spec: Spec, glob: str, jobs: range, values_of: Callable[[int], Values]
     matches = re.compile(translate(glob.replace("[", "[[]"))).match
     columns = ("index", *spec.columns)
     form = "".join(
-        it.replace("{", "{{").replace("}", "}}") if isinstance(it, str) else f"{{{columns.index(it[0])}}}"
-        for it in parts
+        part.replace("{", "{{").replace("}", "}}")
+        if isinstance(part, str)
+        else f"{{{columns.index(part[0])}}}"
+        for part in parts
     ).format
     needs_values = names_in(parts) != {"index"}
 
@@ -190,7 +192,9 @@ def names_in(parts: Parts) -> set[str]:
 def _pattern(names: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
     """With the name for each of its groups. Parameters come first, so that they win over our own names."""
     ordered = sorted(names, key=lambda name: not name.startswith(PARAMETER))
-    return re.compile(r"(?<!\$)\{(?:" + "|".join(f"({_spellings(it)})" for it in ordered) + r")\}"), ordered
+    return re.compile(
+        r"(?<!\$)\{(?:" + "|".join(f"({_spellings(name)})" for name in ordered) + r")\}"
+    ), ordered
 
 
 def _spellings(name: str) -> str:

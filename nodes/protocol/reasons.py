@@ -18,7 +18,7 @@ from actorsched.nodes.protocol.sizes import show_excess
 from actorsched.nodes.protocol.wording import describe_end, describe_status
 
 P = ParamSpec("P")
-KINDS: dict[str, Kind[...]] = {}
+KINDS: dict[str, ReasonKind[...]] = {}
 
 
 class JobReason(Struct, frozen=True, array_like=True):
@@ -27,7 +27,7 @@ class JobReason(Struct, frozen=True, array_like=True):
     kind: str
     facts: dict[str, Fact]
 
-    def is_a(self, *kinds: Kind[...]) -> bool:
+    def is_a(self, *kinds: ReasonKind[...]) -> bool:
         return any(self.kind == kind.name for kind in kinds)
 
     def parts(self) -> Iterator[JobReason]:
@@ -37,7 +37,7 @@ class JobReason(Struct, frozen=True, array_like=True):
             if isinstance(fact, JobReason):
                 yield from fact.parts()
 
-    def includes(self, *kinds: Kind[...]) -> bool:
+    def includes(self, *kinds: ReasonKind[...]) -> bool:
         return any(part.is_a(*kinds) for part in self.parts())
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class JobReason(Struct, frozen=True, array_like=True):
 Fact = str | int | float | bool | JobReason | None
 
 
-class Kind(Generic[P]):
+class ReasonKind(Generic[P]):
     """It decorates the function that words a kind. That function's parameters are the kind's facts."""
 
     def __init__(self, words: Callable[P, str]) -> None:
@@ -74,17 +74,17 @@ def in_words(reason: JobReason | None) -> str | None:
 # Before an attempt's program starts. A `problem` is the diagnosis of whoever ran into it.
 
 
-@Kind
+@ReasonKind
 def waits_for_filesystem(path: str) -> str:
     return f"waits for the filesystem of {path}, which does not answer"
 
 
-@Kind
+@ReasonKind
 def waits_for_room(folder: str) -> str:
     return f"waits for other jobs to make room for its inputs in {folder}"
 
 
-@Kind
+@ReasonKind
 def cannot_start(problem: str) -> str:
     return problem
 
@@ -92,17 +92,17 @@ def cannot_start(problem: str) -> str:
 # How the program has ended. A `status` is an exit code, or minus a signal.
 
 
-@Kind
+@ReasonKind
 def failed() -> str:
     return "it failed"
 
 
-@Kind
+@ReasonKind
 def exit_code(status: int) -> str:
     return f"{describe_status(status)}"
 
 
-@Kind
+@ReasonKind
 def killed(status: int) -> str:
     return f"{describe_status(status)}"
 
@@ -111,44 +111,44 @@ def of_status(status: int) -> JobReason | None:
     return None if status == 0 else exit_code(status) if status > 0 else killed(status)
 
 
-@Kind
+@ReasonKind
 def time_limit(seconds: float) -> str:
     return f"reached its time limit of {seconds:g} s"
 
 
-@Kind
+@ReasonKind
 def memory_limit(used: int, limit: int, is_reused: bool) -> str:
     who = "its reused process" if is_reused else "killed: it"
     return "{} used {}, past its memory limit of {}".format(who, *show_excess(used, limit))
 
 
-@Kind
+@ReasonKind
 def machine_out_of_memory() -> str:
     return "killed by the kernel, as the machine ran out of memory"
 
 
-@Kind
+@ReasonKind
 def call_failed(problem: str) -> str:
     return problem
 
 
-@Kind
+@ReasonKind
 def died_in_call(status: int) -> str:
     hint = " (perhaps for lack of memory)" if status == -signal.SIGKILL else ""
     return f"its process {describe_end(status) or 'exited with code 0'} in mid-call{hint}"
 
 
-@Kind
+@ReasonKind
 def died_with_open_files(status: int) -> str:
     return f"its process {describe_end(status)} before it had closed its files"
 
 
-@Kind
+@ReasonKind
 def no_python_process(problem: str) -> str:
     return problem
 
 
-@Kind
+@ReasonKind
 def checkpoint_not_kept(cause: JobReason | None, problem: str) -> str:
     return f"{cause}; its checkpoint was not kept, as {problem}"
 
@@ -156,57 +156,57 @@ def checkpoint_not_kept(cause: JobReason | None, problem: str) -> str:
 # What has stopped an attempt from outside.
 
 
-@Kind
+@ReasonKind
 def cancelled() -> str:
     return "cancelled by the user"
 
 
-@Kind
+@ReasonKind
 def being_cancelled() -> str:
     return "being cancelled"
 
 
-@Kind
+@ReasonKind
 def moved(worker: str) -> str:
     return f"moved from worker {worker}"
 
 
-@Kind
+@ReasonKind
 def drained_now(place: str, problem: str) -> str:
     return f"{place} was drained: {problem}"
 
 
-@Kind
+@ReasonKind
 def node_fault(problem: str, cause: JobReason | None = None) -> str:
     return problem if cause is None else f"{cause}, and {problem}"
 
 
-@Kind
+@ReasonKind
 def worker_left(worker: str, how: str) -> str:
     return f"worker {worker} {how}"
 
 
-@Kind
+@ReasonKind
 def worker_lost(worker: str, how: str) -> str:
     return f"worker {worker} {how}"
 
 
-@Kind
+@ReasonKind
 def perhaps_unstarted(cause: JobReason) -> str:
     return f"{cause}, perhaps before the job started"
 
 
-@Kind
+@ReasonKind
 def after_freeze(cause: JobReason | None) -> str:
     return f"{cause} just after being frozen"
 
 
-@Kind
+@ReasonKind
 def replaced() -> str:
     return "it was given to another worker"
 
 
-@Kind
+@ReasonKind
 def actor_crashed(error: str) -> str:
     return f"its actor on the worker crashed: {error}"
 
@@ -214,60 +214,60 @@ def actor_crashed(error: str) -> str:
 # What the scheduler has made of an ending.
 
 
-@Kind
+@ReasonKind
 def requeued(cause: JobReason | None) -> str:
     return f"requeued: {cause}"
 
 
-@Kind
+@ReasonKind
 def retrying(retry: int, retries: int, cause: JobReason | None) -> str:
     return f"retry {retry} of {retries}: {cause}"
 
 
-@Kind
+@ReasonKind
 def refunded(worker: str, cause: JobReason | None) -> str:
     return f"requeued for free, as worker {worker} is at fault: {cause}"
 
 
-@Kind
+@ReasonKind
 def in_doubt(worker: str, cause: JobReason | None) -> str:
     return f"{cause} on {worker}, which may be at fault; checking"
 
 
-@Kind
+@ReasonKind
 def waits_for_another_worker(cause: JobReason | None) -> str:
     return f"waits for another worker: {cause}"
 
 
-@Kind
+@ReasonKind
 def only_once(cause: JobReason | None) -> str:
     return f"{cause}; a --once job is not started again"
 
 
-@Kind
+@ReasonKind
 def too_many_losses(losses: int, cause: JobReason | None) -> str:
     blame = f"its worker was lost {losses} times while it ran, so the job is the likely cause"
     return f"{blame}; the last time, {cause}"
 
 
-@Kind
+@ReasonKind
 def outlasts_workers() -> str:
     blame = "its workers reached their time limit again and again, and it left no new checkpoint"
     advice = "give it a --time, longer-lived workers, or have it write $ACTORSCHED_CHECKPOINT"
     return f"it can never finish: {blame}; {advice}"
 
 
-@Kind
+@ReasonKind
 def trips_checks(problem: str, places: str) -> str:
     return f"{problem} (on {places}, where other jobs pass, so the job is the cause)"
 
 
-@Kind
+@ReasonKind
 def trips_checks_again(problem: str) -> str:
     return f"{problem} (again: it fails where other jobs pass, so the job is the cause)"
 
 
-@Kind
+@ReasonKind
 def deadlock(lack: str | None, holder: int) -> str:
     return (
         f"it could run only with {lack} that is held by jobs which wait for it, such as job "
@@ -278,32 +278,32 @@ def deadlock(lack: str | None, holder: int) -> str:
 # Dependencies, and the state file.
 
 
-@Kind
+@ReasonKind
 def waits_for_job(job: int) -> str:
     return f"waits for job {ids.show(job)}"
 
 
-@Kind
+@ReasonKind
 def dependency_failed(job: int, state: str) -> str:
     return f"it depends on job {ids.show(job)}, which {'was cancelled' if state == 'cancelled' else state}"
 
 
-@Kind
+@ReasonKind
 def dependency_forgotten(job: int, last: int) -> str:
     return f"it depends on job {ids.show_interval((job, last))}, which did not succeed and has been forgotten"
 
 
-@Kind
+@ReasonKind
 def member_forgotten(job: int) -> str:
     return f"job {ids.show(job)} did not succeed, and has been forgotten"
 
 
-@Kind
+@ReasonKind
 def needs_were_lost() -> str:
     return "what it needs was lost when the state file was damaged; submit it again"
 
 
-@Kind
+@ReasonKind
 def state_was_lost() -> str:
     return "its state was lost when the state file was damaged; it may or may not have run"
 
@@ -311,22 +311,22 @@ def state_was_lost() -> str:
 # What no worker has. `among` stands for the workers that meet the job's other needs: "worker with a GPU".
 
 
-@Kind
+@ReasonKind
 def needs_python(version: str, theirs: str) -> str:
     return f"needs a worker with its client's Python, {version}, and the workers have {theirs}"
 
 
-@Kind
+@ReasonKind
 def needs_newer_release(capabilities: str) -> str:
     return f"needs a worker of a newer release, which knows {capabilities}"
 
 
-@Kind
+@ReasonKind
 def needs_label(label: str, among: str) -> str:
     return f"needs the label {label}, which no {among} has"
 
 
-@Kind
+@ReasonKind
 def needs_resource(resource: str, amount: int, most: int, among: str, hint: str = "") -> str:
     needed, had = WORDING[resource].needed_and_had(amount, most)
     if most or WORDING[resource].is_bytes:
@@ -334,23 +334,23 @@ def needs_resource(resource: str, amount: int, most: int, among: str, hint: str 
     return f"needs {needed}, and no {among} has any{hint and f' ({hint})'}"
 
 
-@Kind
+@ReasonKind
 def needs_several_mig(resource: str, amount: int) -> str:
     return f"needs {WORDING[resource].amount(amount)}, and a job can use only one MIG instance"
 
 
-@Kind
+@ReasonKind
 def needs_time(seconds: float | None, most: float, among: str) -> str:
     wanted = "time to run and to stop" if seconds is None else f"{seconds:,.0f} s"
     return f"needs {wanted}, and no {among} has more than {most:,.0f} s left"
 
 
-@Kind
+@ReasonKind
 def needs_full_allocation() -> str:
     return "needs an allocation of full length, as it has no --time, and only shorter ones run"
 
 
-UNMET_NEEDS: tuple[Kind[...], ...] = (
+UNMET_NEEDS: tuple[ReasonKind[...], ...] = (
     needs_python, needs_newer_release, needs_label, needs_resource, needs_several_mig, needs_time,
     needs_full_allocation,
 )  # fmt: skip
@@ -371,21 +371,21 @@ def as_predicate(reason: JobReason | None) -> str:
 # Why the workers that could run a job do not. A `place` is a worker, or some of its GPUs.
 
 
-@Kind
+@ReasonKind
 def drained(place: str, problem: str) -> str:
     return f"{place} is drained: {problem}"
 
 
-@Kind
+@ReasonKind
 def paused(place: str, problem: str) -> str:
     return f"{place} is paused: {problem}"
 
 
-@Kind
+@ReasonKind
 def passed_over(place: str, problem: str) -> str:
     return f"{place} is passed over: {problem}"
 
 
-@Kind
+@ReasonKind
 def others_too(cause: JobReason, count: int) -> str:
     return f"{cause}; {count} more that could run it {'is' if count == 1 else 'are'} out of use too"

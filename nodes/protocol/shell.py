@@ -107,7 +107,7 @@ class _Scanner:
             if script.startswith(("(", "{", "[", "'"), at + 2):
                 self._lost_after = script[at : at + 3]
             self.at, self.before = at + 2, "x"
-        elif opener := next((it for it in _OPENERS[inside] if script.startswith(it, at)), None):
+        elif opener := next((opener for opener in _OPENERS[inside] if script.startswith(opener, at)), None):
             self._open(opener)
         elif (
             not _ARITHMETIC.isdisjoint(self._stack) and inside not in _QUOTINGS and self._is_not_arithmetic()

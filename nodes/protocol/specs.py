@@ -154,7 +154,7 @@ def values_in(page: bytes, index: int) -> Values:
     edges, row = _edges(hash(page), len(page)), (index - 1) % PAGE
     try:
         if not edges:
-            sizes = [len(it) for it in codec.decode(page, list[Raw])]
+            sizes = [len(raw) for raw in codec.decode(page, list[Raw])]
             edges[:] = list(accumulate(sizes, initial=len(page) - sum(sizes)))
         values: Values = codec.decode(page[edges[row] : edges[row + 1]], Values)
     except (ValueError, IndexError):

@@ -75,7 +75,7 @@ class _Ended(_OfAttempt):
     dropped: int
     stdout: bytes
     stderr: bytes
-    hopeless: bool
+    not_retryable: bool
     result_size: int
     result: bytes
     fault: _Fault | None
@@ -205,7 +205,7 @@ class _Ended1(_OfAttempt1):
     dropped: int
     stdout: bytes
     stderr: bytes
-    hopeless: bool
+    not_retryable: bool
     result_size: int
     result: bytes
     checkpoint: bool | None  # True: stream 4 is whole. False: the job has deleted its checkpoint.

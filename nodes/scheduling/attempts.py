@@ -208,7 +208,7 @@ class Attempts:
         job = booking.job
         self.just_ended[ended.job] = ended
         is_excused = ended.outcome is Outcome.FAILED and worker.is_sick(booking.gpus)
-        if is_excused and not (job.options.once or ended.hopeless):
+        if is_excused and not (job.options.once or ended.not_retryable):
             self.requeue(job, reasons.refunded(worker.node.name, ended.reason))
         else:
             self._settle(job, ended)
@@ -220,7 +220,7 @@ class Attempts:
         job.intent, job.reason, job.previous_worker = Intent.FAIL, ended.reason, worker.identity.id
 
     def charge(self, job: LiveJob) -> None:
-        self._use_a_retry(job, job.reason, is_hopeless=False)
+        self._use_a_retry(job, job.reason, not_retryable=False)
 
     def refund(self, job: LiveJob, worker: WorkerState) -> None:
         self.requeue(job, reasons.refunded(worker.node.name, job.reason))
@@ -236,7 +236,7 @@ class Attempts:
         elif job.intent is Intent.CANCEL:
             self._finish(job, State.CANCELLED, reasons.cancelled())
         elif outcome is Outcome.FAILED:
-            self._use_a_retry(job, reason, ended.hopeless)
+            self._use_a_retry(job, reason, ended.not_retryable)
         elif job.options.once and not (ended.fault and ended.fault.cause is Cause.PROLOG):
             self._finish(job, State.FAILED, reasons.only_once(reason))
         elif job.losses >= MOST_LOSSES:
@@ -246,9 +246,9 @@ class Attempts:
         else:
             self.requeue(job, reasons.requeued(reason))
 
-    def _use_a_retry(self, job: LiveJob, reason: JobReason | None, is_hopeless: bool) -> None:
+    def _use_a_retry(self, job: LiveJob, reason: JobReason | None, not_retryable: bool) -> None:
         job.failures += 1
-        if job.failures > job.options.retries or is_hopeless or job.options.once:
+        if job.failures > job.options.retries or not_retryable or job.options.once:
             self._finish(job, State.FAILED, reason)
         else:
             self.requeue(job, reasons.retrying(job.failures, job.options.retries, reason))

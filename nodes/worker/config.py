@@ -23,7 +23,7 @@ class Hooks:
 
 
 @dataclass(frozen=True)
-class Config:
+class WorkerConfig:
     locator: Locator
     name: str
     slots: int

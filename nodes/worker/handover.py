@@ -23,7 +23,7 @@ from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.transport.https import Connection
 from actorsched.nodes.protocol.will_formats import Message
 from actorsched.nodes.worker.core.outbox import size_of, split
-from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, State, Tracker, Unusable, Upload
+from actorsched.nodes.worker.jobs.checkpoints import CheckpointState, Owner, Places, Tracker, Unusable, Upload
 from actorsched.nodes.worker.link_pace import Pace
 from actorsched.nodes.worker.warden import scratch
 from actorsched.nodes.worker.warden.inotify import Inotify
@@ -95,7 +95,7 @@ def _hand_in_or_leave_will(
 ) -> bool:
     found = _find_wills(locator, gone.worker)
     has_a_will = not all(map(wills.is_draft, found))
-    left = [it for it in _owners([scratch_folder]) if it[1].worker == gone.worker and not has_a_will]
+    left = [owner for owner in _owners([scratch_folder]) if owner[1].worker == gone.worker and not has_a_will]
 
     def reports() -> Iterator[Message]:
         for path in found:
@@ -202,7 +202,9 @@ def _will_folders(locator: Locator) -> Iterator[str]:
 
 def _find_wills(locator: Locator, dead: str | None) -> list[str]:
     """A draft counts only if its writer is known to be dead."""
-    folders = [it for it in _will_folders(locator) if it == locator.folder or scratch.is_ours(it)]
+    folders = [
+        folder for folder in _will_folders(locator) if folder == locator.folder or scratch.is_ours(folder)
+    ]
     return [path for folder in folders for path in sorted(wills.find(folder, dead is not None, dead))]
 
 
@@ -226,7 +228,7 @@ def _last_checkpoints(places: Places, owner: Owner, inotify: Inotify | None) -> 
     tracker.catch_up()
     tracker.infer(owner.is_watched)
     for attempt, note in tracker.notes.items():
-        if note.state is State.WHOLE:
+        if note.state is CheckpointState.WHOLE:
             with (
                 contextlib.suppress(Unusable),
                 contextlib.closing(Upload(places.of(attempt), attempt, LAST_STREAM)) as upload,

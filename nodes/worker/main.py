@@ -15,7 +15,7 @@ from actorsched.actors import System
 from actorsched.nodes import daemon
 from actorsched.nodes.protocol.errors import AccessRefused, ActorschedError
 from actorsched.nodes.worker import shutdown_signals
-from actorsched.nodes.worker.config import Config
+from actorsched.nodes.worker.config import WorkerConfig
 from actorsched.nodes.worker.processes import descendants
 from actorsched.nodes.worker.tree import worker_tree
 from actorsched.nodes.worker.warden.inotify import Inotify
@@ -27,7 +27,9 @@ log = logging.getLogger("actorsched.worker")
 FINAL_EXIT_CODES = 0, AccessRefused.exit_code  # After any other, the warden starts a new worker.
 
 
-def run(config: Config, channel: socket.socket, gate: Gate, warden: int, inotify: Inotify | None) -> int:
+def run(
+    config: WorkerConfig, channel: socket.socket, gate: Gate, warden: int, inotify: Inotify | None
+) -> int:
     """Returns the exit code."""
     link = WardenLink(channel, gate, warden, config.starts_left, inotify)
     try:
@@ -47,7 +49,7 @@ def run(config: Config, channel: socket.socket, gate: Gate, warden: int, inotify
     return 0
 
 
-async def _serve(config: Config, warden: WardenLink) -> None:
+async def _serve(config: WorkerConfig, warden: WardenLink) -> None:
     system = System()
     end = system.loop.create_future()
     system.loop.set_exception_handler(_on_loop_error)

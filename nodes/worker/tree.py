@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from actorsched.actors import Child, Strategy, Supervisor
 from actorsched.actors.threads import Sampler, ThreadActor
-from actorsched.nodes.worker.config import Config
+from actorsched.nodes.worker.config import WorkerConfig
 from actorsched.nodes.worker.gpus.sensor import SHORTEST_PERIOD, GpuSensor
 from actorsched.nodes.worker.handover import WillSender
 from actorsched.nodes.worker.job_listener import JobListener
@@ -17,7 +17,9 @@ from actorsched.nodes.worker.warden.warden_link import WardenLink
 from actorsched.nodes.worker.worker import Worker
 
 
-def worker_tree(config: Config, warden: WardenLink, quit: Callable[[Exception | None], None]) -> Supervisor:
+def worker_tree(
+    config: WorkerConfig, warden: WardenLink, quit: Callable[[Exception | None], None]
+) -> Supervisor:
     trees, folder = ProcessTrees(), warden.gate.folder
     launchers = Launchers(config.name, config.slots, warden.gate)  # Its threads outlast any restart.
     gpus = Child(

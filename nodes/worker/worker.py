@@ -34,7 +34,7 @@ from actorsched.nodes.protocol.messages.work import (
 from actorsched.nodes.protocol.processes import this_process
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker import handover
-from actorsched.nodes.worker.config import Config
+from actorsched.nodes.worker.config import WorkerConfig
 from actorsched.nodes.worker.core import events
 from actorsched.nodes.worker.core.agent import Agent
 from actorsched.nodes.worker.core.running import REPORT_START_AFTER
@@ -99,7 +99,7 @@ class Worker(Actor[_Message]):
 
     def __init__(
         self,
-        config: Config,
+        config: WorkerConfig,
         trees: ProcessTrees,
         launchers: Launchers,
         warden: WardenLink,
@@ -231,7 +231,7 @@ class Worker(Actor[_Message]):
     async def flush(self) -> None:
         if clock() >= self._agent.wake_at and self._warden.receive():
             return  # We may have slept through a freeze, which must be known before a time limit is judged.
-        self._feed(events.Flush())
+        self._feed(events.AgentFlush())
         if (starts_left := self._agent.departure.starts_left) != self._starts_left:
             self._starts_left = starts_left
             self._warden.count_starts(int(starts_left))
@@ -347,10 +347,10 @@ class Worker(Actor[_Message]):
                 case events.Tell(message):
                     if self._peer is not None:  # After the goodbye, a last heartbeat may fall due.
                         self.send(self._peer, message)
-                case events.Resume(writer):
+                case events.ResumeWriter(writer):
                     if isinstance(writer, Pid):
                         self.send(writer, instruction)
-                case events.Stored():
+                case events.CheckpointStored():
                     self.send(self._services.checkpoint_sender, instruction)
                 case events.Stop(attempt):
                     self.send(self._jobs[attempt], instruction)
@@ -379,7 +379,7 @@ class Worker(Actor[_Message]):
                         )
                     self._warden.detach(said_goodbye)
                     self._quit(self._refusal)
-                case events.Log(text):
+                case events.AgentLog(text):
                     log.info("%s", text)
                 case _:
                     assert_never(instruction)

@@ -16,7 +16,7 @@ from actorsched.nodes.protocol.messages.work import Attempt, Handover, Identity
 from actorsched.nodes.worker import handover
 from actorsched.nodes.worker.jobs.checkpoint_sender import POLL_EVERY, CheckpointSender
 from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, Tracker
-from actorsched.nodes.worker.warden.inotify import Change, Inotify
+from actorsched.nodes.worker.warden.inotify import FileChange, Inotify
 
 if TYPE_CHECKING:
     from simulations.seeded.worker import Worker
@@ -34,18 +34,18 @@ class _Inotify:
     descriptor = -1
 
     def __init__(self) -> None:
-        self._changes: list[Change] = []
+        self._changes: list[FileChange] = []
         self._on_readable: Callable[[int], None] | None = None
 
     def watch(self, folder: bytes) -> None:
         pass
 
-    def batches(self) -> Iterator[list[Change]]:
+    def batches(self) -> Iterator[list[FileChange]]:
         changes, self._changes = self._changes, []
         yield changes
 
     def tell(self, path: bytes, is_rename: bool) -> None:
-        self._changes.append(Change(os.path.basename(path), is_rename))
+        self._changes.append(FileChange(os.path.basename(path), is_rename))
         self.add(self.descriptor, self._on_readable)
 
     def add(self, descriptor: int, on_readable: Callable[[int], None] | None) -> None:

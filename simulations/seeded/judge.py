@@ -198,7 +198,7 @@ class Judge:
                 raise Broken("no GPU is overbooked", f"makes {used:g} of {gpu} used", program.job)
 
     def _check_drains(self, row: JobRow, changes: Changes) -> None:
-        """For a job that is being sent. Only a drain that is in doubt lets one in, as a witness."""
+        """For a job that is being sent. Only a drain that is in doubt lets one in, as a canary."""
         name = (row.worker or "").partition("-")[0]
         key = name, self._world.machines[int(name[1:])].neighbours[0].host.name
         node = changes.nodes.get(key, self._store.nodes.get(key))

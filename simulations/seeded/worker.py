@@ -120,7 +120,7 @@ class Worker(Process):
         self.flush_soon()
 
     def flush(self) -> None:
-        instructions = self._agent.handle(events.Flush(), self.host.clock())
+        instructions = self._agent.handle(events.AgentFlush(), self.host.clock())
         if (wake_at := self._agent.wake_at) < self._alarm_at:
             self._alarm_at = wake_at
             self.later(self.host.until(wake_at), self._ring, wake_at)
@@ -138,9 +138,9 @@ class Worker(Process):
             case events.Launch(attempt):
                 program = self._jobs[attempt] = Program(self, instruction)
                 self.later(self.loop.between(1e-4, 2e-3), program.launch)
-            case events.Resume(Program() as program):
+            case events.ResumeWriter(Program() as program):
                 self.later(1e-4, program.on_resume)
-            case events.Resume(Checkpoints()) | events.Stored():
+            case events.ResumeWriter(Checkpoints()) | events.CheckpointStored():
                 self.checkpoints.send(instruction)
             case events.Stop(attempt):
                 self.later(1e-4, self._jobs[attempt].on_stop, instruction)
@@ -168,7 +168,7 @@ class Worker(Process):
                 if not said_goodbye and self._agent.outbox.ended:
                     machine.leave_will(self.name, self._agent.handover())
                 self.die("left", said_goodbye)
-            case events.Log(text):
+            case events.AgentLog(text):
                 self.note(text)
 
     def _ring(self, wake_at: float) -> None:

@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.messages.work import CHECKPOINT
 from actorsched.nodes.protocol.processes import this_process
 from actorsched.nodes.protocol.transport.access import Locator
 from actorsched.nodes.protocol.transport.https import Connection
-from actorsched.nodes.worker.jobs.checkpoints import Owner, Places, State, Tracker, stamp
+from actorsched.nodes.worker.jobs.checkpoints import CheckpointState, Owner, Places, Tracker, stamp
 from actorsched.nodes.worker.warden.inotify import Inotify
 from tests.harness import ACTORSCHED, DEADLINE, IDLE, is_running, until
 from tests.recovery import machines
@@ -145,7 +145,7 @@ def test_two_unseen_renames_do_not_pass_for_a_write_in_place_though_inodes_are_r
             (successor := Tracker(places, None)).read_notes()
             successor.infer(was_watched=True)
 
-            assert successor.notes[attempt] == (State.WHOLE, stamp(path))
+            assert successor.notes[attempt] == (CheckpointState.WHOLE, stamp(path))
 
 
 def test_the_next_worker_hands_in_a_checkpoint_before_it_can_be_sent_the_job_that_was_given_up(cluster):

@@ -194,9 +194,9 @@ def test_a_full_spool_makes_the_writer_wait_until_a_distributor_takes_the_output
     rig.feed(events.Disconnected())
     for offset in range(3):
         rig.feed(events.Wrote([work.Output(1, 1, work.STDOUT, offset, b"x")], writer=offset))
-    assert [resume.writer for resume in rig.all(events.Resume)] == [0, 1]
+    assert [resume.writer for resume in rig.all(events.ResumeWriter)] == [0, 1]
     rig.connect()
-    assert (len(rig.all(events.Resume)), len(rig.reported(work.Output))) == (3, 3)
+    assert (len(rig.all(events.ResumeWriter)), len(rig.reported(work.Output))) == (3, 3)
 
 
 def test_a_stall_just_before_a_thaw_is_carried_out_counts_as_frozen_time(rig):

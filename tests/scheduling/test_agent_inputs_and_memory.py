@@ -93,4 +93,4 @@ def test_a_leaving_worker_says_once_why_it_waits(rig):
     rig.feed(events.Leave("was shut down"))
     rig.end(1)
     rig.wait(5)
-    assert sum("waiting up to 10 s for the distributor" in it.text for it in rig.all(events.Log)) == 1
+    assert sum("waiting up to 10 s for the distributor" in it.text for it in rig.all(events.AgentLog)) == 1

@@ -22,7 +22,7 @@ def test_each_failure_uses_one_retry(bench):
 
 def test_a_failure_that_another_try_cannot_help_is_not_retried(bench):
     bench.join("w")
-    bench.end(job := bench.submit(retries=2), "failed", hopeless=True)
+    bench.end(job := bench.submit(retries=2), "failed", not_retryable=True)
     assert bench.state(job) == "failed"
 
 

@@ -22,11 +22,11 @@ from actorsched.nodes.scheduling.scheduler import Scheduler
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 from actorsched.nodes.worker.core.agent import Agent
-from actorsched.nodes.worker.core.lease import Lease
+from actorsched.nodes.worker.core.lease import LeaseClock
 from actorsched.nodes.worker.core.outbox import Outbox
 from actorsched.nodes.worker.core.slots import Slots
 from actorsched.nodes.worker.jobs.checkpoint_sender import CheckpointSender
-from actorsched.nodes.worker.jobs.checkpoints import State, Tracker
+from actorsched.nodes.worker.jobs.checkpoints import CheckpointState, Tracker
 from simulations.seeded.faults import (
     FAULTS,
     cut_power,
@@ -107,7 +107,7 @@ def take_out_the_wardens_freeze(patch):
 
 
 def ignore_the_pulse(patch):
-    patch.setattr(Lease, "see_pulse", lambda *_: None)
+    patch.setattr(LeaseClock, "see_pulse", lambda *_: None)
 
 
 def never_send_a_report_again(patch):
@@ -176,7 +176,9 @@ def take_a_write_for_a_rename(patch):
     note = Tracker.note
 
     def note_as_whole(self, attempt, state, stamp):
-        return note(self, attempt, State.WHOLE if state is State.IN_PLACE else state, stamp)
+        return note(
+            self, attempt, CheckpointState.WHOLE if state is CheckpointState.IN_PLACE else state, stamp
+        )
 
     patch.setattr(Tracker, "note", note_as_whole)
 

@@ -24,7 +24,7 @@ class Rig:
         self.connect()
 
     def feed(self, event=None):
-        for each in filter(None, [event, events.Flush()]):
+        for each in filter(None, [event, events.AgentFlush()]):
             for instruction in self.agent.handle(each, self.now):
                 self.did.append(done := getattr(instruction, "message", instruction))
                 if isinstance(done, events.ReadPulse):

@@ -103,7 +103,7 @@ def _members(remote: Remote, screen: Screen, selection: Selection, newest: int |
     for info in remote.jobs(selection, with_parameters=True, start=start, with_last_words=True):
         shared, reason = job_rows.cells(screen, info, now), joined(": ", [info.reason, info.last_words])
         if not info.parameters:
-            yield (display.span(info), *shared, None, reason), {info.state: len(info.jobs)}
+            yield (display.job_range(info), *shared, None, reason), {info.state: len(info.jobs)}
         for job, values in display.members(info) if info.parameters else ():
             parameters = describing.parameters(values.items())
             yield (ids.show(job), *shared, parameters, reason), {info.state: 1}

@@ -54,13 +54,13 @@ def distributor(
     """
     with _loading_a_node():
         from actorsched.nodes.distributor import main, sort_keys
-        from actorsched.nodes.distributor.config import Config
+        from actorsched.nodes.distributor.config import DistributorConfig
 
-    seconds = Config.lease if lease is None else parsing.duration(lease, "--lease")
+    seconds = DistributorConfig.lease if lease is None else parsing.duration(lease, "--lease")
     if not SHORTEST_LEASE <= seconds <= LONGEST_LEASE:
         raise BadInput(f"--lease is from 1s to 5m, not {lease}")
     folder, sort_key = state_folder(given_folder()), sort_keys.load(order or "fifo")
-    main.run(Config(folder, host, port, sort_key, seconds, standby, notify=notify))
+    main.run(DistributorConfig(folder, host, port, sort_key, seconds, standby, notify=notify))
 
 
 @contextlib.contextmanager

@@ -73,7 +73,7 @@ def status_fields(status: int | None) -> dict[str, int | None]:
     return {"exit_code": None if signalled else status, "signal": -status if status and signalled else None}
 
 
-def span(info: JobInfo) -> str:
+def job_range(info: JobInfo) -> str:
     text = ids.show_interval((info.first, info.last))
     return text if info.step == 1 or info.first == info.last else f"{text}:{info.step}"
 

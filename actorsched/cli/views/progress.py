@@ -156,7 +156,7 @@ class ProgressLine:
                 yield from (self._ending(info) for info in infos if info.first not in self._jobs_told)
 
     def _ending(self, info: JobInfo) -> str:
-        job = f"job {display.span(info)}"
+        job = f"job {display.job_range(info)}"
         if info.state is State.CANCELLED:
             return f"{job} was cancelled"
         if info.state is State.SKIPPED:

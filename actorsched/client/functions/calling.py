@@ -52,7 +52,9 @@ class Caller:
         self._base = submission.for_function(
             {k: v for k, v in given.items() if k not in ("reuse", "preload")}
         )
-        self._after, self._after_any = (submission.futures_in(given.get(it)) for it in ("after", "after_any"))
+        self._after, self._after_any = (
+            submission.futures_in(given.get(option)) for option in ("after", "after_any")
+        )
         self._environment_of: tuple[bytes, list[str], str, Program] | None = None
         self._environment = b""
         self._snapshot_folder = submission.snapshot_folder(given)
@@ -132,9 +134,9 @@ class Caller:
         """With how this Python is set up. The same object for as long as all that stays the same."""
         variables, program = packed_environment(), Program.current(library_settings.current())
         if (variables, sys.path, folder, program) != self._environment_of:
-            path = [os.path.abspath(it) for it in sys.path if isinstance(it, str)]
+            path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
             # The worker's Python brings its own standard library, which goes where ours is.
-            path = [STANDARD_LIBRARY if it in STANDARD_FOLDERS else it for it in path]
+            path = [STANDARD_LIBRARY if entry in STANDARD_FOLDERS else entry for entry in path]
             imports = Imports(path, self._preload, self._client_id, self._preloads_unasked, current_flags())
             ours = {
                 IMPORTS_VARIABLE: json.dumps(imports).encode(),
@@ -174,7 +176,9 @@ def _reuse(value: object) -> int:
 
 def _preload(value: object) -> list[str]:
     modules = [value] if isinstance(value, str) else [] if value is True else value or []
-    if not isinstance(modules, Collection) or not all(isinstance(it, str) and it for it in modules):
+    if not isinstance(modules, Collection) or not all(
+        isinstance(module, str) and module for module in modules
+    ):
         raise BadInput(
             f"preload takes the names of modules, as in preload=['model'], or False, not {quoted(value)}"
         )

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from actorsched.client.background.submit_ledger import Blob
 from actorsched.client.functions import spares
-from actorsched.client.functions.sharing import Parts
+from actorsched.client.functions.sharing import PickledParts
 from actorsched.client.job import Job
 from actorsched.client.results import of_dependency
 from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.errors import BadInput
 from actorsched.nodes.protocol.pickles import memmaps, module_objects, origins, pickler, rebuilding, reducers
 from actorsched.nodes.protocol.pickles.blame import Unpicklable
-from actorsched.nodes.protocol.pickles.pickler import Call, Namespace
+from actorsched.nodes.protocol.pickles.pickler import Namespace, RebuildCall
 from actorsched.nodes.protocol.pickles.usage import EVALUATORS, IDENTIFIER, NO_LOOKUP, Lookup, Usage
 from actorsched.nodes.protocol.sizes import show_excess
 
@@ -82,17 +82,20 @@ class Needs(NamedTuple):
         before = next((it for owner, it in self.lookups if owner is namespace), NO_LOOKUP)
         if lookups in before:
             return self
-        others = [it for it in self.lookups if it[0] is not namespace]
+        others = [other for other in self.lookups if other[0] is not namespace]
         return self._replace(lookups=(*others, (namespace, before | lookups)))
 
     def with_module_object(self, found: ModuleObject) -> Needs:
-        is_known = any(it[0] is found[0] and it[1:] == found[1:] for it in self.module_objects)
+        is_known = any(known[0] is found[0] and known[1:] == found[1:] for known in self.module_objects)
         return self if is_known else self._replace(module_objects=(*self.module_objects, found))
 
     def with_mentions(self, arguments: list[object]) -> Needs:
         """For `submit(lambda name: globals()[name], "TABLE")`, if the table is too large for a spare."""
         words = [
-            word for it in arguments if type(it) is str and len(it) < 256 for word in IDENTIFIER.findall(it)
+            word
+            for text in arguments
+            if type(text) is str and len(text) < 256
+            for word in IDENTIFIER.findall(text)
         ]
         mentions = tuple(
             word
@@ -204,7 +207,7 @@ class Parcel:
         self.size: int = base.size if base else 0
         self.needs: Needs = base.needs if base else NO_NEEDS
         self.given: frozenset[object] = base.given if base else frozenset()  # What the function brings.
-        self.parts: Parts | None = base.parts if base else None
+        self.parts: PickledParts | None = base.parts if base else None
         self.buffers, self.has_links = 0, False
 
     def take_blobs(self, other: Parcel) -> int:
@@ -226,7 +229,7 @@ class Parcel:
     def function(self, function: Callable[..., Any]) -> bytes:
         if not callable(function):
             raise BadInput(f"{function!r} is not a function; for a command, use client.command([...])")
-        self.parts = Parts()
+        self.parts = PickledParts()
         loaded, sent = self.pickled(function, "the function", INLINE_FUNCTION, calls.FUNCTION)
         self.given = frozenset(sent)
         return pickle.dumps(loaded, 5)
@@ -237,7 +240,7 @@ class Parcel:
         if kwargs or not _SCALARS.issuperset(map(type, args)):
             if needs.lookups:
                 self.needs = needs.with_mentions([*args, *kwargs.values()])
-            self.parts = Parts(self.parts)
+            self.parts = PickledParts(self.parts)
             args = [self._part(value, f"argument {part}", part) for part, value in enumerate(args, 1)]
             kwargs = {
                 name: self._part(value, f"argument {name!r}", part)
@@ -266,7 +269,7 @@ class Parcel:
                 loaded, parcel = definitions.stored
                 self.size += self.take_blobs(parcel)
                 bundles.append(loaded)
-            module = Call((rebuilding.offer, (writer.module_of(namespace), unsent, *bundles)))
+            module = RebuildCall((rebuilding.offer, (writer.module_of(namespace), unsent, *bundles)))
             at_once = None if Lookup.DICTIONARY in lookups else list(data) if Lookup.QUERY in lookups else []
             for name in self.needs.mentions:
                 if name in unsent:

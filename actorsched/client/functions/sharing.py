@@ -23,12 +23,12 @@ _COPIED = (
 )  # fmt: skip
 
 
-class Parts:
+class PickledParts:
     """Those of one call that have been pickled so far. With only one, no memo is ever read."""
 
     __slots__ = ("_memos", "_picklers")
 
-    def __init__(self, earlier: "Parts | None" = None) -> None:
+    def __init__(self, earlier: "PickledParts | None" = None) -> None:
         self._picklers: dict[int, pickle.Pickler] = dict(earlier._picklers) if earlier else {}
         self._memos: dict[pickle.Pickler, Memo] = {}
         if earlier is not None:  # The function's is read once for all the items of a map.

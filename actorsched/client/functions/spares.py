@@ -121,11 +121,11 @@ class _Definitions:
                     continue
                 entry = _Entry(value, _pickled(namespace, value), watched, list(chain(*watched)))
             self._entries[name] = entry
-        self._watched = [it for entry in self._entries.values() for it in entry.watched]
-        self._contents = [it for entry in self._entries.values() for it in entry.contents]
+        self._watched = [watched for entry in self._entries.values() for watched in entry.watched]
+        self._contents = [part for entry in self._entries.values() for part in entry.contents]
         spares = {name: it.spare for name, it in self._entries.items() if not isinstance(it.spare, str)}
         self.unsent = {name: it.spare for name, it in self._entries.items() if isinstance(it.spare, str)}
-        self.needs = list(dict.fromkeys(it for _, needs in spares.values() for it in needs))
+        self.needs = list(dict.fromkeys(name for _, needs in spares.values() for name in needs))
         self.needs = [name for name in self.needs if name not in self._entries]
         self.bundle = pickle.dumps(spares, 5)
         self.stored: Any = None  # The caller's handle for `bundle`.
@@ -165,7 +165,7 @@ def _watch(value: Any, watched: list[Collection[Any]], is_root: bool = False) ->
         watched.append(vars(value).values())
         # Those with underscores at both ends are Python's own, such as the fields of a dataclass.
         parts = [it for name, it in vars(value).items() if not name[0] == name[-1] == "_"]
-        parts = [it for it in parts if type(it).__name__ != "_abc_data"]
+        parts = [part for part in parts if type(part).__name__ != "_abc_data"]
         if isinstance(value, FunctionType):
             try:
                 cells = [cell.cell_contents for cell in value.__closure__ or ()]
@@ -221,7 +221,7 @@ def gather(namespace: Namespace, lookups: Lookup, given: Collection[object]) -> 
             unsent[name] = spare
         else:
             data[name], size = spare, size + len(spare[0])
-            names += [it for it in spare[1] if definitions is None or it not in definitions._entries]
+            names += [name for name in spare[1] if definitions is None or name not in definitions._entries]
     return Spares(definitions, data, unsent)
 
 
@@ -248,7 +248,9 @@ def may_unpickle(value: Any) -> bool:
         return usage.may_unpickle(value.__name__)
     if name not in _unpickling_modules:
         _unpickling_modules[name] = False  # Modules may import each other.
-        _unpickling_modules[name] = any(_mentions_unpickling(it, name) for it in list(vars(module).values()))
+        _unpickling_modules[name] = any(
+            _mentions_unpickling(member, name) for member in list(vars(module).values())
+        )
     return _unpickling_modules[name]
 
 
@@ -262,6 +264,8 @@ def _mentions_unpickling(value: object, module: str) -> bool:
         )
     if isinstance(value, type) and value.__module__ == module:
         return any(
-            _mentions_unpickling(it, module) for it in vars(value).values() if not isinstance(it, type)
+            _mentions_unpickling(member, module)
+            for member in vars(value).values()
+            if not isinstance(member, type)
         )
     return value is not None and isinstance(getattr(value, "__module__", ""), str) and may_unpickle(value)

@@ -15,9 +15,9 @@ from actorsched.dagman.running import logs, preparing
 from actorsched.dagman.running.messages import (
     Accepted,
     BatchChanged,
+    BatchJobEnded,
+    BatchJobStarted,
     Enqueue,
-    ProcessEnded,
-    ProcessStarted,
     Reattach,
     StopPart,
     Withdraw,
@@ -42,7 +42,7 @@ class BatchSettings(Struct, frozen=True):
     fail_fast: bool
 
 
-_ToBatch = Accepted | Refused | ProcessStarted | ProcessEnded | StopPart
+_ToBatch = Accepted | Refused | BatchJobStarted | BatchJobEnded | StopPart
 
 
 class Batch(Actor[_ToBatch]):
@@ -73,10 +73,10 @@ class Batch(Actor[_ToBatch]):
                 self.send_after(FULL_DISK_PAUSE, again, self._queue)
             case Refused():
                 self.stop(Shutdown(PartResult(SUBMIT_FAILED, f"its job was refused: {message.message}")))
-            case ProcessStarted(index, worker, since):
+            case BatchJobStarted(index, worker, since):
                 if index not in self._results:
                     self._record(index, None, logs.executing((self._queued.cluster, index), worker, since))
-            case ProcessEnded():
+            case BatchJobEnded():
                 if message.index in self._pending:
                     self._on_ended(message)
             case StopPart():
@@ -96,7 +96,7 @@ class Batch(Actor[_ToBatch]):
         if self._is_withdrawn and first:  # Only now can it say which jobs are to be cancelled.
             self.cast(self._queue, Withdraw(self.pid, list(self._numbers().values())))
 
-    def _on_ended(self, ended: ProcessEnded) -> None:
+    def _on_ended(self, ended: BatchJobEnded) -> None:
         index, status, job = ended.index, ended.status, (self._queued.cluster, ended.index)
         scratch = os.path.join(self._settings.scratch_root, f"{job[0]}.{index}")
         held = preparing.held_reason(scratch) if status == 1 else None
@@ -123,7 +123,7 @@ class Batch(Actor[_ToBatch]):
         job = f"job {self._first + index}" if self._first else "its job"
         return job if len(self._queued.logs) == 1 else f"{job} (process {index})"
 
-    def _stderr(self, ended: ProcessEnded) -> tuple[str, str]:
+    def _stderr(self, ended: BatchJobEnded) -> tuple[str, str]:
         if (path := self._queued.errors[ended.index]) is None:
             return "", last_words(ended.stderr)
         words = last_words(text.tail(path, LAST_WORDS))

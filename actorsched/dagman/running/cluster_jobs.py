@@ -14,10 +14,10 @@ from actorsched.dagman.running.messages import (
     MANAGER,
     REMOTE,
     Accepted,
+    BatchJobEnded,
+    BatchJobStarted,
     Enqueue,
     NoteOnce,
-    ProcessEnded,
-    ProcessStarted,
     Reattach,
     Withdraw,
 )
@@ -116,16 +116,16 @@ class ClusterJobs(Session[_Follower, _ToCluster]):
         if started.worker is None:
             self.ask(REMOTE, ReadProcess(*follower, started.job, has_ended=False))
         else:
-            self.send(follower.batch, ProcessStarted(follower.process, started.worker))
+            self.send(follower.batch, BatchJobStarted(follower.process, started.worker))
 
     def on_finished(self, follower: _Follower, finished: Finished) -> None:
         batch, index = follower
         misfit = self._misfits.pop(_number(finished.interval), None)
         if finished.state is State.SUCCEEDED and (ended := finished.ended) is not None:
-            self.send(batch, ProcessStarted(index, None, ended.started))
-            self.send(batch, ProcessEnded(index, 0, cpu_seconds=ended.cpu_time or 0.0))
+            self.send(batch, BatchJobStarted(index, None, ended.started))
+            self.send(batch, BatchJobEnded(index, 0, cpu_seconds=ended.cpu_time or 0.0))
         elif finished.state is State.CANCELLED:
-            self.send(batch, ProcessEnded(index, None, misfit or CANCELLED))
+            self.send(batch, BatchJobEnded(index, None, misfit or CANCELLED))
         else:
             self.ask(REMOTE, ReadProcess(batch, index, finished.interval[0], has_ended=True))
 

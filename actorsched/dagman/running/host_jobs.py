@@ -9,9 +9,9 @@ from actorsched.actors import Actor, Pid, codec
 from actorsched.dagman.running.messages import (
     CANCELLED,
     Accepted,
+    BatchJobEnded,
+    BatchJobStarted,
     Enqueue,
-    ProcessEnded,
-    ProcessStarted,
     ProgramExited,
     StopPart,
     Withdraw,
@@ -46,16 +46,16 @@ class HostJobs(Actor[Enqueue | Withdraw | ProgramExited]):
                 self._enqueue(message)
             case Withdraw(batch):
                 for job in self._waiting.pop(batch, ()):
-                    self.send(batch, ProcessEnded(job.index, None, CANCELLED))
+                    self.send(batch, BatchJobEnded(job.index, None, CANCELLED))
                 for program, job in self._running.items():
                     if job.batch is batch:
                         job.is_withdrawn = True
                         self.send(program, StopPart())
             case ProgramExited(program, status, reason, stderr, cpu_seconds):
                 if (job := self._running.pop(program)).is_withdrawn:
-                    self.send(job.batch, ProcessEnded(job.index, None, CANCELLED))
+                    self.send(job.batch, BatchJobEnded(job.index, None, CANCELLED))
                 else:
-                    self.send(job.batch, ProcessEnded(job.index, status, reason, stderr, cpu_seconds))
+                    self.send(job.batch, BatchJobEnded(job.index, status, reason, stderr, cpu_seconds))
             case _:
                 assert_never(message)
 
@@ -65,7 +65,7 @@ class HostJobs(Actor[Enqueue | Withdraw | ProgramExited]):
             job = waiting.popleft()
             if not waiting:
                 del self._waiting[batch]
-            self.send(batch, ProcessStarted(job.index, os.uname().nodename))
+            self.send(batch, BatchJobStarted(job.index, os.uname().nodename))
             self._running[self.spawn_link(LocalProgram(job.invocation, self.pid))] = job
 
     def _enqueue(self, order: Enqueue) -> None:

@@ -57,13 +57,13 @@ class Accepted(Struct, frozen=True):
     first: int  # This is the number of its first job, or 0 on the host.
 
 
-class ProcessStarted(Struct, frozen=True):
+class BatchJobStarted(Struct, frozen=True):
     index: int
     worker: str | None
     since: float | None = None
 
 
-class ProcessEnded(Struct, frozen=True):
+class BatchJobEnded(Struct, frozen=True):
     index: int
     status: int | None  # This is the exit code, or minus the signal. None means removed, or never started.
     reason: str = ""

@@ -11,7 +11,7 @@ from actorsched.actors.threads import Resource
 from actorsched.client.explaining import why_unfinished
 from actorsched.client.remote import Remote
 from actorsched.dagman.running.batch import LAST_WORDS
-from actorsched.dagman.running.messages import CANCELLED, ProcessEnded, ProcessStarted
+from actorsched.dagman.running.messages import CANCELLED, BatchJobEnded, BatchJobStarted
 from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.errors import ActorschedError, BadInput
 from actorsched.nodes.protocol.messages.cluster import Announce, Publish
@@ -50,7 +50,7 @@ RemoteRequest = CancelJobs | ReadProcess | AskObstacle | PublishAll | Announce
 
 class ProcessRead(Struct, frozen=True):
     batch: Pid
-    news: Sequence[ProcessStarted | ProcessEnded]
+    news: Sequence[BatchJobStarted | BatchJobEnded]
 
 
 class ObstacleFound(Struct, frozen=True):
@@ -122,12 +122,12 @@ class RemoteCalls(Resource):
             return why_unfinished.obstacle(self._remote, _selection(numbers))
         return None
 
-    def _read_start(self, job: ids.Interval, index: int) -> list[ProcessStarted | ProcessEnded]:
+    def _read_start(self, job: ids.Interval, index: int) -> list[BatchJobStarted | BatchJobEnded]:
         with contextlib.suppress(BadInput):
-            return [ProcessStarted(index, last.worker) for last in self._remote.show(job).attempts[-1:]]
+            return [BatchJobStarted(index, last.worker) for last in self._remote.show(job).attempts[-1:]]
         return []
 
-    def _read_ending(self, job: ids.Interval, index: int) -> list[ProcessStarted | ProcessEnded]:
+    def _read_ending(self, job: ids.Interval, index: int) -> list[BatchJobStarted | BatchJobEnded]:
         try:
             detail = self._remote.show(job)
             info, last = detail.info, detail.attempts[-1] if detail.attempts else None
@@ -136,15 +136,15 @@ class RemoteCalls(Resource):
                 tail = self._remote.output(ReadOutput(Cursor(job[0]), job[0], (STDERR,), tail=LAST_WORDS))
                 stderr = b"".join(chunk.data for chunk in tail)
         except BadInput:
-            return [ProcessEnded(index, None, "was forgotten before the workflow saw how it ended")]
+            return [BatchJobEnded(index, None, "was forgotten before the workflow saw how it ended")]
         if info.state is State.CANCELLED:
-            return [ProcessEnded(index, None, CANCELLED)]
+            return [BatchJobEnded(index, None, CANCELLED)]
         if last is None:
-            return [ProcessEnded(index, None, f"failed: {info.reason}")]
+            return [BatchJobEnded(index, None, f"failed: {info.reason}")]
         status = 0 if info.state is State.SUCCEEDED else last.status or None
         return [
-            ProcessStarted(index, last.worker, last.started),
-            ProcessEnded(index, status, reasons.as_predicate(info.reason), stderr, last.cpu_time or 0.0),
+            BatchJobStarted(index, last.worker, last.started),
+            BatchJobEnded(index, status, reasons.as_predicate(info.reason), stderr, last.cpu_time or 0.0),
         ]
 
 

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from actorsched.actors import Actor, CallFailed, Exit, Shutdown, codec
 from actorsched.actors.peer import Peer
 from actorsched.nodes.distributor import atomic_files
-from actorsched.nodes.distributor.config import Config
+from actorsched.nodes.distributor.config import DistributorConfig
 from actorsched.nodes.distributor.server import addresses, api, credentials
 from actorsched.nodes.distributor.server.token_gate import GREETING_TIMEOUT, TokenGate
 from actorsched.nodes.protocol import OLDEST_WORKER, VERSION, VERSION_HEADER, WORKER_PATH
@@ -59,7 +59,7 @@ def _is_understood(path: str, version: str) -> bool:
 class Listener(Actor[Exit]):
     trap_exits = True  # Its peers end all the time.
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: DistributorConfig) -> None:
         self._config = config
         self._server: asyncio.Server | None = None
 

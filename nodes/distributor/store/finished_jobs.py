@@ -33,7 +33,7 @@ def bad_endings(
     database: sqlite3.Connection, interval: ids.Interval, apart_from: Sequence[JobRow] = ()
 ) -> list[BadEnding]:
     """The first job in the interval that did not succeed, and then one such job that has been forgotten."""
-    found = queries.spans(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
+    found = queries.job_ranges(database, Selection((interval,), _UNSUCCESSFUL), "state, reason FROM jobs")
     kept = (
         BadEnding((part.start, part.start), State(state), records.unpack_reason(reason))
         for jobs, (state, reason) in found
@@ -124,7 +124,7 @@ def _is_unfinished(database: sqlite3.Connection, number: int) -> bool:
 
 def _rows(database: sqlite3.Connection, selection: Selection, after: int = -1) -> Iterator[JobRow]:
     """Each row is cut down to its selected members."""
-    for jobs, stored in queries.spans(database, selection, f"{tables.JOBS.all} FROM jobs", after):
+    for jobs, stored in queries.job_ranges(database, selection, f"{tables.JOBS.all} FROM jobs", after):
         yield _part(loading.job_row(tables.JOBS.checked(stored)), jobs)
 
 

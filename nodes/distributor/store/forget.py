@@ -43,7 +43,9 @@ def forget(
     until = now - request.older_than if request.older_than else math.inf
     old_enough = "SELECT first, last, step, state, attempt FROM jobs WHERE finished <= :until"
     columns = f"state, attempt, first, last FROM ({old_enough})"
-    if found := list(islice(queries.spans(database, request.selection, columns, after, until=until), ROWS)):
+    if found := list(
+        islice(queries.job_ranges(database, request.selection, columns, after, until=until), ROWS)
+    ):
         with transaction(database):
             tables.set_counter(database, "highest number", loading.next_number(database) - 1)
             forgotten, after = _delete(database, found)

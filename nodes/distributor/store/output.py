@@ -93,7 +93,7 @@ class Stream:
 def read_output(database: sqlite3.Connection, request: ReadOutput, commit: int) -> OutputPage:
     """Reads from a cursor on, job after job, and for a follower attempt after attempt."""
     reader, cursor = _Reader(database, request), request.cursor
-    found = queries.spans(database, Selection(((cursor.job, request.last),)), _PROGRESS)
+    found = queries.job_ranges(database, Selection(((cursor.job, request.last),)), _PROGRESS)
     seen = 0
     for jobs, (finished, latest, may_have_output) in islice(found, queries.PAGE_OF_JOBS):
         seen += 1
@@ -169,7 +169,7 @@ def read_results(database: sqlite3.Connection, request: ReadResults, commit: int
         raise BadInput(f"job {ids.show(gone[0])} has been forgotten, so its array's results are not whole")
     results: list[Result] = []
     room, position = request.limit, None
-    for jobs, (finished, stored, reason, status, attempt, size, data) in queries.spans(
+    for jobs, (finished, stored, reason, status, attempt, size, data) in queries.job_ranges(
         database, selection, _RESULTS
     ):
         if finished is None or room <= 0:

@@ -17,7 +17,7 @@ def read(database: sqlite3.Connection, interval: ids.Interval) -> Prototype:
     votes: Counter[bytes | None] = Counter()  # Members that were updated apart may differ in their options.
 
     def selected() -> Iterator[range]:
-        for jobs, (options,) in queries.spans(database, Selection((interval,)), "options FROM jobs"):
+        for jobs, (options,) in queries.job_ranges(database, Selection((interval,)), "options FROM jobs"):
             votes[options] += len(jobs)
             yield jobs
 

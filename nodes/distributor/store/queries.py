@@ -36,7 +36,7 @@ from actorsched.nodes.protocol.specs import (
 PAGE_OF_JOBS = 2000  # A longer page would hold up a commit.
 PAGE_OF_VALUES = 4 << 20  # Characters.
 
-# A span that reaches into the interval may begin before it.
+# A job range that reaches into the interval may begin before it.
 IN_INTERVAL = """
     first BETWEEN coalesce((SELECT max(first) FROM jobs WHERE first <= :first), :first) AND :last
     AND last >= :first
@@ -70,7 +70,7 @@ def verify_rows(database: sqlite3.Connection, firsts: list[int], with_commands: 
         tables.verify(database, tables.SUBMISSIONS, numbers, listed)
 
 
-def spans(
+def job_ranges(
     database: sqlite3.Connection,
     selection: Selection,
     columns_from: str,
@@ -101,7 +101,7 @@ def count(database: sqlite3.Connection, selection: Selection) -> Counter[State]:
     counts: Counter[State] = Counter()
     if selection.name is not None:
         where += f" AND NOT {_BY_MEMBER}"
-        for jobs, (state,) in spans(
+        for jobs, (state,) in job_ranges(
             database, selection, f"state FROM (SELECT * FROM jobs WHERE {_BY_MEMBER})"
         ):
             counts[State(state)] += len(jobs)
@@ -123,7 +123,7 @@ def list_jobs(database: sqlite3.Connection, request: ListJobs) -> JobPage:
     if request.after < 0:
         verify(database, request.selection)
     most = min(request.limit or PAGE_OF_JOBS, PAGE_OF_JOBS)
-    found = spans(database, request.selection, f"first, {_INFO}", request.after, request.from_end)
+    found = job_ranges(database, request.selection, f"first, {_INFO}", request.after, request.from_end)
     rows = list(islice(found, most))
     verify_rows(database, [columns[0] for _, columns in rows])
     jobs = [_info(members, columns[1:]) for members, columns in rows]
@@ -173,7 +173,7 @@ def _with_parameters(database: sqlite3.Connection, page: JobPage) -> JobPage:
 def show(database: sqlite3.Connection, interval: ids.Interval, with_call: bool = False) -> JobDetail:
     selection = Selection((interval,))
     verify(database, selection)
-    if (found := next(spans(database, selection, f"first, options, {_INFO}"), None)) is None:
+    if (found := next(job_ranges(database, selection, f"first, options, {_INFO}"), None)) is None:
         raise BadInput("there are no jobs")
     jobs, (first, own_options, *columns) = found
     verify_rows(database, [first], with_commands=False)
@@ -221,7 +221,7 @@ def dependencies_of(database: sqlite3.Connection, number: int) -> tuple[Interval
 
 
 def exists(database: sqlite3.Connection, interval: ids.Interval) -> bool:
-    return any(spans(database, Selection((interval,)), "1 FROM jobs"))
+    return any(job_ranges(database, Selection((interval,)), "1 FROM jobs"))
 
 
 def _info(jobs: range, columns: tuple[Any, ...]) -> JobInfo:

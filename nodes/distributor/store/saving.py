@@ -91,8 +91,8 @@ def cut_out(database: sqlite3.Connection, jobs: range) -> None:
 
 def _save_submissions(database: sqlite3.Connection, changes: Changes) -> None:
     members = Counter[int]()
-    for span in {row.first: row for row in changes.jobs if ids.is_member(row.first)}.values():
-        members[span.first >> ids.BITS] += len(span.ids)
+    for jobs in {row.first: row for row in changes.jobs if ids.is_member(row.first)}.values():
+        members[jobs.first >> ids.BITS] += len(jobs.ids)
     submissions: list[Row] = []
     needs: list[Row] = []
     for row in changes.submissions:

@@ -186,7 +186,7 @@ class AllocatorInfo(Struct, frozen=True, array_like=True):
 
     @property
     def live(self) -> list[Allocation]:
-        return [it for it in self.progress.allocations if not it.state.is_over]
+        return [allocation for allocation in self.progress.allocations if not allocation.state.is_over]
 
 
 class AddAllocator(Message, frozen=True):

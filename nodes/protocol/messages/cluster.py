@@ -60,10 +60,10 @@ class WorkerInfo(Struct, frozen=True, array_like=True):
 def usable_gpus(workers: Iterable[WorkerInfo]) -> list[GpuInfo]:
     """For totals. A device that several workers of one host offer counts once."""
     found = {
-        (worker.host, it.gpu.id, None if is_shared(it.gpu.id) else place): it
+        (worker.host, gpu.gpu.id, None if is_shared(gpu.gpu.id) else place): gpu
         for place, worker in enumerate(workers)
-        for it in worker.gpus
-        if it.reserved or worker.state == it.state == "ready"
+        for gpu in worker.gpus
+        if gpu.reserved or worker.state == gpu.state == "ready"
     }
     return list(found.values())
 

@@ -193,7 +193,7 @@ class Ended(Message, frozen=True, gc=False):
     dropped: Size = 0  # Bytes of output that were not kept.
     stdout: bytes = b""  # The end of each stream, as far as no `Output` has carried it.
     stderr: bytes = b""
-    hopeless: bool = False  # Another try cannot help.
+    not_retryable: bool = False  # Another try cannot help.
     result_size: Size = 0
     result: bytes = b""
     fault: Fault | None = None  # Then it counts as evicted, unless it succeeded or was cancelled.

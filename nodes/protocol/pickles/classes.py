@@ -59,7 +59,7 @@ def registrations_of(cls: type) -> list[libraries.Registration]:
     """What was noted about it outside its own attributes."""
     registry = abc._get_dump(cls)[0] if isinstance(cls, abc.ABCMeta) else ()  # type: ignore[attr-defined]
     subclasses = [it for reference in registry if (it := reference()) is not None]
-    return [*((abc.ABCMeta.register, it) for it in subclasses), *libraries.registrations_of(cls)]
+    return [*((abc.ABCMeta.register, subclass) for subclass in subclasses), *libraries.registrations_of(cls)]
 
 
 def _fingerprint(cls: type) -> bytes:
@@ -72,7 +72,7 @@ def _fingerprint(cls: type) -> bytes:
         value = value._value_ if isinstance(value, enum.Enum) else value
         if isinstance(value, types.FunctionType):
             code = value.__code__
-            constants = [it for it in code.co_consts if isinstance(it, int | float | str)]
+            constants = [constant for constant in code.co_consts if isinstance(constant, int | float | str)]
             facts.append((name, code.co_code, code.co_names, constants))
         elif type(value) in (bool, int, float, str) and not name.startswith("_"):
             facts.append((name, value))
@@ -123,8 +123,8 @@ def _is_sent(cls: type) -> bool:
 def _without_sent_hooks(meta: type, bases: tuple[type, ...]) -> Iterator[None]:
     """The script's own hooks ran when it defined the class, and what they did is in the pickle. Here they
     would see an empty class, without its keywords, and register it twice."""
-    places = [(it, "__init_subclass__") for base in bases for it in base.__mro__]
-    places += [(it, name) for it in meta.__mro__ for name in ("__prepare__", "__new__", "__init__")]
+    places = [(parent, "__init_subclass__") for base in bases for parent in base.__mro__]
+    places += [(parent, name) for parent in meta.__mro__ for name in ("__prepare__", "__new__", "__init__")]
     hooks = {
         (id(cls), name): (cls, name, vars(cls)[name])
         for cls, name in places

@@ -7,13 +7,13 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 
-class Identity(NamedTuple):
+class DefinitionId(NamedTuple):
     token: str
     is_copy: bool  # It came with a result, so a later result may bring it up to date.
     reference: "weakref.ref[Any]"
 
 
-_identities: dict[int, Identity] = {}  # By `id`, since a metaclass may define equality.
+_identities: dict[int, DefinitionId] = {}  # By `id`, since a metaclass may define equality.
 _definitions: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _process = ""
 
@@ -23,11 +23,11 @@ def token_of(definition: object) -> str:
     return (known or remember(definition, os.urandom(8).hex())).token
 
 
-def remember(definition: object, token: str, is_copy: bool = False) -> Identity:
+def remember(definition: object, token: str, is_copy: bool = False) -> DefinitionId:
     """The first token stays, if two threads give it one."""
     key, forget = id(definition), _identities.pop
     reference = weakref.ref(definition, lambda _: forget(key, None))
-    identity = _identities.setdefault(key, Identity(token, is_copy, reference))
+    identity = _identities.setdefault(key, DefinitionId(token, is_copy, reference))
     _definitions[identity.token] = definition
     return identity
 

@@ -76,7 +76,7 @@ def _file_of(root: Any) -> tuple[str, int] | None:
     with open("/proc/self/maps", "rb") as maps:
         for line in maps:
             fields = line.rstrip(b"\n").split(None, 5)
-            start, end = (int(it, 16) for it in fields[0].split(b"-"))
+            start, end = (int(number, 16) for number in fields[0].split(b"-"))
             if start <= root.ctypes.data < end and (inode := _inode(path := os.fsdecode(fields[-1]))):
                 _files[root.base] = path, inode
                 return path, inode

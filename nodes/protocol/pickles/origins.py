@@ -29,7 +29,7 @@ def can_be_found(name: str) -> bool:
 def is_registered(name: str) -> bool:
     """With `cloudpickle.register_pickle_by_value`."""
     registry = cloudpickle.list_registry_pickle_by_value()
-    return bool(registry) and any(name == it or name.startswith(it + ".") for it in registry)
+    return bool(registry) and any(name == entry or name.startswith(entry + ".") for entry in registry)
 
 
 def is_installed(module: object) -> bool:
@@ -113,7 +113,7 @@ def _search(name: str, module: ModuleType) -> bool:
 
 
 def _real(folders: Iterable[str]) -> set[str]:
-    return {os.path.realpath(it) for it in folders if os.path.isdir(it)}
+    return {os.path.realpath(folder) for folder in folders if os.path.isdir(folder)}
 
 
 def _find(name: str, path: Sequence[str] | None) -> Any:

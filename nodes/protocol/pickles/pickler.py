@@ -63,7 +63,7 @@ class _Leave:
     pass
 
 
-class Call(NamedTuple):
+class RebuildCall(NamedTuple):
     """Unpickles as what this call returns."""
 
     reduced: Reduced
@@ -85,7 +85,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.plain: set[type] = set()  # These are known to need nothing but their own `__reduce__`.
         self._caches: set[int] = set()
         self._storages: dict[object, object] = {}
-        self._modules: dict[int, Call] = {}
+        self._modules: dict[int, RebuildCall] = {}
         self._namespaces: list[Namespace] = []  # Keeps their ids from being used again.
 
     def dump_global(self, value: object) -> None:
@@ -96,7 +96,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (kind := type(value)) in self.plain:
             self.latest = value
             return self._reduce_plain(value)
-        if kind is Call:
+        if kind is RebuildCall:
             return value.reduced
         if kind is _Enter:
             self.path.append(value.step)
@@ -151,9 +151,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self.path and isinstance(value, tuple) and isinstance(reduced, tuple):
             # pydantic keeps the script's globals in a named tuple. As a plain dictionary, all would be sent.
             main = vars(sys.modules["__main__"])
-            if any(it is main for it in reduced[1]):
-                ours = Call((vars, (self.module_of(main),)))
-                return reduced[0], tuple(ours if it is main else it for it in reduced[1]), *reduced[2:]
+            if any(argument is main for argument in reduced[1]):
+                ours = RebuildCall((vars, (self.module_of(main),)))
+                return (
+                    reduced[0],
+                    tuple(ours if argument is main else argument for argument in reduced[1]),
+                    *reduced[2:],
+                )
         return reduced
 
     def note_code(self, namespace: Namespace, usage: Usage) -> None:
@@ -195,19 +199,21 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if identities.is_main(identities.key_of(namespace)):
             self.note_main()
             return rebuilding.first, (empty,)
-        values = self.globals(namespace, [it for it in namespace if it not in _NOT_GLOBALS], optional=True)
+        values = self.globals(
+            namespace, [name for name in namespace if name not in _NOT_GLOBALS], optional=True
+        )
         return rebuilding.first, (empty,), values, None, None, rebuilding.with_globals
 
     def module_of(self, namespace: Namespace) -> object:
         """Unpickles as the module that has these globals, as yet without them."""
         if id(namespace) not in self._modules:
             self._namespaces.append(namespace)
-            self._modules[id(namespace)] = Call(self._empty_module(namespace))
+            self._modules[id(namespace)] = RebuildCall(self._empty_module(namespace))
         return self._modules[id(namespace)]
 
     def _empty_module(self, namespace: Namespace) -> Reduced:
         key, name = identities.key_of(namespace), namespace.get("__name__")
-        attributes = {it: namespace[it] for it in _MODULE_ATTRIBUTES if namespace.get(it) is not None}
+        attributes = {name: namespace[name] for name in _MODULE_ATTRIBUTES if namespace.get(name) is not None}
         if "__path__" in attributes:
             attributes["__path__"] = list(attributes["__path__"])
         if identities.is_main(key):
@@ -230,8 +236,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return values
 
     def _inside(self, step: Step) -> object:
-        if step.key in self.left_out and (step.is_optional or any(it.is_optional for it in self.path)):
-            return Call((rebuilding.unsent, (step.key[1], self.left_out[step.key])))
+        if step.key in self.left_out and (step.is_optional or any(outer.is_optional for outer in self.path)):
+            return RebuildCall((rebuilding.unsent, (step.key[1], self.left_out[step.key])))
         self.sent.add(step.key)
         return step.value if type(step.value) in _SCALARS else _Enter(step)
 
@@ -247,7 +253,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _with_globals(self, namespace: Namespace, names: list[str]) -> object:
         values = self.globals(namespace, names, optional=True)
-        return Call((rebuilding.with_globals, (self.module_of(namespace), values))) if values else None
+        return RebuildCall((rebuilding.with_globals, (self.module_of(namespace), values))) if values else None
 
     # Functions
 
@@ -266,7 +272,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             owner: object = sys.modules[namespace["__name__"]]
             if namespace is vars(functools):  # The cache of `singledispatch` holds any class that it has met.
                 self._caches.update(
-                    id(it) for it in closure.values() if type(it) is weakref.WeakKeyDictionary
+                    id(cell) for cell in closure.values() if type(cell) is weakref.WeakKeyDictionary
                 )
             modules = []
         else:
@@ -283,7 +289,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             at: self._inside(Step(f"the variable {variables[at]!r}", None, it, False))
             for at, it in closure.items()
         }
-        attributes = {it: value for it in _FUNCTION_ATTRIBUTES if (value := getattr(function, it, None))}
+        attributes = {
+            name: value for name in _FUNCTION_ATTRIBUTES if (value := getattr(function, name, None))
+        }
         attributes["__module__"] = function.__module__
         if function.__qualname__ != usage.code.co_qualname:
             attributes["__qualname__"] = function.__qualname__
@@ -346,8 +354,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             hinted = self._with_globals(vars(module), _hinted(vars(cls).get("__annotations__"), vars(module)))
         home = self._home(cls, cls.__qualname__)
-        methods = {it: attributes[it] for it in classes.NEEDED_BY_INSTANCES if it in attributes}
-        early = Call((classes.fill_early, (cls, methods))) if methods else None
+        methods = {name: attributes[name] for name in classes.NEEDED_BY_INSTANCES if name in attributes}
+        early = RebuildCall((classes.fill_early, (cls, methods))) if methods else None
         state = early, token, home, attributes, classes.registrations_of(cls), hinted
         return classes.make, classes.skeleton_of(cls, token), state, None, None, classes.fill
 
@@ -437,9 +445,9 @@ def _strings_in(hint: object) -> Iterator[str]:
 
 def _modules_used(usage: Usage, values: list[object]) -> list[ModuleType]:
     """Submodules that the code reaches as attributes, and modules that its imports would not find."""
-    found = [sys.modules[it] for it in usage.imports if it != "__main__" and _is_sent_by_value(it)]
-    found = [it for it in found if not origins.can_be_found(it.__name__)]
-    packages = [it.__name__ for it in values if isinstance(it, ModuleType)]
+    found = [sys.modules[name] for name in usage.imports if name != "__main__" and _is_sent_by_value(name)]
+    found = [module for module in found if not origins.can_be_found(module.__name__)]
+    packages = [value.__name__ for value in values if isinstance(value, ModuleType)]
     for package in packages:  # It grows meanwhile.
         for name in usage.names:
             if isinstance(module := sys.modules.get(f"{package}.{name}"), ModuleType):

@@ -152,7 +152,7 @@ def needs_arguments(kind: Any) -> bool:
     new = kind.__new__
     if not isinstance(new, types.FunctionType) or kind.__reduce_ex__ is not object.__reduce_ex__:
         return False
-    if kind.__reduce__ is not object.__reduce__ or any(hasattr(kind, it) for it in _GIVE_ARGUMENTS):
+    if kind.__reduce__ is not object.__reduce__ or any(hasattr(kind, name) for name in _GIVE_ARGUMENTS):
         return False
     return new.__code__.co_argcount - len(new.__defaults__ or ()) > 1
 

@@ -73,15 +73,17 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 def _scan(code: CodeType) -> Usage:
     codes = list(nested(code))
-    steps = [step for it in codes if it.co_names for step in dis.get_instructions(it)]
+    steps = [step for nested in codes if nested.co_names for step in dis.get_instructions(nested)]
     used = tuple(dict.fromkeys(step.argval for step in steps if step.opcode in _GLOBAL_OPERATIONS))
     imports = tuple(dict.fromkeys(step.argval for step in steps if step.opname == "IMPORT_NAME"))
-    names = frozenset(name for it in codes for name in it.co_names)
-    constants = [constant for it in codes for constant in it.co_consts]
-    constants += [item for it in constants if isinstance(it, tuple | frozenset) for item in it]
-    texts = [it for it in constants if isinstance(it, str)]
+    names = frozenset(name for nested in codes for name in nested.co_names)
+    constants = [constant for nested in codes for constant in nested.co_consts]
+    constants += [
+        item for constant in constants if isinstance(constant, tuple | frozenset) for item in constant
+    ]
+    texts = [constant for constant in constants if isinstance(constant, str)]
     lookups = _lookups(used, names, texts)
-    if any(it.partition(".")[0] in EVALUATORS for it in imports):
+    if any(name.partition(".")[0] in EVALUATORS for name in imports):
         lookups |= Lookup.DICTIONARY
     mentions: set[str] = set()
     if lookups & (Lookup.ATTRIBUTE | Lookup.DICTIONARY):

@@ -76,7 +76,9 @@ class Suspects:
     def on_failure(self, worker: WorkerState, booking: Booking, ended: Ended) -> None:
         job, run_time = booking.job, ended.run_time or 0.0
         self._comparisons.on_failure(booking)
-        says_nothing = ended.hopeless or job.intent or run_time >= min(TOO_SLOW, job.options.time or math.inf)
+        says_nothing = (
+            ended.not_retryable or job.intent or run_time >= min(TOO_SLOW, job.options.time or math.inf)
+        )
         if says_nothing or not (self._compared or self._could_run_elsewhere(worker, booking)):
             self._attempts.conclude(worker, booking, ended)
             return

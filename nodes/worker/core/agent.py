@@ -1,4 +1,4 @@
-"""The agent: `handle(event, now)` returns instructions, and wants a `Flush` by `wake_at`."""
+"""The agent: `handle(event, now)` returns instructions, and wants a `AgentFlush` by `wake_at`."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,7 @@ from actorsched.nodes.protocol.messages.work import (
     Heartbeat,
     Hello,
     Identity,
+    Lease,
     Leaving,
     Load,
     Recall,
@@ -34,18 +35,19 @@ from actorsched.nodes.protocol.messages.work import (
     Waiting,
     Welcome,
 )
-from actorsched.nodes.protocol.messages.work import Lease as Granted
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.contact import Contact
 from actorsched.nodes.worker.core.departure import Departure
 from actorsched.nodes.worker.core.events import (
+    AgentFlush,
+    AgentLog,
     Checked,
+    CheckpointStored,
     Connected,
     Disconnected,
     Event,
     Exited,
     FaultReported,
-    Flush,
     Freeze,
     FrozenByWarden,
     GpuReport,
@@ -53,7 +55,6 @@ from actorsched.nodes.worker.core.events import (
     Instruction,
     Launch,
     Leave,
-    Log,
     NotLaunched,
     OverMemory,
     Probed,
@@ -62,15 +63,14 @@ from actorsched.nodes.worker.core.events import (
     Quit,
     RanShort,
     Repaired,
-    Resume,
+    ResumeWriter,
     SignOfLife,
-    Stored,
     Tell,
     Thaw,
     Wrote,
 )
 from actorsched.nodes.worker.core.fitness import Fitness
-from actorsched.nodes.worker.core.lease import Lease
+from actorsched.nodes.worker.core.lease import LeaseClock
 from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.core.outbox import Outbox, Spool
 from actorsched.nodes.worker.core.slots import Slots
@@ -79,7 +79,7 @@ REPORT_PERIODS = 2.0  # A heartbeat should wait no more of its periods behind re
 HOLD_REPORTS = 0.04  # Reports wait at most so long, and only while there is plenty of work in hand.
 
 _Order = (
-    Welcome | Granted | Environment | Recall | Cancel | Evict | Check | Retire | Repair | Resumed | Farewell
+    Welcome | Lease | Environment | Recall | Cancel | Evict | Check | Retire | Repair | Resumed | Farewell
 )
 
 
@@ -90,7 +90,7 @@ class Agent:
         options = options or AgentOptions()
         self.identity = identity
         self.wake_at = math.inf
-        self.lease = Lease()
+        self.lease = LeaseClock()
         self.outbox = Outbox(spool)
         self.slots = Slots(identity.slots, identity.memory, self.outbox)
         self.departure = Departure(identity, options, self.slots)
@@ -109,7 +109,7 @@ class Agent:
         if now >= self.lease.freeze_at:  # This comes before the event, since we may have been asleep.
             self._freeze(self.lease.freeze_at)
         match event:  # The cases are tried in order, so the events of every job come first.
-            case Flush():
+            case AgentFlush():
                 self._flush(now)
             case Ended():
                 if (fault := self.slots.on_ended(event, now).fault) is not None:
@@ -182,7 +182,7 @@ class Agent:
                 self._tell(event)
             case Leave():
                 self._do(self.departure.leave(event, now))
-            case Flush() | Ended() | Start():
+            case AgentFlush() | Ended() | Start():
                 raise AssertionError(event)
             case _:
                 self._contact.on_message()
@@ -190,7 +190,7 @@ class Agent:
 
     def _obey(self, message: _Order, now: float) -> None:
         match message:
-            case Granted(sent_at, seconds):
+            case Lease(sent_at, seconds):
                 self._contact.on_lease(sent_at, seconds)
             case Environment(digest, variables, forget_others):
                 if forget_others:
@@ -221,7 +221,9 @@ class Agent:
 
     def _on_acknowledged(self, ack: Ack, now: float) -> None:
         self._contact.on_message()
-        self._out += map(Stored, self.outbox.acknowledge(ack.report, now, REPORT_PERIODS * self.lease.period))
+        self._out += map(
+            CheckpointStored, self.outbox.acknowledge(ack.report, now, REPORT_PERIODS * self.lease.period)
+        )
         self.departure.on_acknowledged()
         self.fitness.forget_the_heard(self.slots.running, self.outbox.ended)
 
@@ -297,7 +299,7 @@ class Agent:
             self._out.append(Guard(until))
         if self.slots.frozen_since is not None:
             self.slots.thaw(now)
-            self._out += Thaw(until), Log("the lease is renewed; jobs go on")
+            self._out += Thaw(until), AgentLog("the lease is renewed; jobs go on")
 
     def _launch_what_fits(self, now: float) -> None:
         """This is the one place where a launch is decided."""
@@ -335,7 +337,7 @@ class Agent:
                 self._tell(report)
         # With a distributor to take it, output flows at its pace. Without one, it piles up in the spool.
         if self._writers and not (outbox.is_backed_up if welcomed else outbox.spool.full):
-            self._out += map(Resume, self._writers)
+            self._out += map(ResumeWriter, self._writers)
             self._writers.clear()
         return outbox.gathering_since + HOLD_REPORTS
 
@@ -343,7 +345,7 @@ class Agent:
         if self.slots.frozen_since is None:
             if not self.slots.running:
                 return
-            self._out += Freeze(), Log("jobs are frozen until the distributor renews the lease")
+            self._out += Freeze(), AgentLog("jobs are frozen until the distributor renews the lease")
         self.slots.freeze(since)
 
     def _heartbeat(self, now: float) -> Heartbeat:

@@ -3,14 +3,14 @@
 import math
 
 from actorsched.nodes.protocol.messages.work import Welcome
-from actorsched.nodes.worker.core.events import Connected, HangUp, Instruction, Log, PulseRead, ReadPulse
-from actorsched.nodes.worker.core.lease import Lease
+from actorsched.nodes.worker.core.events import AgentLog, Connected, HangUp, Instruction, PulseRead, ReadPulse
+from actorsched.nodes.worker.core.lease import LeaseClock
 
 HANG_UP_AFTER = 5.0  # So many heartbeat periods may pass without an answer.
 
 
 class Contact:
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: LeaseClock) -> None:
         self.connections = 0
         self.connected = self.welcomed = False
         self.wake_at = -math.inf
@@ -53,7 +53,7 @@ class Contact:
 
     def hang_up(self, why: str) -> list[Instruction]:
         self.on_disconnected()
-        return [HangUp(), Log(why)]
+        return [HangUp(), AgentLog(why)]
 
     def attend(self, now: float) -> tuple[list[Instruction], bool]:
         """Does what is due. Returns the instructions, and whether a heartbeat is to be sent."""

@@ -5,7 +5,7 @@ import math
 from actorsched.nodes.protocol import lifetime, reasons
 from actorsched.nodes.protocol.messages.work import Attempt, Identity, Leaving, Walltime
 from actorsched.nodes.protocol.specs import Options
-from actorsched.nodes.worker.core.events import Instruction, Leave, Log, Quit, Stop, Tell
+from actorsched.nodes.worker.core.events import AgentLog, Instruction, Leave, Quit, Stop, Tell
 from actorsched.nodes.worker.core.options import AgentOptions
 from actorsched.nodes.worker.core.running import Running
 from actorsched.nodes.worker.core.slots import Slots
@@ -50,7 +50,7 @@ class Departure:
         self._give_up_at = math.inf
 
     def retire(self, reason: str) -> list[Instruction]:
-        return [] if self.leaving else [Log(f"retiring, as {reason}"), self._announce(reason)]
+        return [] if self.leaving else [AgentLog(f"retiring, as {reason}"), self._announce(reason)]
 
     def leave(self, leave: Leave, now: float) -> list[Instruction]:
         out: list[Instruction] = [] if self.leaving else [self._announce(f"it {leave.reason}")]
@@ -66,7 +66,7 @@ class Departure:
         if now >= self._warn_from:
             out += self._warn_jobs(now)
         if now >= self._margin_at and not (self._leave and self._leave.at_once):
-            out += Log("leaving, as its time is up"), *self.leave(_TIME_IS_UP, now)
+            out += AgentLog("leaving, as its time is up"), *self.leave(_TIME_IS_UP, now)
         if not self.starts_left:
             out += self.retire("it has started all the jobs that --retire-after allows")
         if now >= (idle_until := self._idle_until(now, is_occupied)):
@@ -83,13 +83,15 @@ class Departure:
         patience = self._patience(unreported)
         if unreported and not (connected or self._has_said_it_waits or patience == HURRIED_PATIENCE):
             self._has_said_it_waits, wait = True, "" if patience == math.inf else f" up to {patience:g} s"
-            out += [Log(f"waiting{wait} for the distributor, to report how its jobs ended; Ctrl-C gives up")]
+            out += [
+                AgentLog(f"waiting{wait} for the distributor, to report how its jobs ended; Ctrl-C gives up")
+            ]
         self._give_up_at = min(self._give_up_at, now + patience, self._options.ends_at - EXITING)
         if now < self._give_up_at and (connected or unreported):
             self.wake_at = min(self.wake_at, self._give_up_at)
             return out
         if unreported:
-            out.append(Log(f"leaving with {unreported} attempts unreported"))
+            out.append(AgentLog(f"leaving with {unreported} attempts unreported"))
         return [*out, Quit(said_goodbye=False)]
 
     def _patience(self, unreported: int) -> float:

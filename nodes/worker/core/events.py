@@ -38,7 +38,7 @@ class SignOfLife(Struct, frozen=True):
 
 
 class Wrote(Struct, frozen=True):
-    """The writer waits for `Resume` before it sends more."""
+    """The writer waits for `ResumeWriter` before it sends more."""
 
     chunks: Sequence[Output | Checkpointed]
     writer: object
@@ -128,7 +128,7 @@ class Leave(Struct, frozen=True):
     outcome: Outcome = Outcome.EVICTED
 
 
-class Flush(Struct, frozen=True, gc=False):
+class AgentFlush(Struct, frozen=True, gc=False):
     """No more events are waiting, or `wake_at` has come."""
 
 
@@ -136,7 +136,7 @@ BeforeLaunch = NotLaunched | RanShort | Waiting
 FromJobs = BeforeLaunch | ProcessStarted | Wrote | Awaiting | FaultReported | Exited | Ended
 FromSensors = Load | OverMemory | PulseRead | Gone | GpuReport | Checked | Probed | Repaired
 FromUplink = ToWorker | Connected | Disconnected | SignOfLife
-Event = FromUplink | FromJobs | FromSensors | FrozenByWarden | Leave | Flush
+Event = FromUplink | FromJobs | FromSensors | FrozenByWarden | Leave | AgentFlush
 
 
 class Tell(Struct, frozen=True, gc=False):
@@ -167,11 +167,11 @@ class Stop(Struct, frozen=True):
     is_final: bool = False  # Nothing more may run for it, not even its epilog.
 
 
-class Resume(Struct, frozen=True):
+class ResumeWriter(Struct, frozen=True):
     writer: object
 
 
-class Stored(Struct, frozen=True):
+class CheckpointStored(Struct, frozen=True):
     """The distributor has this checkpoint on its disk."""
 
     checkpoint: Checkpointed
@@ -211,12 +211,22 @@ class Quit(Struct, frozen=True):
     said_goodbye: bool
 
 
-class Log(Struct, frozen=True):
+class AgentLog(Struct, frozen=True):
     text: str
 
 
 RunNodeHook = RunCheck | RunProbe | RunRepair
 AboutTheLease = Guard | Freeze | Thaw | ReadPulse
 Instruction = (
-    Tell | HangUp | Launch | Stop | Resume | Stored | AboutTheLease | RunNodeHook | Check | Quit | Log
+    Tell
+    | HangUp
+    | Launch
+    | Stop
+    | ResumeWriter
+    | CheckpointStored
+    | AboutTheLease
+    | RunNodeHook
+    | Check
+    | Quit
+    | AgentLog
 )

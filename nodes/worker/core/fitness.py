@@ -7,11 +7,11 @@ from typing import assert_never
 from actorsched.nodes.protocol.messages.health import LONGEST_REASON, Cause, Fault, Gpu, GpuLoad
 from actorsched.nodes.protocol.messages.work import Attempt, Condition, Repair, Start
 from actorsched.nodes.worker.core.events import (
+    AgentLog,
     Checked,
     GpuDamage,
     GpuReport,
     Instruction,
-    Log,
     Probed,
     Repaired,
     RunCheck,
@@ -97,7 +97,7 @@ class Fitness:
         self._warn(report.warning)
         known, self._gpus = self._gpus, {gpu.id: gpu for gpu in report.gpus}
         if fresh := [gpu for gpu in report.gpus if gpu.id not in known]:
-            self._pending.append(Log(f"offering GPU {', '.join(gpu.index for gpu in fresh)}"))
+            self._pending.append(AgentLog(f"offering GPU {', '.join(gpu.index for gpu in fresh)}"))
             self._probe(fresh)
         for damage in report.damage:
             if damage.drains is not None:
@@ -114,17 +114,19 @@ class Fitness:
                 if problem is not None:
                     self._record(Cause.CHECK, (), problem)
                 elif self._faults.pop((Cause.CHECK, ()), None):
-                    self._pending.append(Log("its health check passes again"))
+                    self._pending.append(AgentLog("its health check passes again"))
             case Probed(gpu, problem):
                 was_ready = gpu not in self._probes.not_ready
                 if (reason := self._probes.judge(result, now)) is not None:
                     self._record(Cause.PROBE, (gpu,), reason)
                 elif was_ready and gpu in self._probes.not_ready:
-                    self._pending.append(Log(self._probes.not_ready[gpu]))
+                    self._pending.append(AgentLog(self._probes.not_ready[gpu]))
                 elif problem is None and (fault := self._faults.pop((Cause.PROBE, (gpu,)), None)):
-                    self._pending.append(Log(f"the probe passes again, after this fault: {fault.reason}"))
+                    self._pending.append(
+                        AgentLog(f"the probe passes again, after this fault: {fault.reason}")
+                    )
             case Repaired(problem):
-                self._pending.append(Log(problem or "its --on-fault command has run"))
+                self._pending.append(AgentLog(problem or "its --on-fault command has run"))
                 self._is_repairing, self._is_recovering = False, True
                 self._look_again((), forget=problem is None)
             case _:
@@ -135,7 +137,7 @@ class Fitness:
         """It takes no job until a check has run, if only an empty one. One that cannot start drains."""
         if self._shortage is None:
             self._shortage = f"it cannot start jobs: {reason}"[:LONGEST_REASON]
-            self._pending.append(Log(self._shortage))
+            self._pending.append(AgentLog(self._shortage))
             if not (self._is_checking or self._is_repairing):
                 self._check_at = now + self._rest
             # With other jobs running, it is they that have used it all up, and each end helps.
@@ -146,7 +148,7 @@ class Fitness:
         if order.number != self._last_repair and not self._is_repairing:
             self._last_repair, self._is_repairing, self._check_at = order.number, True, math.inf
             self._next_repair = RunRepair(order.fault)
-            self._pending.append(Log(f"running its --on-fault command, as {order.fault.reason}"))
+            self._pending.append(AgentLog(f"running its --on-fault command, as {order.fault.reason}"))
             self._sum_up()
 
     def resume(self, gpus: tuple[str, ...]) -> None:
@@ -156,7 +158,7 @@ class Fitness:
     def suspect(self, attempt: Attempt, fault: Fault) -> None:
         if self._unheard.get(attempt) != fault:
             self._unheard[attempt] = fault
-            self._pending.append(Log(f"fault: {fault.reason}"))
+            self._pending.append(AgentLog(f"fault: {fault.reason}"))
             self._sum_up()
 
     def forget_the_heard(self, *unheard: Container[Attempt]) -> None:
@@ -190,11 +192,11 @@ class Fitness:
         """The first reason stands."""
         if (cause, gpus) not in self._faults:
             self._faults[cause, gpus] = Fault(cause, reason[:LONGEST_REASON], gpus)
-            self._pending.append(Log(f"fault: {reason}"))
+            self._pending.append(AgentLog(f"fault: {reason}"))
 
     def _warn(self, warning: str | None) -> None:
         if warning not in (None, self._warning):
-            self._pending.append(Log(f"warning: {warning}"))
+            self._pending.append(AgentLog(f"warning: {warning}"))
         self._warning = warning
 
     def _sum_up(self) -> None:

@@ -7,7 +7,7 @@ from actorsched.nodes.protocol.messages.work import PULSES_PER_LEASE, STILL_AFTE
 CLOCK_DRIFT = 0.01  # How much slower our clock may run than the distributor's.
 
 
-class Lease:
+class LeaseClock:
     def __init__(self) -> None:
         self.shortest = 8.0  # Until the distributor says.
         self.ends = -math.inf

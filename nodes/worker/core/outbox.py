@@ -118,7 +118,7 @@ class Outbox:
     def acknowledge(self, number: int, now: float, longest_wait: float) -> list[Checkpointed]:
         """Returns the checkpoints that are durable now. The window is fitted to `longest_wait`."""
         stored = []
-        is_bulky = any(it.report.number == number for it in self._bulky.sent)
+        is_bulky = any(sent.report.number == number for sent in self._bulky.sent)
         for lane in (self._brief, self._bulky) if is_bulky else (self._brief,):
             while lane.sent and lane.sent[0].report.number <= number:
                 sent = lane.sent.popleft()

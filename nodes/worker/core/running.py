@@ -75,4 +75,6 @@ class Running:
 
 
 def _evicted(ended: Ended, reason: JobReason) -> Ended:
-    return replace(ended, outcome=Outcome.EVICTED, reason=reason, hopeless=False, result=b"", result_size=0)
+    return replace(
+        ended, outcome=Outcome.EVICTED, reason=reason, not_retryable=False, result=b"", result_size=0
+    )

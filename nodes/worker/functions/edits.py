@@ -39,7 +39,7 @@ class Edits:
 
     def of_the_user(self) -> Stamps:
         """The user's own modules, as they were when they were loaded."""
-        return tuple(it for it in self._stamps.items() if not it[0].endswith("/"))
+        return tuple((path, stamp) for path, stamp in self._stamps.items() if not path.endswith("/"))
 
     def _noting(self, init: Callable[..., None]) -> Callable[..., None]:
         def init_and_note(loader: SourceFileLoader | ExtensionFileLoader, *args: Any, **kwargs: Any) -> None:

@@ -53,7 +53,7 @@ class Inherited:
                     self._removals.append(finalizer)
         if with_users_modules:
             objects = gc.get_objects()
-            self._temporary_files = [it for it in objects if type(it).__module__ == "tempfile"]
+            self._temporary_files = [file for file in objects if type(file).__module__ == "tempfile"]
             ctypes.pythonapi.Py_IncRef(
                 ctypes.py_object(self._temporary_files)
             )  # Not even an exit frees them.
@@ -91,12 +91,12 @@ def run_finalizers(edits: Edits) -> bool:
     if (
         not all(map(_is_of_a_safe_package, due))
         or any(path.endswith(tuple(EXTENSION_SUFFIXES)) for path, _ in edits.of_the_user())
-        or any(type(it) is ctypes.CDLL and _is_users_library(it._name) for it in objects)
+        or any(type(value) is ctypes.CDLL and _is_users_library(value._name) for value in objects)
     ):
         return False  # The user's own native code may have an exit handler.
-    for it in due:
+    for thing in due:
         with contextlib.suppress(Exception):  # As Python does.
-            it.__del__()
+            thing.__del__()
     return True
 
 
@@ -107,7 +107,7 @@ def _is_of_a_safe_package(it: Any) -> bool:
 
 def _with_finalizers(objects: Collection[Any]) -> list[Any]:
     kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}.difference(_IN_MEMORY)
-    return [it for it in objects if type(it) in kinds and not _is_finished(it)] if kinds else []
+    return [value for value in objects if type(value) in kinds and not _is_finished(value)] if kinds else []
 
 
 def _is_finished(it: Any) -> bool:

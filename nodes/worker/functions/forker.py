@@ -72,7 +72,7 @@ class Forker:
         for folder in imports.path:
             if folder not in own and folder.endswith(("site-packages", "dist-packages")):
                 site.addsitedir(folder)  # Its .pth files hold the editable installs.
-        theirs = (STANDARD_FOLDERS if it == STANDARD_LIBRARY else (it,) for it in imports.path)
+        theirs = (STANDARD_FOLDERS if entry == STANDARD_LIBRARY else (entry,) for entry in imports.path)
         sys.path[:] = dict.fromkeys(itertools.chain(*theirs, sys.path))
         for module in imports.preload:
             with _importing(module):

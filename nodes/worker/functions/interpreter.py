@@ -57,12 +57,12 @@ class Interpreter(BasePort):
         self.tree, self.calls, self.is_reusable = tree, 0, True
         self._trees, self._on_loaded, self._on_free = trees, on_loaded, on_free
         self._first = program, guess and tuple(guess)  # The process is told these with its first call.
-        self.restart: wire.Restart | None = None
+        self.restart: wire.RestartCall | None = None
         self.refused: tuple[str, ...] = ()  # Its template could not import one of these.
         self._theirs: list[int] = []
         self._order = memoryview(b"")  # This is still to be sent. It waits until the process has said hello.
         self._buffer = b""
-        self._answer: wire.Answer | None = None
+        self._answer: wire.RunnerAnswer | None = None
         self._reason: JobReason | None = None
         self._result, self._result_left = b"", 0
         self._cpu_before = 0.0
@@ -214,7 +214,7 @@ class Interpreter(BasePort):
 
     def _parse(self) -> None:
         while len(self._buffer) >= wire.HEADER.size:
-            answer = wire.Answer._make(wire.HEADER.unpack_from(self._buffer))
+            answer = wire.RunnerAnswer._make(wire.HEADER.unpack_from(self._buffer))
             if len(self._buffer) < (end := wire.HEADER.size + answer.detail_size):
                 return
             detail, self._buffer = self._buffer[wire.HEADER.size : end], self._buffer[end:]
@@ -225,9 +225,9 @@ class Interpreter(BasePort):
             else:
                 self._on_answer(answer, detail)
 
-    def _on_answer(self, answer: wire.Answer, detail: bytes) -> None:
+    def _on_answer(self, answer: wire.RunnerAnswer, detail: bytes) -> None:
         if answer.status == wire.RESTART:  # We do not wait for its exit, which a busy template reports late.
-            self.restart = wire.Restart(*marshal.loads(detail))
+            self.restart = wire.RestartCall(*marshal.loads(detail))
             if self.running:
                 self._abandon(Outcome.LOST, "its process did not hold the right modules")
             return

@@ -9,13 +9,13 @@ from typing import Any
 from actorsched.nodes.protocol import calls
 from actorsched.nodes.protocol.pickles.scope import Scope, loading
 
-Call = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
+LoadedCall = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
 
 _MOST_FUNCTIONS = 8
 _functions: OrderedDict[bytes, tuple[Callable[..., Any], Scope]] = OrderedDict()  # The latest used is last.
 
 
-def load_call(code: bytes, arguments: bytes, manifest: calls.Content | None) -> Call:
+def load_call(code: bytes, arguments: bytes, manifest: calls.Content | None) -> LoadedCall:
     """Also makes the script's code `__main__`. `manifest` lists the results that the call refers to."""
     code, setup = calls.split_setup(code)
     arguments, setup_of_arguments = calls.split_setup(arguments)

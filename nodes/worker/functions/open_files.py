@@ -75,7 +75,7 @@ class OpenFiles:
         """The collector does not list what the template made, so what was known of that is kept."""
         objects = gc.get_objects() if descriptors else []
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _FILE)}
-        files = [it for it in objects if type(it) in kinds] + [reference() for reference in self._files]
+        files = [file for file in objects if type(file) in kinds] + [reference() for reference in self._files]
         found = {id(file): file for file in files if _descriptor_of(file) in descriptors}
         # A wrapper's flush may leave the bytes in the file that it wraps, so the plain ones go last.
         self._files = [weakref.ref(file) for file in sorted(found.values(), key=is_plain)]

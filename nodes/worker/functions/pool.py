@@ -13,7 +13,7 @@ from msgspec import Struct
 from actorsched.actors import Actor, Timer
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.interpreter import Interpreter
-from actorsched.nodes.worker.functions.preloading.guesses import Guesses, Plan
+from actorsched.nodes.worker.functions.preloading.guesses import Guesses, ImportPlan
 from actorsched.nodes.worker.functions.preloading.trace import Trace
 from actorsched.nodes.worker.functions.template import Fork
 from actorsched.nodes.worker.functions.templates import Entry, Recipe, Templates
@@ -48,7 +48,7 @@ class Pool:
     def __init__(self, worker: Actor, slots: int, trees: ProcessTrees, templates: Templates) -> None:
         self._worker, self._slots, self._trees, self.templates = worker, slots, trees, templates
         self._guesses = Guesses()
-        self._origins: WeakKeyDictionary[Interpreter, tuple[Entry, Plan]] = WeakKeyDictionary()
+        self._origins: WeakKeyDictionary[Interpreter, tuple[Entry, ImportPlan]] = WeakKeyDictionary()
         self._idle: dict[Hashable, dict[Interpreter, float]] = {}
         self._on_gpus: dict[Interpreter, Hashable] = {}  # Each has its kind.
         self._retired: list[Interpreter] = []
@@ -63,7 +63,7 @@ class Pool:
         return None
 
     def fork(
-        self, owner: Actor, kind: Hashable, gpus: tuple[str, ...], needs: NewProcess, plan: Plan | None
+        self, owner: Actor, kind: Hashable, gpus: tuple[str, ...], needs: NewProcess, plan: ImportPlan | None
     ) -> Interpreter:
         """`plan` comes from `take_back`, if another process has declined the call. Raises OSError."""
         if plan is None:
@@ -133,7 +133,7 @@ class Pool:
             await asyncio.sleep(0.002)
         await self.templates.stop_all()
 
-    def take_back(self, declined: Interpreter) -> Plan | None:
+    def take_back(self, declined: Interpreter) -> ImportPlan | None:
         """Returns the plan for the call's next process, if there is more to go by than at first."""
         template, plan = self._origins[declined]
         declined.close()
@@ -147,7 +147,7 @@ class Pool:
             template.key = None
         return None
 
-    def _on_loaded(self, template: Entry, plan: Plan, trace: Trace) -> None:
+    def _on_loaded(self, template: Entry, plan: ImportPlan, trace: Trace) -> None:
         template.has_served = True
         self._guesses.on_loaded(plan, trace)
 

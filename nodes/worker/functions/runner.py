@@ -16,7 +16,7 @@ from actorsched.nodes.protocol.library_settings import Adopted
 from actorsched.nodes.protocol.python_setup import Program
 from actorsched.nodes.worker.functions import exiting, outcome, wire
 from actorsched.nodes.worker.functions.edits import Edits
-from actorsched.nodes.worker.functions.loading import Call, load_call
+from actorsched.nodes.worker.functions.loading import LoadedCall, load_call
 from actorsched.nodes.worker.functions.open_files import OpenFiles
 from actorsched.nodes.worker.functions.preloading import packages
 from actorsched.nodes.worker.functions.preloading.held import Held
@@ -85,7 +85,7 @@ class Runner:
     def loaded(self, trace: Trace) -> None:
         self._answer(wire.LOADED, marshal.dumps(tuple(trace)))
 
-    def restart(self, restart: wire.Restart) -> NoReturn:
+    def restart(self, restart: wire.RestartCall) -> NoReturn:
         """No exit handler runs, since the call has not begun."""
         self._answer(wire.RESTART, marshal.dumps(tuple(restart)), is_last=True)
         os._exit(0)
@@ -154,7 +154,7 @@ class Runner:
             return outcome.of_raising(without_hooks(error))
         return outcome.of_returning(value)
 
-    def _load(self, order: wire.Order, tracer: Tracer | None) -> Call:
+    def _load(self, order: wire.Order, tracer: Tracer | None) -> LoadedCall:
         if tracer is None:
             return load_call(order.code, order.arguments, order.manifest)
         with tracer:

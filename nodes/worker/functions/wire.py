@@ -15,7 +15,7 @@ HEADER = struct.Struct("<ii??dQIQ")  # An Answer; its detail and then its result
 HELLO = -1  # A runner's first answer, which it gives when its process group exists.
 STALE = -1000  # It has not begun the call, as a module that it holds has been edited.
 LACKING = -1001  # It has not begun the call, as a module or its folder is missing here.
-RESTART = -1002  # It has not begun the call, which is for another template. The detail is a `Restart`.
+RESTART = -1002  # It has not begun the call, which is for another template. The detail is a `RestartCall`.
 LOADED = -1003  # It goes on with the call. The detail is the call's `Trace`.
 RUN_AGAIN = -1004  # It has stopped in mid-call, for no fault of the call's.
 
@@ -30,7 +30,7 @@ class Guess(NamedTuple):
     must_answer: bool  # Even if the guess is right.
 
 
-class Restart(NamedTuple):
+class RestartCall(NamedTuple):
     trace: tuple[Any, ...]  # As far as it is known.
     lacking: tuple[str, ...]  # Names that the template does not have. With none, it has too much.
     was_misled: bool  # The template turned out wrong only once other code had run.
@@ -52,7 +52,7 @@ class Order(NamedTuple):
     guess: tuple[Any, ...] | None = None  # None if its imports are not to be traced.
 
 
-class Answer(NamedTuple):
+class RunnerAnswer(NamedTuple):
     pid: int
     status: int
     is_last: bool

@@ -17,9 +17,17 @@ from actorsched.actors import Actor, Call, Pid
 from actorsched.nodes.protocol import ids
 from actorsched.nodes.protocol.messages.job_line import StoreCheckpoint
 from actorsched.nodes.protocol.messages.work import CHECKPOINT, Attempt, Checkpointed, Output
-from actorsched.nodes.worker.core.events import Resume, Stored, Wrote
+from actorsched.nodes.worker.core.events import CheckpointStored, ResumeWriter, Wrote
 from actorsched.nodes.worker.jobs import checkpoints
-from actorsched.nodes.worker.jobs.checkpoints import Changed, Note, Owner, State, Tracker, Unusable, Upload
+from actorsched.nodes.worker.jobs.checkpoints import (
+    CheckpointChanged,
+    CheckpointState,
+    Note,
+    Owner,
+    Tracker,
+    Unusable,
+    Upload,
+)
 
 log = logging.getLogger("actorsched.worker")
 
@@ -61,7 +69,14 @@ class _Sending:
     waiting: list[Reply]
 
 
-_Message = _Alarm | Owner | KeepFolder | Resume | Stored | Call[StoreCheckpoint | PutInPlace | Finish]
+_Message = (
+    _Alarm
+    | Owner
+    | KeepFolder
+    | ResumeWriter
+    | CheckpointStored
+    | Call[StoreCheckpoint | PutInPlace | Finish]
+)
 
 
 class CheckpointSender(Actor[_Message]):
@@ -92,9 +107,9 @@ class CheckpointSender(Actor[_Message]):
                 self._catch_up()
                 self._forget_the_ended()
                 self.send_after(POLL_EVERY, _Alarm.POLL)
-            case Resume():
+            case ResumeWriter():
                 self._awaits_resume = False
-            case Stored(checkpoint):
+            case CheckpointStored(checkpoint):
                 self._on_stored(checkpoint)
             case Owner():
                 self._tracker.claim(message)
@@ -124,11 +139,11 @@ class CheckpointSender(Actor[_Message]):
                 assert_never(request)
 
     async def flush(self) -> None:
-        while True:  # A step that comes to nothing gets no `Resume`, so the next must follow by itself.
+        while True:  # A step that comes to nothing gets no `ResumeWriter`, so the next must follow by itself.
             for attempt in [attempt for attempt in self._due if attempt not in self._sending]:
                 if attempt not in self._running:
                     self._forget(attempt)
-                elif (problem := self._begin(attempt)) and not isinstance(problem, Changed):
+                elif (problem := self._begin(attempt)) and not isinstance(problem, CheckpointChanged):
                     log.warning("the checkpoint of job %s is not kept, as %s", ids.show(attempt[0]), problem)
             ready = next((sending for sending in self._sending.values() if sending.upload.is_open), None)
             if ready is None or self._awaits_resume:
@@ -162,7 +177,7 @@ class CheckpointSender(Actor[_Message]):
         while tracker.written:
             # The file that we are reading may be that one, even if another has been renamed there since.
             if (sending := self._sending.get(tracker.written.pop())) and sending.upload.is_open:
-                self._give_up(sending, Changed())
+                self._give_up(sending, CheckpointChanged())
         while tracker.renamed:
             self._due.setdefault(tracker.renamed.pop(), [])
 
@@ -176,30 +191,30 @@ class CheckpointSender(Actor[_Message]):
             return
         # Without inotify, a write in the same tick of the clock would not show.
         is_known = self._tracker.is_watched and note is not None and note.stamp == stamp
-        if is_known and note is not None and note.state is State.STORED:
+        if is_known and note is not None and note.state is CheckpointState.STORED:
             reply(None)
         elif is_known and (sending := self._sending.get(attempt)) and sending.note is note:
             sending.waiting.append(reply)
         else:
             if stamp is not None:
-                self._tracker.note(attempt, State.WHOLE, stamp)
+                self._tracker.note(attempt, CheckpointState.WHOLE, stamp)
             self._due.setdefault(attempt, []).append(reply)
 
     def _begin(self, attempt: Attempt) -> Unusable | None:
         """Starts on the attempt's newest file, in place of any other. Returns why it cannot be kept."""
         waiting, note = self._due.pop(attempt, []), self._tracker.notes.get(attempt)
-        if note is not None and note.state is State.STORED:
+        if note is not None and note.state is CheckpointState.STORED:
             _answer(waiting, None)
             return None
         try:
-            if note is None or note.state is State.IN_PLACE:
-                raise Changed
+            if note is None or note.state is CheckpointState.IN_PLACE:
+                raise CheckpointChanged
             upload = Upload(self._tracker.places.of(attempt), attempt, next(self._streams))
             # If inotify watches, it tells before the end whether another file came by a rename.
             is_newer = self._tracker.is_watched and upload.stamp.inode != note.stamp.inode
             if upload.stamp != note.stamp and not is_newer:
                 upload.close()
-                raise Changed
+                raise CheckpointChanged
         except Unusable as problem:
             _answer(waiting, problem)
             return problem
@@ -226,7 +241,7 @@ class CheckpointSender(Actor[_Message]):
         if (sending := self._sending.get(attempt)) is not None and sending.upload.stream == stored.stream:
             del self._sending[attempt]
             if self._tracker.notes.get(attempt) is sending.note and attempt in self._running:
-                self._tracker.note(attempt, State.STORED, sending.upload.stamp)
+                self._tracker.note(attempt, CheckpointState.STORED, sending.upload.stamp)
             _answer(sending.waiting, None)
 
     async def _finish(self, attempt: Attempt, exited_by_itself: bool) -> str | None:
@@ -241,9 +256,11 @@ class CheckpointSender(Actor[_Message]):
                 self._forget(attempt)
                 self.send(self._worker, Wrote([Checkpointed(*attempt, next(self._streams), None)], None))
         else:
-            if exited_by_itself and (note is None or note.stamp != stamp or note.state is State.IN_PLACE):
-                note = tracker.note(attempt, State.WHOLE, stamp)
-            if note is not None and note.state is State.IN_PLACE:
+            if exited_by_itself and (
+                note is None or note.stamp != stamp or note.state is CheckpointState.IN_PLACE
+            ):
+                note = tracker.note(attempt, CheckpointState.WHOLE, stamp)
+            if note is not None and note.state is CheckpointState.IN_PLACE:
                 problem = _IN_PLACE
             elif attempt not in self._sending or self._sending[attempt].note is not note:
                 problem = self._begin(attempt)

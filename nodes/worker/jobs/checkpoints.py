@@ -47,14 +47,14 @@ class Stamp(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-class State(StrEnum):
+class CheckpointState(StrEnum):
     IN_PLACE = "p"  # It may be half written.
     WHOLE = "w"
     STORED = "s"
 
 
 class Note(NamedTuple):
-    state: State
+    state: CheckpointState
     stamp: Stamp
 
 
@@ -69,7 +69,7 @@ class Unusable(Exception):
     pass
 
 
-class Changed(Unusable):
+class CheckpointChanged(Unusable):
     def __init__(self) -> None:
         super().__init__("it was written to while it was being stored")
 
@@ -120,7 +120,7 @@ class Places:
 
     def tidy(self, live: Iterable[Attempt]) -> None:
         """What a job keeps beside its checkpoint, such as a draft of it, has a name that starts the same."""
-        kept = tuple(os.path.basename(self._of_item(it, _NO_ITEM)) for it in live)
+        kept = tuple(os.path.basename(self._of_item(attempt, _NO_ITEM)) for attempt in live)
         for folder in self.folder, self.notes:
             for name in _names(folder):
                 if name.startswith(b"checkpoint-") and not name.startswith(kept):
@@ -164,8 +164,11 @@ class Tracker:
                 if (now := stamp(self.places.of(attempt))) is None:
                     continue
                 if not is_rename:
-                    self.note(attempt, State.IN_PLACE, now)
-                elif self.notes.get(attempt) != (State.STORED, now):  # It is not the one that we put there.
+                    self.note(attempt, CheckpointState.IN_PLACE, now)
+                elif self.notes.get(attempt) != (
+                    CheckpointState.STORED,
+                    now,
+                ):  # It is not the one that we put there.
                     self._note_rename(attempt, now)
             if any(not name for name, _ in changes):
                 self.infer(was_watched=False)
@@ -178,10 +181,14 @@ class Tracker:
                 if note is not None and note.stamp == Stamp.of(status):
                     continue
                 is_renamed = self._looks_renamed(status, note, was_watched)
-                self.note(attempt, State.WHOLE if is_renamed else State.IN_PLACE, Stamp.of(status))
+                self.note(
+                    attempt,
+                    CheckpointState.WHOLE if is_renamed else CheckpointState.IN_PLACE,
+                    Stamp.of(status),
+                )
                 (self.renamed if is_renamed else self.written).add(attempt)
 
-    def note(self, attempt: Attempt, state: State, stamp: Stamp) -> Note:
+    def note(self, attempt: Attempt, state: CheckpointState, stamp: Stamp) -> Note:
         """On disk it is the text of a link, which is never half written and needs no room for data."""
         self.notes[attempt] = note = Note(state, stamp)
         path = self.places.note_of(attempt)
@@ -196,12 +203,14 @@ class Tracker:
         for attempt in self._attempts():
             with contextlib.suppress(OSError, ValueError, TypeError):
                 state, *numbers = os.readlink(self.places.note_of(attempt)).decode().split()
-                self.notes[attempt] = Note(State(state), Stamp(*(int(it, 16) for it in numbers)))
+                self.notes[attempt] = Note(
+                    CheckpointState(state), Stamp(*(int(number, 16) for number in numbers))
+                )
 
     def give(self, attempt: Attempt, fetched: bytes) -> None:
         """Puts an earlier attempt's in place. It is backdated, or a write in the same tick would not show."""
         os.utime(fetched, (earlier := time.time() - 2, earlier))
-        self.note(attempt, State.STORED, Stamp.of(os.stat(fetched)))
+        self.note(attempt, CheckpointState.STORED, Stamp.of(os.stat(fetched)))
         os.rename(fetched, self.places.of(attempt))
 
     def _attempts(self) -> list[Attempt]:
@@ -226,7 +235,7 @@ class Tracker:
             with contextlib.suppress(OSError):
                 os.link(self.places.of(attempt), link + b".new", follow_symlinks=False)
                 now = stamp(link + b".new") or now
-        self.note(attempt, State.WHOLE, now)
+        self.note(attempt, CheckpointState.WHOLE, now)
         self.renamed.add(attempt)
         with contextlib.suppress(OSError):
             os.unlink(link)
@@ -297,7 +306,7 @@ class Upload:
         try:
             data = os.pread(self._descriptor, size, begin)
             if len(data) != size or Stamp.of(os.fstat(self._descriptor)) != self.stamp:
-                raise Changed
+                raise CheckpointChanged
         except OSError as error:
             raise Unusable(f"it cannot be read: {error.strerror}") from None
         data, begin = data if self._sent else self._header + data, self._sent

@@ -133,7 +133,7 @@ class InputFetcher:
             raise CannotStart(
                 f"its checkpoint from attempt {start.checkpoint} is damaged: it has {size} bytes, not "
                 f"{start.checkpoint_size}; `actorsched clone {ids.show(start.job)}` starts the job afresh",
-                hopeless=True,
+                not_retryable=True,
             )
         if error := await self._actor.call(
             self._services.checkpoint_sender, PutInPlace(attempt, draft), None
@@ -216,7 +216,7 @@ def _check(blobs: object, results: object) -> None:
         msgspec.convert((blobs, results), tuple[list[BlobName], list[tuple[JobId, JobId, bool]]])
     except (ValueError, msgspec.ValidationError):
         raise CannotStart(
-            "the job is malformed: it names an input that cannot exist", hopeless=True
+            "the job is malformed: it names an input that cannot exist", not_retryable=True
         ) from None
 
 

@@ -12,7 +12,7 @@ from actorsched.actors import Data, Exit, Procedure, Shutdown
 from actorsched.nodes.protocol import reasons
 from actorsched.nodes.protocol.messages.work import Ended
 from actorsched.nodes.protocol.specs import Outcome
-from actorsched.nodes.worker.core.events import Exited, Launch, NotLaunched, RanShort, Resume, Stop
+from actorsched.nodes.worker.core.events import Exited, Launch, NotLaunched, RanShort, ResumeWriter, Stop
 from actorsched.nodes.worker.hooks import job_hooks
 from actorsched.nodes.worker.jobs import starting
 from actorsched.nodes.worker.jobs.checkpoint_sender import Finish
@@ -30,7 +30,7 @@ class ReportStart(Struct, frozen=True):
     """The worker asks this of an attempt that is not over in a moment. The answer is `ProcessStarted`."""
 
 
-_Message = Stop | ReportStart | Data | Resume | Exit
+_Message = Stop | ReportStart | Data | ResumeWriter | Exit
 
 
 class JobActor(Procedure[_Message]):
@@ -73,7 +73,7 @@ class JobActor(Procedure[_Message]):
         match message:
             case Data(_, stream, data):
                 self._program.on_output(stream, data)
-            case Resume():
+            case ResumeWriter():
                 assert self._program.output is not None
                 self._program.output.resume()
             case Stop():

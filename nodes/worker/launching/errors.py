@@ -25,15 +25,15 @@ class CannotStart(LaunchError):
     """`status` is the exit code that a shell would give. With `worker_lacks`, another worker may do."""
 
     def __init__(
-        self, reason: str, status: int = 126, hopeless: bool = False, worker_lacks: bool = False
+        self, reason: str, status: int = 126, not_retryable: bool = False, worker_lacks: bool = False
     ) -> None:
         super().__init__(reason)
-        self.status, self.hopeless, self.worker_lacks = status, hopeless, worker_lacks
+        self.status, self.not_retryable, self.worker_lacks = status, not_retryable, worker_lacks
 
     def as_ending(self, attempt: Attempt, wall_time: float) -> Ended:
         return Ended(
             *attempt, Outcome.FAILED, reasons.cannot_start(str(self)), self.status, wall_time,
-            hopeless=self.hopeless, worker_lacks=self.worker_lacks,
+            not_retryable=self.not_retryable, worker_lacks=self.worker_lacks,
         )  # fmt: skip
 
 
@@ -57,13 +57,13 @@ def explain(error: OSError, what: str, worker: str, status: int = 126) -> Launch
 
 
 def malformed(error: Exception) -> CannotStart:
-    return CannotStart(f"the job is malformed: {error}", hopeless=True)
+    return CannotStart(f"the job is malformed: {error}", not_retryable=True)
 
 
 def too_large(what: str) -> CannotStart:
     limits = f"{_LONGEST_STRING >> 10} KiB for one, {os.sysconf('SC_ARG_MAX') >> 10} KiB for all"
     reason = f"{what}: its arguments or variables are past the system's limit ({limits})"
-    return CannotStart(reason, hopeless=True)
+    return CannotStart(reason, not_retryable=True)
 
 
 def check_size(variables: Mapping[bytes, bytes]) -> None:

@@ -44,7 +44,7 @@ log = logging.getLogger("actorsched.worker")
 # one that ran beside the loop would cost half as much again, as the two threads fight for the GIL.
 PROMPT = 0.01
 WATCH_EVERY = 0.05
-LOCAL_FOR, MOST_LOCAL = 1.0, 256  # So long does a `LocalProgram` count, and so many are kept.
+LOCAL_FOR, MOST_LOCAL = 1.0, 256  # So long does a `LocalPaths` count, and so many are kept.
 SLOW_AFTER = 1.0  # A job that has waited so long is told for which path.
 SPARE_LAUNCHERS = 64  # There may be so many more than slots, since one stays stuck after its job has gone.
 _CLONE_FS = 0x200
@@ -55,7 +55,7 @@ T = TypeVar("T")
 Temporaries = tuple[tuple[bytes, bytes], ...]
 
 
-class LocalProgram(NamedTuple):
+class LocalPaths(NamedTuple):
     """A launcher has found that the paths of a place are all on the machine's own disks."""
 
     program: bytes
@@ -237,7 +237,7 @@ class Launchers:
     def __init__(self, worker_name: str, slots: int, gate: Gate) -> None:
         self.worker_name, self.gate, self.umask = worker_name, gate, umask.current()
         self.spawner, self.folder_lock = Spawner(), threading.Lock()
-        self._local: dict[Hashable, LocalProgram] = {}
+        self._local: dict[Hashable, LocalPaths] = {}
         self._most_launchers = slots + SPARE_LAUNCHERS
         self._lines: dict[Hashable, list[Task[Any]]] = {}  # The first task of each place is at work.
         self._is_watching = False
@@ -258,7 +258,7 @@ class Launchers:
         """A launcher's thread calls this."""
         if len(self._local) >= MOST_LOCAL:
             self._local.clear()
-        self._local[place] = LocalProgram(program, missing, time.monotonic() + LOCAL_FOR)
+        self._local[place] = LocalPaths(program, missing, time.monotonic() + LOCAL_FOR)
 
     def start_at_once(
         self, place: Hashable, folder: bytes, temporaries: Temporaries, spec: ProcessSpec

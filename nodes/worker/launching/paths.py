@@ -135,7 +135,7 @@ def open_outputs(
             try:
                 if _leads_to_a_descriptor(launcher.visit(to_os(key))):
                     reason = f"cannot write to {path}: it leads to a stream of the worker's own"
-                    raise CannotStart(reason, hopeless=True)
+                    raise CannotStart(reason, not_retryable=True)
                 is_reused = template.is_reused(stream)
                 opened[key] = output_files.open_for(start, to_os(path), is_reused, launcher.gate, cleanup)
             except OSError as error:

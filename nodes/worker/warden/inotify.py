@@ -17,7 +17,7 @@ _LONGEST_EVENT = _EVENT.size + 256
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     name: bytes  # Empty if the kernel has dropped changes.
     is_rename: bool
 
@@ -34,7 +34,7 @@ class Inotify:
         mask = _MODIFY | _MOVED_TO | _CREATE | _EXCLUDE_UNLINKED
         _checked(_libc.inotify_add_watch(self.descriptor, folder, mask))
 
-    def batches(self) -> Iterator[list[Change]]:
+    def batches(self) -> Iterator[list[FileChange]]:
         """All changes up to now, in order. A batch counts as dealt with when the next is asked for."""
         size = len(self._buffer)
         if self._buffer[: _EVENT.size] != bytes(_EVENT.size):
@@ -52,7 +52,7 @@ class Inotify:
         os.close(self.descriptor)
         self._buffer.close()
 
-    def _parse(self) -> list[Change]:
+    def _parse(self) -> list[FileChange]:
         changes, at = [], 0
         while at + _EVENT.size <= len(self._buffer):
             _, mask, _, length = _EVENT.unpack_from(self._buffer, at)
@@ -60,7 +60,9 @@ class Inotify:
                 break
             at += _EVENT.size + length
             if mask & (_MODIFY | _MOVED_TO | _CREATE | _OVERFLOW):
-                changes.append(Change(self._buffer[at - length : at].rstrip(b"\0"), bool(mask & _MOVED_TO)))
+                changes.append(
+                    FileChange(self._buffer[at - length : at].rstrip(b"\0"), bool(mask & _MOVED_TO))
+                )
         return changes
 
 

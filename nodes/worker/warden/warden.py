@@ -20,7 +20,7 @@ from actorsched.nodes.protocol.messages.work import Gone
 from actorsched.nodes.protocol.sizes import show_size
 from actorsched.nodes.protocol.wording import plural
 from actorsched.nodes.worker import handover, main, walltime
-from actorsched.nodes.worker.config import Config
+from actorsched.nodes.worker.config import WorkerConfig
 from actorsched.nodes.worker.core.events import Leave
 from actorsched.nodes.worker.processes import descendants
 from actorsched.nodes.worker.processes.attempt_marks import Marks
@@ -36,7 +36,7 @@ BEFORE_SLURM_KILLS = 5.0
 LONGEST_PAUSE = 30.0
 
 
-def run(config: Config) -> int:
+def run(config: WorkerConfig) -> int:
     """Returns the exit code."""
     daemon.prepare_process()
     daemon.allow_descriptors(8 * config.slots + 256)
@@ -52,10 +52,12 @@ def run(config: Config) -> int:
         gate.remove()
 
 
-def _begin_life(config: Config) -> Config:
+def _begin_life(config: WorkerConfig) -> WorkerConfig:
     config = replace(config, launch=os.environ.pop("ACTORSCHED_LAUNCH", None))
     began = clock()
-    if not (limits := [it for it in (config.time_limit, walltime.slurm_time_left()) if it is not None]):
+    if not (
+        limits := [limit for limit in (config.time_limit, walltime.slurm_time_left()) if limit is not None]
+    ):
         return config
     log.info("it has %.0f s to live", limit := min(limits))
     return replace(config, time_limit=limit, ends_at=began + limit)
@@ -70,7 +72,7 @@ def _open_inotify() -> Inotify | None:
 
 
 class Warden:
-    def __init__(self, config: Config, gate: Gate) -> None:
+    def __init__(self, config: WorkerConfig, gate: Gate) -> None:
         self._config, self._gate = config, gate
         self._leaving = False
         self._kill_at = config.ends_at  # It should be gone by then.

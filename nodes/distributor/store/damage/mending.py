@@ -111,7 +111,7 @@ def _fail_or_drop(new: sqlite3.Connection, number: int, count: int) -> bool:
         )
         saving.save_jobs(new, [row])
         return True
-    kept = [jobs for jobs, _ in queries.spans(new, Selection(((first, last),)), "1 FROM jobs")]
+    kept = [jobs for jobs, _ in queries.job_ranges(new, Selection(((first, last),)), "1 FROM jobs")]
     gaps = [(one[-1] + 1, other.start - 1) for one, other in pairwise(kept) if other.start - one[-1] > 1]
     if not kept:
         gaps = [(first, last)]
@@ -166,7 +166,7 @@ def _fail_without_parameters(new: sqlite3.Connection) -> None:
             tables.insert(new, tables.PAGES, [(number, page, b"")])
             first = (number << ids.BITS) + page * PAGE + 1
             members, columns = Selection(((first, first + PAGE - 1),)), f"{tables.JOBS.all} FROM jobs"
-            for jobs, stored in list(queries.spans(new, members, columns)):
+            for jobs, stored in list(queries.job_ranges(new, members, columns)):
                 if (row := loading.job_row(stored[1:])).finished is None:
                     saving.cut_out(new, jobs)
                     saving.save_jobs(new, [replace(row, first=jobs.start, last=jobs[-1])])

@@ -141,8 +141,8 @@ def upgrade_row(table: str, old: Row) -> Row:
             return *row[:5], 1, 0, 0, _options(row[5]), _spec(row[2], row[6])
         case "jobs":
             first, last, step, state, *_, finished, options = row[:13]
-            is_a_span = first >> ids.BITS == last >> ids.BITS and last in range(first, last + 1, step)
-            if not is_a_span or (state in _FINISHED) != (finished is not None):
+            is_a_range = first >> ids.BITS == last >> ids.BITS and last in range(first, last + 1, step)
+            if not is_a_range or (state in _FINISHED) != (finished is not None):
                 raise ValueError(f"the state of job {ids.show(first)} makes no sense")
             upgraded = _reason(row[10]), finished, options and _options(options)
             return *row[:10], *upgraded, *row[13:], _CHECKPOINT, None

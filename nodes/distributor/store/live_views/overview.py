@@ -53,7 +53,7 @@ def read(
         for number, name, submitted, counts, *last in sorted(entries, reverse=True):
             if request.name is not None and "{" in name:
                 named = Selection((ids.whole(number),), request.states, request.name)
-                if not any(queries.spans(database, named, "1 FROM jobs")):
+                if not any(queries.job_ranges(database, named, "1 FROM jobs")):
                     continue
             counts = (yield from arrays.count(number)) if counts is None else counts
             if matching := sum(counts.get(state, 0) for state in stored):

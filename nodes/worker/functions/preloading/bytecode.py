@@ -13,7 +13,7 @@ from actorsched.nodes.protocol import batches
 from actorsched.nodes.worker.functions.edits import is_the_users
 from actorsched.nodes.worker.functions.preloading.trace import prefixes
 
-_CONSTANT, _SMALL_INT, _IMPORT = (opmap.get(it) for it in ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_NAME"))
+_CONSTANT, _SMALL_INT, _IMPORT = (opmap.get(name) for name in ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_NAME"))
 _RETURNS = {opmap.get("RETURN_VALUE"), opmap.get("RETURN_CONST")}
 # These do nothing that an import could notice. CALL_INTRINSIC_1 is the `*` of an import, since Python 3.12.
 _IDLE = frozenset(map(opmap.get, (
@@ -35,14 +35,14 @@ _NULL, _UNKNOWN = object(), object()
 _MOST_ENTRIES = 8
 
 
-class Import(NamedTuple):
+class ImportStatement(NamedTuple):
     module: str
     fromlist: Sequence[str] = ()
     level: int = 0
 
     @property
     def names(self) -> list[str]:
-        return [f"{self.module}.{it}" for it in self.fromlist if it != "*"] or [self.module]
+        return [f"{self.module}.{name}" for name in self.fromlist if name != "*"] or [self.module]
 
 
 def entries_of(function: Callable[..., Any]) -> Iterator[FunctionType]:
@@ -63,7 +63,7 @@ def _first_callee(function: FunctionType) -> Any:
         effect = stack_effect(operation, argument if operation >= HAVE_ARGUMENT else None)
         if name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
             base = len(stack) + effect - 1
-            return next((it for it in stack[base : base + 2] if it is not _NULL), None)
+            return next((value for value in stack[base : base + 2] if value is not _NULL), None)
         if name == "LOAD_GLOBAL":
             stack += [_NULL] * (effect - 1) + [
                 function.__globals__.get(code.co_names[argument >> 1], _UNKNOWN)
@@ -115,16 +115,16 @@ def _entry_of(function: Callable[..., Any]) -> FunctionType | None:
     return function
 
 
-def leading_imports(code: CodeType) -> tuple[list[Import], bool]:
+def leading_imports(code: CodeType) -> tuple[list[ImportStatement], bool]:
     """With whether the code does nothing else at all."""
-    found: list[Import] = []
+    found: list[ImportStatement] = []
     level: Any = None
     last: Any = None
     for operation, argument in _operations(code):
         if operation in (_CONSTANT, _SMALL_INT):
             level, last = last, code.co_consts[argument] if operation == _CONSTANT else argument
         elif operation == _IMPORT:
-            found.append(Import(code.co_names[argument], last or (), level))
+            found.append(ImportStatement(code.co_names[argument], last or (), level))
         elif operation not in _IDLE:
             return found, operation in _RETURNS
     return found, True
@@ -147,7 +147,7 @@ def is_users_module(top_level: str) -> bool:
     return any(is_the_users(str(place)) for place in places)
 
 
-def imports_ahead(statement: Import) -> list[str]:
+def imports_ahead(statement: ImportStatement) -> list[str]:
     """What this imports through the user's modules, up to their first statement that is no import."""
     names: list[str] = []
     try:
@@ -157,13 +157,13 @@ def imports_ahead(statement: Import) -> list[str]:
     return names
 
 
-def _walk(statement: Import, seen: dict[str, ModuleSpec | None]) -> Generator[str, None, bool]:
+def _walk(statement: ImportStatement, seen: dict[str, ModuleSpec | None]) -> Generator[str, None, bool]:
     """Returns whether nothing but imports would have run."""
     top_level = statement.module.partition(".")[0]
     if top_level not in seen and (top_level in sys.modules or not is_users_module(top_level)):
         yield from statement.names
         return True
-    for name in (prefix for it in statement.names for prefix in prefixes(it)):
+    for name in (prefix for whole in statement.names for prefix in prefixes(whole)):
         if name in seen:
             continue
         seen[name] = spec = _find(name, seen)
@@ -172,9 +172,9 @@ def _walk(statement: Import, seen: dict[str, ModuleSpec | None]) -> Generator[st
         if (code := spec.loader.get_code(name)) is None:  # type: ignore[union-attr]
             return False
         imports, is_all = leading_imports(code)
-        for it in imports:
-            absolute = resolve_name("." * it.level + it.module, spec.parent)
-            if not (yield from _walk(Import(absolute, it.fromlist), seen)):
+        for statement in imports:
+            absolute = resolve_name("." * statement.level + statement.module, spec.parent)
+            if not (yield from _walk(ImportStatement(absolute, statement.fromlist), seen)):
                 return False
         if not is_all:
             return False

@@ -44,11 +44,15 @@ def may_add(
         return False
     if MODULE in sys.modules and MODULE not in held:  # It came with another package, such as Lightning.
         return False
-    words = [it.encode() for it in (entry.co_consts if entry else ()) if type(it) is str and it.isascii()]
+    words = [
+        constant.encode()
+        for constant in (entry.co_consts if entry else ())
+        if type(constant) is str and constant.isascii()
+    ]
     return not any(map(READS.match, words)) and not has_changed_its_variables(variables)
 
 
-class Guard:
+class VariableWatch:
     """Watches the variables from now until the call would have imported the module by itself."""
 
     def __init__(self, on_set: Callable[[str], None]) -> None:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from actorsched.nodes.worker.functions.preloading import first_use
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace
-from actorsched.nodes.worker.functions.wire import Restart
+from actorsched.nodes.worker.functions.wire import RestartCall
 
 MOST_KEPT = 1000
 MOST_RESTARTS = 50  # Of one call. Each import of a new package may take one.
 VARIES_FOR = 120.0
 
 
-class Plan(NamedTuple):
+class ImportPlan(NamedTuple):
     """For one try at loading a call."""
 
     recipe: Hashable
@@ -36,26 +36,26 @@ class Guesses:
         self._known: OrderedDict[Hashable, _Known] = OrderedDict()  # Least lately used first.
         self._excluded: dict[Hashable, set[str]] = {}  # By recipe.
 
-    def plan(self, recipe: Hashable, keys: Sequence[Hashable]) -> Plan:
+    def plan(self, recipe: Hashable, keys: Sequence[Hashable]) -> ImportPlan:
         for key in keys:
             if (known := self._known.get(key)) and self._is_allowed(recipe, known.trace):
                 self._known.move_to_end(key)
-                return Plan(recipe, keys, known.trace, may_grow=known.varies_until < time.monotonic())
-        return Plan(recipe, keys)
+                return ImportPlan(recipe, keys, known.trace, may_grow=known.varies_until < time.monotonic())
+        return ImportPlan(recipe, keys)
 
     def excluded(self, recipe: Hashable) -> tuple[str, ...]:
         return tuple(self._excluded.get(recipe, ()))
 
-    def on_loaded(self, plan: Plan, trace: Trace) -> None:
+    def on_loaded(self, plan: ImportPlan, trace: Trace) -> None:
         for key in plan.keys:
             known = self._known.get(key)
             if known is None or known.varies_until < time.monotonic() or _was_edited(known.trace, trace):
                 self._keep(key, _Known(trace))
 
-    def after_restart(self, plan: Plan, restart: Restart) -> Plan:
+    def after_restart(self, plan: ImportPlan, restart: RestartCall) -> ImportPlan:
         found = Trace(*restart.trace)
         if plan.restarts >= MOST_RESTARTS:
-            return Plan(plan.recipe, ())
+            return ImportPlan(plan.recipe, ())
         plan = plan._replace(restarts=plan.restarts + 1)
         if restart.lacking:
             return plan._replace(trace=found, is_partial=True)
@@ -69,12 +69,12 @@ class Guesses:
                 self._keep(key, _Known(shared, time.monotonic() + VARIES_FOR))
         return plan._replace(trace=shared, may_grow=False, is_partial=False)
 
-    def after_refusal(self, plan: Plan, names: Sequence[str]) -> Plan:
+    def after_refusal(self, plan: ImportPlan, names: Sequence[str]) -> ImportPlan:
         """A template could not import one of these, so calls import their packages themselves."""
         is_first_use = plan.trace.has_first_use and [*names] == [first_use.MODULE]
         self._excluded.setdefault(plan.recipe, set()).update(names if is_first_use else _packages(names))
         keys = plan.keys if plan.restarts < MOST_RESTARTS else ()
-        return Plan(plan.recipe, keys, restarts=plan.restarts + 1)
+        return ImportPlan(plan.recipe, keys, restarts=plan.restarts + 1)
 
     def _is_allowed(self, recipe: Hashable, trace: Trace) -> bool:
         excluded = self._excluded.get(recipe)

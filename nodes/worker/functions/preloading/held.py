@@ -29,7 +29,12 @@ class Held:
 
     def draws_after(self, names: Collection[str]) -> set[str]:
         """The generators that a call would still draw from by its imports, once it has imported these."""
-        return {it for module, drawn in self._draws.items() for it in drawn if not covers(names, [module])}
+        return {
+            generator
+            for module, drawn in self._draws.items()
+            for generator in drawn
+            if not covers(names, [module])
+        }
 
     @contextlib.contextmanager
     def adding(self, settings: Settings) -> Iterator[None]:

@@ -70,7 +70,7 @@ class Baseline:
         return (
             in_c - {b"%b=%b" % pair for pair in posix.environ.items()},  # What `os.putenv` has set.
             list(takewhile(lambda finder: finder is not PathFinder, sys.meta_path)),
-            [it for it in warnings.filters if it[0] == "error"],
+            [entry for entry in warnings.filters if entry[0] == "error"],
             [name for name in self._safe if name in sys.modules],  # `import_module` is not traced.
             sys.path_hooks.copy(), sys.getdlopenflags(), sys.stdout, sys.stderr,
             os.stat(".").st_ino, os.sched_getaffinity(0),

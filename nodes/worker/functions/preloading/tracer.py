@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Protocol, Self
 from actorsched.nodes.worker.functions import wire
 from actorsched.nodes.worker.functions.edits import Edits, stamps_of
 from actorsched.nodes.worker.functions.preloading import bytecode, first_use, packages, surroundings
-from actorsched.nodes.worker.functions.preloading.bytecode import Import
+from actorsched.nodes.worker.functions.preloading.bytecode import ImportStatement
 from actorsched.nodes.worker.functions.preloading.held import Held
 from actorsched.nodes.worker.functions.preloading.trace import NO_SETTINGS, Trace, covers
 
@@ -21,16 +21,16 @@ _CHEAP = 0.25  # Seconds of CPU time that are worth spending again, so that a te
 _MOST_NAMES, _MOST_SETTINGS = 500, 16 << 10  # A template is sent them in one packet.
 
 
-class Worker(Protocol):
+class WorkerChannel(Protocol):
     def loaded(self, trace: Trace) -> None: ...
-    def restart(self, restart: wire.Restart) -> NoReturn: ...
+    def restart(self, restart: wire.RestartCall) -> NoReturn: ...
     def run_again(self, reason: str) -> NoReturn: ...
 
 
 class Tracer:
     """Traces from entering it until leaving it, or until an import would no longer go as in a template."""
 
-    def __init__(self, held: Held, edits: Edits, guess: wire.Guess, worker: Worker) -> None:
+    def __init__(self, held: Held, edits: Edits, guess: wire.Guess, worker: WorkerChannel) -> None:
         self._held, self._edits, self._guess, self._worker = held, edits, guess, worker
         self._expected, self._loaded = Trace(*guess.trace), Trace()
         self._safe = packages.SAFE.difference(guess.excluded) if guess.excluded else packages.SAFE
@@ -42,7 +42,7 @@ class Tracer:
         self._baseline: surroundings.Baseline | None = None  # Until other code than a safe package's runs.
         self._failed: tuple[str, BaseException] | None = None
         self._may_add_first_use = self._has_first_use = False
-        self._guard: first_use.Guard | None = None
+        self._guard: first_use.VariableWatch | None = None
 
     def __enter__(self) -> Self:
         if not self._expected.first_module:
@@ -55,7 +55,7 @@ class Tracer:
         if self._failed is not None:
             builtins.__import__ = self._hook
         elif self._has_first_use:
-            self._guard = first_use.Guard(self._on_variable_set)
+            self._guard = first_use.VariableWatch(self._on_variable_set)
 
     def import_top_of(self, function: Callable[..., Any]) -> None:
         """Does the function's first imports now, so that they too are known before it begins."""
@@ -104,7 +104,7 @@ class Tracer:
             return self._untraced(arguments)
         if level or (top_level in sys.modules and top_level not in self._safe):
             return self._usual(*arguments)
-        statement = Import(name, fromlist or ())
+        statement = ImportStatement(name, fromlist or ())
         if top_level in self._safe and (top_level in sys.modules or not bytecode.is_users_module(top_level)):
             return self._traced(statement, arguments)
         if not self._first_module and top_level and bytecode.is_users_module(top_level):
@@ -124,7 +124,7 @@ class Tracer:
             if was_hooked and builtins.__import__ is self._usual:
                 builtins.__import__ = self._hook
 
-    def _traced(self, statement: Import, arguments: tuple[Any, ...]) -> ModuleType:
+    def _traced(self, statement: ImportStatement, arguments: tuple[Any, ...]) -> ModuleType:
         if not (new := [name for name in statement.names if name not in self._names]):
             return self._untraced(arguments)
         if not self._names:
@@ -159,7 +159,7 @@ class Tracer:
         variables = {name for name, _ in self._settings[0]}
         return bool(self._first_module or variables - {b"CUDA_VISIBLE_DEVICES"})
 
-    def _before_first_module(self, statement: Import) -> None:
+    def _before_first_module(self, statement: ImportStatement) -> None:
         """This is the last moment at which a restart runs none of the user's code twice."""
         module, trace = statement.module, self._expected
         if trace.first_module != module or stamps_of(path for path, _ in trace.sources) != trace.sources:
@@ -192,7 +192,7 @@ class Tracer:
 
     def _restart(self, trace: Trace, lacking: tuple[str, ...] = ()) -> NoReturn:
         was_misled = not lacking and self._has_run_other_code()
-        self._worker.restart(wire.Restart(tuple(trace), lacking, was_misled))
+        self._worker.restart(wire.RestartCall(tuple(trace), lacking, was_misled))
 
     def _finish(self) -> None:
         if self._owner != (os.getpid(), threading.get_ident()):
@@ -202,7 +202,7 @@ class Tracer:
         self._loaded = trace = self._trace()
         if self._baseline is not None and self._baseline.hides(self._held.top_levels):
             nothing = trace._replace(names=(), settings=NO_SETTINGS, has_first_use=False)
-            self._worker.restart(wire.Restart(tuple(nothing), (), was_misled=True))
+            self._worker.restart(wire.RestartCall(tuple(nothing), (), was_misled=True))
         if not self._fits(trace):
             self._restart(trace)
         if trace != self._expected or self._guess.must_answer:
@@ -222,6 +222,6 @@ def without_hooks(error: BaseException) -> BaseException:
         if frames.tb_frame.f_globals.get("__name__") not in (__name__, first_use.__name__):
             kept.append(frames)
         frames = frames.tb_next
-    for it in reversed(kept):
-        it.tb_next, frames = frames, it
+    for frame in reversed(kept):
+        frame.tb_next, frames = frames, frame
     return error.with_traceback(frames)

@@ -66,6 +66,7 @@ def test_an_array_of_ten_million_costs_what_one_of_twenty_does():
 
         return lines_run(use), len(bench.store.jobs)
 
+    cost(20)  # It fills the caches.
     assert cost(10_000_000) == cost(20)
 
 
