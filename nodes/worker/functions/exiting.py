@@ -94,9 +94,9 @@ def run_finalizers(edits: Edits) -> bool:
         or any(type(value) is ctypes.CDLL and _is_users_library(value._name) for value in objects)
     ):
         return False  # The user's own native code may have an exit handler.
-    for thing in due:
+    for value in due:
         with contextlib.suppress(Exception):  # As Python does.
-            thing.__del__()
+            value.__del__()
     return True
 
 

@@ -172,9 +172,9 @@ def _walk(statement: ImportStatement, seen: dict[str, ModuleSpec | None]) -> Gen
         if (code := spec.loader.get_code(name)) is None:  # type: ignore[union-attr]
             return False
         imports, is_all = leading_imports(code)
-        for statement in imports:
-            absolute = resolve_name("." * statement.level + statement.module, spec.parent)
-            if not (yield from _walk(ImportStatement(absolute, statement.fromlist), seen)):
+        for inner in imports:
+            absolute = resolve_name("." * inner.level + inner.module, spec.parent)
+            if not (yield from _walk(ImportStatement(absolute, inner.fromlist), seen)):
                 return False
         if not is_all:
             return False
