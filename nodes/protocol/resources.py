@@ -20,12 +20,11 @@ from actorsched.nodes.protocol.sizes import show_excess, show_size
 from actorsched.nodes.protocol.specs import MOST_GPUS, Options
 
 UNLIMITED = 1 << 62
+MOST_ITEMS = MOST_GPUS  # No job can ask for more of one resource.
 
 
 class ResourceItem(Struct, frozen=True, gc=False):
     id: str
-    model: str | None = None
-    memory: int | None = None
     is_solitary: bool = False  # A job cannot use it together with another item, as with a MIG instance.
 
 
@@ -36,14 +35,9 @@ class Need(Struct, frozen=True, gc=False):
     amount: int
     share: int = WHOLE  # The job takes this much of each item.
     items: tuple[str, ...] = ()  # The ids of its items, once they have been chosen.
-    model: str = ""  # An item's model must have this in it, in any letter case.
-    least_memory: int = 0  # An item must have this much memory.
 
     def accepts(self, item: ResourceItem) -> bool:
-        if item.is_solitary and self.amount > 1:
-            return False
-        has_model = not self.model or self.model.lower() in (item.model or "").lower()
-        return has_model and self.least_memory <= (item.memory or 0)
+        return self.amount == 1 or not item.is_solitary
 
 
 @final
@@ -95,7 +89,7 @@ class Inventory(Struct):
     def assume(self, resource: str, amount: int) -> None:
         """Sets how much there is on a worker that has not joined yet. Its items are only numbered."""
         if resource in self.items:
-            self.items[resource] = _numbered_items(min(amount, MOST_GPUS))
+            self.items[resource] = _numbered_items(min(amount, MOST_ITEMS))
         else:
             self.counts[resource] = amount
 
@@ -211,7 +205,7 @@ def grant_of(options: Options, gpus: tuple[str, ...], slots: int | None = None) 
 
 def inventory_of(slots: int, memory: int, gpus: Iterable[Gpu] = ()) -> Inventory:
     """What is free on an empty worker."""
-    items = tuple(ResourceItem(gpu.id, gpu.model, gpu.memory, gpu.mig) for gpu in gpus)
+    items = tuple(ResourceItem(gpu.id, gpu.mig) for gpu in gpus)
     return Inventory({SLOTS: slots, MEMORY: memory}, {GPUS: items})
 
 

@@ -17,7 +17,7 @@ from actorsched.nodes.scheduling.jobs.jobs import WITH_A_WORKER, Aside, LiveJob
 from actorsched.nodes.scheduling.jobs.queue import JobClass, Queue
 from actorsched.nodes.scheduling.jobs.table import JobTable
 from actorsched.nodes.scheduling.records import Intent
-from actorsched.nodes.scheduling.workers.fleet import Fleet, machine_wide, offered_by
+from actorsched.nodes.scheduling.workers.fleet import Fleet, machine_wide
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
 
@@ -154,7 +154,7 @@ def _check_fleet(fleet: Fleet, jobs: list[LiveJob]) -> None:
 
 def _check_resources(worker: WorkerState, fleet: Fleet) -> None:
     who, resources, condition = worker.identity, worker.resources, worker.condition
-    expected = offered_by(who, condition)
+    expected = who.inventory(condition.gpus)
     assert resources.offered == expected, f"what worker {who.name} offers is stale"
     others = [other for other in fleet.neighbours(worker) if other is not worker]
     shared = {gpu.id for gpu in condition.gpus if is_shared(gpu.id)}

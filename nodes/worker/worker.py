@@ -295,7 +295,7 @@ class Worker(Actor[_Message]):
             reply(None)
 
     def _prepare_commands(self) -> None:
-        """Each launch leaves the processor's caches cold, so this takes a third of the time in a batch."""
+        """Prepares the backlog's commands together. One at each launch would take three times as long."""
         known, self._commands = self._commands, {}
         for launch in islice(self._agent.slots.backlog.values(), PREPARED):
             if launch.start.spec.function is not None:

@@ -63,13 +63,6 @@ def test_a_job_gets_only_one_solitary_item():
     assert fit(needs_of(Options(gpus=2)), worker(mig=True)).available == 0
 
 
-def test_a_need_can_ask_for_attributes():
-    items = ResourceItem("a", "Tesla T4", 16), ResourceItem("b", "NVIDIA A100", 40), ResourceItem("c")
-    free = Inventory(items={GPUS: items})
-    assert fit((Need(GPUS, 1, model="a100"),), free).items(GPUS) == ("b",)
-    assert fit((Need(GPUS, 2, least_memory=20),), free).available == 1
-
-
 def test_any_name_can_be_a_count_or_items_and_the_ids_of_two_resources_do_not_clash():
     free = Inventory({"scratch": 500}, {"fpga": (ResourceItem("0"),), "cores": (ResourceItem("0"),)})
     free.take(fit((Need("scratch", 300), Need("fpga", 1)), free))

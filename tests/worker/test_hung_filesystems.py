@@ -16,6 +16,7 @@ from actorsched.actors import Actor, System
 from actorsched.nodes.protocol import reasons
 from actorsched.nodes.worker.launching import launcher, paths
 from actorsched.nodes.worker.launching.errors import Shortage
+from actorsched.nodes.worker.launching.spawner import ProcessKind, ProcessSpec
 from actorsched.nodes.worker.warden.launch_gate import Gate
 from tests.harness import DEADLINE, until
 from tests.worker.support import outcomes
@@ -98,6 +99,15 @@ def test_jobs_wait_for_a_hung_path_of_any_kind_and_hold_up_no_other(cluster, ser
     assert all(outcomes(cluster, job) == ["succeeded"] for job in (bystander, *waiting))
 
 
+def test_the_epilog_follows_a_prolog_even_if_the_job_is_cancelled_before_its_start(cluster, server):
+    start_worker(cluster, server, 1, "--prolog", "true", "--epilog", "echo $ACTORSCHED_OUTCOME > undone")
+    fcntl.flock(server, fcntl.LOCK_EX)
+    await_waiting(cluster, job := cluster.submit("true", "--output", "nfs/out"), "nfs/out")
+    cluster.ask("cancel", job)
+    cluster.await_state(job, "cancelled")
+    assert (cluster.work / "undone").read_text() == "cancelled\n"
+
+
 def test_hooks_wait_for_a_hung_folder_too_and_the_worker_can_leave_meanwhile(cluster, server):
     worker = start_worker(cluster, server, 2, "--prolog", "true", "--epilog", "true")
     said, gate = cluster.channel(), cluster.channel()
@@ -159,6 +169,36 @@ async def test_a_path_that_was_only_slow_is_not_blamed_for_the_next_one(monkeypa
         assert await asyncio.wait_for(heard.get(), DEADLINE) == reasons.waits_for_filesystem(path)
         answers.release()
     await task.exited()
+
+
+async def test_where_threads_share_one_umask_no_job_starts_while_another_has_set_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(launcher, "_unshare", lambda _: -1)
+    monkeypatch.chdir(tmp_path)  # The launcher moves the whole process.
+    gate, is_inside, may_leave = Gate(), threading.Event(), threading.Event()
+    launchers, folder = launcher.Launchers("w", 1, gate), os.fsencode(tmp_path)
+    spec = ProcessSpec.of(ProcessKind.HOOK, [b"true"], {}, os.devnull, None)
+
+    def open_slowly(its_launcher):
+        its_launcher.enter(folder, 0)
+        is_inside.set()
+        may_leave.wait(DEADLINE)
+
+    def start():
+        launchers.note_local("local", b"/bin/true", [])
+        return launchers.start_at_once("local", folder, (), spec)
+
+    class Owner(Actor):
+        async def handle(self, message):
+            pass
+
+    await System().start(owner := Owner())
+    task = owner.spawn_task(lambda actor: launchers.submit(actor, "slow", open_slowly).wait())
+    await asyncio.to_thread(is_inside.wait, DEADLINE)
+    assert start() is None
+    may_leave.set()
+    await task.exited()
+    start().discard()
+    gate.remove()
 
 
 # It hears one message at a time, and reports a start as soon as it can: as a worker does under load.

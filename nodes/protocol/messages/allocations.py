@@ -26,8 +26,9 @@ from actorsched.nodes.protocol.specs import Count, Label, Options, Seconds
 MOST_ALLOCATIONS = 1000  # Of one allocator, at once.
 MOST_WORKERS = 10_000  # Likewise. Each round of scaling looks at every one that could be started.
 LONGEST_TEXT = 65536
-# Ends the launch of an allocation that is only as long as some jobs declared. It takes no job without a time.
-# In the launch, since that is known of a worker from its first word on, to any distributor.
+# An allocation's `launch` name ends with this if it was asked for only as long as the queued jobs' --time
+# needs. Its workers take no job without a --time. It is part of the name, so that any distributor knows it
+# from a worker's first message.
 CUT_SHORT = "-short"
 
 Text = Annotated[str, Meta(max_length=LONGEST_TEXT)]

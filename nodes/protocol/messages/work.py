@@ -6,6 +6,7 @@ The protocol grows by addition: a new field goes last and has a default. The mes
 out keep their bytes in every version from 2 on, so a worker and a distributor of any two can finish a job.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Annotated, Final
 
@@ -14,6 +15,7 @@ from msgspec import Meta, Struct
 from actorsched.nodes.protocol import VERSION
 from actorsched.nodes.protocol.messages.health import Fault, Gpu, GpuLoad, ShortText
 from actorsched.nodes.protocol.reasons import JobReason
+from actorsched.nodes.protocol.resources import Inventory, inventory_of
 from actorsched.nodes.protocol.specs import (
     MOST_SLOTS,
     Interval,
@@ -78,6 +80,10 @@ class Identity(Struct, frozen=True, array_like=True):
     time_limit: Seconds | None = None  # Of its whole life.
     repairs: bool = False  # It has an --on-fault command.
     launch: str | None = None  # The allocator's name for the request that started it.
+
+    def inventory(self, gpus: Iterable[Gpu] = ()) -> Inventory:
+        """What is free on it while it is empty. The scheduler and the worker both start from this."""
+        return inventory_of(self.slots, self.memory, gpus)
 
 
 class Pulse(Struct, frozen=True, array_like=True):

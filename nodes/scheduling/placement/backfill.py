@@ -56,6 +56,7 @@ def _spare(worker: WorkerState, needs: tuple[Need, ...]) -> dict[str, int]:
     surplus = {need.resource: _surplus(free, need) for need in needs}
     spare, counts = surplus.copy(), [need.resource for need in needs if need.resource in free.counts]
     for count in counts:
+        # The exact answer takes a bit for each unit, which is too much for a count of bytes.
         if surplus[count] < 0 and worker.resources.offered.counts[count] <= MOST_SLOTS:
             spare[count] = _least_overshoot(-surplus[count], [grant.amount(count) for grant in grants])
     for need in needs:

@@ -25,14 +25,14 @@ from actorsched.nodes.scheduling.placement.missing_paths import MissingPaths
 from actorsched.nodes.scheduling.workers.fleet import Fleet
 from actorsched.nodes.scheduling.workers.worker_state import WorkerState
 
-TURNS = (
-    16  # So many jobs of a class may wait for a worker with a backlog of their width, and reserve nothing.
-)
+# A job need not reserve a worker if one will soon take it into a backlog of jobs as wide as it is. In one
+# round, so many jobs of a class may count on that.
+TURNS = 16
 BACKFILL_DEPTH = 100  # A round gives up once it has tried so many classes in vain for the reserved workers.
 ANY_SLOTS = {SLOTS: UNLIMITED}  # A job that is sent ahead needs all else to be free, but waits for its slots.
 
 _Kind = tuple[JobClass, object]  # Jobs of one kind suit the same workers, apart from how much they need.
-_Place = tuple[WorkerState, Grant]
+_Placement = tuple[WorkerState, Grant]
 
 
 class Round:
@@ -92,7 +92,7 @@ class Round:
 
     # Starting a job now
 
-    def _choose(self, job: LiveJob, job_class: JobClass) -> _Place | None:
+    def _choose(self, job: LiveJob, job_class: JobClass) -> _Placement | None:
         if (candidates := self._candidates.get(kind := self._kind(job, job_class))) is None:
             candidates = self._candidates[kind] = _Candidates(self._open)
         requirements = job_class.requirements
@@ -111,7 +111,7 @@ class Round:
         may_wait = requirements.may_go_ahead and worker.could_queue(job.options.slots)
         return worker.fit_now(job, requirements, self._now, ANY_SLOTS if may_wait else None)
 
-    def _backfill(self, job: LiveJob, job_class: JobClass) -> _Place | None:
+    def _backfill(self, job: LiveJob, job_class: JobClass) -> _Placement | None:
         """A reservation that has refused a job is not tried for the later ones of its class."""
         ends_by = math.inf if job.options.time is None else self._now + job.options.time
         while self._refusals[job_class] < len(self._reservations):
@@ -268,7 +268,7 @@ class _Candidates:
 
     def least_busy(
         self, options: Options, fit_on: Callable[[WorkerState], Grant | Shortfall | None]
-    ) -> _Place | None:
+    ) -> _Placement | None:
         heap = self._heap
         for need in needs_of(options) if self._short_of else ():
             short = self._short_of.get(need.resource)

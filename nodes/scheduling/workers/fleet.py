@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from actorsched.nodes.protocol.messages.health import is_shared
 from actorsched.nodes.protocol.messages.work import Condition, Identity
-from actorsched.nodes.protocol.resources import GPUS, Grant, Inventory, Need, inventory_of
+from actorsched.nodes.protocol.resources import GPUS, Grant, Need
 from actorsched.nodes.protocol.specs import Interval
 from actorsched.nodes.scheduling.jobs.jobs import LiveJob, Urgency
 from actorsched.nodes.scheduling.records import Drained, NodeRow
@@ -107,7 +107,7 @@ class Fleet:
         key = identity.name, identity.process.host
         node = self.nodes.get(key) or self.nodes.setdefault(key, NodeEntry(*key))
         node.boot = node.boot or identity.process.boot
-        offered = offered_by(identity, Condition())
+        offered = identity.inventory()
         resources = WorkerResources(offered, offered, offered.copy())
         self._serial += 1
         worker = WorkerState(identity, self._serial, node, resources, SendingAhead(self._most_ahead))
@@ -286,7 +286,7 @@ class Fleet:
         ]
         busy = dict(worker.condition.busy)
         usable = (gpu.id for gpu in gpus if gpu.id not in busy and not worker.gpu_drains(gpu.id))
-        resources.offered = offered_by(worker.identity, worker.condition)
+        resources.offered = worker.identity.inventory(gpus)
         resources.usable = resources.offered.only(GPUS, usable)
         resources.free.items = resources.usable.items
 
@@ -296,10 +296,6 @@ class Fleet:
             _include(self.open_workers, worker, ready and worker.can_take_more)
             _include(self.overbooked_workers, worker, ready and worker.free_slots < 0)
         self.unsorted.clear()
-
-
-def offered_by(identity: Identity, condition: Condition) -> Inventory:
-    return inventory_of(identity.slots, identity.memory, condition.gpus)
 
 
 def machine_wide(grant: Grant) -> Grant:

@@ -92,7 +92,7 @@ class Agent:
         self.wake_at = math.inf
         self.lease = LeaseClock()
         self.outbox = Outbox(spool)
-        self.slots = Slots(identity.slots, identity.memory, self.outbox)
+        self.slots = Slots(identity.inventory(), self.outbox)
         self.departure = Departure(identity, options, self.slots)
         self.fitness = Fitness(options)
         self._contact = Contact(self.lease)

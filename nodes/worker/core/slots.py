@@ -21,7 +21,7 @@ from actorsched.nodes.protocol.messages.work import (
     Walltime,
 )
 from actorsched.nodes.protocol.reasons import JobReason
-from actorsched.nodes.protocol.resources import SLOTS, fit, grant_of, inventory_of
+from actorsched.nodes.protocol.resources import SLOTS, Inventory, fit, grant_of
 from actorsched.nodes.protocol.specs import Outcome
 from actorsched.nodes.worker.core.events import Launch, OverMemory, ProcessStarted, Stop
 from actorsched.nodes.worker.core.outbox import Outbox
@@ -32,14 +32,14 @@ THAW_EFFECT = 5.0  # A job's own timers may have run out while it was frozen.
 
 
 class Slots:
-    def __init__(self, count: int, memory: int, outbox: Outbox) -> None:
+    def __init__(self, free: Inventory, outbox: Outbox) -> None:
         self.backlog: OrderedDict[Attempt, Launch] = OrderedDict()
         self.running: dict[Attempt, Running] = {}  # The oldest comes first.
         self.unjudged: dict[Attempt, tuple[Ended, float]] = {}  # Each has the time at which it is judged.
         self.replaced: set[Attempt] = set()  # Until these have been killed, nothing thaws or starts.
         self.frozen_since: float | None = None
         self.thawing: list[Running] = []
-        self._free = inventory_of(count, memory)  # Its slots are below 0 while jobs run on lent ones.
+        self._free = free  # Its slots are below 0 while jobs run on lent ones.
         self._lent = 0
         self._outbox = outbox
         self._limited: dict[Attempt, Running] = {}  # These run under a --time.

@@ -16,7 +16,7 @@ from actorsched.actors.port import StartedProgram
 from actorsched.nodes.protocol.limits import Limit
 from actorsched.nodes.protocol.messages.work import Attempt
 from actorsched.nodes.protocol.os_text import printable, to_os
-from actorsched.nodes.protocol.wording import describe_status, last_lines
+from actorsched.nodes.protocol.wording import describe_end, last_lines
 from actorsched.nodes.worker import shutdown_signals
 from actorsched.nodes.worker.core.running import JUDGE_AFTER, KILLED
 from actorsched.nodes.worker.gpus import probe, selection
@@ -154,7 +154,7 @@ def _judge(hook: Hook, status: int | None, is_in_doubt: bool, words: str) -> Hoo
         log.warning("%s could not run, and counts as passed: %s", hook.title, words)
         how = None
     else:
-        how = (described := describe_status(status)) and described.replace("killed", "was killed")
+        how = describe_end(status) or None
     return HookEnded(
         how and f"{hook.title} {how}{words and ': '}{words}",
         was_killed=status in KILLED or (bool(status) and is_in_doubt),

@@ -20,7 +20,7 @@ from actorsched.nodes.worker.jobs.fetching import InputFetcher
 from actorsched.nodes.worker.jobs.program import JobProgram
 from actorsched.nodes.worker.jobs.services import Services
 from actorsched.nodes.worker.jobs.starting import Command
-from actorsched.nodes.worker.launching.errors import CannotStart, LaunchError, Shortage
+from actorsched.nodes.worker.launching.errors import CannotStart, GateClosed, LaunchError, Shortage
 from actorsched.nodes.worker.processes.sweeper import sweep
 
 POLL_EVERY = 0.005
@@ -42,12 +42,13 @@ class JobActor(Procedure[_Message]):
         self._program = JobProgram(self, launch, services, command)
         self._inputs: InputFetcher | None = None
         self._has_reached_program = False
-        self._ended: Ended | None = None
+        self._result: Ended | NotLaunched | None = None  # It is set once the program's step is over.
         self._stop: Stop | None = None
 
     async def run(self) -> Ended | NotLaunched:
+        """Before the program, any stop ends the step that is under way. After it, only a final stop does."""
         start, hooks, gate = self._launch.start, self._services.hooks, self._services.warden.gate
-        try:
+        try:  # A LaunchError says that nothing of the job has run, so no later step may raise one.
             if gate.problem is not None:
                 raise self._lack_of_scratch_folder()
             if start.has_inputs:
@@ -57,16 +58,19 @@ class JobActor(Procedure[_Message]):
             if hooks.prolog is not None:
                 await self._run_prolog()
             self._has_reached_program = True
-            self._ended = await self._program.run()
+            self._result = ended = await self._program.run()
         except LaunchError as error:
-            return self._without_a_run(error)
-        if self._ended.outcome is not Outcome.SUCCEEDED:
-            self._ended = await self._collect_checkpoint(self._ended)
-        if self._ended.outcome is Outcome.FAILED and self._probed_gpus:
-            self._ended = await self._probe_gpus(self._ended)
-        if hooks.epilog is not None:
-            self._ended = await self._run_epilog(self._ended)
-        return self._ended
+            return await self._without_a_run(error)
+        if ended.outcome is not Outcome.SUCCEEDED:
+            self._result = ended = await self._collect_checkpoint(ended)
+        must_probe = self._probed_gpus and ended.outcome is Outcome.FAILED and ended.run_time is not None
+        if (must_probe or hooks.epilog is not None) and await self._may_run_hooks():
+            self.send(self._services.worker, Exited(ended))  # Its --time ends here, and a success is final.
+            if must_probe:
+                self._result = ended = await self._probe_gpus(ended)
+            if hooks.epilog is not None:
+                self._result = ended = await self._run_epilog(ended)
+        return ended
 
     async def handle(self, message: _Message) -> None:
         """This runs whenever a step waits."""
@@ -98,14 +102,13 @@ class JobActor(Procedure[_Message]):
         self._program.close()
 
     async def _on_stop(self, stop: Stop) -> None:
-        """Before the program, a stop ends the step that is under way. After it, only a final stop does."""
         self._stop = stop
         if not self._has_reached_program:
             self.stop(Shutdown(NotLaunched(self._launch.attempt)))
-        elif self._ended is None:
+        elif self._result is None:
             await self._program.stop(stop)
         elif stop.is_final:
-            self.stop(Shutdown(self._ended))
+            self.stop(Shutdown(self._result))
 
     # The steps
 
@@ -135,24 +138,16 @@ class JobActor(Procedure[_Message]):
         return ended
 
     async def _probe_gpus(self, ended: Ended) -> Ended:
-        if ended.run_time is None or not await self._may_run_hooks(ended):
-            return ended
         results = await job_hooks.probe_gpus(self, self._launch, self._services, self._probed_gpus)
         return job_hooks.with_probes(ended, results, is_stopped=self._stop is not None)
 
     async def _run_epilog(self, ended: Ended) -> Ended:
-        if not await self._may_run_hooks(ended):
-            return ended
         result = await job_hooks.run_epilog(self, self._launch, self._services, ended)
         return job_hooks.with_epilog(ended, result, is_stopped=self._stop is not None)
 
-    async def _may_run_hooks(self, ended: Ended) -> bool:
-        """If so, the worker is told that the job's own time is over."""
+    async def _may_run_hooks(self) -> bool:
         await self.sleep(0)  # A stop may be waiting in the mailbox.
-        if self._stop is not None and self._stop.is_final:
-            return False
-        self.send(self._services.worker, Exited(ended))
-        return True
+        return self._stop is None or not self._stop.is_final
 
     def _lack_of_scratch_folder(self) -> CannotStart:
         worker, gate = self._services.worker_name, self._services.warden.gate
@@ -160,9 +155,14 @@ class JobActor(Procedure[_Message]):
             f"worker {worker} cannot write in {gate.folder}: {gate.problem}", worker_lacks=True
         )
 
-    def _without_a_run(self, error: LaunchError) -> Ended | NotLaunched:
+    async def _without_a_run(self, error: LaunchError) -> Ended | NotLaunched:
+        attempt, hooks = self._launch.attempt, self._services.hooks
         if isinstance(error, CannotStart):
-            return error.as_ending(self._launch.attempt, time.time())
+            return error.as_ending(attempt, time.time())
         if isinstance(error, Shortage):
             self.send(self._services.worker, RanShort(str(error)))
-        return NotLaunched(self._launch.attempt)
+        self._result = result = NotLaunched(attempt)
+        must_undo_prolog = self._has_reached_program and None not in (hooks.prolog, hooks.epilog)
+        if must_undo_prolog and not isinstance(error, GateClosed) and await self._may_run_hooks():
+            await self._run_epilog(Ended(*attempt, self._stop.outcome if self._stop else Outcome.EVICTED))
+        return result

@@ -134,11 +134,11 @@ class JobProgram:
         self._tree = services.trees.add(launch.attempt)
         self._tree.gpus = launch.start.gpus
         starting.account_for(self._tree, launch)
-        place, (folder, temporaries, _), _, _, spec = command
+        path_key, (folder, temporaries, _), _, _, spec = command
         spawned_at: float | None = time.monotonic()
-        if (started := services.launchers.start_at_once(place, folder, temporaries, spec)) is None:
+        if (started := services.launchers.start_at_once(path_key, folder, temporaries, spec)) is None:
             work = partial(starting.start_command, launch.start, command)
-            self._task = task = services.launchers.submit(self._actor, place, work)
+            self._task = task = services.launchers.submit(self._actor, path_key, work)
             started = await task.wait(launch.start.options.time, launch.attempt)
             spawned_at = task.spawned_at
         port = Port.adopt(self._actor, started)
@@ -205,7 +205,7 @@ class JobProgram:
         await process.terminate(stop.signal, stop.grace)
         if stop.signal not in _PAUSING and warden.lets_jobs_run():  # A stopped process acts on no signal.
             await process.signal(signal.SIGCONT)
-            if not warden.lets_jobs_run():  # A freeze has crossed that.
+            if not warden.lets_jobs_run():  # The warden froze the job meanwhile, and we may have woken it.
                 await self._signal_all(signal.SIGSTOP)
 
     async def _signal_all(self, number: int) -> int:

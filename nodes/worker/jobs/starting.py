@@ -54,8 +54,8 @@ def folder_of(start: Start) -> str:
     return placeholders.folder_of(start.spec, start.job, start.values)
 
 
-def _place(start: Start, job_paths: JobPaths, *program: bytes) -> Hashable:
-    """Placeholders stay in the folders of the output, so that the members of an array share a place."""
+def _path_key(start: Start, job_paths: JobPaths, *program: bytes) -> Hashable:
+    """Placeholders stay in the folders of the output, so that the members of an array share a key."""
     output, error = (path and path.rpartition("/")[0] for path in (start.spec.output, start.spec.error))
     return job_paths.folder, job_paths.temporaries, output, error, program
 
@@ -72,7 +72,7 @@ def account_for(tree: ProcessTree, launch: Launch, is_reused: bool = False) -> N
 class Command(NamedTuple):
     """What can be worked out for a command with no look at its paths."""
 
-    place: Hashable
+    path_key: Hashable
     paths: JobPaths
     argv: list[bytes]
     env: Variables
@@ -84,8 +84,8 @@ def prepare_command(launch: Launch, services: Services) -> Command:
     argv, env = services.variables.command_and_environment(launch)
     mark = services.trees.marks.limit_for(launch.attempt)
     spec = ProcessSpec.of(ProcessKind.JOB, argv, env, services.warden.gate.stdin, mark)
-    place = _place(launch.start, job_paths, argv[0], env.get(b"PATH", DEFAULT_PATH))
-    return Command(place, job_paths, argv, env, spec)
+    path_key = _path_key(launch.start, job_paths, argv[0], env.get(b"PATH", DEFAULT_PATH))
+    return Command(path_key, job_paths, argv, env, spec)
 
 
 def start_command(start: Start, command: Command, launcher: Launcher) -> StartedProgram:
@@ -98,7 +98,7 @@ def start_command(start: Start, command: Command, launcher: Launcher) -> Started
     paths.check_interpreter(launcher, folder, program, search_path)
     paths.check_outputs(launcher, folder, outputs.values())
     if not outputs and CAN_CHANGE_FOLDER and all(map(paths.is_local, launcher.task.visited)):
-        launcher.note_local(command.place, program, missing)
+        launcher.note_local(command.path_key, program, missing)
     launcher.enter(folder, spec.umask)
     with contextlib.ExitStack() as cleanup:
         return paths.run(launcher, program, spec, paths.open_outputs(launcher, start, outputs, cleanup))
@@ -122,7 +122,7 @@ def prepare_call(actor: Actor, launch: Launch, services: Services) -> Task[Varia
     start, job_paths = launch.start, JobPaths.of(launch)
     env = variables.inherited(launch.environment, start.options.slots)
     return services.launchers.submit(
-        actor, _place(start, job_paths), partial(_prepare_call, start, job_paths, env)
+        actor, _path_key(start, job_paths), partial(_prepare_call, start, job_paths, env)
     )
 
 

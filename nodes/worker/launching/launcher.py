@@ -1,13 +1,13 @@
 """Launchers are the threads that start processes, and that alone touch a job's paths.
 
-Each has a folder and a umask of its own. A filesystem that hangs stalls one launcher, and another takes its
-place. Actors give them tasks, and wait for those while they stay open to a stop.
+Each has a folder and a umask of its own. A filesystem that hangs stalls one launcher, and another takes
+over. Actors give them tasks, and wait for those while they stay open to a stop.
 
 A task first only looks at its paths, and can be withdrawn meanwhile. Then it commits, and may change files
 and start its process. So an attempt that was given back never does anything late.
 
 The way through another thread costs short commands a quarter of their rate. So when a launcher has just found
-that no file server is involved in a place, the next commands there start from the loop, by `start_at_once`.
+no file server behind a command's paths, the next ones with those paths start from the loop: `start_at_once`.
 """
 
 from __future__ import annotations
@@ -40,11 +40,12 @@ from actorsched.nodes.worker.warden.launch_gate import Gate
 
 log = logging.getLogger("actorsched.worker")
 
-# The loop stands still for at most so long while a launcher works. A launch takes a fiftieth of that, and
-# one that ran beside the loop would cost half as much again, as the two threads fight for the GIL.
+# The loop blocks for at most so many seconds while a launcher works, which usually takes a fiftieth of that.
+# If the loop ran on meanwhile, a launch would cost half as much again, as the two threads fight for the GIL.
 PROMPT = 0.01
 WATCH_EVERY = 0.05
-LOCAL_FOR, MOST_LOCAL = 1.0, 256  # So long does a `LocalPaths` count, and so many are kept.
+LOCAL_FOR = 1.0  # Paths that were found on local disks are trusted for so many seconds.
+MOST_LOCAL = 256
 SLOW_AFTER = 1.0  # A job that has waited so long is told for which path.
 SPARE_LAUNCHERS = 64  # There may be so many more than slots, since one stays stuck after its job has gone.
 _CLONE_FS = 0x200
@@ -56,7 +57,7 @@ Temporaries = tuple[tuple[bytes, bytes], ...]
 
 
 class LocalPaths(NamedTuple):
-    """A launcher has found that the paths of a place are all on the machine's own disks."""
+    """A launcher has found that the paths of a command are all on the machine's own disks."""
 
     program: bytes
     missing: list[bytes]  # These come before it on the PATH.
@@ -66,11 +67,11 @@ class LocalPaths(NamedTuple):
 class Task(Generic[T]):
     """One piece of work for a launcher. Its thread calls `run` and `commit`, and the loop calls the rest."""
 
-    def __init__(self, owner: Actor, place: Hashable, work: Callable[[Launcher], T]) -> None:
-        self.owner, self.place, self._work = owner, place, work
+    def __init__(self, owner: Actor, path_key: Hashable, work: Callable[[Launcher], T]) -> None:
+        self.owner, self.path_key, self._work = owner, path_key, work
         self.path = b""  # The launcher is using this path now.
         self.visited: list[bytes] = []
-        self.ahead: Task[Any] | None = None  # We wait behind this task, which has the same place.
+        self.ahead: Task[Any] | None = None  # We wait behind this task, which has the same paths.
         self.spawned_at: float | None = None
         self.stuck_child: psutil.Process | None = None
         self.is_unwanted = False
@@ -103,7 +104,7 @@ class Task(Generic[T]):
         if self._is_abandoned:
             self._discard()
         elif is_late:
-            self.owner.pid.call_soon(_nothing)  # The owner then tests its condition again.
+            self.owner.pid.wake()  # The owner then tests its condition again.
 
     async def wait(self, patience: float | None = None, attempt: Attempt | None = None) -> T:
         """Returns or raises what the work did. The distributor is told what holds `attempt` up.
@@ -239,32 +240,32 @@ class Launchers:
         self.spawner, self.folder_lock = Spawner(), threading.Lock()
         self._local: dict[Hashable, LocalPaths] = {}
         self._most_launchers = slots + SPARE_LAUNCHERS
-        self._lines: dict[Hashable, list[Task[Any]]] = {}  # The first task of each place is at work.
+        self._lines: dict[Hashable, list[Task[Any]]] = {}  # The first task for each key is at work.
         self._is_watching = False
         self._loop = asyncio.get_running_loop()
         self._idle = [Launcher(self)]
 
-    def submit(self, owner: Actor, place: Hashable, work: Callable[[Launcher], T]) -> Task[T]:
-        """Tasks of one place use the same filesystems, so they go one at a time and stall one launcher."""
-        task = Task(owner, place, work)
-        if self._lines and (line := self._lines.get(place)):
+    def submit(self, owner: Actor, path_key: Hashable, work: Callable[[Launcher], T]) -> Task[T]:
+        """Tasks with one key use the same filesystems, so they go one at a time and stall one launcher."""
+        task = Task(owner, path_key, work)
+        if self._lines and (line := self._lines.get(path_key)):
             line[1:] = [*(other for other in line[1:] if not other.is_unwanted), task]
             task.ahead = line[0]
         elif self._begin(task, PROMPT):
             task.finish(is_late=False)
         return task
 
-    def note_local(self, place: Hashable, program: bytes, missing: list[bytes]) -> None:
+    def note_local(self, path_key: Hashable, program: bytes, missing: list[bytes]) -> None:
         """A launcher's thread calls this."""
         if len(self._local) >= MOST_LOCAL:
             self._local.clear()
-        self._local[place] = LocalPaths(program, missing, time.monotonic() + LOCAL_FOR)
+        self._local[path_key] = LocalPaths(program, missing, time.monotonic() + LOCAL_FOR)
 
     def start_at_once(
-        self, place: Hashable, folder: bytes, temporaries: Temporaries, spec: ProcessSpec
+        self, path_key: Hashable, folder: bytes, temporaries: Temporaries, spec: ProcessSpec
     ) -> StartedProgram | None:
         """Returns None if it takes a launcher, which then also finds the words for any error."""
-        local = self._local.get(place)
+        local = self._local.get(path_key)
         if local is None or time.monotonic() > local.until or spec.umask not in (None, self.umask):
             return None
         for path in local.missing:
@@ -273,10 +274,16 @@ class Launchers:
         for _, path in temporaries:
             if not os.access(path + b"/", os.W_OK | os.X_OK):
                 return None
+        if not self.folder_lock.acquire(
+            blocking=False
+        ):  # Without `unshare`, we have another job's umask now.
+            return None
         try:
             return start_with_pipes(partial(self.spawner.spawn, None, local.program, spec, folder))
         except OSError:
             return None
+        finally:
+            self.folder_lock.release()
 
     def report_late(self, launcher: Launcher) -> None:
         """The launcher's own thread calls this."""
@@ -293,7 +300,7 @@ class Launchers:
         if launcher.begin(task, patience):
             self._idle.append(launcher)
             return True
-        self._lines[task.place] = [task]
+        self._lines[task.path_key] = [task]
         if not self._is_watching:
             self._is_watching = True
             self._loop.call_later(WATCH_EVERY, self._watch)
@@ -303,11 +310,11 @@ class Launchers:
         if not launcher.take_result():
             return
         self._idle.append(launcher)
-        done, *followers = self._lines.pop(launcher.task.place)
+        done, *followers = self._lines.pop(launcher.task.path_key)
         done.finish(is_late=True)
         for task in followers:
             task.ahead = None
-            if line := self._lines.get(task.place):
+            if line := self._lines.get(task.path_key):
                 task.ahead = line[0]
                 line.append(task)
             elif not task.is_unwanted and self._begin(task, 0):
@@ -339,7 +346,3 @@ def _taken_lock() -> threading.Lock:
     lock = threading.Lock()
     lock.acquire()
     return lock
-
-
-def _nothing() -> None:
-    pass
