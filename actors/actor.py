@@ -151,12 +151,21 @@ class Actor(Spawnable[M_contra]):
         """Handles messages for that long. With 0 it handles those that are in the mailbox now."""
         await self.until(lambda: False, seconds)
 
-    async def wait_for(self, step: Awaitable[T]) -> T:
-        """Handles messages until `step` is done. A stop cancels the step, and waits while it unwinds."""
+    async def wait_for(self, step: Awaitable[T], grace: float = 0.0) -> T:
+        """Handles messages until `step` is done.
+
+        A stop gives the step `grace` seconds more. Then it cancels the step, and waits while it unwinds.
+        """
         future = asyncio.ensure_future(step)
         future.add_done_callback(lambda _: self.pid.wake())
         try:
-            await self.until(future.done)
+            try:
+                await self.until(future.done)
+            except StopRequested:
+                if grace:
+                    with self.shield():
+                        await self.until(future.done, grace)
+                raise
         except BaseException:
             if future.cancel() and self.pid.alive:
                 with self.shield():

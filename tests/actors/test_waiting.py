@@ -128,6 +128,18 @@ async def test_a_stop_or_a_crash_cancels_a_step_and_waits_while_it_unwinds(scrip
     assert actor.notes == [cause, "unwound", "terminate"]
 
 
+@pytest.mark.parametrize("ends_in_time", [True, False])
+async def test_a_stop_gives_a_step_its_grace(system, scripted, ends_in_time):
+    step = system.loop.create_future()
+    actor = await scripted(lambda actor: actor.wait_for(step, grace=60 if ends_in_time else 0.01), "stop")
+    if ends_in_time:
+        await soon(system.catch_up(actor.pid))
+        step.set_result(None)
+
+    assert await soon(actor.pid.exited()) == Shutdown("stopped")
+    assert step.cancelled() is not ends_in_time
+
+
 async def test_a_kill_cancels_a_step(system, scripted):
     step = system.loop.create_future()
     actor = await scripted(lambda actor: actor.wait_for(step))

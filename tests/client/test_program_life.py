@@ -157,3 +157,15 @@ def test_jobs_fail_and_shutdown_returns_if_a_local_cluster_dies(cluster, monkeyp
 def test_a_local_cluster_needs_a_slot():
     with pytest.raises(BadInput, match="slots takes a number from 1"):
         Client.local(slots=0)
+
+
+def test_a_client_that_is_shut_down_as_it_connects_leaves_no_socket_open(running):
+    program = """
+    import time
+    for tenths in range(60):
+        client = Client()
+        time.sleep(tenths / 10_000)  # The shutdown so meets each part of the handshake.
+        client.shutdown()
+    print("done")
+    """
+    assert run_program(running, program) == "done\n"

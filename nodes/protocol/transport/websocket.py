@@ -36,7 +36,8 @@ async def keep_connected(
     failures, lost_at = 0, clock()
     while True:
         try:
-            peer = await actor.wait_for(dial())
+            # A handshake that is cancelled leaves its socket open.
+            peer = await actor.wait_for(dial(), grace=CONNECT_TIMEOUT)
         except (NoDistributor, CallFailed) as problem:
             on_unreachable(problem, clock() - lost_at)
         else:
