@@ -216,8 +216,7 @@ class Distributor(Process):
     def _step(self, event: events.SchedulerEvent) -> None:
         assert self._scheduler is not None
         instructions = self._scheduler.handle(event, self.host.clock())
-        # A check reads the whole cluster, so a large one is checked only now and then.
-        if self.loop.steps % self._world.scenario.scale**2 == 0:
+        if self.loop.steps % self._world.check_every == 0:
             try:
                 self._scheduler.check()
             except AssertionError as error:

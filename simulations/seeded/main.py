@@ -31,8 +31,20 @@ _COUNT = click.IntRange(min=1)
 @click.option("--workers", type=_COUNT, help="The size of the cluster. By default the seed picks 1 to 6.")
 @click.option("--jobs", type=_COUNT, help="How many processes to use. By default one for each core.")
 @click.option("--kind", type=click.Choice(list(KINDS)), default="faults", help="What the seeds are made of.")
+@click.option(
+    "--check-every",
+    type=_COUNT,
+    default=1,
+    help="Check the scheduler's invariants only at every Nth step. Those checks take most of the time.",
+)
 def command(
-    seeds: int, first: int, seed: int | None, workers: int | None, jobs: int | None, kind: str
+    seeds: int,
+    first: int,
+    seed: int | None,
+    workers: int | None,
+    jobs: int | None,
+    kind: str,
+    check_every: int,
 ) -> None:
     """Run the production decision code on a virtual clock, network and disk, under faults."""
     began, tally = time.monotonic(), Counter[str]()
@@ -46,7 +58,7 @@ def command(
         with ProcessPoolExecutor(jobs or len(os.sched_getaffinity(0))) as pool:
             batch = 1 if workers else max(1, min(25, seeds // 8))
             for counts, failure in pool.map(
-                partial(_run, workers, kind), range(first, first + seeds), chunksize=batch
+                partial(_run, workers, kind, check_every), range(first, first + seeds), chunksize=batch
             ):
                 if failure:
                     pool.shutdown(cancel_futures=True)
@@ -58,8 +70,8 @@ def command(
     click.echo(f"{seeds:,} seed{'s' * (seeds != 1)} passed in {time.monotonic() - began:.0f} s: {figures}")
 
 
-def _run(workers: int | None, kind: str, seed: int) -> tuple[Counter[str], str | None]:
-    result = World(seed, workers, KINDS[kind]).run()
+def _run(workers: int | None, kind: str, check_every: int, seed: int) -> tuple[Counter[str], str | None]:
+    result = World(seed, workers, KINDS[kind], check_every).run()
     return result.tally, report(result, workers, kind) if result.broken else None
 
 

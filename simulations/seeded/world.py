@@ -49,11 +49,15 @@ class Result:
 
 
 class World:
-    def __init__(self, seed: int, workers: int | None = None, kind: type[Scenario] = Scenario) -> None:
+    def __init__(
+        self, seed: int, workers: int | None = None, kind: type[Scenario] = Scenario, check_every: int = 1
+    ) -> None:
         random = Random(seed)
         self.seed = seed
         self.scenario = scenario = kind(random, workers)
         self.period = scenario.period
+        # The scheduler's own check reads the whole cluster, so a large one is checked less often.
+        self.check_every = check_every * scenario.scale**2
         self.loop = loop = Loop(random)
         self.cleanups = ExitStack()
         self._scratch: str | None = None

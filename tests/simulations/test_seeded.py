@@ -61,15 +61,17 @@ def prove(monkeypatch, sabotage, promise, kind):
         sabotage(patch)
         patch.setattr(Scheduler, "check", lambda self: None)  # It is the judge that has to notice.
         seed = first_failure(promise, kind).seed
-    assert not World(seed, kind=kind).run().broken
+    assert not World(seed, kind=kind, check_every=10).run().broken
 
 
-def test_a_sample_of_seeds_keeps_every_promise():
-    assert simulate("--seeds", "250", "--jobs", "2")[-1].startswith("250 seeds passed")
+@pytest.mark.parametrize(("seeds", "check_every"), [("20", "1"), ("250", "50")])
+def test_a_sample_of_seeds_keeps_every_promise(seeds, check_every):
+    summary = simulate("--seeds", seeds, "--jobs", "2", "--check-every", check_every)[-1]
+    assert summary.startswith(f"{seeds} seeds passed")
 
 
 def test_a_sample_of_seeds_with_a_damaged_state_file_keeps_every_promise():
-    summary = simulate("--seeds", "40", "--jobs", "2", "--kind", "damage")[-1]
+    summary = simulate("--seeds", "40", "--jobs", "2", "--kind", "damage", "--check-every", "50")[-1]
     assert summary.startswith("40 seeds passed")
     assert "reads refused for damage" in summary and "starts refused for damage" in summary
 
@@ -120,7 +122,12 @@ def blame_the_job_for_a_freeze(patch):
 
 def count_one_slot_too_many(patch):
     build = Slots.__init__
-    patch.setattr(Slots, "__init__", lambda self, count, *rest: build(self, count + 1, *rest))
+
+    def build_with_one_more(self, free, outbox):
+        free.counts[resources.SLOTS] += 1
+        build(self, free, outbox)
+
+    patch.setattr(Slots, "__init__", build_with_one_more)
 
 
 def wait_for_nobody(patch):
@@ -315,6 +322,7 @@ def test_a_scheduler_that_disagrees_with_itself_is_caught(monkeypatch):
 def test_a_failure_gives_the_story_of_the_job_and_a_command_that_replays_it(monkeypatch):
     favour(monkeypatch, take_back_any_attempt)
     take_back_any_attempt(monkeypatch)
+    monkeypatch.setattr(Scheduler, "check", lambda self: None)
     result = first_failure("one live attempt")
     text = report(result, None)
     assert len(set(re.findall(r"attempt (\d+) starts on", text))) >= 2
