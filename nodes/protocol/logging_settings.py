@@ -50,20 +50,23 @@ def write(_: object, name: str, settings: Logger) -> None:
 def _loggers() -> list[logging.Logger]:
     global _own_loggers
     if _own_loggers[0] != len(known := logging.root.manager.loggerDict):
-        own = [
-            logger
-            for logger in known.copy().values()
-            if isinstance(logger, logging.Logger) and _is_own(logger.name)
-        ]
+        own = _own([logger for logger in known.copy().values() if isinstance(logger, logging.Logger)])
         _own_loggers = len(known), [logging.root, *own]
     return _own_loggers[1]
 
 
-def _is_own(name: str) -> bool:
+def _own(loggers: list[logging.Logger]) -> list[logging.Logger]:
+    """A logger belongs to the package that it is named after, or else to the library that keeps it."""
     from actorsched.nodes.protocol.pickles import origins
 
-    module = sys.modules.get(package := name.partition(".")[0])
-    return module is None or package == "__main__" or origins.is_the_users(package, module)
+    own, strays = [], []
+    for logger in loggers:
+        if (module := sys.modules.get(package := logger.name.partition(".")[0])) is None:
+            strays.append(logger)
+        elif package == "__main__" or origins.is_the_users(package, module):
+            own.append(logger)
+    kept = origins.kept_by_libraries(logging.Logger) if strays else []
+    return [*own, *(logger for logger in strays if logger not in kept)]
 
 
 def _describe_all(handlers: list[logging.Handler]) -> tuple[Handler, ...]:

@@ -48,6 +48,17 @@ def is_the_users(name: str, module: object) -> bool:
     return not (is_installed(module) or name in MAIN_NAMES or name.partition(".")[0] == "actorsched")
 
 
+def kept_by_libraries(kind: type) -> list[object]:
+    """The globals of just that type, in all the libraries that have been imported."""
+    return [
+        value
+        for name, module in sys.modules.copy().items()
+        if isinstance(module, ModuleType) and name not in MAIN_NAMES and is_installed(module)
+        for value in object.__getattribute__(module, "__dict__").copy().values()  # A lazy module stays so.
+        if type(value) is kind
+    ]
+
+
 def is_imported_by_name(definition: Any) -> bool:
     """For a function, a class, or a wrapper that has taken a function's name."""
     module = getattr(definition, "__module__", None)
