@@ -32,7 +32,12 @@ def tune_for_load() -> None:
     """Call it once the modules are loaded."""
     gc.freeze()  # What is loaded by now stays, and need not be searched for cycles again and again.
     gc.set_threshold(20_000)
-    bytes(4 << 20)  # Freeing it makes glibc keep such blocks, not map new pages for each TLS read and frame.
+    keep_blocks_up_to(4 << 20)
+
+
+def keep_blocks_up_to(size: int) -> None:
+    """Once it has freed such a block, glibc no longer maps new pages for each TLS read and frame."""
+    bytes(size)
 
 
 def keep_tidy(loop: asyncio.AbstractEventLoop, collect_cycles: bool = True) -> None:

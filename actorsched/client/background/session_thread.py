@@ -20,6 +20,7 @@ from actorsched.client.background.future_session import (
     TakeSubmits,
 )
 from actorsched.client.job import Job
+from actorsched.nodes import heap
 from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.transport import websocket
 
@@ -73,6 +74,8 @@ class SessionThread(threading.Thread):
 
     async def _main(self) -> object:
         system = System()
+        heap.keep_blocks_up_to(1 << 20)
+        heap.keep_tidy(system.loop, collect_cycles=False)  # The program decides when to collect.
         pid = system.spawn(self._session)
         self._deliver_soon = partial(system.loop.call_soon_threadsafe, self._deliver, pid)
         self._deliver(pid)

@@ -151,8 +151,9 @@ class JobProgram:
         kind, spec = starting.kind_of_call(launch, function), launch.start.spec
         plan = None if declined is None else pool.take_back(declined)
         if spec.output or spec.error or (interpreter := pool.take_idle(kind)) is None:
-            self._task = starting.prepare_call(actor, launch, services)
-            env = await self._task.wait(launch.start.options.time, launch.attempt)
+            if isinstance(env := starting.prepare_call(actor, launch, services), Task):
+                self._task = env
+                env = await env.wait(launch.start.options.time, launch.attempt)
             if self._stop is not None:
                 raise Withdrawn
             if (interpreter := pool.take_idle(kind)) is None:

@@ -114,16 +114,19 @@ def kind_of_call(launch: Launch, function: Function) -> Hashable:
     return launch.environment, spec.env, folder_of(launch.start), share, function.reuse
 
 
-def prepare_call(actor: Actor, launch: Launch, services: Services) -> Task[Variables]:
+def prepare_call(actor: Actor, launch: Launch, services: Services) -> Variables | Task[Variables]:
     """Checks its paths, and empties its output files, which its process then opens by name.
 
-    The result is the environment that it inherits on this machine.
+    The result is the environment that it inherits on this machine. Paths on local disks take no task.
     """
-    start, job_paths = launch.start, JobPaths.of(launch)
+    start, job_paths, launchers = launch.start, JobPaths.of(launch), services.launchers
     env = variables.inherited(launch.environment, start.options.slots)
-    return services.launchers.submit(
-        actor, _path_key(start, job_paths), partial(_prepare_call, start, job_paths, env)
-    )
+    path_key = _path_key(start, job_paths, env.get(limits.VARIABLE, b""))
+    if launchers.check_at_once(path_key, job_paths.temporaries) and os.access(
+        job_paths.folder + b"/", os.X_OK
+    ):
+        return env
+    return launchers.submit(actor, path_key, partial(_prepare_call, start, job_paths, env))
 
 
 def _prepare_call(start: Start, job_paths: JobPaths, env: Variables, launcher: Launcher) -> Variables:
@@ -131,6 +134,8 @@ def _prepare_call(start: Start, job_paths: JobPaths, env: Variables, launcher: L
     replaced = paths.replace_unusable(launcher, job_paths.temporaries)
     paths.check_outputs(launcher, job_paths.folder, job_paths.outputs.values())
     launcher.spawner.check_limits(env.get(limits.VARIABLE, b""))  # Bad ones would crash the template.
+    if not job_paths.outputs and all(map(paths.is_local, launcher.task.visited)):
+        launcher.note_local(launcher.task.path_key, b"", [])
     launcher.enter(job_paths.folder, umask.of(env))
     if job_paths.outputs:
         with contextlib.ExitStack() as cleanup:

@@ -7,7 +7,7 @@ A task first only looks at its paths, and can be withdrawn meanwhile. Then it co
 and start its process. So an attempt that was given back never does anything late.
 
 The way through another thread costs short commands a quarter of their rate. So when a launcher has just found
-no file server behind a command's paths, the next ones with those paths start from the loop: `start_at_once`.
+no file server behind a job's paths, the next ones with those paths stay on the loop: `check_at_once`.
 """
 
 from __future__ import annotations
@@ -57,9 +57,9 @@ Temporaries = tuple[tuple[bytes, bytes], ...]
 
 
 class LocalPaths(NamedTuple):
-    """A launcher has found that the paths of a command are all on the machine's own disks."""
+    """A launcher has found that the paths of a job are all on the machine's own disks."""
 
-    program: bytes
+    program: bytes  # A call has none.
     missing: list[bytes]  # These come before it on the PATH.
     until: float
 
@@ -261,12 +261,10 @@ class Launchers:
             self._local.clear()
         self._local[path_key] = LocalPaths(program, missing, time.monotonic() + LOCAL_FOR)
 
-    def start_at_once(
-        self, path_key: Hashable, folder: bytes, temporaries: Temporaries, spec: ProcessSpec
-    ) -> StartedProgram | None:
+    def check_at_once(self, path_key: Hashable, temporaries: Temporaries) -> LocalPaths | None:
         """Returns None if it takes a launcher, which then also finds the words for any error."""
         local = self._local.get(path_key)
-        if local is None or time.monotonic() > local.until or spec.umask not in (None, self.umask):
+        if local is None or time.monotonic() > local.until:
             return None
         for path in local.missing:
             if os.access(path, os.X_OK):
@@ -274,9 +272,16 @@ class Launchers:
         for _, path in temporaries:
             if not os.access(path + b"/", os.W_OK | os.X_OK):
                 return None
-        if not self.folder_lock.acquire(
-            blocking=False
-        ):  # Without `unshare`, we have another job's umask now.
+        return local
+
+    def start_at_once(
+        self, path_key: Hashable, folder: bytes, temporaries: Temporaries, spec: ProcessSpec
+    ) -> StartedProgram | None:
+        """Returns None if it takes a launcher."""
+        if spec.umask not in (None, self.umask) or not (local := self.check_at_once(path_key, temporaries)):
+            return None
+        # Without `unshare`, the process has another job's umask while a launcher holds this lock.
+        if not self.folder_lock.acquire(blocking=False):
             return None
         try:
             return start_with_pipes(partial(self.spawner.spawn, None, local.program, spec, folder))
