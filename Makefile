@@ -4,18 +4,25 @@ EXTRA := dev
 BIN := $(VENV)/bin
 # More than the cores, since a test spends much of its time waiting.
 WORKERS := 6
+# The tests that start Slurm, sshd, a browser or Snakemake.
+WITH_PROGRAMS := tests/slurm tests/dashboard/test_page.py tests/allocators/test_snakemake.py
 
-.PHONY: test test-libraries test-slurm test-lowest lint bench compiled
+.PHONY: test test-heavy test-programs test-libraries test-slurm test-lowest lint bench compiled
 
 test: lint compiled
-	$(BIN)/pytest -n $(WORKERS)
+	$(BIN)/pytest -n $(WORKERS) $(addprefix --ignore=,$(WITH_PROGRAMS))
+
+test-heavy: test-programs test-libraries
+
+test-programs: compiled
+	$(BIN)/pytest -n $(WORKERS) $(WITH_PROGRAMS)
 
 # With PyTorch, JAX and the other large libraries, which get a virtual environment of their own.
 test-libraries:
 	$(MAKE) compiled VENV=.venv-libraries EXTRA=libraries
 	.venv-libraries/bin/pytest -n 3 tests/libraries
 
-# Without root, `make test` skips the tests with a real Slurm or sshd. This runs them in a user namespace.
+# Without root, `make test-programs` skips the tests with a real Slurm or sshd. This runs them in a user namespace.
 test-slurm: compiled
 	PATH="$$PATH:/usr/sbin" unshare --map-current-user --keep-caps --net --uts $(BIN)/pytest -n 2 tests/slurm
 
