@@ -9,7 +9,9 @@ def test_failed_members_run_again_with_new_options_and_bring_back_what_they_bloc
     job = shared.submit(f"[ {{n}} = good ] || {{ {SECOND_TIME}; }}", "--sweep", "n=good,bad")
     after = shared.submit("true", "--after", job)
     shared.cli("wait", job, after, code=1)
-    assert "left 1 skipped, as what they depend on" in shared.cli("retry", after).stdout
+    assert (
+        "left 1 as they are, since what they depend on has to be retried" in shared.cli("retry", after).stdout
+    )
     said = shared.cli("retry", job, "--slots", 2).stdout
     assert said == "retried 1 job, and 1 that had been skipped because of them\n"
     shared.cli("wait", job, after)

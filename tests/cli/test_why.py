@@ -79,3 +79,41 @@ def test_failures_are_listed_explained_and_read_by_a_filter(running):
     assert answer["command"] == f"actorsched retry {array} --state failed"
     for command in "why", "logs":
         assert "no job matches" in running.cli(command, single, "--state", "held", code=2).stderr
+
+
+def test_a_job_whose_first_cause_was_retried_comes_back_with_the_command(running):
+    array = running.submit("test -e mended-{index}", "--array", "1-2", "--hold")
+    child = running.submit("true", "--after", array)
+    grandchild = running.submit("true", "--after", child)
+    for member in 1, 2:
+        running.cli("release", f"{array}.{member}")
+        running.cli("wait", f"{array}.{member}", code=1)
+        (running.work / f"mended-{member}").touch()
+    running.cli("retry", f"{array}.1")
+    running.cli("wait", f"{array}.1")
+    assert why(running, grandchild)[1] == ["why", str(child)]
+    assert f"cannot be retried without job {array}.2" in running.json("why", child)["why"]
+    running.cli(*why(running, child)[1])
+    running.cli("wait", grandchild)
+
+
+def test_a_cancelled_job_whose_dependency_failed_comes_back_with_the_commands(running):
+    job = running.submit('[ "$ACTORSCHED_ATTEMPT" = 2 ]', "--hold")
+    child = running.submit("true", "--after", job)
+    running.cli("cancel", child)
+    running.cli("release", job)
+    running.cli("wait", job, code=1)
+    for expected in job, child:
+        command = why(running, child)[1]
+        assert command == ["retry", str(expected)]
+        running.cli(*command)
+        running.cli("wait", expected)
+
+
+def test_a_job_whose_failed_dependency_was_forgotten_is_cloned_by_the_command(running):
+    job = running.submit("false")
+    child = running.submit("true", "--after", job)
+    running.cli("wait", child, code=1)
+    running.cli("forget", job)
+    assert f"job {job} has been forgotten" in running.json("why", child)["why"]
+    running.cli("wait", running.cli(*why(running, child)[1]).stdout.strip())

@@ -20,6 +20,7 @@ def why(bench, job):
         ({"gpus": 1, "slots": 6}, "the largest worker with a GPU has 4 -> update 1 --slots 4"),
         ({"memory": 9 * GIB}, "-> update 1 --memory 8192M"),
         ({"labels": ("a b",)}, "needs the label a b, which no worker has -> worker --label 'a b'"),
+        ({"labels": ("x", "y")}, "-> worker --label x --label y"),
         ({"time": 7200}, "needs 7,200 s, and no worker has more than 3,600 s left -> worker"),
         ({"hold": True}, "1 is held -> release 1"),
     ],

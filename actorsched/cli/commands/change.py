@@ -126,7 +126,7 @@ def retry(selection: Selection, **given: Any) -> None:
     if retried.dependents:
         notes.append(f", and {retried.dependents:,} that had been skipped because of them")
     if blocked := retried.blocked - retried.stranded:
-        notes.append(f"; left {blocked:,} skipped, as what they depend on has to be retried too")
+        notes.append(f"; left {blocked:,} as they are, since what they depend on has to be retried too")
     if retried.stranded:
         why = "what they depend on did not succeed and has been forgotten, or is lost"
         notes.append(f"; left {retried.stranded:,} as they are, since {why}")

@@ -18,7 +18,7 @@ from actorsched.client.explaining import why_unfinished
 from actorsched.client.remote import Remote
 from actorsched.nodes.protocol import ids, reasons
 from actorsched.nodes.protocol.errors import BadInput
-from actorsched.nodes.protocol.messages.requests import JobDetail, Selection
+from actorsched.nodes.protocol.messages.requests import JobDetail, JobInfo, Selection
 from actorsched.nodes.protocol.messages.work import STDOUT
 from actorsched.nodes.protocol.specs import FINISHED, State
 
@@ -56,10 +56,7 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Explanation:
     if state is State.SUCCEEDED:
         return Explanation(f"job {name} succeeded{_where(detail)}", f"logs {array or name}")
     if state is State.CANCELLED:
-        return Explanation(
-            f"job {name} was cancelled",
-            f"retry {array or name} --state cancelled" if array else f"retry {name}",
-        )
+        return _cancelled(remote, detail, array)
     if state is State.SKIPPED:
         return _skipped(remote, detail)
     retry = f"retry {array} --state failed" if array else f"retry {name}"
@@ -76,20 +73,56 @@ def explain(remote: Remote, job: int, array: str | None = None) -> Explanation:
     )
 
 
+def _cancelled(remote: Remote, detail: JobDetail, array: str | None) -> Explanation:
+    name = ids.show(detail.info.first)
+    text = f"job {name} was cancelled"
+    if blocker := _blocker(remote, detail):
+        return _blocked_by(remote, detail, blocker, text)
+    return Explanation(text, f"retry {array} --state cancelled" if array else f"retry {name}")
+
+
 def _skipped(remote: Remote, detail: JobDetail) -> Explanation:
     name, reason = ids.show(detail.info.first), detail.info.reason
-    text = f"job {name} was skipped: {reason}"
-    with contextlib.suppress(BadInput):  # That job has been forgotten.
-        if reason and reason.is_a(reasons.dependency_failed) and isinstance(job := reason.facts["job"], int):
-            cause = remote.show((job, job))
-            if cause.info.state in (State.FAILED, State.CANCELLED):
-                # Other members may have failed too, and it waits for them all.
-                number = cause.info.first >> ids.BITS
-                is_whole = ids.is_member(cause.info.first) and ids.whole(number) in detail.after
-                answer = explain(remote, cause.info.first, str(number) if is_whole else None)
-                return answer._replace(text=f"{text}; {answer.text}")
+    text, command = f"job {name} was skipped: {reason}", f"retry {name}"
+    if reason and reason.is_a(reasons.dependency_failed) and isinstance(job := reason.facts["job"], int):
+        try:
+            root = remote.show((job, job)).info
+        except BadInput:
+            text += f"; job {ids.show(job)} has been forgotten"
+            command = f"clone {name} --after ''"
+        else:
+            if root.state in (State.FAILED, State.CANCELLED):
+                return _with_cause(remote, detail, job, text)
             text += f"; job {ids.show(job)} has been retried since"
-    return Explanation(text, f"retry {name}")
+    blocker = _blocker(remote, detail)
+    return _blocked_by(remote, detail, blocker, text) if blocker else Explanation(text, command)
+
+
+def _blocker(remote: Remote, detail: JobDetail) -> JobInfo | None:
+    """A job of its `--after` that did not succeed, and so keeps it from being retried."""
+    for interval in detail.after:
+        selection = Selection((interval,), (State.FAILED, State.CANCELLED, State.SKIPPED))
+        with contextlib.suppress(BadInput):  # Those jobs have been forgotten.
+            if found := remote.first_jobs(selection, 1):
+                return found[0]
+    return None
+
+
+def _blocked_by(remote: Remote, detail: JobDetail, blocker: JobInfo, text: str) -> Explanation:
+    name = ids.show(blocker.first)
+    text += f", and it cannot be retried without job {name}"
+    if blocker.state is State.FAILED:
+        return _with_cause(remote, detail, blocker.first, text)
+    # That job may have a blocker too, and such a chain can be too long to follow.
+    return Explanation(f"{text}, which was {blocker.state}", f"why {name}")
+
+
+def _with_cause(remote: Remote, detail: JobDetail, cause: int, text: str) -> Explanation:
+    # Other members may have failed too, and it waits for them all.
+    number = cause >> ids.BITS
+    is_whole = ids.is_member(cause) and ids.whole(number) in detail.after
+    answer = explain(remote, cause, str(number) if is_whole else None)
+    return answer._replace(text=f"{text}; {answer.text}")
 
 
 def _where(detail: JobDetail) -> str:

@@ -96,9 +96,8 @@ def _lacks_feature(requirements: Requirements, left: _Remaining) -> Obstacle | N
         return Obstacle(reasons.needs_newer_release(", ".join(capabilities)), command="worker")
     for label in requirements.labels:
         if not left.narrow(partial(_has_label, label), f"the label {label}"):
-            return Obstacle(
-                reasons.needs_label(label, str(left)), command=f"worker --label {shlex.quote(label)}"
-            )
+            options = " ".join(f"--label {shlex.quote(each)}" for each in requirements.labels)
+            return Obstacle(reasons.needs_label(label, str(left)), command=f"worker {options}")
     return None
 
 
