@@ -53,6 +53,14 @@ def test_output_files_are_made_replaced_and_shared_by_both_streams(shared):
     assert "cannot write to both/below on worker w1" in refused.stderr
 
 
+@pytest.mark.parametrize(("good", "bad"), [("--output", "--error"), ("--error", "--output")])
+def test_a_file_is_not_emptied_if_that_of_the_other_stream_cannot_be_opened(shared, good, bad):
+    (shared.work / "kept").write_text("from before\n")
+    refused = shared.cli("run", good, "kept", bad, "kept/below", "--", "true", code=126)
+    assert "cannot write to kept/below" in refused.stderr
+    assert (shared.work / "kept").read_text() == "from before\n"
+
+
 @pytest.mark.timeout(600)
 def test_of_2_gb_without_a_newline_head_and_tail_are_kept_in_flat_memory(running):
     size = 2_000_000_000

@@ -26,11 +26,21 @@ _WRITER = "user.actorsched.job"
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
 
 
-def open_for(start: Start, path: bytes, is_reused: bool, gate: Gate, cleanup: contextlib.ExitStack) -> int:
-    """A job that goes on from a checkpoint will not print again what it has printed, so that stays."""
+def open_for(start: Start, path: bytes, cleanup: contextlib.ExitStack) -> int:
+    """Leaves what the file holds as it is."""
     os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
     descriptor = os.open(path, _FLAGS | os.O_APPEND * bool(start.checkpoint), 0o666)
     cleanup.callback(os.close, descriptor)
+    return descriptor
+
+
+def prepare(
+    start: Start, path: bytes, descriptor: int, is_reused: bool, gate: Gate, cleanup: contextlib.ExitStack
+) -> int:
+    """Empties the open file, and returns the descriptor to write to.
+
+    A job that goes on from a checkpoint will not print again what it has printed, so that stays.
+    """
     status, has_moved = os.fstat(descriptor), False
     if is_reused and stat.S_ISREG(status.st_mode):
         try:

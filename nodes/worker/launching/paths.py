@@ -129,17 +129,25 @@ def open_outputs(
 ) -> dict[int, int]:
     """Returns a descriptor for each stream."""
     template = placeholders.template(start.spec, ids.is_member(start.job))
-    opened: dict[str, int] = {}  # Two streams to one file must not write over each other.
+    files: dict[str, int] = {}  # Two streams to one file must not write over each other.
     for stream, path in outputs.items():
-        if (key := os.path.abspath(path)) not in opened:
-            try:
-                if _leads_to_a_descriptor(launcher.visit(to_os(key))):
-                    reason = f"cannot write to {path}: it leads to a stream of the worker's own"
-                    raise CannotStart(reason, not_retryable=True)
-                is_reused = template.is_reused(stream)
-                opened[key] = output_files.open_for(start, to_os(path), is_reused, launcher.gate, cleanup)
-            except OSError as error:
-                raise explain(error, f"cannot write to {path}", launcher.worker_name) from None
+        files.setdefault(os.path.abspath(path), stream)
+    opened: dict[str, int] = {}
+    try:
+        for key, stream in files.items():
+            path = outputs[stream]
+            if _leads_to_a_descriptor(launcher.visit(to_os(key))):
+                reason = f"cannot write to {path}: it leads to a stream of the worker's own"
+                raise CannotStart(reason, not_retryable=True)
+            opened[key] = output_files.open_for(start, to_os(path), cleanup)
+        for key, stream in files.items():  # No file is emptied until all are open.
+            path, is_reused = outputs[stream], template.is_reused(stream)
+            launcher.visit(to_os(key))
+            opened[key] = output_files.prepare(
+                start, to_os(path), opened[key], is_reused, launcher.gate, cleanup
+            )
+    except OSError as error:
+        raise explain(error, f"cannot write to {path}", launcher.worker_name) from None
     return {stream: opened[os.path.abspath(path)] for stream, path in outputs.items()}
 
 
