@@ -37,6 +37,14 @@ def test_hooks_run_in_the_jobs_folder_and_environment_with_its_gpus_for_commands
     ]
 
 
+def test_the_epilog_of_a_job_that_removes_its_folder_runs_in_no_other(cluster):
+    (folder := cluster.work / "brief").mkdir()
+    cluster.worker(1, "--epilog", f"echo $ACTORSCHED_JOB_ID >> {cluster.work}/epilogs")
+    cluster.wait(cluster.submit('rmdir "$PWD"', "--cwd", folder))
+    cluster.wait(job := cluster.submit("true"))
+    assert (cluster.work / "epilogs").read_text() == f"{job}\n"
+
+
 @pytest.mark.parametrize(
     ("end", "timeout", "how"),
     [("exit 4", "1h", "exited with code 4"), (FOREVER, "10ms", "did not end within 0.01 s")],
