@@ -15,7 +15,7 @@ from actorsched.nodes.protocol.messages.work import ToWorker
 from actorsched.nodes.protocol.os_text import printable
 from actorsched.nodes.protocol.transport import websocket
 from actorsched.nodes.protocol.transport.access import Locator
-from actorsched.nodes.worker.core.events import Connected
+from actorsched.nodes.worker.core.events import Connected, Quit
 from actorsched.nodes.worker.sensors import Locate
 
 log = logging.getLogger("actorsched.worker")
@@ -29,24 +29,34 @@ class NewPeer(Struct, frozen=True):
     connected: Connected
 
 
-class Uplink(Procedure[Exit]):
+class _HasQuit(Exception):
+    pass
+
+
+class Uplink(Procedure[Exit | Quit]):
     """The peer is linked to this actor, but what arrives on it goes to the worker."""
 
     def __init__(self, locator: Locator) -> None:
         self._locator = locator
         self._complaint = ""
+        self._has_quit = False
 
     async def run(self) -> None:
         try:
             await websocket.keep_connected(self, self._dial, self._on_unreachable, _on_malformed)
         except AccessRefused as refusal:
             self.send("worker", refusal)
-            await self.sleep(math.inf)  # An uplink that ended would be restarted, and refused again.
+        except _HasQuit:
+            pass
+        await self.sleep(math.inf)  # An uplink that ended would be restarted, and would dial again.
 
-    async def handle(self, message: Exit) -> None:
-        """The peer has ended, and `keep_connected` dials again."""
+    async def handle(self, message: Exit | Quit) -> None:
+        """When the peer has ended, `keep_connected` dials again, unless the worker has quit."""
+        self._has_quit |= isinstance(message, Quit)
 
     async def _dial(self) -> Pid:
+        if self._has_quit:
+            raise _HasQuit
         located = await self.call("folder", Locate(), timeout=None)
         if isinstance(located, Exception):
             raise located

@@ -371,6 +371,7 @@ class Worker(Actor[_Message]):
                 case events.HangUp():
                     self._hang_up()
                 case events.Quit(said_goodbye):
+                    self.cast("uplink", instruction)
                     if said_goodbye:
                         self._hang_up()  # Or the end of the connection would be logged as a loss.
                     elif self._agent.outbox.ended:

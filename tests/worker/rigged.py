@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 from actorsched.actors import spawning
 from actorsched.actors.peer import Peer
@@ -37,6 +38,11 @@ def stall(fault):
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
+def hang(fault):
+    os.write(2, f"{fault} hangs\n".encode())
+    threading.Event().wait()
+
+
 def hang_in_the_child(fault):
     """The next child waits to open a FIFO, past the gate and before its program is loaded."""
     usual, fifo = spawning._Actions.of, os.fsencode(os.path.join(os.environ["FAULTS"], "fifo"))
@@ -64,6 +70,7 @@ ACTORS = {
 if __name__ == "__main__":
     for name, actor in ACTORS.items():
         plant(actor, "handle", name, crash)
+    plant(LoadSensor, "handle", "a sensor", hang)
     plant(launcher.Launcher, "enter", "stall before a launch", stall)
     plant(Spawner, "spawn", "hang in a launch", hang_in_the_child)
     launcher.LOCAL_FOR = 3600  # So each command but the first of its kind starts from the loop.

@@ -75,3 +75,11 @@ def test_a_tree_that_keeps_crashing_is_replaced_by_a_new_process(cluster, rig):
         rig.node.await_log("worker crashed: RuntimeError", times)
     rig.node.await_log("the worker exited with code")
     assert cluster.cli("run", "--", "sh", "-c", "echo $PPID").stdout != f"{worker.pid}\n"
+
+
+def test_a_worker_that_is_slow_to_exit_does_not_connect_again_after_its_goodbye(rig):
+    rig.arm("a sensor")
+    rig.node.await_log("a sensor hangs")
+    rig.node.terminate()
+    assert rig.node.wait() == 0
+    assert rig.node.log.count("connected to") == 1 and "lost the connection" not in rig.node.log
