@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, overload
 
+from actorsched.client import interruptible
 from actorsched.nodes.protocol import forks, ids
 from actorsched.nodes.protocol.errors import BadInput, NoDistributor
 from actorsched.nodes.protocol.specs import Spec, State
@@ -54,7 +55,7 @@ class _FutureCondition(_thread.RLock):  # type: ignore[misc]
         self._sleepers += (gate,)
         try:
             self.release()
-            return gate.acquire(True, -1 if timeout is None else max(0, timeout))
+            return any(gate.acquire(True, seconds) for seconds in interruptible.timeouts(timeout))
         finally:
             self.acquire()
             self._sleepers = tuple([other for other in self._sleepers if other is not gate])

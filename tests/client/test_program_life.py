@@ -86,6 +86,23 @@ def test_ctrl_c_leaves_the_with_block_at_once_and_says_that_the_jobs_go_on(share
     assert cancel_all(shared, "on") == 1
 
 
+@pytest.mark.parametrize("wait", ["client.shutdown()", "job.result()", "job.exception(3600)"])
+def test_ctrl_c_ends_a_wait_even_if_it_does_not_wake_the_thread(shared, wait):
+    """That is so when the signal comes just before the thread blocks."""
+    code = f"""
+        import _thread, threading
+        try:
+            with Client() as client:
+                (job := client.command(["true"], name="unwoken", hold=True)).id
+                threading.Timer(0.2, _thread.interrupt_main).start()
+                {wait}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert start_program(shared, code).communicate(timeout=DEADLINE)[0] == "interrupted\n"
+    assert cancel_all(shared, "unwoken") == 1
+
+
 def test_clients_and_jobs_leave_no_threads_descriptors_or_objects_behind(shared):
     code = """
         import gc, psutil, threading

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from actorsched.client import interruptible
 from actorsched.client.job import Job
 from actorsched.client.submitting.submission import size_of
 from actorsched.nodes.protocol import ids
@@ -100,7 +101,7 @@ class SubmitLedger:
     def add(self, unsent: Unsent, wake_session: Callable[[], None]) -> None:
         with self._lock:
             if self._bulk > MOST_UNSENT:
-                self._changed.wait_for(lambda: self._bulk <= MOST_UNSENT or self._unanswered <= 0)
+                self.wait_for(lambda: self._bulk <= MOST_UNSENT or self._unanswered <= 0)
             if self._is_shut:
                 raise self._refusal()
             self._bulk += unsent.bulk
@@ -191,7 +192,11 @@ class SubmitLedger:
     def wait_for(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """The condition is tested after each answer, and after each end once no own job is left."""
         with self._lock:
-            return bool(self._changed.wait_for(condition, timeout))
+            # `Waits` knows this wait by its frame, which a generator expression would hide.
+            for seconds in interruptible.timeouts(timeout):
+                if self._changed.wait_for(condition, seconds):
+                    return True
+            return False
 
     def _count_answers(self, count: int, bulk: int = 0) -> None:
         with self._lock:
