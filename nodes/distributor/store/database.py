@@ -58,8 +58,10 @@ def connect(path: str, durable: bool = True) -> sqlite3.Connection:
 
 
 def in_memory() -> sqlite3.Connection:
-    """An empty state file that is on no disk."""
-    database = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
+    """An empty state file that is on no disk. The garbage collector may close it on any thread."""
+    database = sqlite3.connect(
+        ":memory:", isolation_level=None, cached_statements=512, check_same_thread=False
+    )
     return _prepared(database, f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {schema.TABLES} COMMIT;")
 
 
