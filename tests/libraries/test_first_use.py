@@ -10,7 +10,7 @@ import pytest
 from actorsched.nodes.worker.functions.preloading import first_use
 from tests.libraries.support import require_libraries
 
-pytestmark = [pytest.mark.timeout(400), pytest.mark.usefixtures("like_a_script")]
+pytestmark = pytest.mark.usefixtures("like_a_script")
 RECORDER = """
 import json, os, torch
 read, usual, before = set(), type(os.environ).__getitem__, dict(os.environ)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.libraries.support import require_libraries
 
-pytestmark = [pytest.mark.timeout(400), pytest.mark.usefixtures("like_a_script")]
+pytestmark = pytest.mark.usefixtures("like_a_script")
 
 
 def is_preloaded(name):

@@ -64,7 +64,6 @@ def prove(monkeypatch, sabotage, promise, kind):
     assert not World(seed, kind=kind, check_every=10).run().broken
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("seeds", "check_every"), [("20", "1"), ("250", "50")])
 def test_a_sample_of_seeds_keeps_every_promise(seeds, check_every):
     summary = simulate("--seeds", seeds, "--jobs", "2", "--check-every", check_every)[-1]

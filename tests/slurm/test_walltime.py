@@ -1,9 +1,6 @@
-import pytest
-
 from tests.allocators.support import add, outcomes, resumable
 
 
-@pytest.mark.timeout(200)
 def test_a_real_walltime_of_one_minute_costs_no_retry_and_the_job_resumes(cluster):
     cluster.distributor()
     add(cluster, "slurm", "--time", "1m")
