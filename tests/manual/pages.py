@@ -26,7 +26,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These change nothing, so they are repeated until the cluster has got that far, as a reader would.
 _LOOKS = re.compile(r"cat |actorsched (status|jobs|why|show|workers|events|alloc list)\b")
 _TIMES = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|\b(\d+(\.\d+)?(ms|s|m))+\b")
-_WHEN_SLOW = re.compile(r"actorsched: waiting for jobs to stop.*\n")  # What `down` says on a busy machine.
+# `down`, and asyncio under `-X dev`, say these on a busy machine.
+_WHEN_SLOW = re.compile(r"actorsched: waiting for jobs to stop.*\n|Executing <.*> took [\d.]+ seconds\n")
 _END = "\x1e"
 
 

@@ -113,4 +113,5 @@ def test_these_checks_notice_what_is_wrong():
         parse(words)
     shown = "a  1.5s ...\n...\nb 2\n"
     assert fits(shown, "a 20ms x\nb 2\n") and fits(shown, "a 3s x\n\ny\nb 2\n")
+    assert fits("b 2\n", "Executing <Task pending> took 0.113 seconds\nb 2\n")
     assert not any(fits(shown, it) for it in ("a 3s x\nb 3\n", "a 3s x\nb 2\nc\n", "b 2\n"))
